@@ -1,0 +1,1 @@
+"""The Architecture value, its file, closed-form counts, the published networks and scaling. No torch."""

@@ -1,0 +1,53 @@
+"""Trainable parameters and multiply-accumulates (convolutions and classifier), without building the network."""
+
+from typing import NamedTuple
+
+from nas.architecture.value import Architecture, Block, strided
+from nas.architecture.vocabulary import MBCONV
+
+
+class Counts(NamedTuple):
+    params: int
+    macs: int
+
+
+def count(architecture: Architecture, classes: int) -> Counts:
+    blocks = architecture.blocks()
+    last, head = blocks[-1], architecture.head
+    return _total(
+        _conv_bn(3 * 9, architecture.stem.channels, blocks[0].size),
+        *map(count_block, blocks),
+        _conv_bn(last.channels, head, strided(last.size, last.stride)),
+        Counts(head * classes + classes, head * classes),
+    )
+
+
+def count_block(block: Block) -> Counts:
+    inner, taps, out_size = (
+        round(block.in_channels * block.expansion),
+        block.kernel**2,
+        strided(block.size, block.stride),
+    )
+    parts = [_squeeze_excite(inner, max(1, int(block.in_channels * block.se)))] if block.se else []
+    if block.kind == MBCONV:
+        if block.expansion != 1:
+            parts.append(_conv_bn(block.in_channels, inner, block.size))
+        parts += [_conv_bn(taps, inner, out_size), _conv_bn(inner, block.channels, out_size)]
+    elif block.expansion == 1:
+        parts.append(_conv_bn(block.in_channels * taps, block.channels, out_size))
+    else:
+        parts += [_conv_bn(block.in_channels * taps, inner, out_size), _conv_bn(inner, block.channels, out_size)]
+    return _total(*parts)
+
+
+def _conv_bn(fan_in: int, channels: int, out_size: int) -> Counts:
+    return Counts((fan_in + 2) * channels, fan_in * channels * out_size**2)
+
+
+def _squeeze_excite(channels: int, squeezed: int) -> Counts:
+    weights = 2 * channels * squeezed
+    return Counts(weights + channels + squeezed, weights)
+
+
+def _total(*parts: Counts) -> Counts:
+    return Counts(*map(sum, zip(*parts, strict=True)))

@@ -1,0 +1,17 @@
+"""The architecture file."""
+
+from pathlib import Path
+
+from nas.architecture.value import Architecture
+from nas.files import PathLike, from_plain, read_document, write_document
+
+VERSION = 1
+
+
+def save_architecture(architecture: Architecture, path: PathLike) -> None:
+    write_document(Path(path), "architecture", VERSION, architecture)
+
+
+def load_architecture(path: PathLike) -> Architecture:
+    body = read_document(Path(path), "architecture", VERSION, typed=True)
+    return from_plain(Architecture, {"name": Path(path).stem, **body}, path)

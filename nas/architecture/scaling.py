@@ -1,0 +1,110 @@
+"""Non-uniform scaling of one network into a family. A single number, the growth, moves it along a fixed path."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from nas.architecture.value import Architecture, Regularisation, Stem
+from nas.errors import UserError
+
+MAX_RESOLUTION = 480
+GROWTH = {"S": 0.0, "M": 1.0, "L": 2.5}
+MAX_GROWTH = 5.0
+# Depth follows the growth smoothly. Width and resolution move in these steps, so that a profile can cover them all.
+WIDTH_STEPS = (0.0, 1.0, 1.75, 2.5, 3.75, 5.0)
+
+_LAYERS_PER_GROWTH = 0.7
+_WIDTH_PER_GROWTH = 0.15
+_RESOLUTION_PER_GROWTH = 0.25
+
+
+def scale_width(channels: int, growth: float) -> int:
+    if growth < WIDTH_STEPS[1]:
+        return channels
+    nearest = 8 * int(channels * (1 + _WIDTH_PER_GROWTH * _width_step(growth)) / 8 + 0.5)
+    return max(nearest, 8 * math.ceil(channels / 8))
+
+
+def scale_resolution(resolution: int, growth: float, max_resolution: int | None = None) -> int:
+    wanted = resolution + 8 * math.ceil(resolution * _RESOLUTION_PER_GROWTH * _width_step(growth) / 8)
+    return max(resolution, min(wanted, MAX_RESOLUTION, max_resolution or MAX_RESOLUTION))
+
+
+def _width_step(growth: float) -> float:
+    return max(step for step in WIDTH_STEPS if step <= growth)
+
+
+def grow(base: Architecture, growth: float, max_resolution: int | None = None) -> Architecture:
+    """Stage i gains a share of the new layers in proportion to i², so the last stage gains the most."""
+    shares = [place**2 for place in range(1, len(base.stages) + 1)]
+    new_layers = _LAYERS_PER_GROWTH * growth * sum(stage.layers for stage in base.stages)
+    gains = [round(new_layers * share / sum(shares)) for share in shares]
+    gains[-1] = max(gains[-1], int(growth))
+    resolution = min(base.resolution, max_resolution or base.resolution)
+    return replace(
+        base,
+        name="",
+        resolution=scale_resolution(resolution, growth, max_resolution),
+        stem=Stem(scale_width(base.stem.channels, growth), base.stem.stride),
+        stages=tuple(
+            replace(stage, channels=scale_width(stage.channels, growth), layers=stage.layers + gain)
+            for stage, gain in zip(base.stages, gains, strict=True)
+        ),
+        regularisation=_strengthen(base.regularisation, growth),
+    )
+
+
+def _strengthen(base: Regularisation, growth: float) -> Regularisation:
+    """The paper's steps from S to M to L: +0.1 dropout, +5 RandAugment and +0.2 mixup each."""
+    sizes = min(growth, 1) + min(max(growth - 1, 0) / (GROWTH["L"] - 1), 1)
+
+    def raised(value: float, step: float, cap: float) -> float:
+        return max(value, round(min(value + step * sizes, cap), 3))
+
+    return Regularisation(
+        dropout=raised(base.dropout, 0.1, 0.6),
+        stochastic_depth=raised(base.stochastic_depth, 0.05, 0.2),
+        randaugment=raised(base.randaugment, 5, 30),
+        mixup=raised(base.mixup, 0.2, 1),
+    )
+
+
+def scale_family(base: Architecture, max_resolution: int | None = None) -> dict[str, Architecture]:
+    return {size: _named(grow(base, growth, max_resolution), base, size) for size, growth in GROWTH.items()}
+
+
+def scale_to_budgets(
+    base: Architecture,
+    budgets: Sequence[float],
+    step_ms: Callable[[Architecture], float],
+    max_resolution: int | None = None,
+) -> dict[str, Architecture]:
+    """For each budget, the largest network on the path that costs no more."""
+    if len(budgets) != len(GROWTH) or list(budgets) != sorted(set(budgets)):
+        raise UserError("--step-ms takes three rising budgets, for S, M and L, such as 20,40,80")
+    path = _on_path(base, max_resolution)
+    if (smallest := step_ms(path[0])) > budgets[0]:
+        raise UserError(
+            f"{base.name} already takes {smallest:.1f} ms a step, over the {budgets[0]:g} ms budget, and scaling only "
+            "grows a network. Raise the budget, or search with --max-step-ms"
+        )
+    family, fits = {}, 0
+    for size, budget in zip(GROWTH, budgets, strict=True):
+        over = len(path)
+        while over - fits > 1:
+            middle = (fits + over) // 2
+            fits, over = (middle, over) if step_ms(path[middle]) <= budget else (fits, middle)
+        family[size] = _named(path[fits], base, size)
+    return family
+
+
+def _on_path(base: Architecture, max_resolution: int | None) -> list[Architecture]:
+    networks: dict[str, Architecture] = {}
+    for step in range(int(MAX_GROWTH * 8) + 1):
+        network = grow(base, step / 8, max_resolution)
+        networks.setdefault(network.id, network)
+    return list(networks.values())
+
+
+def _named(network: Architecture, base: Architecture, size: str) -> Architecture:
+    return replace(network, name=f"{base.name}-{size}")

@@ -1,0 +1,37 @@
+"""The one error that users are expected to meet."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class UserError(ValueError):
+    """A mistake that the user can fix. The message names the cause and the fix; the command line exits 2."""
+
+
+def allowed(given: object, values: Iterable[str]) -> str:
+    """The end of a message about a wrong name: the nearest right one, then all of them."""
+    names = list(values)
+    nearest = difflib.get_close_matches(str(given).lower(), names, n=1)
+    hint = f"did you mean {nearest[0]}? " if nearest else ""
+    return f"{hint}Allowed: {', '.join(names)}"
+
+
+def require(condition: bool, message: str) -> None:
+    if not condition:
+        raise UserError(message)
+
+
+def require_positive(**values: float | None) -> None:
+    """Check options by name. None stands for an option that was left out."""
+    for name, value in values.items():
+        if value is not None and not 0 < value < float("inf"):
+            raise UserError(f"--{name.replace('_', '-')} must be above 0, not {value}")
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UserError(f"this needs {module} ({error}). In the stepnas folder run: pip install '.[{extra}]'") from None

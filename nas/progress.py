@@ -1,0 +1,42 @@
+"""Notes and progress bars. Both go to stderr, and bars only to a terminal."""
+
+import logging
+import sys
+from typing import Any
+
+from tqdm import tqdm
+
+log = logging.getLogger("nas")
+
+
+class _AboveBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+# Quiet it with logging.getLogger("nas").setLevel(logging.WARNING).
+log.addHandler(_AboveBars())
+log.setLevel(logging.INFO)
+log.propagate = False
+
+
+def bar(description: str, total: int, unit: str, initial: int = 0) -> "tqdm[Any]":
+    hidden = None if log.isEnabledFor(logging.INFO) else True
+    return tqdm(desc=description, total=total, unit=f" {unit}", initial=initial, leave=False, delay=1, disable=hidden)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(seconds, 0):.0f} s"
+    if seconds < 5400:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"
+
+
+def count(number: float) -> str:
+    """21458488 as `21.46 M`."""
+    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if number >= size:
+            return f"{number / size:.4g} {suffix}"
+    return f"{number:.0f}"
