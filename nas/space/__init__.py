@@ -1,0 +1,1 @@
+"""The search-space DSL: parse, validate, count, sample. No torch."""

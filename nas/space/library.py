@@ -1,0 +1,33 @@
+"""Finding a space by name or path, and choosing one for the user's pictures."""
+
+from pathlib import Path
+
+from nas.errors import UserError, allowed
+from nas.files import PathLike, read_yaml
+from nas.space.parse import parse_space
+from nas.space.space import SearchSpace
+
+BUILT_IN = ("tiny", "small", "efficientnetv2")
+_IN_WHEEL = Path(__file__).parent / "files"
+_FOLDER = _IN_WHEEL if _IN_WHEEL.is_dir() else Path(__file__).parents[2] / "search_spaces"
+
+
+def is_built_in(space: object) -> bool:
+    return isinstance(space, str) and space.lower() in BUILT_IN
+
+
+def load_space(space: SearchSpace | PathLike) -> SearchSpace:
+    """A built-in space by name, or a YAML file."""
+    if isinstance(space, SearchSpace):
+        return space
+    path = _FOLDER / f"{str(space).lower()}.yaml" if is_built_in(space) else Path(space).expanduser()
+    if not path.is_file():
+        raise UserError(f"there is no space or file named {space}. {allowed(space, BUILT_IN)}, or a YAML file")
+    return parse_space(read_yaml(path), str(path), path.stem)
+
+
+def space_for(picture_size: int, has_gpu: bool) -> str:
+    if picture_size < 48:
+        return "tiny"
+    # One network of the paper's space would take a CPU hours.
+    return "efficientnetv2" if picture_size > 200 and has_gpu else "small"

@@ -1,0 +1,172 @@
+"""A search space is plain data: the choices of each stage."""
+
+import itertools
+import math
+import random
+import re
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from nas.architecture import vocabulary
+from nas.architecture.value import Architecture, Stage, Stem
+from nas.architecture.vocabulary import FUSED, MBCONV
+from nas.errors import UserError, require
+
+Picks = dict[str, Any]  # one value for each open choice, under names such as "stage2.kernel"
+
+_READERS = {**vocabulary.STAGE_KEYS, "layers": vocabulary.whole_number("number of layers", 0, vocabulary.MAX_LAYERS)}
+_RANGE_STEPS = {"kernel": 2, "channels": 8}
+
+
+def read_choices(key: str, given: object) -> tuple[Any, ...]:
+    """A list is a choice, `a..b` an inclusive range, and anything else one fixed value."""
+    values: list[Any] = []
+    try:
+        for item in given if isinstance(given, list | tuple | range) else [given]:
+            values += _read_range(key, item) or [_READERS[key](item)]
+        require(bool(values), "the list of choices is empty")
+    except UserError as error:
+        raise UserError(f"{key}: {error}") from None
+    # Sorted, so that the order in which choices are written does not make another space.
+    return tuple(sorted(set(values), key=lambda value: -1 if value is None else value))
+
+
+def _read_range(key: str, item: object) -> list[int]:
+    ends = re.fullmatch(r"\s*(\d+)\s*\.\.\s*(\d+)\s*", str(item))
+    if ends is None or key in ("block", "se"):
+        return []
+    low, high = map(_READERS[key], ends.groups())
+    step = _RANGE_STEPS.get(key, 1)
+    require(low <= high, f"the range {item} runs backwards; write {high}..{low}")
+    require((high - low) % step == 0, f"a range of {key} moves in steps of {step}, so {item} misses its end")
+    return list(range(low, high + 1, step))
+
+
+@dataclass(frozen=True, kw_only=True)
+class StageSpace:
+    """Each field takes one value, a list of choices, or a range such as `"1..4"`. 0 layers drops the stage."""
+
+    channels: Any
+    layers: Any
+    stride: Any = 1
+    block: Any = (MBCONV, FUSED)
+    kernel: Any = (3, 5)
+    expansion: Any = (1, 4, 6)
+    se: Any = None
+
+    def __post_init__(self) -> None:
+        for key in _READERS:
+            object.__setattr__(self, key, read_choices(key, getattr(self, key)))
+
+    def options(self) -> dict[str, tuple[Any, ...]]:
+        return {key: getattr(self, key) for key in _READERS}
+
+    def stages(self) -> Iterator[Stage]:
+        """Every stage that this can become, other than a dropped one."""
+        options = self.options()
+        for values in itertools.product(*options.values()):
+            picked = dict(zip(options, values, strict=True))
+            if picked["layers"]:
+                yield Stage(**picked)
+
+    @property
+    def size(self) -> int:
+        per_depth = math.prod(len(values) for key, values in self.options().items() if key != "layers")
+        return sum(per_depth if layers else 1 for layers in self.layers)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchSpace:
+    """`baseline` holds, for each stage, the choices of the network to beat. Those left out are derived."""
+
+    name: str = field(default="custom", compare=False)
+    resolution: int
+    stem: Stem
+    stages: Sequence[StageSpace]
+    head: int
+    baseline: Sequence[Mapping[str, Any]] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "stages", tuple(self.stages))
+        for key, read in (("resolution", vocabulary.resolution), ("head", vocabulary.channels)):
+            try:
+                object.__setattr__(self, key, read(getattr(self, key)))
+            except UserError as error:
+                raise UserError(f"{key}: {error}") from None
+        require(1 <= len(self.stages) <= vocabulary.MAX_STAGES, f"stages: give 1 to {vocabulary.MAX_STAGES} of them")
+        require(any(0 not in stage.layers for stage in self.stages), "layers: at least one stage must not allow 0")
+        require(
+            len(self.baseline) in (0, len(self.stages)),
+            f"baseline: give one entry for each of the {len(self.stages)} stages, not {len(self.baseline)}",
+        )
+        object.__setattr__(self, "baseline", tuple(map(self._baseline_stage, range(len(self.stages)))))
+
+    def _baseline_stage(self, index: int) -> dict[str, Any]:
+        """The paper's findings, as near as the choices allow: fused blocks early, 3x3 kernels, small expansions."""
+        options = self.stages[index].options()
+        picked = {key: values[len(values) // 2] for key, values in options.items()}
+        early = FUSED if index < len(self.stages) / 2 else MBCONV
+        picked["block"] = early if early in options["block"] else options["block"][0]
+        for key, wanted in (("kernel", 3), ("expansion", 4 if index else 1)):
+            picked[key] = min((abs(value - wanted), value) for value in options[key])[1]
+        for key, given in (self.baseline[index] if self.baseline else {}).items():
+            where = f"baseline, stage {index + 1}"
+            require(key in options, f"{where}: unknown key {key!r}. Allowed: {', '.join(options)}")
+            try:
+                picked[key] = _READERS[key](given)
+            except UserError as error:
+                raise UserError(f"{where}: {key}: {error}") from None
+            choices = ", ".join(map(str, options[key]))
+            require(picked[key] in options[key], f"{where}: {key}: {given} is outside the space. Allowed: {choices}")
+        return picked
+
+    @cached_property
+    def choices(self) -> dict[str, tuple[Any, ...]]:
+        """The open choices, flat."""
+        return {
+            f"stage{number}.{key}": values
+            for number, stage in enumerate(self.stages, 1)
+            for key, values in stage.options().items()
+            if len(values) > 1
+        }
+
+    @property
+    def size(self) -> int:
+        """The number of stage tables. A few may be one network, where neighbouring stages can be identical."""
+        return math.prod(stage.size for stage in self.stages)
+
+    @property
+    def baseline_picks(self) -> Picks:
+        every = {f"stage{n}.{key}": value for n, stage in enumerate(self.baseline, 1) for key, value in stage.items()}
+        return {name: every[name] for name in self.choices}
+
+    def architecture(self, picks: Picks) -> Architecture:
+        stages = []
+        for number, stage in enumerate(self.stages, 1):
+            picked = {key: picks.get(f"stage{number}.{key}", values[0]) for key, values in stage.options().items()}
+            if picked["layers"]:
+                stages.append(Stage(**picked))
+        return Architecture(resolution=self.resolution, stem=self.stem, stages=tuple(stages), head=self.head)
+
+    def random_picks(self, rng: random.Random) -> Picks:
+        return {name: rng.choice(values) for name, values in self.choices.items()}
+
+    def all_picks(self) -> Iterator[Picks]:
+        for values in itertools.product(*self.choices.values()):
+            yield dict(zip(self.choices, values, strict=True))
+
+    def sample(self, count: int, seed: int = 0) -> list[Architecture]:
+        """`count` different networks, or all of them if the space holds fewer."""
+        rng = random.Random(seed)
+        found: dict[str, Architecture] = {}
+        while len(found) < count and (picks := self.unseen_picks(found.keys(), rng)) is not None:
+            architecture = self.architecture(picks)
+            found[architecture.id] = architecture
+        return list(found.values())
+
+    def unseen_picks(self, seen_ids: Container[str], rng: random.Random) -> Picks | None:
+        """A random network whose id is not among those seen. None once the space is exhausted."""
+        candidates = itertools.chain((self.random_picks(rng) for _ in range(200)), self.all_picks())
+        return next((picks for picks in candidates if self.architecture(picks).id not in seen_ids), None)
