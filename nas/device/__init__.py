@@ -1,0 +1,1 @@
+"""Choosing a device, precision and execution mode, and reading NVML."""

@@ -1,0 +1,1 @@
+"""Turning a ModelSpec into a torch module."""

@@ -1,0 +1,101 @@
+"""A ModelSpec as a module that takes RGB floats in 0..1."""
+
+from collections.abc import Sequence
+from dataclasses import astuple
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from nas.architecture.counts import count
+from nas.architecture.specs import ModelSpec, ResNet, TimmModel
+from nas.architecture.value import Architecture
+from nas.architecture.vocabulary import MAX_PARAMS
+from nas.errors import UserError, import_extra, require
+from nas.models import efficientnet, resnet
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+
+
+class Classifier(nn.Module):
+    """A network with its input normalisation. Takes RGB floats in 0..1, NCHW, and returns logits."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self, network: nn.Module, mean: Sequence[float] = IMAGENET_MEAN, std: Sequence[float] = IMAGENET_STD
+    ) -> None:
+        super().__init__()
+        self.network = network
+        self.normalisation = (tuple(mean), tuple(std))
+        self.register_buffer("mean", torch.tensor(mean).view(3, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(std).view(3, 1, 1), persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.network((images - self.mean) / self.std)
+
+    def set_dropout(self, rate: float) -> None:
+        """Set the dropout before the classifier."""
+        if isinstance(self.network, efficientnet.EfficientNet | resnet.ResNet):
+            self.network.dropout.p = rate
+            return
+        # timm's families keep it in one of these places.
+        for name, module in self.network.named_modules():
+            if isinstance(module, nn.Dropout) and name.startswith("head"):
+                module.p = rate
+        if hasattr(self.network, "drop_rate"):
+            self.network.drop_rate = rate  # type: ignore[assignment]
+
+
+def build_model(
+    spec: ModelSpec,
+    classes: int,
+    *,
+    stochastic_depth: float = 0.0,
+    zero_gamma: bool = True,
+    pretrained: bool = False,
+) -> Classifier:
+    if isinstance(spec, TimmModel):
+        return _build_timm(spec, classes, zero_gamma, pretrained)
+    if isinstance(spec, ResNet):
+        return Classifier(resnet.ResNet(spec.depth, spec.variant, classes, zero_gamma=zero_gamma))
+    params = count(spec, classes).params
+    require(params <= MAX_PARAMS, f"{spec.name} has {params:,} parameters, over the limit of {MAX_PARAMS:,}")
+    return Classifier(
+        efficientnet.EfficientNet(
+            *constructor_arguments(spec), classes, stochastic_depth=stochastic_depth, zero_gamma=zero_gamma
+        )
+    )
+
+
+def constructor_arguments(architecture: Architecture) -> tuple[Any, Any, int]:
+    return astuple(architecture.stem), [astuple(stage) for stage in architecture.stages], architecture.head
+
+
+def timm_spec(name: str) -> TimmModel:
+    timm = import_extra("timm", "timm")
+    # Only timm's own registry: its hf-hub: and local-dir: sources can point at pickles.
+    if ":" in name or not timm.is_model(name):
+        similar = ", ".join(timm.list_models(f"*{name[:6]}*")[:8]) or "none"
+        raise UserError(f"timm has no model named {name!r}. Similar names: {similar}")
+    try:
+        config = timm.get_pretrained_cfg(name)
+    except RuntimeError as error:
+        raise UserError(f"timm:{name}: {error}") from None
+    return TimmModel(name=f"timm:{name}", timm_name=name, resolution=config.input_size[-1] if config else 224)
+
+
+def _build_timm(spec: TimmModel, classes: int, zero_gamma: bool, pretrained: bool) -> Classifier:
+    timm = import_extra("timm", "timm")
+    timm_spec(spec.timm_name)
+    config = timm.get_pretrained_cfg(spec.timm_name)
+    options: dict[str, Any] = {"img_size": spec.resolution} if config and config.fixed_input_size else {}
+    if not zero_gamma and timm.models.is_model_in_modules(spec.timm_name, ["resnet"]):
+        options["zero_init_last"] = False
+    try:
+        network = timm.create_model(spec.timm_name, pretrained=pretrained, num_classes=classes, **options)
+    except Exception as error:  # the hub client raises many unrelated kinds
+        raise UserError(f"timm could not {'fetch' if pretrained else 'build'} {spec.timm_name}: {error}") from error
+    return Classifier(network, network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
