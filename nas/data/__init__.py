@@ -1,0 +1,1 @@
+"""Sources, decoding, splits, the cache, batches and augmentation. Only the last two import torch."""

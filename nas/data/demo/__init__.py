@@ -1,0 +1,1 @@
+"""6,000 pictures of Fashion-MNIST. See LICENSE beside this file."""

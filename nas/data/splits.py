@@ -1,0 +1,88 @@
+"""Stratified, seeded splits. They depend on what the pictures show, never on their paths, order or decoded size."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from nas.data.catalog import TEST, TRAIN, VALIDATION
+from nas.errors import require
+
+HELD_OUT_SHARE = 0.15
+MAX_HELD_OUT = 25_000
+MIN_PER_CLASS = 10  # in a subset
+
+
+def shuffled_by_content(digests: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:
+    salt = np.random.default_rng(seed).integers(2**63, size=2, dtype=np.uint64)
+    return np.lexsort((labels, (digests ^ salt[0]) * (salt[1] | np.uint64(1))))
+
+
+def inseparable_units(digests: np.ndarray, groups: Sequence[str] | None) -> np.ndarray:
+    """A number for each picture, shared by identical pictures and by those of one group."""
+    units = np.unique(digests, return_inverse=True)[1]
+    if groups is None:
+        return units
+    from scipy.sparse import coo_array, csgraph  # slow to import, and rarely needed
+
+    named = np.flatnonzero([bool(group) for group in groups])
+    nodes = len(units) + np.unique(np.asarray(groups)[named], return_inverse=True)[1]
+    links = coo_array((np.ones(len(named)), (units[named], nodes)), shape=(2 * len(units),) * 2)
+    return csgraph.connected_components(links, directed=False)[1][units]
+
+
+def complete_splits(
+    given: dict[str, np.ndarray], labels: np.ndarray, units: np.ndarray, validation: float | None
+) -> dict[str, np.ndarray]:
+    """Take whichever of test and validation is missing from the training pictures, which come shuffled."""
+    splits = dict(given)
+    total = len(splits[TRAIN])
+    per_class = np.bincount(labels[splits[TRAIN]], minlength=labels.max() + 1)
+    usual = min(HELD_OUT_SHARE, MAX_HELD_OUT / total)
+    shares = {TEST: usual, VALIDATION: usual if validation is None else validation / (total if validation >= 1 else 1)}
+    require(shares[VALIDATION] <= 0.5, f"--validation {validation} is over half of the {total} training pictures")
+    # Test goes first, so that it stays the same whatever the size of validation.
+    for split, reserve in ((TEST, 1 if len(splits[VALIDATION]) else 2), (VALIDATION, 1)):
+        if not len(splits[split]):
+            quota = np.maximum(1, np.round(per_class * shares[split]))
+            taken = _hold_out(splits[TRAIN], labels, units, quota, reserve)
+            splits[split], splits[TRAIN] = splits[TRAIN][taken], splits[TRAIN][~taken]
+    return splits
+
+
+def _hold_out(pool: np.ndarray, labels: np.ndarray, units: np.ndarray, quota: np.ndarray, reserve: int) -> np.ndarray:
+    """Take each unit that brings the classes nearer their quotas and leaves `reserve` pictures of each."""
+    pool_units, pool_labels = units[pool], labels[pool]
+    order = np.argsort(pool_units, kind="stable")
+    _, starts, sizes = np.unique(pool_units[order], return_index=True, return_counts=True)
+    left, wanted = np.bincount(pool_labels, minlength=len(quota)).tolist(), quota.tolist()
+    taken = np.zeros(len(pool), bool)
+    smallest = None
+    for unit in np.argsort(order[starts]):
+        members = order[starts[unit] : starts[unit] + sizes[unit]]
+        classes = Counter(pool_labels[members].tolist())
+        if any(left[label] - number < reserve for label, number in classes.items()):
+            continue
+        if smallest is None or len(members) < len(smallest):
+            smallest = members
+        if sum(abs(wanted[label] - number) - abs(wanted[label]) for label, number in classes.items()) <= 0:
+            taken[members] = True
+            for label, number in classes.items():
+                left[label] -= number
+                wanted[label] -= number
+    if smallest is not None and not taken.any():  # every group is far larger than the quota
+        taken[smallest] = True
+    return taken
+
+
+def stratified_subset(pool: np.ndarray, labels: np.ndarray, size: int | None) -> np.ndarray:
+    """About `size` of the shuffled pool, in the classes' proportions, with a minimum of each."""
+    if size is None or size >= len(pool):
+        return pool
+    pool_labels = labels[pool]
+    per_class = np.bincount(pool_labels)
+    quota = np.maximum(MIN_PER_CLASS, np.round(per_class * size / len(pool)))
+    order = np.argsort(pool_labels, kind="stable")
+    place_in_class = np.empty(len(pool), np.int64)
+    place_in_class[order] = np.arange(len(pool)) - np.repeat(np.cumsum(per_class) - per_class, per_class)
+    return pool[place_in_class < quota[pool_labels]]

@@ -1,0 +1,42 @@
+"""What a step time depends on, besides the network."""
+
+from dataclasses import dataclass
+
+from nas.architecture import vocabulary
+from nas.errors import require
+
+DEFAULT_BATCH_SIZE = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workload:
+    resolution: int
+    batch_size: int
+    classes: int
+
+    def __post_init__(self) -> None:
+        vocabulary.resolution(self.resolution)
+        vocabulary.classes(self.classes)
+        require(self.batch_size >= 2, f"--batch-size must be at least 2 for batch norm, not {self.batch_size}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conditions:
+    device: str  # cpu or cuda:N
+    device_name: str
+    memory_bytes: int
+    precision: str
+    layout: str
+    mode: str  # eager, graph or compile
+    threads: int | None  # on a CPU
+    driver: str | None
+    versions: dict[str, str]
+    tuning: dict[str, str]
+
+    def comparable(self) -> dict[str, object]:
+        """Step times may be compared when these agree."""
+        return {"device": self.device_name, "precision": self.precision, "mode": self.mode, "threads": self.threads}
+
+    def __str__(self) -> str:
+        threads = f", {self.threads} threads" if self.threads else ""
+        return f"{self.device} ({self.device_name}{threads}), {self.precision}, {self.mode}"

@@ -1,0 +1,162 @@
+"""A run's trials and finalists, scored and ranked."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from nas.architecture.value import Architecture
+from nas.errors import UserError, require
+from nas.files import to_plain
+from nas.runs.reward import Cost, Objective
+from nas.runs.search_record import COUNTED, SearchRecord, Trial
+
+_STATE_ORDER = ("complete", "pruned", "running", "rejected", "failed")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """A row of the leaderboard: a trial, or a finalist's mean over its seeds."""
+
+    id: str
+    number: int
+    state: str
+    accuracy: float | None
+    step_ms: float | None
+    params: int
+    macs: int
+    reward: float | None
+    steps: int
+    stages: str
+    baseline: bool
+    within_limits: bool
+    pareto: bool = False
+    seed_accuracies: tuple[float, ...] = ()
+    reason: str | None = None
+
+
+def pareto_front(trials: Sequence[Trial]) -> set[str]:
+    """The complete trials that no other beats or equals in accuracy, time and size at once."""
+    points = sorted(
+        (-t.accuracy, t.cost.step_ms, t.params, t.id) for t in trials if t.state == "complete" and t.accuracy
+    )
+    front: list[tuple[float, float, int, str]] = []
+    for point in points:
+        if not any(kept[1] <= point[1] and kept[2] <= point[2] for kept in front):
+            front.append(point)
+    return {point[3] for point in front}
+
+
+@dataclass(frozen=True)
+class SearchResult:
+    folder: Path
+    record: SearchRecord
+    objective: Objective  # the run's own, unless re-scored
+
+    @cached_property
+    def trials(self) -> list[Entry]:
+        """Best first. Those stopped early come after all complete ones, since they trained for less long."""
+        front = pareto_front(self.record.trials)
+        entries = [self._entry(trial, [trial], trial.id in front) for trial in self._shown_trials]
+        return sorted(entries, key=lambda entry: (_STATE_ORDER.index(entry.state), -entry.steps, self._rank(entry)))
+
+    @cached_property
+    def _shown_trials(self) -> list[Trial]:
+        latest = {trial.id: trial for trial in self.record.trials}
+        return [trial for trial in self.record.trials if not trial.lost or latest[trial.id] is trial]
+
+    @cached_property
+    def finalist_runs(self) -> dict[str, list[Trial]]:
+        runs = {
+            id: [trial for trial in self.record.retrainings if trial.id == id and trial.state == "complete"]
+            for id in self.record.finalist_ids
+        }
+        return {id: trials for id, trials in runs.items() if trials}
+
+    @cached_property
+    def finalists(self) -> list[Entry]:
+        proxies, front = {trial.id: trial for trial in self.record.trials}, pareto_front(self.record.trials)
+        entries = [self._entry(proxies.get(id, runs[0]), runs, id in front) for id, runs in self.finalist_runs.items()]
+        return sorted(entries, key=self._rank)
+
+    @property
+    def best(self) -> Entry | None:
+        """The best finalist. While a search runs, the best complete trial so far."""
+        finalists = self.finalists if self.record.finished else []
+        return next((e for e in finalists + self.trials if e.state == "complete" and e.within_limits), None)
+
+    @property
+    def winner(self) -> Architecture:
+        if self.best is None:
+            raise UserError(f"{self.folder} has no complete trial yet")
+        return self.architecture(self.best.id)
+
+    def architecture(self, name: str) -> Architecture:
+        """A trial by its number, by its id or the start of it, or `baseline`."""
+        plan = self.record.plan
+        if name == "baseline":
+            return plan.baseline_architecture
+        found = {t.id: t for t in self.record.trials if str(t.number) == name} or {
+            t.id: t for t in self.record.trials if len(name) >= 4 and t.id.startswith(name.lower())
+        }
+        require(
+            len(found) == 1, f"{self.folder} has {len(found)} trials named {name!r}. `nas show` lists numbers and ids"
+        )
+        return plan.search_space.architecture(found.popitem()[1].picks)
+
+    def _entry(self, trial: Trial, runs: list[Trial], pareto: bool) -> Entry:
+        plan = self.record.plan
+        accuracies = [run.accuracy for run in runs if run.accuracy is not None]
+        times = [run.step_ms for run in runs if run.step_ms is not None]
+        accuracy, step_ms = fmean(accuracies) if accuracies else None, fmean(times) if times else None
+        scored = accuracy is not None and step_ms is not None
+        return Entry(
+            id=trial.id,
+            number=trial.number,
+            state=runs[0].state,
+            accuracy=accuracy,
+            step_ms=step_ms,
+            params=trial.params,
+            macs=trial.macs,
+            reward=self.objective.reward(accuracy, Cost(step_ms, trial.params), plan.baseline) if scored else None,  # type: ignore[arg-type]
+            steps=runs[0].curve[-1].step if runs[0].curve else 0,
+            stages=str(plan.search_space.architecture(trial.picks)),
+            baseline=trial.id == plan.baseline_architecture.id,
+            within_limits=not self.objective.broken_limit(trial.params, step_ms),
+            pareto=pareto,
+            seed_accuracies=tuple(accuracies) if runs[0].repeat is not None else (),
+            reason=runs[0].reason,
+        )
+
+    def _rank(self, entry: Entry) -> tuple[bool, float, int]:
+        merit = 0.0
+        if entry.accuracy is not None and entry.step_ms is not None:
+            merit = self.objective.merit(entry.accuracy, Cost(entry.step_ms, entry.params), self.record.plan.baseline)
+        return not entry.within_limits, -merit, entry.number
+
+    @property
+    def counted(self) -> int:
+        return sum(trial.state in COUNTED for trial in self.record.trials)
+
+    def as_json(self) -> dict[str, Any]:
+        record, plan = self.record, self.record.plan
+        return {
+            "run": str(self.folder),
+            "finished": record.finished,
+            "stopped_by": record.stopped_by,
+            "seconds": record.seconds,
+            "device": plan.trained_on.device,
+            "conditions": to_plain(plan.timed_on),
+            "step_ms_source": "predicted" if plan.profile_id else "measured",
+            "space": plan.search_space.name,
+            "sampler": plan.sampler,
+            "target": to_plain(plan.target),
+            "proxy": to_plain(plan.proxy),
+            "baseline": {"id": plan.baseline_architecture.id, **to_plain(plan.baseline)},
+            "reward": to_plain(self.objective),
+            "best": self.best and to_plain(self.best),
+            "finalists": list(map(to_plain, self.finalists)),
+            "trials": list(map(to_plain, self.trials)),
+        }

@@ -1,0 +1,134 @@
+"""run.json: everything that a search settled and found. It can be read at any moment, without a lock."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from nas.architecture.value import Architecture
+from nas.errors import require
+from nas.files import PathLike, from_plain, read_document, write_document
+from nas.runs.conditions import Conditions, Workload
+from nas.runs.data_record import DataSummary
+from nas.runs.reward import Cost, Objective
+from nas.space.parse import parse_space
+from nas.space.space import SearchSpace
+
+VERSION = 1
+FILE_NAME = "run.json"
+
+State = Literal["running", "complete", "pruned", "rejected", "failed"]
+COUNTED = ("complete", "pruned")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Proxy:
+    """The short training that gives A."""
+
+    steps: int
+    resolution: int
+    batch_size: int
+    subset: int | None = None
+    early_stopping: bool = True
+    balanced: bool = False
+    flip: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """Settled when a run begins and kept through every resumption, so that its trials can be compared."""
+
+    space: dict[str, Any]
+    data: DataSummary
+    objective: Objective
+    target: Workload
+    proxy: Proxy
+    seed: int
+    sampler: str
+    finalists: int
+    finalist_seeds: int
+    finalist_steps: int
+    trained_on: Conditions
+    timed_on: Conditions
+    profile_id: str | None  # set when step times are predicted
+    reference_ms: float  # the baseline's proxy step, which corrects timings for drift
+    baseline: Cost
+
+    @cached_property
+    def search_space(self) -> SearchSpace:
+        return parse_space(self.space)
+
+    @cached_property
+    def baseline_architecture(self) -> Architecture:
+        return self.search_space.architecture(self.search_space.baseline_picks)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    step: int
+    loss: float  # mean training loss just before it
+    accuracy: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """One training of one architecture: a proxy, or with a `repeat` number, a finalist's longer run."""
+
+    number: int
+    id: str
+    state: State
+    picks: dict[str, Any]
+    params: int
+    macs: int
+    repeat: int | None = None
+    step_ms: float | None = None
+    accuracy: float | None = None  # on the validation split, where training ended
+    test_accuracy: float | None = None  # finalists only; reported, never used to choose
+    curve: list[Checkpoint] = field(default_factory=list)
+    seconds: float = 0.0
+    training_seconds: float = 0.0  # the part of `seconds` that grows with the steps
+    reason: str | None = None
+    lost: Literal["interrupted", "died"] | None = None  # failed through no fault of the network's; it is tried again
+    worker: str = ""
+
+    @property
+    def cost(self) -> Cost:
+        assert self.step_ms is not None
+        return Cost(self.step_ms, self.params)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """Totals over every start of a run."""
+
+    trials: int | None = None
+    seconds: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchRecord:
+    plan: Plan
+    budget: Budget
+    command: str = ""
+    seconds: float = 0.0
+    finished: bool = False
+    stopped_by: str | None = None
+    trials: list[Trial] = field(default_factory=list)
+    finalist_ids: list[str] = field(default_factory=list)
+    retrainings: list[Trial] = field(default_factory=list)
+
+
+def is_run(folder: Path) -> bool:
+    return (folder / FILE_NAME).is_file()
+
+
+def save_record(record: SearchRecord, folder: Path) -> None:
+    write_document(folder / FILE_NAME, "run", VERSION, record)
+
+
+def load_record(folder: PathLike) -> SearchRecord:
+    path = Path(folder) / FILE_NAME
+    require(
+        path.is_file(), f"{folder} is no run folder: it has no {FILE_NAME}. Give the folder that `nas search` wrote"
+    )
+    return from_plain(SearchRecord, read_document(path, "run", VERSION), path)

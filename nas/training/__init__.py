@@ -1,0 +1,1 @@
+"""The training step, the loops around it, recipes and schedules."""

@@ -1,0 +1,51 @@
+"""Running a model over held-out pictures."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from nas.data.batches import Batches
+from nas.device.runtime import Runtime
+
+
+class DivergedError(ArithmeticError):
+    """Training produced NaN or infinity."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    labels: np.ndarray
+    ranked: np.ndarray  # for each picture, up to five classes, likeliest first
+
+    def accuracy(self, balanced: bool = False) -> float:
+        return float(np.mean(list(self.per_class().values()) if balanced else self.ranked[:, 0] == self.labels))
+
+    def top5(self) -> float:
+        return float((self.ranked == self.labels[:, None]).any(axis=1).mean())
+
+    def per_class(self) -> dict[int, float]:
+        """For the classes that have pictures."""
+        total, right = np.bincount(self.labels), np.bincount(self.labels, self.ranked[:, 0] == self.labels)
+        return {int(label): float(right[label] / total[label]) for label in np.flatnonzero(total)}
+
+
+@torch.no_grad()
+def infer(model: nn.Module, pictures: Tensor, runtime: Runtime) -> Tensor:
+    """Logits for uint8 pictures."""
+    if model.training:
+        model.eval()
+    with runtime.autocast():
+        return model(pictures.float().div_(255)).float()
+
+
+def score(model: nn.Module, batches: Batches, runtime: Runtime, batch_size: int) -> Scores:
+    ranked, finite = [], []
+    for pictures, _ in batches.in_order(batch_size):
+        logits = infer(model, pictures, runtime)
+        ranked.append(logits.topk(min(5, logits.shape[1])).indices)
+        finite.append(logits.isfinite().all())
+    if not torch.stack(finite).all():
+        raise DivergedError("the network's outputs are not finite")
+    return Scores(batches.examples.labels, torch.cat(ranked).cpu().numpy())
