@@ -1,0 +1,6 @@
+"""Lets `python cli.py ...` work from a checkout."""
+
+from nas.cli import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,42 @@
+"""Looking at architectures and runs. Neither needs torch or Optuna."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from nas.api.resolving import Arch, at_resolution, classes_for, resolve
+from nas.architecture.counts import count
+from nas.architecture.specs import ModelSpec
+from nas.architecture.value import Architecture
+from nas.files import PathLike, to_plain
+from nas.runs.result import SearchResult
+from nas.runs.search_record import load_record
+
+
+@dataclass(frozen=True)
+class Description:
+    spec: ModelSpec
+    classes: int
+    params: int
+    macs: int
+
+    def as_json(self) -> dict[str, Any]:
+        identity = {"id": self.spec.id} if isinstance(self.spec, Architecture) else {"stages": []}
+        return {**to_plain(self.spec), **identity, "classes": self.classes, "params": self.params, "macs": self.macs}
+
+
+def describe(arch: Arch, *, classes: int | None = None, resolution: int | None = None) -> Description:
+    spec, classes = at_resolution(resolve(arch), resolution), classes_for(arch, classes)
+    if isinstance(spec, Architecture):
+        return Description(spec, classes, *count(spec, classes))
+    from nas.models.counting import count_spec
+
+    return Description(spec, classes, *count_spec(spec, classes))
+
+
+def show(run: PathLike, *, w: float | None = None, v: float | None = None) -> SearchResult:
+    """A run as it stands, finished or not. `w` and `v` re-score it and change nothing on disk."""
+    folder = Path(run).expanduser()
+    record = load_record(folder)
+    own = record.plan.objective
+    return SearchResult(folder, record, replace(own, w=own.w if w is None else w, v=own.v if v is None else v))

@@ -1,0 +1,71 @@
+"""From what a user types as ARCH to a ModelSpec."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from nas.architecture import vocabulary
+from nas.architecture.file import load_architecture
+from nas.architecture.published import PUBLISHED, find_published
+from nas.architecture.specs import ModelSpec
+from nas.architecture.value import Architecture
+from nas.errors import UserError, allowed
+from nas.files import PathLike
+from nas.runs.result import SearchResult
+from nas.runs.search_record import is_run, load_record
+
+Arch = ModelSpec | SearchResult | PathLike
+Spec = TypeVar("Spec", bound=ModelSpec)
+
+
+def resolve(arch: Arch) -> ModelSpec:
+    """A file, a run (its winner), RUN:TRIAL, a published name or timm:NAME."""
+    if isinstance(arch, ModelSpec):
+        return arch
+    if found := run_behind(arch):
+        run, trial = found
+        return run.architecture(trial) if trial else run.winner
+    text, path = str(arch), Path(str(arch)).expanduser()
+    if path.is_file():
+        return load_architecture(path)
+    if text.lower().startswith("timm:"):
+        from nas.models.build import timm_spec  # needs torch, which the other forms do not
+
+        return timm_spec(text[5:])
+    if published := find_published(text):
+        return published
+    raise UserError(
+        f"{text} is not an architecture file, a run folder, timm:NAME or a published name. {allowed(text, PUBLISHED)}"
+    )
+
+
+def resolve_architecture(arch: Arch, purpose: str) -> Architecture:
+    spec = resolve(arch)
+    if not isinstance(spec, Architecture):
+        raise UserError(f"{spec.name} is not made of MBConv stages, so it cannot be {purpose}")
+    return spec
+
+
+def run_behind(arch: Arch) -> tuple[SearchResult, str] | None:
+    """The run that ARCH names, and the trial in it, if one is named."""
+    if isinstance(arch, SearchResult):
+        return arch, ""
+    if isinstance(arch, ModelSpec):
+        return None
+    for folder, trial in ((str(arch), ""), str(arch).rpartition(":")[::2]):
+        if folder and is_run(path := Path(folder).expanduser()):
+            record = load_record(path)
+            return SearchResult(path, record, record.plan.objective), trial
+    return None
+
+
+def classes_for(arch: Arch, given: int | None) -> int:
+    """A run knows its classes. Anything else is counted with ImageNet's 1,000."""
+    if given is not None:
+        return vocabulary.classes(given)
+    found = run_behind(arch)
+    return found[0].record.plan.target.classes if found else 1000
+
+
+def at_resolution(spec: Spec, resolution: int | None) -> Spec:
+    return spec if resolution is None else replace(spec, resolution=vocabulary.resolution(resolution))  # type: ignore[arg-type, return-value]

@@ -1,0 +1,65 @@
+"""Checking that a resumed run is the one that it was, and naming the difference if not."""
+
+import math
+
+from nas.api.planning import SearchOptions
+from nas.data.catalog import TRAIN
+from nas.device.runtime import Runtime
+from nas.errors import require
+from nas.runs.data_record import DataSummary
+from nas.runs.search_record import Plan
+from nas.space.space import SearchSpace
+from nas.timing.profile import Profile
+
+
+def refuse_changes(
+    plan: Plan, options: SearchOptions, space: SearchSpace, data: DataSummary, runtime: Runtime, profile: Profile | None
+) -> None:
+    changes = _data_changes(plan.data, data) + _space_changes(plan.search_space, space)
+    before, now = plan.trained_on.comparable(), runtime.conditions().comparable()
+    changes += [f"the {name} was {before[name]}, now {now[name]}" for name in before if before[name] != now[name]]
+    if (profile.id if profile else None) != plan.profile_id:
+        changes.append("--profile is not the one it began with" if plan.profile_id else "it began without --profile")
+    epoch = (plan.proxy.subset or plan.data.splits[TRAIN]) / plan.proxy.batch_size
+    given = {
+        **vars(options),
+        "sampler": options.sampler_name,
+        "proxy_steps": (options.proxy_epochs and math.ceil(options.proxy_epochs * epoch)) or options.proxy_steps,
+        "subset": options.subset and min(options.subset, plan.data.splits[TRAIN]),
+    }
+    settled = {
+        **{name: getattr(plan, name) for name in ("seed", "sampler", "finalists", "finalist_seeds", "finalist_steps")},
+        **{name: getattr(plan.proxy, name) for name in ("early_stopping", "balanced", "flip")},
+        **vars(plan.objective),
+        "batch_size": plan.target.batch_size,
+        "proxy_steps": plan.proxy.steps,
+        "proxy_resolution": plan.proxy.resolution,
+        "subset": plan.proxy.subset or plan.data.splits[TRAIN],
+    }
+    for name, value in settled.items():
+        if given[name] not in (None, value):
+            changes.append(f"--{name.replace('_', '-')} was {'not set' if value is None else value}, now {given[name]}")
+    require(
+        not changes, f"this run cannot be resumed: {'; '.join(changes)}. Undo that, or start another run with --out"
+    )
+
+
+def _data_changes(before: DataSummary, now: DataSummary) -> list[str]:
+    if before.fingerprint == now.fingerprint:
+        return []
+    if before.headline != now.headline:
+        return [f"the data was {before.headline}, now {now.headline}"]
+    return ["the data has other pictures, labels or splits"]
+
+
+def _space_changes(before: SearchSpace, now: SearchSpace) -> list[str]:
+    if len(before.stages) != len(now.stages):
+        return [f"the space ({before.name}) had {len(before.stages)} stages, now {len(now.stages)}"]
+
+    def parts(space: SearchSpace) -> dict[str, object]:
+        stages = {f"stage {n} {key}": list(v) for n, s in enumerate(space.stages, 1) for key, v in s.options().items()}
+        return {"resolution": space.resolution, "stem": space.stem, "head": space.head, **stages}
+
+    old, new = parts(before), parts(now)
+    changes = [f"the space's {name} was {old[name]}, now {new[name]}" for name in old if old[name] != new[name]]
+    return changes[:3] or ["the space has another baseline"] * (before.baseline != now.baseline)

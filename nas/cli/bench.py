@@ -1,0 +1,65 @@
+"""Time training steps of several models side by side."""
+
+from __future__ import annotations
+
+import argparse
+from typing import TYPE_CHECKING
+
+from nas import api
+from nas.cli import arguments as flags
+from nas.cli.output import Output, paragraphs, table
+from nas.progress import count
+
+if TYPE_CHECKING:
+    from nas.timing.bench import Measurement
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("archs", metavar="ARCH", nargs="+", help=flags.ARCH_HELP)
+    parser.add_argument("--batch-size", type=flags.whole_numbers, metavar="N", help="default 64; 32,64,128 sweeps")
+    parser.add_argument(
+        "--resolution", type=flags.whole_numbers, metavar="PX", help="default: each one's; a list sweeps"
+    )
+    parser.add_argument("--classes", type=int, metavar="N", help="default: a run's or model's, else 1000")
+    parser.add_argument("--profile", metavar="FILE", help="predict for the device that this profile was made on")
+    parser.add_argument("--stages", action="store_true", help="also time each stage")
+    parser.add_argument("--tolerance", type=flags.share, help="stop at this interval (default 1.5%%; 0.5%% on a GPU)")
+    parser.add_argument("--max-seconds", type=flags.seconds, metavar="S", help="or after this long (default 10)")
+    flags.add_device(parser)
+
+
+def execute(arguments: argparse.Namespace) -> Output:
+    names = ("batch_size", "resolution", "classes", "profile", "stages", "tolerance", "max_seconds", *flags.DEVICE)
+    bench = api.bench(*arguments.archs, **flags.given(arguments, *names))
+    rows = [_row(result) for result in bench.results]
+    columns = [name for name in rows[0] if any(row[name] is not None for row in rows)]
+    endings = {f"{r.samples} rounds, stopped by the {r.stopped_by}" for r in bench.results if r.samples}
+    text = paragraphs(
+        f"{'Predicted for' if arguments.profile else 'Measured on'} {bench.conditions}",
+        table(columns, ([row[name] for name in columns] for row in rows)),
+        "; ".join(sorted(endings)),
+        *(
+            table((result.name, "forward and backward ms"), ((name, f"{ms:.2f}") for name, ms in result.stages.items()))
+            for result in bench.results
+            if result.stages
+        ),
+    )
+    return Output(bench.as_json(), text)
+
+
+def _row(result: Measurement) -> dict[str, object]:
+    relative = result.relative
+    return {
+        "model": result.name,
+        "px": result.resolution,
+        "batch": result.batch_size,
+        "step ms": f"{result.step_ms:.2f}" if result.step_ms else result.status,
+        "95% interval": result.step_ms and f"{result.step_ms_low:.2f}-{result.step_ms_high:.2f}",
+        "vs first": relative and f"{relative.value:.2f}x ±{relative.relative_error:.1%}",
+        "images/s": result.images_per_s and f"{result.images_per_s:,.0f}",
+        "infer ms": result.inference_ms and f"{result.inference_ms:.2f}",
+        "peak MB": result.peak_memory_bytes and f"{result.peak_memory_bytes / 1e6:,.0f}",
+        "J/step": result.joules_per_step and f"{result.joules_per_step:.3g}",
+        "params": count(result.params),
+        "MACs": count(result.macs),
+    }

@@ -1,0 +1,30 @@
+"""What a command prints."""
+
+import os
+import shlex
+import subprocess
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from tabulate import tabulate
+
+
+class Output(NamedTuple):
+    json: dict[str, Any]
+    text: str
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: Iterable[int] = (0,)) -> str:
+    rows, left = list(rows), {column % len(header) for column in text_columns}
+    alignment = ["left" if column in left else "right" for column in range(len(header))]
+    return tabulate(rows, header, colalign=alignment if rows else None, disable_numparse=True, missingval="-")
+
+
+def command(*words: object) -> str:
+    """A line that can be pasted into this system's shell."""
+    quote = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    return quote(["nas", *map(str, words)])
+
+
+def paragraphs(*parts: str | None) -> str:
+    return "\n\n".join(filter(None, parts))

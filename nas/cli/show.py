@@ -1,0 +1,86 @@
+"""Show a run's leaderboard, also while it runs."""
+
+import argparse
+from collections.abc import Sequence
+
+from nas import api
+from nas.cli.output import Output, command, paragraphs, table
+from nas.progress import count, duration
+from nas.runs.result import Entry, SearchResult
+
+_ROWS = 10
+_ENDINGS = {
+    "trials": "finished",
+    "time": "finished on time",
+    "exhausted": "finished: the space is exhausted",
+    "limits": "finished: no further network within the limits was found",
+}
+
+
+def add_exponents(group: argparse._ActionsContainer) -> None:
+    group.add_argument("--w", type=float, help="the exponent of step time in the reward (a new search: -0.07)")
+    group.add_argument("--v", type=float, help="the exponent of parameters (a new search: -0.05)")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN")
+    add_exponents(parser)
+    parser.add_argument("--all", action="store_true", help="list every trial")
+
+
+def execute(arguments: argparse.Namespace) -> Output:
+    return present(api.show(arguments.run, w=arguments.w, v=arguments.v), arguments.all)
+
+
+def present(result: SearchResult, every_trial: bool = False) -> Output:
+    record, plan, objective = result.record, result.record.plan, result.objective
+    ending = _ENDINGS.get(record.stopped_by or "", "finished") if record.finished else "not finished"
+    source = "predicted for" if plan.profile_id else "measured on"
+    heading = (
+        f"{result.folder}: {result.counted} trials in {duration(record.seconds)}, {ending}\n"
+        f"Reward = accuracy * step^{objective.w:g} * params^{objective.v:g}, both relative to the baseline\n"
+        f"Step times {source} {plan.timed_on}, batch {plan.target.batch_size} at {plan.target.resolution} px"
+    )
+    complete = [entry for entry in result.trials if entry.state == "complete"]
+    shown = result.trials if every_trial else [e for place, e in enumerate(complete) if place < _ROWS or e.pareto]
+    text = paragraphs(
+        heading,
+        f"Trials, after {plan.proxy.steps} steps ({len(shown)} of {len(result.trials)}; * is on the Pareto front)\n"
+        + _leaderboard(shown),
+        f"Finalists, after {plan.finalist_steps} steps on fresh seeds\n" + _leaderboard(result.finalists)
+        if result.finalists
+        else None,
+        _next_steps(result),
+    )
+    return Output(result.as_json(), text)
+
+
+def _leaderboard(entries: Sequence[Entry]) -> str:
+    def row(entry: Entry) -> list[object]:
+        notes = ["baseline"] * entry.baseline + ["over a limit"] * (not entry.within_limits)
+        notes += [entry.state] * (entry.state != "complete")
+        return [
+            entry.number,
+            entry.id + "*" * entry.pareto,
+            None if entry.reward is None else f"{entry.reward:.4f}",
+            None if entry.accuracy is None else f"{entry.accuracy:.1%}",
+            entry.step_ms and f"{entry.step_ms:.1f}",
+            count(entry.params),
+            entry.stages + (f" ({', '.join(notes)})" if notes else ""),
+        ]
+
+    return table(("#", "id", "reward", "accuracy", "step ms", "params", "stages"), map(row, entries), (1, -1))
+
+
+def _next_steps(result: SearchResult) -> str | None:
+    if result.best is None:
+        return None
+    record, plan = result.record, result.record.plan
+    own = record.finished and result.objective == plan.objective
+    arch = result.folder if own else f"{result.folder}:{result.best.id}"
+    commands = [command("describe", arch), command("export", arch, "--format", "python", "--out", "model.py")]
+    if plan.profile_id and result.finalists:
+        names = [f"{result.folder}:{entry.id}" for entry in result.finalists]
+        sizes = ("--batch-size", plan.target.batch_size, "--precision", plan.timed_on.precision)
+        commands.append(f"{command('bench', *names, *sizes)}   # on the target, to confirm the predicted times")
+    return f"{'Winner' if record.finished else 'Best so far'}: {result.best.id}. Next:\n  " + "\n  ".join(commands)

@@ -1,0 +1,1 @@
+"""The sampler, the study, workers and finalists. The only package that imports Optuna."""

@@ -1,0 +1,80 @@
+"""Our trial records, kept in an Optuna study. The study is the truth; run.json is a copy for readers."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Literal
+
+import optuna
+from optuna.storages import BaseStorage
+from optuna.trial import FrozenTrial, TrialState
+
+from nas.files import from_plain, to_plain
+from nas.runs.search_record import Trial
+
+optuna.logging.set_verbosity(optuna.logging.ERROR)
+
+_RECORD = "stepnas"
+
+
+class Ledger:
+    """An Optuna trial without a record is a proposal that was never taken up, such as a duplicate."""
+
+    def __init__(self, storage: BaseStorage, name: str) -> None:
+        self.storage = storage
+        self.study = optuna.create_study(
+            storage=storage,
+            study_name=name,
+            direction="maximize",
+            sampler=optuna.samplers.RandomSampler(),
+            pruner=optuna.pruners.NopPruner(),
+            load_if_exists=True,
+        )
+        self._settled: dict[int, Trial | None] = {}
+
+    def trials(self) -> list[Trial]:
+        return [trial for frozen in self.study.get_trials(deepcopy=False) if (trial := self._read(frozen))]
+
+    def _read(self, frozen: FrozenTrial) -> Trial | None:
+        if frozen.number in self._settled:
+            return self._settled[frozen.number]
+        plain = frozen.user_attrs.get(_RECORD)
+        trial = from_plain(Trial, plain, "the study") if plain else None
+        if frozen.state.is_finished():
+            if trial and trial.state == "running":
+                trial = replace(trial, state="failed", lost="died", reason="its worker stopped answering")
+            self._settled[frozen.number] = trial
+        return trial
+
+    def proposals(self) -> int:
+        """How many were seen through. It seeds the next, so that a restart neither replays nor skips any."""
+        return sum(frozen.state != TrialState.FAIL for frozen in self.study.get_trials(deepcopy=False))
+
+    def write(self, running: optuna.Trial, trial: Trial | None) -> None:
+        running.set_user_attr(_RECORD, trial and to_plain(trial))
+
+    def abandon(
+        self,
+        is_gone: Callable[[str], bool],
+        lost: Literal["interrupted", "died"],
+        reason: str,
+        value_of: Callable[[Trial], float],
+    ) -> None:
+        """Close the open trials of workers that are gone. One that had recorded its result keeps it."""
+        for frozen in self.study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
+            trial = self._read(frozen)
+            if not is_gone(trial.worker if trial else ""):
+                continue
+            if trial and trial.state == "running":
+                trial = replace(trial, state="failed", lost=lost, reason=reason)
+                self.write(optuna.Trial(self.study, frozen._trial_id), trial)
+            if trial and trial.state == "complete":
+                self.study.tell(frozen.number, value_of(trial), skip_if_finished=True)
+            else:
+                state = TrialState.PRUNED if trial and not trial.lost else TrialState.FAIL
+                self.study.tell(frozen.number, state=state, skip_if_finished=True)
+
+    def note(self, key: str) -> Any:
+        return self.study.user_attrs.get(key)
+
+    def set_note(self, key: str, value: object) -> None:
+        self.study.set_user_attr(key, value)

@@ -1,0 +1,55 @@
+"""Keeping run.json and the terminal up to date while a search runs."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from nas.progress import count, duration, log
+from nas.runs.search_record import COUNTED, SearchRecord, Trial, save_record
+from nas.search.finalists import choose_finalists
+from nas.search.ledger import Ledger
+from nas.search.schedule import Schedule
+from nas.search.worker import stopped_by
+
+
+class Reporter:
+    def __init__(
+        self, record: SearchRecord, folder: Path, schedule: Schedule, search: Ledger, finals: Ledger, started: float
+    ) -> None:
+        self.record = replace(record, trials=search.trials(), retrainings=finals.trials(), finished=False)
+        self._folder, self._schedule, self._search, self._finals = folder, schedule, search, finals
+        self._origin = started - record.seconds
+
+    def update(self, finished: bool = False) -> None:
+        trials, retrainings = self._search.trials(), self._finals.trials()
+        known = {(t.number, t.repeat) for t in self.record.trials + self.record.retrainings if t.state != "running"}
+        reason = stopped_by(self._search, self._schedule)
+        self.record = replace(
+            self.record,
+            seconds=time.time() - self._origin,
+            finished=finished,
+            stopped_by=reason,
+            trials=trials,
+            finalist_ids=choose_finalists(trials, self.record.plan) if reason else [],
+            retrainings=retrainings,
+        )
+        save_record(self.record, self._folder)
+        for trial in trials + retrainings:
+            if trial.state != "running" and (trial.number, trial.repeat) not in known:
+                left = duration(self._schedule.seconds_left(trials, retrainings))
+                log.info("%s  %s  %s  [%s left]", self._place(trial), trial.id, self._outcome(trial), left)
+
+    def _place(self, trial: Trial) -> str:
+        record = self.record
+        if trial.repeat is not None:
+            return f"finalist, seed {trial.repeat + 1}/{record.plan.finalist_seeds}"
+        done = sum(other.state in COUNTED for other in record.trials)
+        return f"trial {done:>3}" + (f"/{record.budget.trials}" if record.budget.trials else "")
+
+    def _outcome(self, trial: Trial) -> str:
+        if trial.accuracy is None:
+            return f"{trial.state}: {trial.reason}"
+        plan = self.record.plan
+        reward = plan.objective.reward(trial.accuracy, trial.cost, plan.baseline)
+        ending = f"reward {reward:.4f}" if trial.state == "complete" else f"stopped at step {trial.curve[-1].step}"
+        return f"{trial.accuracy:6.1%}  {trial.step_ms:7.1f} ms  {count(trial.params):>8} params  {ending}"

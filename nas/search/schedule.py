@@ -1,0 +1,69 @@
+"""What a worker should do next, decided from the study alone, so that workers need no coordinator."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from nas.errors import UserError
+from nas.runs.search_record import COUNTED, Budget, Plan, Trial
+from nas.search.finalists import choose_finalists, finals_seconds, retraining_seconds
+
+MAX_ATTEMPTS = 3  # for a trial whose worker dies
+MAX_FAILURES_IN_A_ROW = 8
+MAX_REJECTIONS_IN_A_ROW = 300
+
+
+@dataclass(frozen=True)
+class Schedule:
+    plan: Plan
+    budget: Budget
+    deadline: float | None  # on time.time()'s clock
+    workers: int = 1
+
+    def trials_left(self, trials: Sequence[Trial], states: Sequence[str] = COUNTED) -> float:
+        return (self.budget.trials or float("inf")) - sum(trial.state in states for trial in trials)
+
+    def is_time_for_finals(self, trials: Sequence[Trial], retrainings: Sequence[Trial]) -> bool:
+        counted = [trial.seconds for trial in trials if trial.state in COUNTED]
+        if self.deadline is None or not counted:
+            return False
+        needed = fmean(counted) / 2 + finals_seconds(trials, retrainings, self.plan) / self.workers
+        return time.time() + needed > self.deadline
+
+    def seconds_left(self, trials: Sequence[Trial], retrainings: Sequence[Trial]) -> float:
+        recent = [trial.seconds for trial in trials if trial.state in COUNTED][-10:] or [0.0]
+        work = max(0, self.trials_left(trials)) * (fmean(recent) or 1) + finals_seconds(trials, retrainings, self.plan)
+        return min(work / self.workers, self.deadline - time.time() if self.deadline else float("inf"))
+
+    def next_retraining(self, trials: Sequence[Trial], retrainings: Sequence[Trial]) -> tuple[str, int] | None:
+        """Seed by seed, so that a run which is out of time drops whole seeds and the finalists stay comparable."""
+        ids, taken = choose_finalists(trials, self.plan), taken_jobs(retrainings)
+        for repeat in range(self.plan.finalist_seeds):
+            waiting = [id for id in ids if (id, repeat) not in taken]
+            if repeat and len(waiting) == len(ids) and self.deadline is not None:
+                needed = sum(retraining_seconds(id, trials, self.plan) for id in ids) / self.workers
+                if time.time() + needed / 2 > self.deadline:
+                    return None
+            if waiting:
+                return waiting[0], repeat
+        return None
+
+
+def taken_jobs(trials: Sequence[Trial]) -> set[tuple[str, int | None]]:
+    """Those that are done, under way, or lost too often to try again."""
+    deaths = Counter((trial.id, trial.repeat) for trial in trials if trial.lost == "died")
+    given_up = {job for job, number in deaths.items() if number >= MAX_ATTEMPTS}
+    return given_up | {(trial.id, trial.repeat) for trial in trials if not trial.lost}
+
+
+def is_stuck(trials: Sequence[Trial]) -> bool:
+    """Whether the latest trials were all turned away. Raises if they failed, or if nothing ever got through."""
+    ended = [trial for trial in trials if trial.state != "running" and trial.lost != "interrupted"]
+    last_counted = max((place for place, trial in enumerate(ended) if trial.state in COUNTED), default=-1)
+    streak = ended[last_counted + 1 :]
+    failures = [trial for trial in streak if trial.state == "failed" or "out of memory" in (trial.reason or "")]
+    if len(failures) >= MAX_FAILURES_IN_A_ROW * (1 if last_counted < 0 else 3):
+        raise UserError(f"{len(failures)} trials in a row failed, so the search stops. The last: {failures[-1].reason}")
+    return len(streak) >= MAX_REJECTIONS_IN_A_ROW

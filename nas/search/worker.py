@@ -1,0 +1,174 @@
+"""The one worker function. It claims a network's hash before training it, so any number can share a study."""
+
+import random
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import optuna
+from optuna.samplers import BaseSampler
+
+from nas.architecture.counts import count
+from nas.files import to_plain
+from nas.runs.search_record import COUNTED, Plan, Trial
+from nas.search.evaluator import Evaluator
+from nas.search.examination import derive_seed, examine
+from nas.search.ledger import Ledger
+from nas.search.samplers import fixed_sampler, make_sampler, suggest
+from nas.search.schedule import Schedule, is_stuck, taken_jobs
+from nas.space.space import Picks
+from nas.timing.profile import Profile
+
+_CLOSED = "closed"
+_MAX_DUPLICATES_IN_A_ROW = 5
+_WAIT_SECONDS = 0.25
+
+
+def value_for_optuna(trial: Trial, plan: Plan) -> float:
+    return plan.objective.merit(trial.accuracy or 0.0, trial.cost, plan.baseline)
+
+
+def stopped_by(search: Ledger, schedule: Schedule) -> str | None:
+    """Why no more trials are to start. A larger budget opens a closed search again."""
+    if schedule.trials_left(search.trials()) <= 0:
+        return "trials"
+    closed = search.note(_CLOSED)
+    return closed["reason"] if closed and closed["budget"] == to_plain(schedule.budget) else None
+
+
+@dataclass
+class Worker:
+    name: str
+    schedule: Schedule
+    search: Ledger
+    finals: Ledger
+    evaluator: Evaluator
+    profile: Profile | None = None
+    sampler: BaseSampler | None = None  # the user's own
+    on_change: Callable[[], None] = lambda: None
+    _duplicates: int = 0
+
+    @property
+    def plan(self) -> Plan:
+        return self.schedule.plan
+
+    def run(self) -> None:
+        while self._search_once():
+            pass
+        while self._retrain_once():
+            pass
+
+    def _search_once(self) -> bool:
+        trials = self.search.trials()
+        running = any(trial.state == "running" for trial in trials)
+        if stopped_by(self.search, self.schedule) or self.schedule.trials_left(trials, (*COUNTED, "running")) <= 0:
+            return running and _wait()
+        if self.schedule.is_time_for_finals(trials, self.finals.trials()):
+            return self._close("time")
+        if is_stuck(trials):
+            return self._close("limits")
+        sampler = self._next_sampler(trials)
+        if sampler is None:
+            return _wait() if running else self._close("exhausted")
+        self.search.study.sampler = sampler
+        self.search.study.optimize(self._proxy_objective, n_trials=1)
+        self.on_change()
+        return True
+
+    def _close(self, reason: str) -> bool:
+        self.search.set_note(_CLOSED, {"reason": reason, "budget": to_plain(self.schedule.budget)})
+        return True
+
+    def _next_sampler(self, trials: list[Trial]) -> BaseSampler | None:
+        """None once every network is taken."""
+        space, taken = self.plan.search_space, {id for id, _ in taken_jobs(trials)}
+        if self.plan.baseline_architecture.id not in taken:
+            return fixed_sampler(space.baseline_picks)
+        if retry := next((trial for trial in trials if trial.id not in taken), None):
+            return fixed_sampler(retry.picks)
+        seed = derive_seed(self.plan.seed, 1, self.search.proposals())
+        if self.schedule.workers > 1:
+            seed = derive_seed(seed, *self.name.encode())
+        if self._duplicates < _MAX_DUPLICATES_IN_A_ROW and len(taken) < space.size:
+            return self.sampler or make_sampler(self.plan, seed, trials, self.profile)
+        picks = space.unseen_picks(taken, random.Random(seed))
+        return None if picks is None else fixed_sampler(picks)
+
+    def _proxy_objective(self, running: optuna.Trial) -> float:
+        claim = self._claim(self.search, running, suggest(running, self.plan.search_space), repeat=None)
+        others = [trial for trial in self.search.trials() if trial.number != claim.number and not trial.lost]
+        twin = next((trial for trial in others if trial.id == claim.id), None)
+        surplus = self.schedule.trials_left(others, (*COUNTED, "running")) <= 0 or stopped_by(
+            self.search, self.schedule
+        )
+        self._duplicates = self._duplicates + 1 if twin else 0
+        if twin or surplus:
+            self._withdraw(self.search, running, raced=not twin or twin.state == "running")
+            if twin and twin.state == "complete":
+                return value_for_optuna(twin, self.plan)
+            raise optuna.TrialPruned
+        return self._conclude(self.search, running, claim)
+
+    def _retrain_once(self) -> bool:
+        trials, retrainings = self.search.trials(), self.finals.trials()
+        job = self.schedule.next_retraining(trials, retrainings)
+        if job is None:
+            return any(trial.state == "running" for trial in retrainings) and _wait()
+        picks = next((trial.picks for trial in trials if trial.id == job[0]), self.plan.search_space.baseline_picks)
+
+        def objective(running: optuna.Trial) -> float:
+            claim = self._claim(self.finals, running, picks, repeat=job[1])
+            if job in taken_jobs([trial for trial in self.finals.trials() if trial.number != claim.number]):
+                self._withdraw(self.finals, running, raced=True)
+                raise optuna.TrialPruned
+            return self._conclude(self.finals, running, claim)
+
+        self.finals.study.optimize(objective, n_trials=1)
+        self.on_change()
+        return True
+
+    def _claim(self, ledger: Ledger, running: optuna.Trial, picks: Picks, repeat: int | None) -> Trial:
+        """Write first, then look for rivals: of two workers that race, at least one sees the other and withdraws."""
+        architecture = self.plan.search_space.architecture(picks)
+        params, macs = count(architecture, self.plan.target.classes)
+        claim = Trial(
+            number=running.number,
+            id=architecture.id,
+            state="running",
+            picks=picks,
+            params=params,
+            macs=macs,
+            repeat=repeat,
+            worker=self.name,
+        )
+        ledger.write(running, claim)
+        return claim
+
+    def _withdraw(self, ledger: Ledger, running: optuna.Trial, raced: bool) -> None:
+        ledger.write(running, None)
+        if raced:  # both may have withdrawn, so they must not come back in step
+            time.sleep(random.SystemRandom().uniform(0, _WAIT_SECONDS))
+
+    def _conclude(self, ledger: Ledger, running: optuna.Trial, claim: Trial) -> float:
+        self.on_change()
+        try:
+            trial = examine(claim, self.plan, self.evaluator, self.search.trials)
+        except KeyboardInterrupt:
+            ledger.write(running, replace(claim, state="failed", lost="interrupted", reason="interrupted"))
+            raise
+        except Exception as error:
+            ledger.write(
+                running, replace(claim, state="failed", lost="died", reason=f"{type(error).__name__}: {error}")
+            )
+            raise
+        ledger.write(running, trial)
+        if trial.state == "complete":
+            return value_for_optuna(trial, self.plan)
+        if trial.state == "pruned":
+            running.report(value_for_optuna(trial, self.plan), trial.curve[-1].step)
+        raise optuna.TrialPruned  # also for rejections: a sampler learns nothing from a failed trial
+
+
+def _wait() -> bool:
+    time.sleep(_WAIT_SECONDS)
+    return True

@@ -1,0 +1,1 @@
+"""The step timer, side-by-side benchmarks and hardware profiles."""
