@@ -6,8 +6,8 @@ from typing import Any
 
 from nas.architecture.counts import count
 from nas.data.catalog import TRAIN
-from nas.device.runtime import Runtime, is_out_of_memory
-from nas.errors import UserError, allowed, require, require_positive
+from nas.device.runtime import Runtime, unless_out_of_memory
+from nas.errors import allowed, require, require_positive
 from nas.files import PathLike
 from nas.progress import log
 from nas.runs.conditions import DEFAULT_BATCH_SIZE, Workload
@@ -120,13 +120,9 @@ def make_plan(
     target_batch = profile.workload.batch_size if profile else options.batch_size or DEFAULT_BATCH_SIZE
     target = Workload(resolution=space.resolution, batch_size=target_batch, classes=classes)
     baseline = space.architecture(space.baseline_picks)
-    try:
+    with unless_out_of_memory("the space's baseline does not fit in memory. Lower --batch-size or --resolution"):
         meter = Meter(runtime, baseline, proxy_workload(proxy, classes))
         baseline_ms = profile.step_ms(baseline) if profile else meter.step_ms(baseline, target, CAREFUL)
-    except (RuntimeError, MemoryError) as error:
-        if not is_out_of_memory(error):
-            raise
-        raise UserError(f"the space's baseline does not fit: {error}. Lower --batch-size or --resolution") from None
     steps = _proxy_steps(options, pictures / batch_size, budget, meter.reference_ms, runtime)
     conditions = runtime.conditions()
     return Plan(

@@ -6,7 +6,7 @@ from functools import cache
 
 from nas.api.resolving import Arch, at_resolution, classes_for, resolve, resolve_architecture
 from nas.architecture.value import Architecture
-from nas.device.runtime import choose_runtime, is_out_of_memory
+from nas.device.runtime import choose_runtime, unless_out_of_memory
 from nas.errors import require, require_positive
 from nas.files import PathLike
 from nas.progress import log
@@ -125,13 +125,13 @@ def step_cost(
             runtime.release_memory()
             return meter().step_ms(network, workload, CAREFUL)
 
-    @cache
+    known: dict[str, float] = {}
+
     def cost(network: Architecture) -> float:
-        try:
-            return step_ms(network)
-        except (RuntimeError, MemoryError) as error:
-            if not is_out_of_memory(error):
-                raise
-            return float("inf")
+        if network.id not in known:
+            known[network.id] = float("inf")
+            with unless_out_of_memory():
+                known[network.id] = step_ms(network)
+        return known[network.id]
 
     return cost, conditions

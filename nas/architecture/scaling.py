@@ -1,5 +1,6 @@
 """Non-uniform scaling of one network into a family. A single number, the growth, moves it along a fixed path."""
 
+import bisect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -34,10 +35,10 @@ def _width_step(growth: float) -> float:
     return max(step for step in WIDTH_STEPS if step <= growth)
 
 
-def grow(base: Architecture, growth: float, max_resolution: int | None = None) -> Architecture:
+def grow(base: Architecture, growth: float, max_resolution: int | None = None, deeper: float = 0) -> Architecture:
     """Stage i gains a share of the new layers in proportion to i², so the last stage gains the most."""
     shares = [place**2 for place in range(1, len(base.stages) + 1)]
-    new_layers = _LAYERS_PER_GROWTH * growth * sum(stage.layers for stage in base.stages)
+    new_layers = _LAYERS_PER_GROWTH * (growth + deeper) * sum(stage.layers for stage in base.stages)
     gains = [round(new_layers * share / sum(shares)) for share in shares]
     gains[-1] = max(gains[-1], int(growth))
     resolution = min(base.resolution, max_resolution or base.resolution)
@@ -82,28 +83,26 @@ def scale_to_budgets(
     """For each budget, the largest network on the path that costs no more."""
     if len(budgets) != len(GROWTH) or list(budgets) != sorted(set(budgets)):
         raise UserError("--step-ms takes three rising budgets, for S, M and L, such as 20,40,80")
-    path = _on_path(base, max_resolution)
-    if (smallest := step_ms(path[0])) > budgets[0]:
+    if (smallest := step_ms(grow(base, 0, max_resolution))) > budgets[0]:
         raise UserError(
             f"{base.name} already takes {smallest:.1f} ms a step, over the {budgets[0]:g} ms budget, and scaling only "
             "grows a network. Raise the budget, or search with --max-step-ms"
         )
-    family, fits = {}, 0
-    for size, budget in zip(GROWTH, budgets, strict=True):
-        over = len(path)
-        while over - fits > 1:
-            middle = (fits + over) // 2
-            fits, over = (middle, over) if step_ms(path[middle]) <= budget else (fits, middle)
-        family[size] = _named(path[fits], base, size)
-    return family
+    sizes = zip(GROWTH, budgets, strict=True)
+    return {size: _named(_largest_within(budget, base, step_ms, max_resolution), base, size) for size, budget in sizes}
 
 
-def _on_path(base: Architecture, max_resolution: int | None) -> list[Architecture]:
-    networks: dict[str, Architecture] = {}
-    for step in range(int(MAX_GROWTH * 8) + 1):
-        network = grow(base, step / 8, max_resolution)
-        networks.setdefault(network.id, network)
-    return list(networks.values())
+def _largest_within(
+    budget: float, base: Architecture, step_ms: Callable[[Architecture], float], max_resolution: int | None
+) -> Architecture:
+    def furthest(limit: float, network_at: Callable[[float], Architecture]) -> float:
+        eighths = [number / 8 for number in range(int(8 * limit) + 1)]
+        return eighths[bisect.bisect(eighths, budget, lo=1, key=lambda value: step_ms(network_at(value))) - 1]
+
+    growth = furthest(MAX_GROWTH, lambda value: grow(base, value, max_resolution))
+    # Where the next step in width is too much, layers fill the gap.
+    deeper = furthest(2, lambda value: grow(base, growth, max_resolution, value))
+    return grow(base, growth, max_resolution, deeper)
 
 
 def _named(network: Architecture, base: Architecture, size: str) -> Architecture:

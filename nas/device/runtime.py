@@ -130,6 +130,18 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(sign in str(error) for sign in signs)
 
 
+@contextmanager
+def unless_out_of_memory(advice: str | None = None) -> Iterator[None]:
+    """Running out of memory ends the block quietly or, given `advice`, as a user's error."""
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        if advice:
+            raise UserError(f"{advice} ({str(error).partition(chr(10))[0][:160]})") from None
+
+
 def _cpu_has_bf16() -> bool:
     return torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from nas.architecture.specs import ModelSpec
-from nas.device.runtime import Runtime, is_out_of_memory
+from nas.device.runtime import Runtime, unless_out_of_memory
 from nas.files import to_plain
 from nas.models.counting import count_spec
 from nas.progress import bar
@@ -98,13 +98,9 @@ def measure(cases: Sequence[Case], runtime: Runtime, effort: Effort, by_stage: b
 
 def _as_many_as_fit(cases: Sequence[Case], runtime: Runtime) -> list[Subject]:
     subjects: list[Subject] = []
-    for case in cases:
-        try:
+    with unless_out_of_memory():
+        for case in cases:
             subjects.append(Subject(case.spec, case.workload, runtime))
-        except (RuntimeError, MemoryError) as error:
-            if not is_out_of_memory(error):
-                raise
-            break
     runtime.release_memory()
     return subjects
 
@@ -146,11 +142,8 @@ def _inference_ms(subject: Subject, runtime: Runtime) -> float:
 
 
 def _stage_ms(subject: Subject, step_ms: float, runtime: Runtime) -> dict[str, float] | None:
-    try:
+    with unless_out_of_memory():
         parts = split_into_parts(subject.model, subject.pictures, replace(runtime, mode=subject.step.mode))
         timings = time_in_turn([subject, *parts.values()], runtime, Effort(tolerance=0.05, seconds=3))
-    except (RuntimeError, MemoryError) as error:
-        if not is_out_of_memory(error):
-            raise
-        return None
-    return {name: timings.relative(place).value * step_ms for place, name in enumerate(parts, 1)}
+        return {name: timings.relative(place).value * step_ms for place, name in enumerate(parts, 1)}
+    return None

@@ -10,8 +10,8 @@ from scipy import optimize, stats
 
 from nas.architecture.scaling import MAX_GROWTH, grow
 from nas.architecture.value import Architecture, Block
-from nas.device.runtime import DTYPES, Runtime, is_out_of_memory
-from nas.errors import UserError, require
+from nas.device.runtime import DTYPES, Runtime, unless_out_of_memory
+from nas.errors import require
 from nas.models import efficientnet
 from nas.progress import bar, log
 from nas.runs.conditions import Workload
@@ -40,13 +40,9 @@ def make_profile(
     networks = _sample(space, CALIBRATION_NETWORKS + held_out, family, max_resolution)
     require(len(networks) >= 4, f"the space has only {len(networks)} networks: time them with `nas bench` instead")
     log.info("Timing %d blocks and %d networks on %s", len(blocks), len(networks), runtime.conditions())
-    try:
+    with unless_out_of_memory("the space does not fit in memory. Lower --batch-size or --resolution"):
         meter = Meter(runtime, space.architecture(space.baseline_picks), workload)
         timed = _time_blocks(blocks, meter, workload.batch_size)
-    except (RuntimeError, MemoryError) as error:
-        if not is_out_of_memory(error):
-            raise
-        raise UserError(f"the space does not fit: {error}. Lower --batch-size or --resolution") from None
     measured = _time_networks(networks, meter, workload)
     require(len(measured) >= 4, "hardly any of the space's networks fit in memory. Lower --batch-size or --resolution")
 
@@ -107,11 +103,8 @@ def _time_networks(networks: Sequence[Architecture], meter: Meter, workload: Wor
     measured = {}
     with bar("Networks", len(networks), "networks") as progress:
         for network in networks:
-            try:
+            with unless_out_of_memory():
                 measured[network] = meter.step_ms(network, workload, _NETWORK_EFFORT)
-            except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error):
-                    raise
             meter.runtime.release_memory()
             progress.update()
     return measured

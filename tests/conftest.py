@@ -1,0 +1,73 @@
+import json
+import os
+from types import SimpleNamespace
+
+import pytest
+import torch
+from hypothesis import settings
+
+from nas.cli import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    if not torch.cuda.is_available():
+        for item in items:
+            if item.get_closest_marker("gpu"):
+                item.add_marker(pytest.mark.skip(reason="needs a CUDA device; run `make gpu-check` on one"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    """A cache of the tests' own, and one thread each, since they run side by side."""
+    os.environ["STEPNAS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+
+
+@pytest.fixture
+def nas(capsys, tmp_path, monkeypatch):
+    """The command line, in a scratch folder. `nas(...)` gives the JSON, `nas.text` the text, `nas.error` a refusal."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*words):
+        capsys.readouterr()
+        code = main([str(word) for word in words])
+        out, err = capsys.readouterr()
+        run.stderr = err
+        return SimpleNamespace(code=code, out=out, err=err)
+
+    def text(*words):
+        done = call(*words)
+        assert done.code == 0, done.err
+        return done.out
+
+    def run(*words):
+        return json.loads(text(*words, "--json"))
+
+    def error(*words):
+        done = call(*words)
+        assert (done.code, done.out) == (2, "")
+        return done.err
+
+    run.text, run.error = text, error
+    return run
+
+
+@pytest.fixture(scope="session")
+def pictures(tmp_path_factory):
+    """Three easily told classes of 30, a folder each."""
+    from helpers import write_classes
+
+    return write_classes(tmp_path_factory.mktemp("pictures"), per_class=30)
+
+
+@pytest.fixture(scope="session")
+def finished_run(tmp_path_factory, pictures, isolated):
+    from helpers import QUICK, small_space
+
+    from nas import api
+
+    return api.search(pictures, space=small_space(), out=tmp_path_factory.mktemp("run"), trials=4, **QUICK)

@@ -1,0 +1,108 @@
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from hypothesis import strategies as st
+from PIL import Image
+
+from nas import Architecture, SearchSpace, Stage, StageSpace, Stem
+
+SAMPLES = Path(__file__).parent / "samples"
+CLASSES = ("blue", "green", "red")
+QUICK = {"proxy_steps": 10, "finalists": 1, "finalist_seeds": 2, "finalist_steps": 15, "batch_size": 8, "device": "cpu"}
+QUICK_FLAGS = [word for name, value in QUICK.items() for word in (f"--{name.replace('_', '-')}", str(value))]
+SMALL_SPACE = """\
+name: little
+resolution: 16
+stem: {channels: 8, stride: 2}
+defaults: {kernel: 3, expansion: [1, 4]}
+stages:
+  - {channels: 8, stride: 2, layers: 1}
+  - {channels: 16, stride: 2, layers: 1..2}
+head: 16
+"""
+
+
+def small_space(**first_stage):
+    stages = [
+        StageSpace(**{"channels": 8, "stride": 2, "layers": 1, "kernel": 3, "expansion": [1, 4], **first_stage}),
+        StageSpace(channels=16, stride=2, layers="1..2", kernel=3, expansion=[1, 4]),
+    ]
+    return SearchSpace(name="little", resolution=16, stem=Stem(8, 2), stages=stages, head=16)
+
+
+def small_network(resolution=16):
+    stages = (Stage("fused_mbconv", 3, 1, 1, 8, 1), Stage("mbconv", 3, 4, 2, 16, 2))
+    return Architecture(resolution=resolution, stem=Stem(8, 2), stages=stages, head=32)
+
+
+def picture(name, number, size=16):
+    """Noise, tinted by its class."""
+    channel = {"red": 0, "green": 1, "blue": 2}[name]
+    pixels = np.random.default_rng([channel, number]).integers(0, 120, (size, size, 3), dtype=np.uint8)
+    pixels[..., channel] += 120
+    return Image.fromarray(pixels)
+
+
+def save(image, path, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image.save(path, **options)
+    return path
+
+
+def write_classes(root, per_class=8, classes=CLASSES, start=0, size=16):
+    for name in classes:
+        for number in range(start, start + per_class):
+            save(picture(name, number, size), root / name / f"{number}.png")
+    return root
+
+
+def architectures(widths=(8, 16, 24), expansions=(1, 4, 6), se=(None,)):
+    stage = st.builds(
+        Stage,
+        block=st.sampled_from(["mbconv", "fused_mbconv"]),
+        kernel=st.sampled_from([3, 5, 7]),
+        expansion=st.sampled_from(expansions),
+        stride=st.integers(1, 2),
+        channels=st.sampled_from(widths),
+        layers=st.integers(1, 2),
+        se=st.sampled_from(se),
+    )
+    return st.builds(
+        Architecture,
+        resolution=st.integers(15, 33),
+        stem=st.builds(Stem, st.sampled_from(widths), st.integers(1, 2)),
+        stages=st.lists(stage, min_size=1, max_size=3).map(tuple),
+        head=st.just(32),
+    )
+
+
+def with_lived_in_weights(model):
+    """Fresh batch norms are the identity, or zero, and would hide most mistakes."""
+    torch.manual_seed(0)
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            for tensor, low, high in (
+                (module.weight, 0.5, 1.2),
+                (module.bias, -0.3, 0.3),
+                (module.running_mean, -0.3, 0.3),
+                (module.running_var, 0.6, 1.6),
+            ):
+                torch.nn.init.uniform_(tensor, low, high)
+    return model.eval()
+
+
+def start_nas(*words, **options):
+    command = [sys.executable, "-m", "nas", *map(str, words)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+
+
+def wait_until(condition, process, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
