@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from nas.api.datasets import inspect_data as inspect_data
     from nas.api.exporting import export as export
     from nas.api.inspecting import describe as describe
     from nas.api.inspecting import show as show
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from nas.api.timing import profile as profile
 
 _HOMES = {
+    "inspect_data": "datasets",
     "export": "exporting",
     "describe": "inspecting",
     "show": "inspecting",

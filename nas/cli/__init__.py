@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 
 import nas
-from nas.cli import bench, describe, export, profile, scale, search, show
+from nas.cli import bench, data, describe, export, profile, scale, search, show
 from nas.errors import UserError
 
-_COMMANDS = (search, show, describe, scale, bench, profile, export)
+_COMMANDS = (search, show, describe, scale, bench, profile, data, export)
 
 
 def build_parser() -> argparse.ArgumentParser:

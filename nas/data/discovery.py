@@ -1,6 +1,7 @@
 """From whatever the user points at to a Catalog."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -8,12 +9,14 @@ from typing import Any
 from nas.data import archives, arrays
 from nas.data.catalog import Catalog
 from nas.data.folders import read_folders
-from nas.data.listing import list_folder
+from nas.data.labels import read_labels_files
+from nas.data.listing import Listing, list_folder
 from nas.data.options import DataOptions
 from nas.errors import UserError, require
 
 # A path or "demo"; (pictures, labels); a mapping with the keys of an .npz; or a torch Dataset.
 DataSource = Any
+_LABEL_FOLDERS = ("labels", "annotations", "metadata", "meta", "csv", "splits")
 _DEMO = Path(__file__).parent / "demo" / "fashion-mnist.npz"
 
 
@@ -43,6 +46,8 @@ def _read_path(path: Path, options: DataOptions, classes: Collection[str]) -> Ca
     name = path.name.lower()
     if path.is_dir():
         return _read_folder(path, options, classes)
+    if name.endswith((".csv", ".tsv", ".txt")):
+        return _read_labels_file(path, options, classes)
     if name.endswith(".npz"):
         return arrays.read_npz_folder(archives.unpack(path, options.cache), path)
     if name.endswith(archives.SUFFIXES):
@@ -56,6 +61,56 @@ def _read_folder(root: Path, options: DataOptions, classes: Collection[str]) -> 
         return _read_path(root / listing.arrays[0], options, classes)
     hint = f" Name one of its .npz files: {', '.join(listing.arrays[:5])}" if listing.arrays else ""
     require(bool(listing.pictures), f"there are no pictures in {root}.{hint}")
-    catalog = read_folders(listing, options, classes)
+    catalog = _read_listing(listing, options, classes)
     catalog.ignored = listing.ignored
     return catalog
+
+
+def _read_listing(listing: Listing, options: DataOptions, classes: Collection[str]) -> Catalog:
+    if options.layout in ("classes", "splits"):
+        return read_folders(listing, options, classes)
+    named = _labels_path(listing.root, Path(options.labels)) if options.labels else None
+    by_table = read_labels_files(listing, options, named) if named or listing.tables else None
+    if named or options.layout == "labels" or options.label_column or options.file_column:
+        if by_table is None:
+            raise UserError(f"{named or 'no labels file'} names {'no' if named else 'a'} picture under {listing.root}")
+        return by_table
+    if by_table is None:
+        catalog = read_folders(listing, options, classes)
+        catalog.notes += [f"{name} names no picture, so folders give the classes" for name in listing.tables[:1]]
+        return catalog
+    try:
+        by_folder = read_folders(listing, options, classes)
+    except UserError:
+        return by_table
+    if len(set(by_folder.labels)) > 1:
+        _compare(by_table, by_folder)
+    return by_table
+
+
+def _compare(by_table: Catalog, by_folder: Catalog) -> None:
+    """Both a labels file and folders offer classes."""
+    require(
+        2 * len(by_table.labels) >= len(by_folder.labels),
+        f"a labels file covers {len(by_table.labels):,} pictures, and class folders cover {len(by_folder.labels):,}. "
+        "Pass --layout labels to use the file, or --layout classes (or splits) to use the folders",
+    )
+    folder_of = {by_folder.pictures.name(index): label for index, label in enumerate(by_folder.labels)}
+    pairs = {(folder_of.get(by_table.pictures.name(index)), label) for index, label in enumerate(by_table.labels)}
+    if len(pairs) > len({folder for folder, _ in pairs}):
+        by_table.notes.append("the labels file and the folder names disagree, and the file is used. See --layout")
+
+
+def _labels_path(root: Path, labels: Path) -> Path:
+    found = next((path for path in (root / labels, labels.expanduser()) if path.is_file()), None)
+    if found is None:
+        raise UserError(f"--labels {labels}: there is no such file, here or in {root}")
+    return found.resolve()
+
+
+def _read_labels_file(path: Path, options: DataOptions, classes: Collection[str]) -> Catalog:
+    """Its pictures are in or below its folder or, as with annotations/labels.csv, beside that."""
+    beside = path.parent.name.lower() in _LABEL_FOLDERS or b"../" in path.read_bytes().replace(b"\\", b"/")
+    return _read_folder(
+        path.parent.parent if beside else path.parent, replace(options, labels=path, layout="labels"), classes
+    )

@@ -1,0 +1,44 @@
+"""Show what a dataset holds: classes, splits, sizes, damaged files and duplicates."""
+
+import argparse
+from collections.abc import Sequence
+
+from nas import api
+from nas.cli import arguments as flags
+from nas.cli.output import Output, paragraphs, table
+from nas.files import to_plain
+
+_LINES = 30
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    flags.add_data(parser)
+
+
+def execute(arguments: argparse.Namespace) -> Output:
+    found = api.inspect_data(arguments.data, flags.reading(arguments))
+    classes = list(found.classes.items())
+    sizes = ", ".join(f"{name} {width}x{height}" for name, (width, height) in found.sizes.items())
+    crossing = [entry for entry in found.duplicates if len(entry.classes) > 1 or len(entry.splits) > 1]
+    text = paragraphs(
+        found.headline,
+        table(("class", "pictures"), classes[:_LINES]) + _and_more(classes),
+        f"Sizes: {sizes}\n"
+        f"The largest class is {found.imbalance:.1f} times the smallest; always guessing it scores {found.majority_accuracy:.1%}\n"
+        f"{len(found.duplicates)} picture(s) appear more than once; {found.ignored} hidden, system or other file(s) ignored",
+        _listed("Skipped", [f"{entry.path}: {entry.reason}" for entry in found.skipped]),
+        _listed(
+            "Duplicates across classes or splits",
+            [f"{' = '.join(entry.paths)} ({', '.join(entry.classes + entry.splits)})" for entry in crossing],
+        ),
+        _listed("Warnings", found.warnings),
+    )
+    return Output(to_plain(found), text)
+
+
+def _listed(title: str, lines: Sequence[str]) -> str | None:
+    return f"{title}:" + "".join(f"\n  {line}" for line in lines[:_LINES]) + _and_more(lines) if lines else None
+
+
+def _and_more(items: Sequence[object]) -> str:
+    return f"\n  and {len(items) - _LINES:,} more, which --json lists" if len(items) > _LINES else ""
