@@ -3,6 +3,7 @@
 import argparse
 import json
 import logging
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -50,3 +51,8 @@ def finish(arguments, result, text):
     if arguments.out:
         write_text(arguments.out, json.dumps(result, indent=1) + "\n")
     print(json.dumps(result, indent=1) if arguments.json else text)
+
+
+def mean_and_spread(accuracies):
+    spread = statistics.stdev(accuracies) if len(accuracies) > 1 else 0.0
+    return {"accuracy": statistics.fmean(accuracies), "spread": spread}

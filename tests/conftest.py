@@ -71,3 +71,14 @@ def finished_run(tmp_path_factory, pictures, isolated):
     from nas import api
 
     return api.search(pictures, space=small_space(), out=tmp_path_factory.mktemp("run"), trials=4, **QUICK)
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, pictures, isolated):
+    from helpers import small_network
+
+    from nas import api
+
+    return api.train(
+        small_network(), pictures, out=tmp_path_factory.mktemp("model"), epochs=8, learning_rate=0.2, device="cpu"
+    )

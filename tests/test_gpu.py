@@ -94,6 +94,14 @@ def test_a_demo_search(tmp_path):
     assert result.counted == 8 and result.best.accuracy > 0.8
 
 
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd", "rmsprop"])
+def test_every_trick_survives_capture(pictures, trained, tmp_path, capsys, optimizer):
+    tricks = {"mixup": 0.2, "cutmix": 0.5, "randaugment": 6, "jitter": 0.1, "cutout": 0.2, "min_area": 0.5, "ema": 0.99}
+    settings = {"epochs": 40, "resizing": "progressive", "start_size": 12, "optimizer": optimizer, "teacher": trained}
+    model = api.train(small_network(), pictures, out=tmp_path, device="cuda", **settings, **tricks)
+    assert "eagerly" not in capsys.readouterr().err and model.record.test_accuracy > 0.8
+
+
 def test_a_step_that_cannot_be_captured_runs_eagerly(capsys):
     """Last, since a failed capture is the likeliest thing to upset the tests after it."""
     model = build_model(small_network(), 3)

@@ -11,10 +11,12 @@ from torchvision.models.efficientnet import EfficientNet, FusedMBConvConfig, MBC
 
 from nas import Stem
 from nas.architecture.published import PUBLISHED
+from nas.device.runtime import choose_runtime
 from nas.export.timm import rename_for_timm
 from nas.models.build import build_model
 from nas.models.depthwise import speed_up_depthwise
 from nas.models.efficientnet import Block
+from nas.training.step import place
 
 
 def assert_same_outputs(ours, theirs, size):
@@ -73,3 +75,16 @@ def test_fast_depthwise_gradients_equal_autograd(kernel, stride, height, width):
     speed_up_depthwise(conv)
     assert type(conv) is not torch.nn.Conv2d
     torch.testing.assert_close(torch.autograd.grad(conv(x), (x, conv.weight), upstream), expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_bf16_gradients_of_a_strided_convolution_are_right_on_the_smallest_maps(size):
+    torch.manual_seed(0)
+    conv, x = torch.nn.Conv2d(48, 48, 3, 2, 1, bias=False), torch.randn(64, 48, size, size)
+    (expected,) = torch.autograd.grad(conv(x).square().mean(), conv.weight)
+    runtime = choose_runtime("cpu", "bf16")
+    with runtime.autocast():
+        loss = place(conv, runtime)(x.contiguous(memory_format=torch.channels_last)).float().square().mean()
+    torch.testing.assert_close(
+        torch.autograd.grad(loss, conv.weight)[0], expected, atol=0.03 * expected.abs().max(), rtol=0
+    )

@@ -1,5 +1,6 @@
 """From what a user types as ARCH to a ModelSpec."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -11,6 +12,7 @@ from nas.architecture.specs import ModelSpec
 from nas.architecture.value import Architecture
 from nas.errors import UserError, allowed
 from nas.files import PathLike
+from nas.runs.model_record import is_model, load_model_record
 from nas.runs.result import SearchResult
 from nas.runs.search_record import is_run, load_record
 
@@ -19,13 +21,15 @@ Spec = TypeVar("Spec", bound=ModelSpec)
 
 
 def resolve(arch: Arch) -> ModelSpec:
-    """A file, a run (its winner), RUN:TRIAL, a published name or timm:NAME."""
+    """A file, a run (its winner), RUN:TRIAL, a model folder, a published name or timm:NAME."""
     if isinstance(arch, ModelSpec):
         return arch
     if found := run_behind(arch):
         run, trial = found
         return run.architecture(trial) if trial else run.winner
-    text, path = str(arch), Path(str(arch)).expanduser()
+    text, path = os.fspath(arch), Path(arch).expanduser()  # type: ignore[arg-type]
+    if is_model(path):
+        return load_model_record(path).spec
     if path.is_file():
         return load_architecture(path)
     if text.lower().startswith("timm:"):
@@ -35,7 +39,7 @@ def resolve(arch: Arch) -> ModelSpec:
     if published := find_published(text):
         return published
     raise UserError(
-        f"{text} is not an architecture file, a run folder, timm:NAME or a published name. {allowed(text, PUBLISHED)}"
+        f"{text} is not an architecture file, a run or model folder, timm:NAME or a published name. {allowed(text, PUBLISHED)}"
     )
 
 
@@ -52,7 +56,7 @@ def run_behind(arch: Arch) -> tuple[SearchResult, str] | None:
         return arch, ""
     if isinstance(arch, ModelSpec):
         return None
-    for folder, trial in ((str(arch), ""), str(arch).rpartition(":")[::2]):
+    for folder, trial in ((os.fspath(arch), ""), os.fspath(arch).rpartition(":")[::2]):
         if folder and is_run(path := Path(folder).expanduser()):
             record = load_record(path)
             return SearchResult(path, record, record.plan.objective), trial
@@ -60,9 +64,11 @@ def run_behind(arch: Arch) -> tuple[SearchResult, str] | None:
 
 
 def classes_for(arch: Arch, given: int | None) -> int:
-    """A run knows its classes. Anything else is counted with ImageNet's 1,000."""
+    """A run or a model knows its classes. Anything else is counted with ImageNet's 1,000."""
     if given is not None:
         return vocabulary.classes(given)
+    if isinstance(arch, str | os.PathLike) and is_model(arch):
+        return len(load_model_record(arch).classes)
     found = run_behind(arch)
     return found[0].record.plan.target.classes if found else 1000
 

@@ -10,6 +10,7 @@ from nas.data.options import LAYOUTS, DataOptions
 T = TypeVar("T")
 ARCH_HELP = "an architecture file, a run (its winner), RUN:TRIAL, a model folder, a published name, or timm:NAME"
 DEVICE = ("device", "precision", "mode")
+DEVICE_HELP = "auto (the default), cpu, cuda or cuda:N"
 DATA_HELP = "a folder, a labels file, an .npz, a zip or tar, or `demo`"
 
 
@@ -43,7 +44,7 @@ def whole_numbers(text: str) -> list[int]:
     return list(map(int, numbers(text)))
 
 
-def add_device(parser: argparse.ArgumentParser, device_help: str = "auto (the default), cpu, cuda or cuda:N") -> None:
+def add_device(parser: argparse.ArgumentParser, device_help: str = DEVICE_HELP) -> None:
     group = parser.add_argument_group("device")
     group.add_argument("--device", help=device_help)
     group.add_argument(

@@ -1,9 +1,13 @@
 """Augmentation of a whole batch on its device, drawn per sample, with fixed shapes and no host synchronisation."""
 
+import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
+
+from nas.data import randaugment
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -11,11 +15,80 @@ class Augmentation:
     size: int  # of the output
     flip: bool = True
     shift: float = 0.125  # the furthest a picture moves, in whole pixels, as a share of its side
+    min_area: float = 1.0  # below 1, random resized crops take the place of shifts
+    jitter: float = 0.0
+    randaugment: float = 0.0
+    cutout: float = 0.0
+    mixup: float = 0.0
+    cutmix: float = 0.0
 
 
 def augment(pictures: Tensor, settings: Augmentation) -> Tensor:
     """uint8 pictures to floats in 0..1."""
-    return _shift_and_flip(pictures, settings).float().div_(255)
+    if settings.min_area < 1:
+        # Sampling does not filter, so first shrink until a typical crop has about the output's size.
+        typical = round(settings.size / math.sqrt((1 + settings.min_area) / 2))
+        images = _crop_and_flip(resize(pictures, min(typical, pictures.shape[2])).float().div_(255), settings)
+    else:
+        images = _shift_and_flip(resize(pictures, settings.size), settings).float().div_(255)
+    if settings.jitter:
+        for change in (randaugment.brightness, randaugment.colour, randaugment.contrast):
+            strength = images.new_empty(len(images), 1, 1, 1).uniform_(-settings.jitter / 0.9, settings.jitter / 0.9)
+            images = change(images, strength).clamp_(0, 1)
+    if settings.randaugment:
+        images = randaugment.randaugment(images, settings.randaugment)
+    if settings.cutout:
+        images = randaugment.cutout(images, settings.cutout)
+    return images.contiguous(memory_format=torch.channels_last)
+
+
+def resize(pictures: Tensor, size: int) -> Tensor:
+    """uint8 to uint8, antialiased."""
+    if pictures.shape[2] == size:
+        return pictures
+    if pictures.is_cuda:  # only the CPU has a uint8 kernel
+        return F.interpolate(pictures.float(), size, mode="bilinear", antialias=True).round_().byte()
+    return F.interpolate(pictures, size, mode="bilinear", antialias=True)
+
+
+def mix(images: Tensor, labels: Tensor, settings: Augmentation) -> tuple[Tensor, Tensor, Tensor]:
+    """Blend each image with another. Gives the images, the others' labels, and the share of itself that each keeps.
+
+    With both mixup and CutMix on, half of the batch gets each.
+    """
+    count = len(images)
+    blended = count if not settings.cutmix else count // 2 if settings.mixup else 0
+    others, kept = images.roll(1, 0), []
+    if blended:
+        kept.append(_beta(settings.mixup, blended, images.device))
+        parts = [torch.lerp(others[:blended], images[:blended], kept[0])]
+    else:
+        parts = []
+    if blended < count:
+        pasted = randaugment.box_mask(
+            images[blended:], (1 - _beta(settings.cutmix, count - blended, images.device)).sqrt()
+        )
+        parts.append(torch.where(pasted, others[blended:], images[blended:]))
+        kept.append(1 - pasted.float().mean((1, 2, 3), keepdim=True))
+    return torch.cat(parts).contiguous(memory_format=torch.channels_last), labels.roll(1, 0), torch.cat(kept).flatten()
+
+
+def _beta(alpha: float, count: int, device: torch.device) -> Tensor:
+    concentration = torch.full((count, 1, 1, 1), alpha, device=device)
+    return torch.distributions.Beta(concentration, concentration, validate_args=False).sample()  # validation would sync
+
+
+def _crop_and_flip(images: Tensor, settings: Augmentation) -> Tensor:
+    area, aspect, x, y, turn = torch.rand(5, len(images), device=images.device)
+    area, aspect = settings.min_area + area * (1 - settings.min_area), (4 / 3) ** (2 * aspect - 1)
+    width, height = (area * aspect).sqrt().clamp(max=1), (area / aspect).sqrt().clamp(max=1)
+    entries = {
+        (0, 0): torch.where(turn < 0.5, -width, width) if settings.flip else width,
+        (1, 1): height,
+        (0, 2): (2 * x - 1) * (1 - width),
+        (1, 2): (2 * y - 1) * (1 - height),
+    }
+    return randaugment.warp(images, entries, settings.size, padding="border")
 
 
 def _shift_and_flip(pictures: Tensor, settings: Augmentation) -> Tensor:

@@ -1,30 +1,80 @@
-"""The optimizer and its learning rate over time."""
+"""The optimizer, and its learning rate over time."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+_STAIRS = 350 / 2.4  # the paper's decay of 0.97 every 2.4 of 350 epochs, stretched to any length
+
 
 @dataclass(frozen=True, kw_only=True)
 class Optimisation:
-    learning_rate: float = 0.01
+    optimizer: str = "adamw"
+    learning_rate: float = 0.01  # the peak
+    momentum: float = 0.9
     weight_decay: float = 0.05
+    no_bias_decay: bool = True
     warmup_share: float = 0.1
+    schedule: str = "cosine"
     label_smoothing: float = 0.1
+    accumulate: int = 1
 
 
 def learning_rate_at(step: int, steps: int, settings: Optimisation) -> float:
     warmup = round(settings.warmup_share * steps)
     if step < warmup:
         return settings.learning_rate * (step + 1) / warmup
-    return settings.learning_rate * (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
+    factors = {
+        "cosine": (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2,
+        "step": 0.1 ** (4 * step // steps),  # at epochs 30, 60 and 90 of 120
+        "staircase": 0.97 ** math.floor(_STAIRS * step / steps),
+        "constant": 1.0,
+    }
+    return settings.learning_rate * factors[settings.schedule]
 
 
 def make_optimizer(model: nn.Module, settings: Optimisation, learning_rate: Tensor) -> torch.optim.Optimizer:
+    exempt = 0.0 if settings.no_bias_decay else settings.weight_decay
     groups = [
         {"params": [p for p in model.parameters() if p.ndim > 1], "weight_decay": settings.weight_decay},
-        {"params": [p for p in model.parameters() if p.ndim <= 1], "weight_decay": 0.0},
+        {"params": [p for p in model.parameters() if p.ndim <= 1], "weight_decay": exempt},
     ]
-    return torch.optim.AdamW(groups, learning_rate, fused=True, capturable=learning_rate.is_cuda)
+    momentum = settings.momentum
+    if settings.optimizer == "sgd":
+        return torch.optim.SGD(groups, learning_rate, momentum, nesterov=momentum > 0, fused=True)
+    if settings.optimizer == "rmsprop":
+        return RMSPropTF(groups, learning_rate, momentum)
+    return torch.optim.AdamW(groups, learning_rate, (momentum, 0.999), fused=True, capturable=learning_rate.is_cuda)
+
+
+class RMSPropTF(torch.optim.Optimizer):
+    """As in TensorFlow 1: the mean square starts at 1, ε is under the root, and the rate goes into the momentum.
+
+    With the paper's settings, torch's own RMSprop takes a first step over 200 times as large.
+    """
+
+    def __init__(self, groups: Iterable[Any], learning_rate: Tensor, momentum: float) -> None:
+        super().__init__(groups, {"lr": learning_rate, "momentum": momentum, "decay": 0.9, "eps": 1e-3})
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            weights = [weight for weight in group["params"] if weight.grad is not None]
+            if not weights:
+                continue
+            for weight in weights:
+                if not self.state[weight]:
+                    self.state[weight] = {"square": torch.ones_like(weight), "velocity": torch.zeros_like(weight)}
+            squares, velocities = ([self.state[weight][key] for weight in weights] for key in ("square", "velocity"))
+            gradients = torch._foreach_add([weight.grad for weight in weights], weights, alpha=group["weight_decay"])
+            torch._foreach_mul_(squares, group["decay"])
+            torch._foreach_addcmul_(squares, gradients, gradients, 1 - group["decay"])
+            torch._foreach_div_(gradients, torch._foreach_sqrt(torch._foreach_add(squares, group["eps"])))
+            torch._foreach_mul_(gradients, group["lr"])
+            torch._foreach_mul_(velocities, group["momentum"])
+            torch._foreach_add_(velocities, gradients)
+            torch._foreach_sub_(weights, velocities)

@@ -1,13 +1,17 @@
 """Running a model over held-out pictures."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from nas.data.augment import resize
 from nas.data.batches import Batches
 from nas.device.runtime import Runtime
+from nas.runs.model_record import Evaluation
 
 
 class DivergedError(ArithmeticError):
@@ -30,6 +34,18 @@ class Scores:
         total, right = np.bincount(self.labels), np.bincount(self.labels, self.ranked[:, 0] == self.labels)
         return {int(label): float(right[label] / total[label]) for label in np.flatnonzero(total)}
 
+    def evaluation(self, split: str, classes: Sequence[str]) -> Evaluation:
+        pairs = Counter(zip(self.labels.tolist(), self.ranked[:, 0].tolist(), strict=True))
+        return Evaluation(
+            split=split,
+            pictures=len(self.labels),
+            accuracy=self.accuracy(),
+            top5=self.top5(),
+            balanced_accuracy=self.accuracy(balanced=True),
+            per_class={classes[label]: accuracy for label, accuracy in self.per_class().items()},
+            confusion=[(*pair, number) for pair, number in sorted(pairs.items())],
+        )
+
 
 @torch.no_grad()
 def infer(model: nn.Module, pictures: Tensor, runtime: Runtime) -> Tensor:
@@ -40,10 +56,10 @@ def infer(model: nn.Module, pictures: Tensor, runtime: Runtime) -> Tensor:
         return model(pictures.float().div_(255)).float()
 
 
-def score(model: nn.Module, batches: Batches, runtime: Runtime, batch_size: int) -> Scores:
+def score(model: nn.Module, batches: Batches, runtime: Runtime, batch_size: int, size: int | None = None) -> Scores:
     ranked, finite = [], []
     for pictures, _ in batches.in_order(batch_size):
-        logits = infer(model, pictures, runtime)
+        logits = infer(model, resize(pictures, size) if size else pictures, runtime)
         ranked.append(logits.topk(min(5, logits.shape[1])).indices)
         finite.append(logits.isfinite().all())
     if not torch.stack(finite).all():

@@ -1,0 +1,28 @@
+"""Label pictures with a trained model."""
+
+import argparse
+
+from nas import api
+from nas.cli import arguments as flags
+from nas.cli.output import Output, table
+from nas.files import to_plain
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("paths", metavar="PATH", nargs="+", help="pictures, or folders of them")
+    parser.add_argument("--out", "--csv", metavar="FILE", help="write the predictions as CSV")
+    parser.add_argument("--strict", action="store_true", help="stop at a damaged file instead of skipping it")
+    parser.add_argument("--device", help=flags.DEVICE_HELP)
+
+
+def execute(arguments: argparse.Namespace) -> Output:
+    found = api.predict(arguments.model, *arguments.paths, **flags.given(arguments, "out", "strict", "device"))
+    if arguments.out:
+        return Output(
+            to_plain(found), f"Wrote {len(found.predictions):,} predictions, made on {found.device}, to {arguments.out}"
+        )
+    rows = [(entry.path, entry.label, f"{entry.probability:.1%}") for entry in found.predictions]
+    return Output(
+        to_plain(found), f"{table(('path', 'label', 'probability'), rows, (0, 1))}\n\nPredicted on {found.device}"
+    )

@@ -1,0 +1,103 @@
+"""model.json: what a model folder records."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nas.architecture.specs import ModelSpec
+from nas.errors import require
+from nas.files import PathLike, from_plain, read_document, write_document
+from nas.runs.conditions import Conditions
+from nas.runs.data_record import DataSummary
+from nas.runs.recipe import Recipe
+
+VERSION = 1
+FILE_NAME = "model.json"
+WEIGHTS = "weights.safetensors"
+CHECKPOINT = "checkpoint.safetensors"
+SEEN = "seen.npy"  # digests of the training and validation pictures
+
+
+@dataclass(frozen=True, kw_only=True)
+class Phase:
+    """A stage of progressive learning. Epochs count from 1."""
+
+    first_epoch: int
+    last_epoch: int
+    size: int
+    randaugment: float
+    mixup: float
+    cutmix: float
+    dropout: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Epoch:
+    epoch: int
+    size: int
+    learning_rate: float
+    loss: float
+    validation_accuracy: float  # at the phase's size, and in the last phase at the model's
+    seconds: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preprocessing:
+    resolution: int
+    fit: str
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    split: str
+    pictures: int
+    accuracy: float
+    top5: float
+    balanced_accuracy: float
+    per_class: dict[str, float]  # of the classes that have pictures
+    confusion: list[tuple[int, int, int]]  # true class, predicted class and count, where that is not 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelRecord:
+    spec: ModelSpec
+    classes: list[str]
+    preprocessing: Preprocessing
+    params: int
+    recipe: Recipe
+    seed: int
+    init: str | None
+    teacher: str | None
+    data: DataSummary
+    conditions: Conditions
+    phases: list[Phase]
+    command: str = ""
+    history: list[Epoch] = field(default_factory=list)
+    finished: bool = False
+    test: Evaluation | None = None
+
+    @property
+    def seconds(self) -> float:
+        """Training and validating, without decoding and saving."""
+        return sum(epoch.seconds for epoch in self.history)
+
+    @property
+    def test_accuracy(self) -> float | None:
+        return self.test and (self.test.balanced_accuracy if self.recipe.balanced else self.test.accuracy)
+
+
+def is_model(folder: PathLike) -> bool:
+    return (Path(folder).expanduser() / FILE_NAME).is_file()
+
+
+def save_model_record(record: ModelRecord, folder: Path) -> None:
+    write_document(folder / FILE_NAME, "model", VERSION, record)
+
+
+def load_model_record(folder: PathLike) -> ModelRecord:
+    path = Path(folder).expanduser() / FILE_NAME
+    require(
+        path.is_file(), f"{folder} is no model folder: it has no {FILE_NAME}. Give the folder that `nas train` wrote"
+    )
+    return from_plain(ModelRecord, read_document(path, "model", VERSION), path)

@@ -1,0 +1,57 @@
+"""Saving and restoring a run between epochs. Everything is in one safetensors file, so nothing is ever unpickled."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor, nn
+
+from nas.errors import UserError
+from nas.files import replacing
+from nas.training.step import TrainingStep
+
+
+def save_tensors(tensors: Mapping[str, Tensor], path: Path, notes: dict[str, str] | None = None) -> None:
+    dense = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+    with replacing(path) as draft:
+        draft.write_bytes(safetensors.torch.save(dense, notes))
+
+
+def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    try:
+        with safe_open(path, "pt") as file:
+            return {name: file.get_tensor(name).clone() for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
+    except SafetensorError as error:
+        raise UserError(f"{path} is damaged: {error}") from None
+
+
+def save_checkpoint(path: Path, step: TrainingStep, average: nn.Module | None, history: list[dict[str, Any]]) -> None:
+    parts = {"model": step.model.state_dict(), "average": average.state_dict() if average else {}}
+    parts |= {str(index): state for index, state in step.optimizer.state_dict()["state"].items()}
+    tensors = {f"{part}/{name}": tensor for part, state in parts.items() for name, tensor in state.items()}
+    save_tensors(tensors, path, {"history": json.dumps(history), "scaler": json.dumps(step.scaler.state_dict())})
+
+
+def restore_checkpoint(path: Path, step: TrainingStep, average: nn.Module | None) -> list[dict[str, Any]]:
+    tensors, notes = load_tensors(path)
+    parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
+    for key, tensor in tensors.items():
+        part, _, name = key.partition("/")
+        parts[part][name] = tensor
+    step.model.load_state_dict(parts.pop("model"))
+    if average:
+        average.load_state_dict(parts.pop("average"))
+    weights = [weight for group in step.optimizer.param_groups for weight in group["params"]]
+    for index, state in parts.items():
+        weight = weights[int(index)]
+        # Fused optimizers need each moment laid out in memory as its weight is.
+        step.optimizer.state[weight] = {
+            name: weight.detach().clone().copy_(tensor) if tensor.shape == weight.shape else tensor.to(weight.device)
+            for name, tensor in state.items()
+        }
+    step.scaler.load_state_dict(json.loads(notes["scaler"]))
+    return json.loads(notes["history"])

@@ -1,0 +1,108 @@
+"""Training a model through the phases of a recipe."""
+
+import math
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from nas.data.batches import Batches
+from nas.device.runtime import Runtime
+from nas.files import from_plain, to_plain
+from nas.models.build import Classifier
+from nas.progress import bar
+from nas.runs.model_record import Epoch, Phase
+from nas.runs.recipe import Recipe
+from nas.training.checkpoint import restore_checkpoint, save_checkpoint
+from nas.training.ema import WeightAverage
+from nas.training.losses import Teacher
+from nas.training.optimisation import Optimisation, learning_rate_at
+from nas.training.progressive import augmentation_in, plan_phases
+from nas.training.scoring import DivergedError, score
+from nas.training.seeds import derive_seed
+from nas.training.step import TrainingStep
+
+
+def optimisation_of(recipe: Recipe) -> Optimisation:
+    shared = ("optimizer", "momentum", "weight_decay", "no_bias_decay", "schedule", "label_smoothing", "accumulate")
+    scale = recipe.batch_size * recipe.accumulate / 256 if recipe.linear_scaling else 1
+    return Optimisation(
+        learning_rate=recipe.learning_rate * scale,
+        warmup_share=recipe.warmup_epochs / recipe.epochs,
+        **{name: getattr(recipe, name) for name in shared},
+    )
+
+
+class Trainer:
+    """Each epoch's randomness comes from the seed and its number alone, so a resumed run equals an unbroken one."""
+
+    def __init__(
+        self,
+        model: Classifier,
+        recipe: Recipe,
+        train: Batches,
+        validation: Batches,
+        runtime: Runtime,
+        seed: int,
+        teacher: Teacher | None = None,
+    ) -> None:
+        self.phases = plan_phases(recipe, seed)
+        self.history: list[Epoch] = []
+        self._model, self._recipe, self._train, self._validation = model, recipe, train, validation
+        self._runtime, self._seed = runtime, seed
+        self._update_size = recipe.batch_size * recipe.accumulate
+        self._steps_per_epoch = max(1, round(len(train) / self._update_size))
+        self._steps = recipe.epochs * self._steps_per_epoch
+        self._step = TrainingStep(
+            model, runtime, optimisation_of(recipe), augmentation_in(self.phases[0], recipe), teacher
+        )
+        self._average = WeightAverage(model, recipe.ema, self._steps) if recipe.ema else None
+
+    @property
+    def result(self) -> Classifier:
+        """The model to keep: the average, if there is one."""
+        return self._average.model if self._average else self._model
+
+    def save(self, path: Path) -> None:
+        save_checkpoint(path, self._step, self._average and self._average.model, list(map(to_plain, self.history)))
+
+    def restore(self, path: Path) -> None:
+        history = restore_checkpoint(path, self._step, self._average and self._average.model)
+        self.history = [from_plain(Epoch, epoch, path) for epoch in history]
+
+    def epochs(self) -> Iterator[Epoch]:
+        """Train the epochs that are left, pausing after each."""
+        for phase in self.phases:
+            self._model.set_dropout(phase.dropout)
+            self._step.reconfigure(augmentation_in(phase, self._recipe))
+            while len(self.history) < phase.last_epoch:
+                self.history.append(self._epoch(len(self.history), phase))
+                yield self.history[-1]
+
+    def seconds_left(self) -> float:
+        """From the last epoch's time, taken to grow with the pixels."""
+        last, done = self.history[-1], len(self.history)
+        pixels = sum(max(0, p.last_epoch - max(done, p.first_epoch - 1)) * p.size**2 for p in self.phases)
+        return last.seconds * pixels / last.size**2
+
+    def _epoch(self, index: int, phase: Phase) -> Epoch:
+        recipe, started, seed = self._recipe, time.perf_counter(), derive_seed(self._seed, index)
+        batches = self._train.shuffled(self._update_size, self._steps_per_epoch, seed, recipe.balanced)
+        with self._runtime.seeded(seed), bar(f"Epoch {index + 1}", self._steps_per_epoch, "steps") as progress:
+            for number, batch in enumerate(batches, index * self._steps_per_epoch):
+                rate = learning_rate_at(number, self._steps, self._step.optimisation)
+                self._step(*batch, rate)
+                if self._average:
+                    self._average.update(number)
+                progress.update()
+        if not math.isfinite(loss := self._step.take_mean_loss()):
+            raise DivergedError(f"the loss was {loss} in epoch {index + 1}")
+        size = None if phase is self.phases[-1] else phase.size
+        scores = score(self.result, self._validation, self._runtime, recipe.batch_size, size)
+        return Epoch(
+            epoch=index + 1,
+            size=phase.size,
+            learning_rate=rate,
+            loss=loss,
+            validation_accuracy=scores.accuracy(recipe.balanced),
+            seconds=time.perf_counter() - started,
+        )

@@ -1,0 +1,58 @@
+"""Showing a training run: its schedule, a line for each epoch, and TensorBoard logs on request."""
+
+from pathlib import Path
+
+from tabulate import tabulate
+
+from nas.errors import import_extra
+from nas.progress import count, duration, log
+from nas.runs.model_record import Epoch, ModelRecord
+from nas.training.loop import optimisation_of
+
+
+class Monitor:
+    def __init__(self, record: ModelRecord, folder: Path, tensorboard: bool) -> None:
+        self._record, self._folder, self._board = record, folder, None
+        self._writer = import_extra("torch.utils.tensorboard", "tensorboard").SummaryWriter if tensorboard else None
+
+    def __enter__(self) -> "Monitor":
+        record, recipe = self._record, self._record.recipe
+        log.info("Device: %s", record.conditions)
+        log.info(
+            "Training %s (%s parameters) for %d epochs: %s, %d pictures an update, peak rate %.3g, %s",
+            record.spec.name,
+            count(record.params),
+            recipe.epochs,
+            recipe.optimizer,
+            recipe.batch_size * recipe.accumulate,
+            optimisation_of(recipe).learning_rate,
+            recipe.schedule,
+        )
+        rows = [
+            (f"{p.first_epoch}-{p.last_epoch}", p.size, p.randaugment, p.mixup, p.cutmix, p.dropout)
+            for p in record.phases
+        ]
+        log.info("%s", tabulate(rows, ("epochs", "px", "RandAugment", "mixup", "CutMix", "dropout"), floatfmt=".3g"))
+        if record.history:
+            log.info("Resuming after epoch %d", len(record.history))
+        return self
+
+    def epoch_ended(self, epoch: Epoch, seconds_left: float) -> None:
+        log.info(
+            "epoch %3d/%d  %3d px  loss %.3f  validation %5.1f%%  [%s left]",
+            epoch.epoch,
+            self._record.recipe.epochs,
+            epoch.size,
+            epoch.loss,
+            100 * epoch.validation_accuracy,
+            duration(seconds_left),
+        )
+        if self._writer:
+            self._board = self._board or self._writer(str(self._folder / "tensorboard"), purge_step=epoch.epoch)
+            for name in ("loss", "validation_accuracy", "learning_rate", "size"):
+                self._board.add_scalar(name, getattr(epoch, name), epoch.epoch)
+            self._board.flush()
+
+    def __exit__(self, *_: object) -> None:
+        if self._board:
+            self._board.close()

@@ -1,0 +1,80 @@
+"""Reading recipe files and settling their `auto` values."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+from nas.architecture.specs import ModelSpec
+from nas.errors import UserError, allowed, require
+from nas.files import PathLike, check_keys, check_version, from_plain, read_yaml
+from nas.progress import log
+from nas.runs.recipe import Recipe
+
+VERSION = 1
+BUILT_IN = ("default", "efficientnetv2", "bag-of-tricks", "finetune")
+_FOLDER = Path(__file__).parent / "recipes"
+_KEYS = [field.name for field in fields(Recipe)]
+_MIN_UPDATES_PER_EPOCH = 8
+_PEAK_RATES = {"adamw": 0.005, "sgd": 0.1, "rmsprop": 0.004}  # at 64 pictures an update
+
+
+def read_recipe(recipe: PathLike, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The default, under the recipe, under the overrides."""
+    path = _FOLDER / f"{recipe}.yaml" if recipe in BUILT_IN else Path(recipe).expanduser()
+    if not path.is_file():
+        raise UserError(f"there is no recipe or file named {recipe}. {allowed(recipe, BUILT_IN)}, or a YAML file")
+    values: dict[str, Any] = {}
+    for source, layer in (
+        ("default", read_yaml(_FOLDER / "default.yaml")),
+        (path, read_yaml(path)),
+        ("--set", overrides),
+    ):
+        if isinstance(layer, Mapping):
+            layer = {key.lower().replace("-", "_"): value for key, value in layer.items()}
+        values |= check_keys(layer, [*_KEYS, "version"], str(source))
+        check_version(values.pop("version", VERSION), VERSION, source)
+    return {key: value.strip().lower() if isinstance(value, str) else value for key, value in values.items()}
+
+
+def settle_recipe(values: Mapping[str, Any], spec: ModelSpec, pictures: int, on_gpu: bool) -> Recipe:
+    """`pictures` is the size of the training split, and `spec` has the resolution that it will be evaluated at."""
+    named = {"network": vars(spec.regularisation), "paper": {"end_size": _paper_size(spec.resolution)}}
+    given = {key: named.get(str(value), {}).get(key, value) for key, value in values.items() if value != "auto"}
+
+    def with_auto(epochs: int, update: int, optimizer: str, linear: bool, end_size: int) -> Recipe:
+        # Regularisers only slow a short run down: none up to 10 epochs, and the network's own strengths from 100.
+        strength = min(1.0, max(0.0, math.log10(epochs / 10)))
+        is_photo = spec.resolution >= 96
+        peak = _PEAK_RATES[optimizer] * math.sqrt(min(update, 1024) / 64)
+        auto = {
+            **{key: round(value * strength, 3) for key, value in vars(spec.regularisation).items()},
+            "epochs": epochs,
+            "batch_size": 128 if on_gpu and pictures > 20_000 else 64 if pictures > 1000 else 16,
+            "learning_rate": peak * 256 / update if linear else peak,
+            "warmup_epochs": min(5.0, epochs / 10),
+            "shift": round(0.125 * min(1.0, 2 * strength), 3),
+            "min_area": round(0.8 - 0.55 * strength, 2) if is_photo else 1.0,
+            "resizing": "progressive" if is_photo and epochs >= 8 else "fixed",
+            "start_size": min(128, max(8, round(end_size * 128 / 300))),
+            "end_size": end_size,
+        }
+        return from_plain(Recipe, auto | given, "recipe")
+
+    # Once to check what was given, and again to derive the rest from it.
+    first = with_auto(round(min(100, max(30, 300_000 / pictures))), 64, "adamw", True, spec.resolution)
+    batch_size = min(first.batch_size, pictures)
+    accumulate = max(1, min(first.accumulate, pictures // (batch_size * _MIN_UPDATES_PER_EPOCH)))
+    if (batch_size, accumulate) != (first.batch_size, first.accumulate):
+        log.warning("with %d training pictures, an update is cut to %d × %d of them", pictures, accumulate, batch_size)
+    recipe = with_auto(first.epochs, batch_size * accumulate, first.optimizer, first.linear_scaling, first.end_size)
+    require(recipe.start_size <= recipe.end_size, f"start_size {recipe.start_size} is over end_size {recipe.end_size}")
+    return replace(
+        recipe, batch_size=batch_size, accumulate=accumulate, warmup_epochs=min(recipe.warmup_epochs, recipe.epochs / 4)
+    )
+
+
+def _paper_size(resolution: int) -> int:
+    """About 20% under the evaluation size: 300 for 384 and 380 for 480."""
+    return 20 * int(0.8 * resolution / 20) if resolution >= 200 else max(8, round(0.8 * resolution))

@@ -1,0 +1,40 @@
+# Every key, with the value that it has unless a recipe or --set says otherwise.
+# `auto` follows the data and the run's length; `network` is the architecture's own strength. See docs/training.md.
+version: 1
+epochs: auto
+batch_size: auto
+accumulate: 1
+
+optimizer: adamw
+learning_rate: auto
+linear_scaling: true
+momentum: 0.9
+weight_decay: 0.05
+no_bias_decay: true
+warmup_epochs: auto
+schedule: cosine
+zero_gamma: true
+mixed_precision: true
+label_smoothing: 0.1
+ema: 0
+temperature: 20
+balanced: false
+
+fit: crop
+flip: true
+shift: auto
+min_area: auto
+jitter: 0
+cutout: 0
+randaugment: auto
+mixup: auto
+cutmix: 0
+dropout: auto
+stochastic_depth: auto
+
+resizing: auto
+adaptive: true
+stages: 4
+resize_every: 8
+start_size: auto
+end_size: auto
