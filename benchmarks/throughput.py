@@ -115,7 +115,8 @@ def plain(arguments, architecture, data):
         {"params": [p for p in model.parameters() if p.ndim <= 1], "weight_decay": 0},
     ]
     optimizer, scaler = torch.optim.AdamW(groups), torch.amp.GradScaler(enabled=on_gpu)
-    workers = arguments.workers
+    workers, classes = arguments.workers, len(data.classes)
+    smoothing = settings.label_smoothing * classes / (classes - 1)
     train = loader("train", shift, shuffle=True, drop_last=True, num_workers=workers, persistent_workers=workers > 0)
     batches = itertools.chain.from_iterable(itertools.repeat(train))
 
@@ -124,7 +125,7 @@ def plain(arguments, architecture, data):
         for group in optimizer.param_groups:
             group["lr"] = learning_rate_at(number, steps, settings)
         with torch.autocast(device.type, enabled=on_gpu):
-            loss = torch.nn.functional.cross_entropy(model(images), labels, label_smoothing=settings.label_smoothing)
+            loss = torch.nn.functional.cross_entropy(model(images), labels, label_smoothing=smoothing)
         optimizer.zero_grad()
         scaler.scale(loss).backward()
         scaler.step(optimizer)

@@ -7,19 +7,29 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from nas.api.checking import check_proxy as check_proxy
     from nas.api.datasets import inspect_data as inspect_data
     from nas.api.exporting import export as export
     from nas.api.inspecting import describe as describe
     from nas.api.inspecting import show as show
+    from nas.api.models import evaluate as evaluate
+    from nas.api.models import load_model as load_model
+    from nas.api.models import predict as predict
     from nas.api.planning import SearchOptions as SearchOptions
     from nas.api.resolving import resolve as resolve
     from nas.api.scaling import scale as scale
     from nas.api.searching import search as search
     from nas.api.timing import bench as bench
     from nas.api.timing import profile as profile
+    from nas.api.training import train as train
 
 _HOMES = {
     "inspect_data": "datasets",
+    "evaluate": "models",
+    "load_model": "models",
+    "predict": "models",
+    "train": "training",
+    "check_proxy": "checking",
     "export": "exporting",
     "describe": "inspecting",
     "show": "inspecting",

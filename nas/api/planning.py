@@ -2,10 +2,14 @@
 
 import math
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any
 
 from nas.architecture.counts import count
-from nas.data.catalog import TRAIN
+from nas.data.catalog import TRAIN, Catalog
+from nas.data.dataset import ImageData, load
+from nas.data.decoding import Shape
+from nas.data.options import DataOptions
 from nas.device.runtime import Runtime, unless_out_of_memory
 from nas.errors import allowed, require, require_positive
 from nas.files import PathLike
@@ -15,6 +19,7 @@ from nas.runs.data_record import DataSummary
 from nas.runs.reward import Cost, Objective
 from nas.runs.search_record import Budget, Plan, Proxy
 from nas.search.evaluator import proxy_workload
+from nas.search.limits import refuse_impossible_limits
 from nas.search.samplers import DEFAULT_SAMPLER, SAMPLERS
 from nas.space.library import is_built_in, load_space, space_for
 from nas.space.parse import space_document
@@ -24,6 +29,9 @@ from nas.timing.meter import CAREFUL, Meter
 from nas.timing.profile import Profile, describe_block
 
 LARGE_DATA = 50_000  # training pictures; a proxy takes a subset of more
+_MIN_STEPS = 10
+_MAX_EPOCHS = 30
+_PROXIES_IN_A_SEARCH = 40
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,6 +103,30 @@ def proxy_resolution(options: SearchOptions, space: SearchSpace, picture_size: i
     return options.proxy_resolution or min(space.resolution, picture_size, 128 if runtime.on_gpu else 64)
 
 
+def load_for_proxy(catalog: Catalog, reading: DataOptions, options: SearchOptions, size: int) -> ImageData:
+    """With a subset, only its own pixels are cached."""
+    whole = len(catalog.pictures) <= LARGE_DATA and not options.subset
+    return load(catalog, reading, Shape(size) if whole else None)
+
+
+def settle_proxy(options: SearchOptions, data: DataSummary, size: int, runtime: Runtime) -> Proxy:
+    available = data.splits[TRAIN]
+    pictures = min(available, options.subset or max(LARGE_DATA, 50 * len(data.classes)))
+    batch_size = min(128 if runtime.on_gpu else 64, max(2, pictures))
+    epoch = pictures / batch_size
+    low, high = (600, 4000) if runtime.on_gpu else (130, 400)
+    usual = max(_MIN_STEPS, round(min(max(2 * epoch, low), high, _MAX_EPOCHS * epoch)))
+    return Proxy(
+        steps=options.proxy_steps or (math.ceil(options.proxy_epochs * epoch) if options.proxy_epochs else usual),
+        resolution=size,
+        batch_size=batch_size,
+        subset=pictures if pictures < available else None,
+        early_stopping=options.early_stopping is not False,
+        balanced=bool(options.balanced),
+        flip=options.flip is not False,
+    )
+
+
 def make_plan(
     options: SearchOptions,
     space: SearchSpace,
@@ -104,26 +136,25 @@ def make_plan(
     profile: Profile | None,
     size: int,
 ) -> Plan:
-    available, classes = data.splits[TRAIN], len(data.classes)
-    subset = options.subset or (max(LARGE_DATA, 50 * classes) if available > LARGE_DATA else available)
-    pictures = min(subset, available)
-    batch_size = min(128 if runtime.on_gpu else 64, max(2, pictures))
-    proxy = Proxy(
-        steps=0,
-        resolution=size,
-        batch_size=batch_size,
-        subset=subset if subset < available else None,
-        early_stopping=options.early_stopping is not False,
-        balanced=bool(options.balanced),
-        flip=options.flip is not False,
-    )
+    proxy, classes = settle_proxy(options, data, size, runtime), len(data.classes)
     target_batch = profile.workload.batch_size if profile else options.batch_size or DEFAULT_BATCH_SIZE
     target = Workload(resolution=space.resolution, batch_size=target_batch, classes=classes)
     baseline = space.architecture(space.baseline_picks)
     with unless_out_of_memory("the space's baseline does not fit in memory. Lower --batch-size or --resolution"):
         meter = Meter(runtime, baseline, proxy_workload(proxy, classes))
         baseline_ms = profile.step_ms(baseline) if profile else meter.step_ms(baseline, target, CAREFUL)
-    steps = _proxy_steps(options, pictures / batch_size, budget, meter.reference_ms, runtime)
+    refuse_impossible_limits(
+        options.objective(),
+        space,
+        target,
+        profile.step_ms if profile else partial(meter.step_ms, workload=target, effort=CAREFUL),
+    )
+    steps = proxy.steps
+    if budget.seconds and not (options.proxy_steps or options.proxy_epochs):
+        epoch = (proxy.subset or data.splits[TRAIN]) / proxy.batch_size
+        # Room for about 20 trials and the finals. Given more time than that, longer proxies and more trials share it.
+        affordable = 1000 * budget.seconds / (_PROXIES_IN_A_SEARCH * meter.reference_ms)
+        steps = max(_MIN_STEPS, round(min(affordable, math.sqrt(steps * affordable), _MAX_EPOCHS * epoch)))
     conditions = runtime.conditions()
     return Plan(
         space=space_document(space),
@@ -142,15 +173,3 @@ def make_plan(
         reference_ms=meter.reference_ms,
         baseline=Cost(baseline_ms, count(baseline, classes).params),
     )
-
-
-def _proxy_steps(options: SearchOptions, epoch: float, budget: Budget, step_ms: float, runtime: Runtime) -> int:
-    if options.proxy_steps or options.proxy_epochs:
-        return options.proxy_steps or math.ceil((options.proxy_epochs or 0) * epoch)
-    low, high = (600, 4000) if runtime.on_gpu else (130, 400)
-    steps = min(max(2 * epoch, low), high, 30 * epoch)
-    if budget.seconds:
-        # Room for about 20 trials and the finals. Given more time than that, longer proxies and more trials share it.
-        affordable = 1000 * budget.seconds / (40 * step_ms)
-        steps = min(affordable, math.sqrt(steps * affordable), 30 * epoch)
-    return max(10, round(steps))

@@ -1,22 +1,17 @@
 """The search, from pictures to a winner and its family."""
 
-import re
 import time as clock
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from nas.api import planning
+from nas.api.folders import default_folder, hold
 from nas.api.planning import SearchOptions
 from nas.api.resuming import refuse_changes
 from nas.api.scaling import scale
 from nas.architecture.file import save_architecture
-from nas.data.dataset import ImageData, load
-from nas.data.decoding import Shape
+from nas.data.dataset import ImageData
 from nas.data.discovery import DataSource, discover, source_name
 from nas.data.options import DataOptions
 from nas.data.summary import announce, summarise
@@ -24,6 +19,7 @@ from nas.device.runtime import Runtime, choose_runtime
 from nas.errors import UserError, require, require_positive
 from nas.files import PathLike, write_csv
 from nas.progress import count, log
+from nas.runs import search_record
 from nas.runs.result import Entry, SearchResult
 from nas.runs.search_record import Budget, Plan, SearchRecord, is_run, load_record, save_record
 from nas.search.evaluator import DeviceEvaluator
@@ -35,8 +31,6 @@ from nas.search.storage import JOURNAL, open_storage
 from nas.search.worker import Worker, value_for_optuna
 from nas.space.library import is_built_in
 from nas.timing.profile import Profile, load_profile
-
-_LOCK = ".lock"
 
 
 def search(
@@ -63,7 +57,7 @@ def search(
     folder = Path(out).expanduser() if out else default_folder("runs", source_name(data))
     profile = load_profile(profile) if profile else None
     budget = Budget(trials=trials, seconds=time) if trials or time else None
-    with _hold(folder):
+    with hold(folder, search_record.FILE_NAME):
         record, images, runtime = _prepare(data, folder, budget, device, profile, reading, options)
         record = replace(record, command=command or record.command)
         _announce(record, folder)
@@ -71,35 +65,6 @@ def search(
         result = SearchResult(folder, record, record.plan.objective)
         _write_outputs(result)
     return result
-
-
-def default_folder(kind: str, *names: str) -> Path:
-    words = [re.sub(r"[^\w-]+", "-", Path(name).resolve().name.split(".")[0]).strip("-") for name in names]
-    return Path("results", kind, "-".join(filter(None, words)) or "data")
-
-
-@contextmanager
-def _hold(folder: Path) -> Iterator[None]:
-    is_new = not folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
-    strangers = [path.name for path in folder.iterdir() if not path.name.startswith((".", JOURNAL))]
-    require(
-        is_run(folder) or not strangers, f"{folder} holds other files, and no run. Give --out a new or empty folder"
-    )
-    lock = FileLock(folder / _LOCK)
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise UserError(
-            f"another search is running in {folder}. Watch it with `nas show`, or pass another --out"
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()
-        if is_new and {path.name for path in folder.iterdir()} <= {_LOCK}:
-            (folder / _LOCK).unlink(missing_ok=True)
-            folder.rmdir()
 
 
 def _prepare(
@@ -140,9 +105,7 @@ def _prepare(
     space = planning.settle_space(options, picture_size, runtime, profile)
     if not earlier:
         size = planning.proxy_resolution(options, space, picture_size, runtime)
-    # With a subset, only its own pixels are cached.
-    whole = len(catalog.pictures) <= planning.LARGE_DATA and not options.subset
-    images = load(catalog, reading, Shape(size) if whole else None)
+    images = planning.load_for_proxy(catalog, reading, options, size)
     summary = summarise(images, source_name(data))
     announce(summary)
     if earlier:

@@ -1,8 +1,9 @@
 """Trainable parameters and multiply-accumulates (convolutions and classifier), without building the network."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
-from nas.architecture.value import Architecture, Block, strided
+from nas.architecture.value import Architecture, Block, Stem, strided
 from nas.architecture.vocabulary import MBCONV
 
 
@@ -13,11 +14,17 @@ class Counts(NamedTuple):
 
 def count(architecture: Architecture, classes: int) -> Counts:
     blocks = architecture.blocks()
-    last, head = blocks[-1], architecture.head
+    last, size = blocks[-1], strided(blocks[-1].size, blocks[-1].stride)
+    ends = count_ends(architecture.stem, architecture.resolution, last.channels, size, architecture.head, classes)
+    return _total(ends, *map(count_block, blocks))
+
+
+@lru_cache(maxsize=4096)
+def count_ends(stem: Stem, resolution: int, last_channels: int, last_size: int, head: int, classes: int) -> Counts:
+    """The stem, the head and the classifier."""
     return _total(
-        _conv_bn(3 * 9, architecture.stem.channels, blocks[0].size),
-        *map(count_block, blocks),
-        _conv_bn(last.channels, head, strided(last.size, last.stride)),
+        _conv_bn(3 * 9, stem.channels, strided(resolution, stem.stride)),
+        _conv_bn(last_channels, head, last_size),
         Counts(head * classes + classes, head * classes),
     )
 

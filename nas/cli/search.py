@@ -7,14 +7,16 @@ from nas.cli import arguments as flags
 from nas.cli.output import Output, command
 from nas.cli.show import add_exponents, present
 
+SPACE_HELP = "tiny, small, efficientnetv2 or a YAML file (default: by the pictures' size)"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--space", help="tiny, small, efficientnetv2 or a YAML file (default: by the pictures' size)")
+    parser.add_argument("--space", help=SPACE_HELP)
     parser.add_argument("--trials", type=int, metavar="N", help="networks to train (default 20 on a CPU, 100 on a GPU)")
     parser.add_argument("--time", type=flags.seconds, help="for the whole command, such as 90, 10m or 2h")
     parser.add_argument("--out", metavar="RUN", help="default: results/runs/ and the data's name")
     parser.add_argument("--seed", type=int, metavar="N", help="default 0")
-    parser.add_argument("--sampler", type=str.lower, help="tpe (the default) or random")
+    parser.add_argument("--sampler", type=str.lower, help="guided (the default), tpe or random")
 
     goal = parser.add_argument_group("what to look for")
     add_exponents(goal)

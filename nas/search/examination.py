@@ -4,8 +4,6 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
-
 from nas.architecture.vocabulary import MAX_PARAMS
 from nas.device.runtime import is_out_of_memory
 from nas.runs.search_record import Plan, Trial
@@ -13,10 +11,7 @@ from nas.search import stopping
 from nas.search.evaluator import Evaluator
 from nas.training.graph import CaptureError
 from nas.training.scoring import DivergedError
-
-
-def derive_seed(*parts: int) -> int:
-    return int(np.random.SeedSequence([len(parts), *parts]).generate_state(1)[0])
+from nas.training.seeds import derive_seed
 
 
 def examine(trial: Trial, plan: Plan, evaluator: Evaluator, trials: Callable[[], list[Trial]]) -> Trial:

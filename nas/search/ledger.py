@@ -16,6 +16,11 @@ optuna.logging.set_verbosity(optuna.logging.ERROR)
 _RECORD = "stepnas"
 
 
+def trials_of(study: optuna.Study) -> list[Trial]:
+    records = (frozen.user_attrs.get(_RECORD) for frozen in study.get_trials(deepcopy=False))
+    return [from_plain(Trial, plain, "the study") for plain in records if plain]
+
+
 class Ledger:
     """An Optuna trial without a record is a proposal that was never taken up, such as a duplicate."""
 

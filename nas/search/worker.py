@@ -11,13 +11,15 @@ from optuna.samplers import BaseSampler
 from nas.architecture.counts import count
 from nas.files import to_plain
 from nas.runs.search_record import COUNTED, Plan, Trial
+from nas.search.distributions import suggest
 from nas.search.evaluator import Evaluator
-from nas.search.examination import derive_seed, examine
+from nas.search.examination import examine
 from nas.search.ledger import Ledger
-from nas.search.samplers import fixed_sampler, make_sampler, suggest
+from nas.search.samplers import fixed_sampler, make_sampler
 from nas.search.schedule import Schedule, is_stuck, taken_jobs
 from nas.space.space import Picks
 from nas.timing.profile import Profile
+from nas.training.seeds import derive_seed
 
 _CLOSED = "closed"
 _MAX_DUPLICATES_IN_A_ROW = 5

@@ -1,0 +1,133 @@
+"""Whether a short proxy ranks networks as longer training does, on the user's own pictures."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from nas.api import planning
+from nas.api.planning import SearchOptions
+from nas.architecture.counts import count
+from nas.architecture.value import Architecture
+from nas.data.discovery import DataSource, discover, source_name
+from nas.data.options import DataOptions
+from nas.data.summary import announce, summarise
+from nas.device.runtime import choose_runtime, unless_out_of_memory
+from nas.errors import require, require_positive
+from nas.progress import log
+from nas.runs.agreement import Interval, kendall_tau, share_of_ceiling
+from nas.runs.conditions import Conditions
+from nas.training.proxy import ProxyTrainer
+from nas.training.scoring import DivergedError
+from nas.training.seeds import derive_seed
+
+LONG = 4  # times the proxy's steps
+ENOUGH = 0.75  # of the ceiling
+
+
+@dataclass(frozen=True)
+class ProxyAgreement:
+    steps: int
+    tau: Interval
+    share_of_ceiling: Interval
+
+
+@dataclass(frozen=True)
+class CheckedNetwork:
+    id: str
+    params: int
+    short: list[float]  # accuracy at each budget
+    long: list[float]  # on two other seeds
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProxyCheck:
+    """Each tau is against the long runs, averaged over the two. The ceiling is the tau between those two."""
+
+    proxies: list[ProxyAgreement]
+    params_tau: Interval
+    ceiling: Interval
+    long_steps: int
+    recommended_steps: int
+    advice: str
+    networks: list[CheckedNetwork]
+    conditions: Conditions
+
+
+def check_proxy(
+    data: DataSource,
+    *,
+    networks: int = 12,
+    budgets: Sequence[float] = (1, 2),
+    device: str | None = None,
+    reading: DataOptions | None = None,
+    options: SearchOptions | None = None,
+    **overrides: Any,
+) -> ProxyCheck:
+    """`budgets` are multiples of the steps that `search` would use. Further keywords are those of SearchOptions."""
+    options, reading = replace(options or SearchOptions(), **overrides), reading or DataOptions()
+    require_positive(budgets=min(budgets))
+    runtime, catalog = choose_runtime(device, options.precision, options.mode), discover(data, reading)
+    picture_size = catalog.typical_size()
+    space = planning.settle_space(options, picture_size, runtime, None)
+    sample = space.sample(networks, options.seed or 0)
+    require(len(sample) >= 4, "a ranking needs at least 4 networks: raise --networks, or use a larger space")
+    size = planning.proxy_resolution(options, space, picture_size, runtime)
+    images = planning.load_for_proxy(catalog, reading, options, size)
+    announce(summary := summarise(images, source_name(data)))
+    proxy = planning.settle_proxy(options, summary, size, runtime)
+    trainer, long_steps = ProxyTrainer(images, proxy, runtime), LONG * proxy.steps
+    short_steps = sorted({max(1, round(multiple * proxy.steps)) for multiple in budgets})
+    log.info(
+        "Training %d networks for %s steps and twice for %d, on %s",
+        len(sample),
+        short_steps,
+        long_steps,
+        runtime.conditions(),
+    )
+
+    def accuracy(network: Architecture, steps: int, repeat: int) -> float:
+        with unless_out_of_memory("a network does not fit in memory. Lower --proxy-resolution"):
+            try:
+                return trainer.train(network, steps, derive_seed(options.seed or 0, repeat))[1][-1].accuracy
+            except DivergedError:
+                pass
+        return 0.0
+
+    checked = []
+    for place, network in enumerate(sample, 1):
+        short, long = (
+            [accuracy(network, steps, 0) for steps in short_steps],
+            [accuracy(network, long_steps, n) for n in (1, 2)],
+        )
+        checked.append(CheckedNetwork(network.id, count(network, len(images.classes)).params, short, long))
+        log.info("%3d/%d  %s  %s", place, len(sample), network.id, "  ".join(f"{a:.1%}" for a in short + long))
+        runtime.release_memory()
+    return judge(checked, short_steps, long_steps, runtime.conditions())
+
+
+def judge(checked: list[CheckedNetwork], short_steps: list[int], long_steps: int, conditions: Conditions) -> ProxyCheck:
+    first, second = ([network.long[repeat] for network in checked] for repeat in (0, 1))
+    shorts = ([network.short[place] for network in checked] for place in range(len(short_steps)))
+    proxies = [
+        ProxyAgreement(steps, kendall_tau(short, first, second), share_of_ceiling(short, first, second))
+        for steps, short in zip(short_steps, shorts, strict=True)
+    ]
+    ceiling = kendall_tau(first, second)
+    enough = [proxy.steps for proxy in proxies if proxy.tau.value >= ENOUGH * ceiling.value]
+    if ceiling.low <= 0:
+        steps = long_steps
+        advice = "Even two long runs do not clearly agree, so check more --networks, or use more validation pictures"
+    elif enough:
+        steps, advice = enough[0], f"{enough[0]} steps rank at least {ENOUGH:.0%} as well as another long run would"
+    else:
+        steps, advice = long_steps, f"No shorter budget reaches {ENOUGH:.0%} of the ceiling"
+    return ProxyCheck(
+        proxies=proxies,
+        params_tau=kendall_tau([network.params for network in checked], first, second),
+        ceiling=ceiling,
+        long_steps=long_steps,
+        recommended_steps=steps,
+        advice=advice,
+        networks=checked,
+        conditions=conditions,
+    )

@@ -1,0 +1,40 @@
+"""Check on your pictures that the proxy ranks networks as longer training does."""
+
+import argparse
+
+from nas import api
+from nas.cli import arguments as flags
+from nas.cli.output import Output, paragraphs, table
+from nas.cli.search import SPACE_HELP, add_proxy
+from nas.files import to_plain
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--space", help=SPACE_HELP)
+    parser.add_argument("--networks", type=int, metavar="N", help="to sample (default 12)")
+    parser.add_argument(
+        "--budgets", type=flags.numbers, metavar="A,B", help="multiples of the proxy to try (default 1,2)"
+    )
+    parser.add_argument("--resolution", type=int, metavar="PX", help="as for search")
+    parser.add_argument("--seed", type=int, metavar="N", help="default 0")
+    add_proxy(parser.add_argument_group("the proxy"))
+    flags.add_device(parser)
+    flags.add_data(parser)
+
+
+def execute(arguments: argparse.Namespace) -> Output:
+    check = api.check_proxy(
+        arguments.data,
+        reading=flags.reading(arguments),
+        options=flags.collect(api.SearchOptions, arguments),
+        **flags.given(arguments, "networks", "budgets", "device"),
+    )
+    taus = {f"a proxy of {proxy.steps} steps": proxy.tau for proxy in check.proxies}
+    taus |= {"the parameter count": check.params_tau, "another long run (the ceiling)": check.ceiling}
+    rows = [(name, f"{tau.value:.2f}", f"{tau.low:.2f} to {tau.high:.2f}") for name, tau in taus.items()]
+    text = paragraphs(
+        f"Agreement with {check.long_steps} steps of training, over {len(check.networks)} networks, on {check.conditions}",
+        table(("ranked by", "Kendall's tau", "95% interval"), rows),
+        f"{check.advice}. Search with --proxy-steps {check.recommended_steps}",
+    )
+    return Output({"device": check.conditions.device, "tau": check.proxies[0].tau.value, **to_plain(check)}, text)

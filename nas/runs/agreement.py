@@ -1,0 +1,43 @@
+"""How well one ranking of networks agrees with others."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+_RESAMPLES = 999
+
+
+@dataclass(frozen=True)
+class Interval:
+    """An estimate and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+def _tau(scores: np.ndarray, *references: np.ndarray) -> float:
+    from scipy import stats  # slow to import
+
+    taus = [
+        stats.kendalltau(scores, other).statistic if np.ptp(scores) and np.ptp(other) else 0 for other in references
+    ]
+    return float(np.mean(taus))
+
+
+def _bootstrap(statistic: Callable[..., float], *columns: Sequence[float]) -> Interval:
+    arrays = np.array(columns, float)
+    draws = np.random.default_rng(0).integers(arrays.shape[1], size=(_RESAMPLES, arrays.shape[1]))
+    low, high = np.quantile([statistic(*arrays[:, draw]) for draw in draws], (0.025, 0.975))
+    return Interval(statistic(*arrays), float(low), float(high))
+
+
+def kendall_tau(scores: Sequence[float], *references: Sequence[float]) -> Interval:
+    """Averaged over the references, with a percentile bootstrap over networks."""
+    return _bootstrap(_tau, scores, *references)
+
+
+def share_of_ceiling(scores: Sequence[float], first: Sequence[float], second: Sequence[float]) -> Interval:
+    """The scores' tau with two long runs, over the tau between those runs."""
+    return _bootstrap(lambda own, a, b: _tau(own, a, b) / max(_tau(a, b), 0.05), scores, first, second)

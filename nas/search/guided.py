@@ -1,0 +1,144 @@
+"""The guided sampler. Of the reward's three terms only accuracy needs training, so only accuracy is modelled."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import optuna
+from optuna.distributions import BaseDistribution
+from optuna.trial import FrozenTrial
+from scipy.special import log_ndtr
+
+from nas.runs.search_record import Plan, Trial
+from nas.search.costs import CostFunction
+from nas.search.distributions import distributions
+from nas.search.encoding import Encoding
+from nas.search.ledger import trials_of
+from nas.search.stopping import RUNGS, forecast
+from nas.search.surrogate import Surrogate
+from nas.space.space import Picks
+
+_RANDOM_TRIALS = 4
+_OPTIMISM = 1.0  # standard deviations
+_RANDOM_STARTS = 100
+_CLIMBS = 2
+_CLIMB_STEPS = 12
+_MAX_OBSERVATIONS = 500  # the best half and the latest half, which bounds the time that a proposal takes
+_OVER_LIMIT = 1000.0
+
+
+class GuidedSampler(optuna.samplers.BaseSampler):
+    """Proposes the untried network with the best optimistic reward. A proposal depends only on `seed` and the trials."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        cost: CostFunction,
+        seed: int,
+        history: Callable[[optuna.Study], Sequence[Trial]] = trials_of,
+    ) -> None:
+        self._plan, self._cost, self._seed, self._history = plan, cost, seed, history
+
+    def infer_relative_search_space(self, study: optuna.Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
+        return distributions(self._plan.search_space)
+
+    def sample_relative(
+        self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> Picks:
+        return self.propose(self._history(study)) if search_space else {}
+
+    def sample_independent(
+        self, study: optuna.Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
+    ) -> Any:
+        return optuna.samplers.RandomSampler(self._seed).sample_independent(
+            study, trial, param_name, param_distribution
+        )
+
+    def propose(self, trials: Sequence[Trial]) -> Picks:
+        space, trials = self._plan.search_space, [trial for trial in trials if not trial.lost]
+        rng, encoding = np.random.default_rng([self._seed, len(trials)]), Encoding(space, self._cost)
+        acquisition = _Acquisition(self._plan, encoding, trials)
+        rows = np.vstack([encoding.random(rng, _RANDOM_STARTS), acquisition.leaders])
+        scores = acquisition(rows)
+        for start in np.argsort(-scores, kind="stable")[:_CLIMBS]:
+            row, height = rows[start], scores[start]
+            for _ in range(_CLIMB_STEPS):
+                around = encoding.neighbours(row)
+                heights = acquisition(around)
+                rows, scores = np.vstack([rows, around]), np.concatenate([scores, heights])
+                if heights.max() <= height:
+                    break
+                row, height = around[heights.argmax()], heights.max()
+        seen = {trial.id for trial in trials}
+        best_first = (encoding.picks(rows[place : place + 1])[0] for place in np.argsort(-scores, kind="stable"))
+        # If everything in reach is taken, the worker turns the repeat down and finds an untried network itself.
+        return next((picks for picks in best_first if space.architecture(picks).id not in seen), space.baseline_picks)
+
+
+class _Acquisition:
+    """Scores rows of choices. Until there is enough to model, any network within the limits will do."""
+
+    def __init__(self, plan: Plan, encoding: Encoding, trials: Sequence[Trial]) -> None:
+        self._plan, self._encoding = plan, encoding
+        self._model: Surrogate | None = None
+        self.leaders = encoding.rows([plan.search_space.baseline_picks])
+        observed, accuracies, errors = _observations(trials)
+        if len(observed) < _RANDOM_TRIALS:
+            return
+        rows = encoding.rows([trial.picks for trial in observed])
+        step_ms, params = encoding.cost(rows)
+        # A collapsed run says "bad", but how bad would bend the whole fit.
+        values = np.log(np.maximum(accuracies, 1e-3))
+        values = np.maximum(values, np.median(values) - max(0.1, 4 * (values.max() - np.median(values))))
+        cheapness = self._cheapness(step_ms, params)
+        bar = plan.objective.min_accuracy
+        merit = values + cheapness if bar is None else np.where(accuracies >= bar, _OVER_LIMIT + cheapness, values)
+        ranked = np.argsort(-merit)
+        kept = np.union1d(ranked[: _MAX_OBSERVATIONS // 2], np.arange(len(rows))[-_MAX_OBSERVATIONS // 2 :])
+        views = encoding.views(rows[kept], step_ms[kept], params[kept])
+        self._model = Surrogate(views, values[kept], (errors[kept] / np.exp(values[kept])) ** 2)
+        self.leaders = rows[ranked[:10]]
+        self._cheapest_above_bar = cheapness[ranked[0]] if bar and accuracies[ranked[0]] >= bar else None
+        if running := [trial.picks for trial in trials if trial.state == "running"]:
+            rows = encoding.rows(running)
+            self._model.assume_disappointing(encoding.views(rows, *encoding.cost(rows)))
+
+    def _cheapness(self, step_ms: np.ndarray, params: np.ndarray) -> np.ndarray:
+        return self._plan.objective.w * np.log(step_ms) + self._plan.objective.v * np.log(params)
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        objective, (step_ms, params) = self._plan.objective, self._encoding.cost(rows)
+        excess = np.zeros(len(rows))
+        for amount, limit in ((step_ms, objective.max_step_ms), (params, objective.max_params)):
+            excess += np.log(amount / limit).clip(0) if limit else 0
+        promise = self._promise(rows, step_ms, params) if self._model else np.zeros(len(rows))
+        # Sloped, so that a climb finds its way back within the limits.
+        return np.where(excess > 0, -_OVER_LIMIT * (1 + excess), np.maximum(promise, -_OVER_LIMIT))
+
+    def _promise(self, rows: np.ndarray, step_ms: np.ndarray, params: np.ndarray) -> np.ndarray:
+        assert self._model is not None
+        mean, deviation = self._model.predict(self._encoding.views(rows, step_ms, params))
+        objective, cheapness = self._plan.objective, self._cheapness(step_ms, params)
+        if objective.min_accuracy is None or not (objective.w or objective.v):
+            return mean + _OPTIMISM * deviation + cheapness
+        clears = log_ndtr((mean - np.log(objective.min_accuracy)) / np.hypot(deviation, self._model.noise))
+        if self._cheapest_above_bar is None:
+            return clears + cheapness
+        # The expected saving over the cheapest network that has cleared the bar.
+        saving = cheapness - self._cheapest_above_bar
+        return clears + np.log(saving.clip(1e-4)) + 100 * saving.clip(max=0)
+
+
+def _observations(trials: Sequence[Trial]) -> tuple[list[Trial], np.ndarray, np.ndarray]:
+    """Trials, their final accuracy, and its error beyond a finished run's. A stopped trial gives its forecast."""
+    found = {trial.number: (trial, trial.accuracy or 0.0, 0.0) for trial in trials if trial.state == "complete"}
+    worst = min((accuracy for _, accuracy, _ in found.values()), default=None)
+    for rung in range(len(RUNGS)):
+        stopped = [trial for trial in trials if trial.state == "pruned" and len(trial.curve) == rung + 1]
+        if stopped and (foreseen := forecast([trial.curve[rung] for trial in stopped], rung, trials)):
+            found |= {t.number: (t, value, foreseen[1]) for t, value in zip(stopped, foreseen[0], strict=True)}
+    if worst is not None:
+        broken = [t for t in trials if t.state == "failed" or "out of memory" in (t.reason or "")]
+        found |= {trial.number: (trial, 0.9 * worst, 0.0) for trial in broken}
+    ordered = [found[number] for number in sorted(found)]
+    return [row[0] for row in ordered], np.array([row[1] for row in ordered]), np.array([row[2] for row in ordered])

@@ -1,0 +1,51 @@
+"""Refusing, before any training, limits that no network of the space can meet."""
+
+from collections.abc import Callable
+
+from nas.architecture.counts import count
+from nas.architecture.value import Architecture
+from nas.device.runtime import unless_out_of_memory
+from nas.errors import require
+from nas.runs.conditions import Workload
+from nas.runs.reward import Objective
+from nas.space.space import SearchSpace
+
+
+def least(space: SearchSpace, measure: Callable[[Architecture], float]) -> Architecture:
+    """By changing one choice at a time, from the first value of each, for as long as that helps."""
+    picks = {name: values[0] for name, values in space.choices.items()}
+    while True:
+        before = dict(picks)
+        for name, values in space.choices.items():
+            picks[name] = min(values, key=lambda value: measure(space.architecture({**picks, name: value})))
+        if picks == before:
+            return space.architecture(picks)
+
+
+def refuse_impossible_limits(
+    objective: Objective, space: SearchSpace, target: Workload, step_ms: Callable[[Architecture], float]
+) -> None:
+    advice = "Raise the limit, or use a space of smaller networks"
+    if objective.max_params is not None:
+        smallest = least(space, lambda network: count(network, target.classes).params)
+        broken = objective.broken_limit(count(smallest, target.classes).params)
+        require(
+            not broken, f"no network of {space.name} is small enough. The closest is {smallest}: {broken}. {advice}"
+        )
+    if objective.max_step_ms is not None:
+        # The fewest operations and the fewest layers: which is faster depends on the device.
+        candidates = {
+            least(space, lambda network: count(network, target.classes).macs),
+            least(
+                space,
+                lambda network: sum(
+                    block.expansion * (2 if block.se else 1) * block.kernel for block in network.blocks()
+                ),
+            ),
+        }
+        with unless_out_of_memory():
+            ms, _, fastest = min((step_ms(network), network.id, network) for network in candidates)
+            broken = objective.broken_limit(0, ms)
+            require(
+                not broken, f"no network of {space.name} is fast enough. The closest is {fastest}: {broken}. {advice}"
+            )
