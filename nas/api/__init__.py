@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from nas.api.datasets import inspect_data as inspect_data
     from nas.api.exporting import export as export
     from nas.api.inspecting import describe as describe
+    from nas.api.inspecting import judge as judge
     from nas.api.inspecting import show as show
     from nas.api.models import evaluate as evaluate
     from nas.api.models import load_model as load_model
@@ -30,6 +31,7 @@ _HOMES = {
     "predict": "models",
     "train": "training",
     "check_proxy": "checking",
+    "judge": "inspecting",
     "export": "exporting",
     "describe": "inspecting",
     "show": "inspecting",

@@ -11,6 +11,7 @@ from nas.architecture.value import Architecture
 from nas.files import PathLike, to_plain
 from nas.runs.result import SearchResult
 from nas.runs.search_record import load_record
+from nas.runs.verdict import judge as judge
 
 
 @dataclass(frozen=True)

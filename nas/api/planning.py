@@ -105,7 +105,7 @@ def proxy_resolution(options: SearchOptions, space: SearchSpace, picture_size: i
 
 def load_for_proxy(catalog: Catalog, reading: DataOptions, options: SearchOptions, size: int) -> ImageData:
     """With a subset, only its own pixels are cached."""
-    whole = len(catalog.pictures) <= LARGE_DATA and not options.subset
+    whole = len(catalog.pictures) <= (options.subset or LARGE_DATA)
     return load(catalog, reading, Shape(size) if whole else None)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from nas.api import planning
 from nas.api.folders import default_folder, hold
 from nas.api.planning import SearchOptions
+from nas.api.presets import apply_preset
 from nas.api.resuming import refuse_changes
 from nas.api.scaling import scale
 from nas.architecture.file import save_architecture
@@ -18,7 +19,7 @@ from nas.data.summary import announce, summarise
 from nas.device.runtime import Runtime, choose_runtime
 from nas.errors import UserError, require, require_positive
 from nas.files import PathLike, write_csv
-from nas.progress import count, log
+from nas.progress import count, duration, log
 from nas.runs import search_record
 from nas.runs.result import Entry, SearchResult
 from nas.runs.search_record import Budget, Plan, SearchRecord, is_run, load_record, save_record
@@ -41,6 +42,7 @@ def search(
     time: float | None = None,
     device: str | None = None,
     profile: Profile | PathLike | None = None,
+    preset: str | None = None,
     reading: DataOptions | None = None,
     options: SearchOptions | None = None,
     command: str = "",
@@ -54,6 +56,8 @@ def search(
     started = started or clock.time()
     require_positive(trials=trials, time=time)
     options, reading = replace(options or SearchOptions(), **overrides), reading or DataOptions()
+    if preset:
+        options, reading, trials = apply_preset(preset, options, reading, trials)
     folder = Path(out).expanduser() if out else default_folder("runs", source_name(data))
     profile = load_profile(profile) if profile else None
     budget = Budget(trials=trials, seconds=time) if trials or time else None
@@ -134,6 +138,10 @@ def _announce(record: SearchRecord, folder: Path) -> None:
     )
     subset = f", on a stratified subset of {proxy.subset:,} pictures (--subset)" if proxy.subset else ""
     log.info("Proxy: %d steps of %d pictures at %d px%s", proxy.steps, proxy.batch_size, proxy.resolution, subset)
+    if record.budget.trials and not record.budget.seconds:
+        steps = record.budget.trials * proxy.steps + (plan.finalists + 1) * plan.finalist_seeds * plan.finalist_steps
+        cost = duration(steps * plan.reference_ms / 1000)
+        log.info("Estimated cost: %s of training at the baseline's speed, before early stopping", cost)
     log.info("%s %s", "Resuming" if record.trials else "Writing to", folder)
 
 

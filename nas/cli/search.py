@@ -17,6 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="RUN", help="default: results/runs/ and the data's name")
     parser.add_argument("--seed", type=int, metavar="N", help="default 0")
     parser.add_argument("--sampler", type=str.lower, help="guided (the default), tpe or random")
+    parser.add_argument(
+        "--preset", choices=("paper",), help="the paper's space, 1,000 trials of 10 epochs, 2%% held out"
+    )
 
     goal = parser.add_argument_group("what to look for")
     add_exponents(goal)
@@ -58,6 +61,6 @@ def execute(arguments: argparse.Namespace) -> Output:
         reading=flags.reading(arguments),
         options=flags.collect(api.SearchOptions, arguments),
         command=command(*arguments.argv),
-        **flags.given(arguments, "out", "trials", "time", "device", "profile", "started"),
+        **flags.given(arguments, "out", "trials", "time", "device", "profile", "preset", "started"),
     )
     return present(result)

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 from nas import api
 from nas.cli.output import Output, command, paragraphs, table
+from nas.files import to_plain
 from nas.progress import count, duration
 from nas.runs.result import Entry, SearchResult
+from nas.runs.verdict import judge
 
 _ROWS = 10
 _ENDINGS = {
@@ -43,6 +45,7 @@ def present(result: SearchResult, every_trial: bool = False) -> Output:
     )
     complete = [entry for entry in result.trials if entry.state == "complete"]
     shown = result.trials if every_trial else [e for place, e in enumerate(complete) if place < _ROWS or e.pareto]
+    verdict = judge(result)
     text = paragraphs(
         heading,
         f"Trials, after {plan.proxy.steps} steps ({len(shown)} of {len(result.trials)}; * is on the Pareto front)\n"
@@ -50,9 +53,10 @@ def present(result: SearchResult, every_trial: bool = False) -> Output:
         f"Finalists, after {plan.finalist_steps} steps on fresh seeds\n" + _leaderboard(result.finalists)
         if result.finalists
         else None,
+        verdict and "\n".join([verdict.summary, *(f"Warning: {warning}." for warning in verdict.warnings)]),
         _next_steps(result),
     )
-    return Output(result.as_json(), text)
+    return Output({**result.as_json(), "verdict": verdict and to_plain(verdict)}, text)
 
 
 def _leaderboard(entries: Sequence[Entry]) -> str:
@@ -78,7 +82,17 @@ def _next_steps(result: SearchResult) -> str | None:
     record, plan = result.record, result.record.plan
     own = record.finished and result.objective == plan.objective
     arch = result.folder if own else f"{result.folder}:{result.best.id}"
-    commands = [command("describe", arch), command("export", arch, "--format", "python", "--out", "model.py")]
+    commands = [
+        command("describe", arch),
+        command(
+            "train",
+            arch,
+            plan.data.source,
+            *["--balanced"] * plan.proxy.balanced,
+            *["--no-flip"] * (not plan.proxy.flip),
+        ),
+        command("export", arch, "--format", "python", "--out", "model.py"),
+    ]
     if plan.profile_id and result.finalists:
         names = [f"{result.folder}:{entry.id}" for entry in result.finalists]
         sizes = ("--batch-size", plan.target.batch_size, "--precision", plan.timed_on.precision)

@@ -10,6 +10,7 @@ from typing import Any
 from nas.architecture.value import Architecture
 from nas.errors import UserError, require
 from nas.files import to_plain
+from nas.runs.calibration import for_proxies
 from nas.runs.reward import Cost, Objective
 from nas.runs.search_record import COUNTED, SearchRecord, Trial
 
@@ -60,7 +61,8 @@ class SearchResult:
         """Best first. Those stopped early come after all complete ones, since they trained for less long."""
         front = pareto_front(self.record.trials)
         entries = [self._entry(trial, [trial], trial.id in front) for trial in self._shown_trials]
-        return sorted(entries, key=lambda entry: (_STATE_ORDER.index(entry.state), -entry.steps, self._rank(entry)))
+        objective = for_proxies(self.objective, self.record.trials, self.record.retrainings)
+        return sorted(entries, key=lambda e: (_STATE_ORDER.index(e.state), -e.steps, self._rank(e, objective)))
 
     @cached_property
     def _shown_trials(self) -> list[Trial]:
@@ -79,7 +81,7 @@ class SearchResult:
     def finalists(self) -> list[Entry]:
         proxies, front = {trial.id: trial for trial in self.record.trials}, pareto_front(self.record.trials)
         entries = [self._entry(proxies.get(id, runs[0]), runs, id in front) for id, runs in self.finalist_runs.items()]
-        return sorted(entries, key=self._rank)
+        return sorted(entries, key=lambda entry: self._rank(entry, self.objective))
 
     @property
     def best(self) -> Entry | None:
@@ -130,10 +132,10 @@ class SearchResult:
             reason=runs[0].reason,
         )
 
-    def _rank(self, entry: Entry) -> tuple[bool, float, int]:
+    def _rank(self, entry: Entry, objective: Objective) -> tuple[bool, float, int]:
         merit = 0.0
         if entry.accuracy is not None and entry.step_ms is not None:
-            merit = self.objective.merit(entry.accuracy, Cost(entry.step_ms, entry.params), self.record.plan.baseline)
+            merit = objective.merit(entry.accuracy, Cost(entry.step_ms, entry.params), self.record.plan.baseline)
         return not entry.within_limits, -merit, entry.number
 
     @property

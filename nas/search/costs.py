@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import optimize
@@ -15,7 +15,16 @@ from nas.runs.search_record import Plan, Trial
 from nas.space.space import Picks
 from nas.timing.profile import Profile
 
-CostFunction = Callable[[Sequence[Picks]], tuple[np.ndarray, np.ndarray]]  # step times and parameter counts
+
+class Costs(NamedTuple):
+    """One value for each network asked about."""
+
+    step_ms: np.ndarray
+    params: np.ndarray
+    block_macs: np.ndarray
+
+
+CostFunction = Callable[[Sequence[Picks]], Costs]
 
 _TRUST_IN_EVEN_SHARES = 0.15
 _ASKED_OF_A_PROFILE = 40
@@ -80,6 +89,6 @@ class CostModel:
         work[7] = 1
         return work
 
-    def __call__(self, candidates: Sequence[Picks]) -> tuple[np.ndarray, np.ndarray]:
+    def __call__(self, candidates: Sequence[Picks]) -> Costs:
         work = np.array([self._work(picks) for picks in candidates])
-        return work @ self._ms_per_unit, work[:, 0]
+        return Costs(work @ self._ms_per_unit, work[:, 0], work[:, 1:4].sum(axis=1))

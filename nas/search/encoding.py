@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nas.search.costs import CostFunction
+from nas.search.costs import CostFunction, Costs
 from nas.space.space import Picks, SearchSpace
 
 _SAMPLE = 100
@@ -17,6 +17,9 @@ class Encoding:
         stages, kinds = zip(*(name.split(".") for name in space.choices), strict=True)
         self._levels = [_levels(kind, values) for kind, values in zip(kinds, space.choices.values(), strict=True)]
         self._of_kind = np.array([[kind == other for other in dict.fromkeys(kinds)] for kind in kinds], float)
+        # A choice tends to act alike in neighbouring stages: a trend and a bend from the first stage to the last.
+        depth = np.array([[int(stage.removeprefix("stage"))] for stage in stages]) - (len(space.stages) + 1) / 2
+        self._by_depth = np.hstack([self._of_kind * depth, self._of_kind * (depth**2 - np.mean(depth**2))])
         # For each stage that can be dropped: the column of its layers, and its other columns.
         self._droppable = [
             (place, [other for other, stage in enumerate(stages) if stage == stages[place] and other != place])
@@ -25,7 +28,7 @@ class Encoding:
         ]
         sample = self.random(np.random.default_rng(0), _SAMPLE)
         self._norms = [
-            (view.mean(axis=0), view.std(axis=0) + 1e-6) for view in self._raw_views(sample, *self.cost(sample))
+            (view.mean(axis=0), view.std(axis=0) + 1e-6) for view in self._raw_views(sample, self.cost(sample))
         ]
 
     def rows(self, candidates: Sequence[Picks]) -> np.ndarray:
@@ -35,7 +38,7 @@ class Encoding:
         choices = self._choices.items()
         return [{name: values[n] for (name, values), n in zip(choices, row, strict=True)} for row in rows.tolist()]
 
-    def cost(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def cost(self, rows: np.ndarray) -> Costs:
         return self._cost(self.picks(rows))
 
     def random(self, rng: np.random.Generator, count: int) -> np.ndarray:
@@ -53,17 +56,18 @@ class Encoding:
         rows[np.arange(len(changes)), [place for place, _ in changes]] = [value for _, value in changes]
         return rows
 
-    def views(self, rows: np.ndarray, step_ms: np.ndarray, params: np.ndarray) -> list[np.ndarray]:
-        raw = self._raw_views(rows, step_ms, params)
+    def views(self, rows: np.ndarray, costs: Costs) -> list[np.ndarray]:
+        raw = self._raw_views(rows, costs)
         return [
             (view - mean) / spread / np.sqrt(len(mean)) for view, (mean, spread) in zip(raw, self._norms, strict=True)
         ]
 
-    def _raw_views(self, rows: np.ndarray, step_ms: np.ndarray, params: np.ndarray) -> list[np.ndarray]:
+    def _raw_views(self, rows: np.ndarray, costs: Costs) -> list[np.ndarray]:
         choices = np.column_stack([levels[column] for levels, column in zip(self._levels, rows.T, strict=True)])
         for layers, others in self._droppable:
             choices[np.ix_(rows[:, layers] == 0, others)] = 0  # a dropped stage's choices mean nothing
-        return [np.log(np.column_stack([step_ms, params])), choices @ self._of_kind, choices]
+        trends = np.hstack([choices @ self._by_depth, choices**2 @ self._of_kind])
+        return [np.log(np.column_stack(costs)), choices @ self._of_kind, trends, choices]
 
 
 def _levels(kind: str, values: Sequence[object]) -> np.ndarray:

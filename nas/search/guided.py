@@ -10,7 +10,7 @@ from optuna.trial import FrozenTrial
 from scipy.special import log_ndtr
 
 from nas.runs.search_record import Plan, Trial
-from nas.search.costs import CostFunction
+from nas.search.costs import CostFunction, Costs
 from nas.search.distributions import distributions
 from nas.search.encoding import Encoding
 from nas.search.ledger import trials_of
@@ -18,8 +18,8 @@ from nas.search.stopping import RUNGS, forecast
 from nas.search.surrogate import Surrogate
 from nas.space.space import Picks
 
-_RANDOM_TRIALS = 4
-_OPTIMISM = 1.0  # standard deviations
+_RANDOM_TRIALS = 5
+_OPTIMISM = 2.5  # standard deviations
 _RANDOM_STARTS = 100
 _CLIMBS = 2
 _CLIMB_STEPS = 12
@@ -86,39 +86,39 @@ class _Acquisition:
         if len(observed) < _RANDOM_TRIALS:
             return
         rows = encoding.rows([trial.picks for trial in observed])
-        step_ms, params = encoding.cost(rows)
+        costs = encoding.cost(rows)
         # A collapsed run says "bad", but how bad would bend the whole fit.
         values = np.log(np.maximum(accuracies, 1e-3))
         values = np.maximum(values, np.median(values) - max(0.1, 4 * (values.max() - np.median(values))))
-        cheapness = self._cheapness(step_ms, params)
+        cheapness = self._cheapness(costs)
         bar = plan.objective.min_accuracy
         merit = values + cheapness if bar is None else np.where(accuracies >= bar, _OVER_LIMIT + cheapness, values)
         ranked = np.argsort(-merit)
         kept = np.union1d(ranked[: _MAX_OBSERVATIONS // 2], np.arange(len(rows))[-_MAX_OBSERVATIONS // 2 :])
-        views = encoding.views(rows[kept], step_ms[kept], params[kept])
+        views = [view[kept] for view in encoding.views(rows, costs)]
         self._model = Surrogate(views, values[kept], (errors[kept] / np.exp(values[kept])) ** 2)
         self.leaders = rows[ranked[:10]]
         self._cheapest_above_bar = cheapness[ranked[0]] if bar and accuracies[ranked[0]] >= bar else None
         if running := [trial.picks for trial in trials if trial.state == "running"]:
             rows = encoding.rows(running)
-            self._model.assume_disappointing(encoding.views(rows, *encoding.cost(rows)))
+            self._model.assume_disappointing(encoding.views(rows, encoding.cost(rows)))
 
-    def _cheapness(self, step_ms: np.ndarray, params: np.ndarray) -> np.ndarray:
-        return self._plan.objective.w * np.log(step_ms) + self._plan.objective.v * np.log(params)
+    def _cheapness(self, costs: Costs) -> np.ndarray:
+        return self._plan.objective.w * np.log(costs.step_ms) + self._plan.objective.v * np.log(costs.params)
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        objective, (step_ms, params) = self._plan.objective, self._encoding.cost(rows)
+        objective, costs = self._plan.objective, self._encoding.cost(rows)
         excess = np.zeros(len(rows))
-        for amount, limit in ((step_ms, objective.max_step_ms), (params, objective.max_params)):
+        for amount, limit in ((costs.step_ms, objective.max_step_ms), (costs.params, objective.max_params)):
             excess += np.log(amount / limit).clip(0) if limit else 0
-        promise = self._promise(rows, step_ms, params) if self._model else np.zeros(len(rows))
+        promise = self._promise(rows, costs) if self._model else np.zeros(len(rows))
         # Sloped, so that a climb finds its way back within the limits.
         return np.where(excess > 0, -_OVER_LIMIT * (1 + excess), np.maximum(promise, -_OVER_LIMIT))
 
-    def _promise(self, rows: np.ndarray, step_ms: np.ndarray, params: np.ndarray) -> np.ndarray:
+    def _promise(self, rows: np.ndarray, costs: Costs) -> np.ndarray:
         assert self._model is not None
-        mean, deviation = self._model.predict(self._encoding.views(rows, step_ms, params))
-        objective, cheapness = self._plan.objective, self._cheapness(step_ms, params)
+        mean, deviation = self._model.predict(self._encoding.views(rows, costs))
+        objective, cheapness = self._plan.objective, self._cheapness(costs)
         if objective.min_accuracy is None or not (objective.w or objective.v):
             return mean + _OPTIMISM * deviation + cheapness
         clears = log_ndtr((mean - np.log(objective.min_accuracy)) / np.hypot(deviation, self._model.noise))

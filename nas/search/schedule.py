@@ -37,9 +37,16 @@ class Schedule:
         work = max(0, self.trials_left(trials)) * (fmean(recent) or 1) + finals_seconds(trials, retrainings, self.plan)
         return min(work / self.workers, self.deadline - time.time() if self.deadline else float("inf"))
 
+    def calibration(self, trials: Sequence[Trial], retrainings: Sequence[Trial]) -> tuple[str, int] | None:
+        """Under an accuracy bar, the first complete trial is retrained at once, to set the proxies' own bar."""
+        first = next((trial for trial in trials if trial.state == "complete"), None)
+        if self.plan.objective.min_accuracy and self.plan.finalist_seeds and first and not taken_jobs(retrainings):
+            return first.id, 0
+        return None
+
     def next_retraining(self, trials: Sequence[Trial], retrainings: Sequence[Trial]) -> tuple[str, int] | None:
         """Seed by seed, so that a run which is out of time drops whole seeds and the finalists stay comparable."""
-        ids, taken = choose_finalists(trials, self.plan), taken_jobs(retrainings)
+        ids, taken = choose_finalists(trials, retrainings, self.plan), taken_jobs(retrainings)
         for repeat in range(self.plan.finalist_seeds):
             waiting = [id for id in ids if (id, repeat) not in taken]
             if repeat and len(waiting) == len(ids) and self.deadline is not None:

@@ -1,4 +1,4 @@
-"""A Gaussian process for log accuracy, over three views of a network: its size, its habits, and each single choice."""
+"""A Gaussian process for log accuracy, over four views of a network: size, habits, their trends, and each choice."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 Views = Sequence[np.ndarray]  # for each view, networks × features, scaled to a squared length of about 1
 
 # Prior standard deviations of log accuracy: a straight and a curved part for each view, then the noise between seeds.
-_PRIOR = np.array([0.025, 0.012, 0.012, 0.006, 0.012, 0.008, 0.01])
+_PRIOR = np.array([0.03, 0.025, 0.018, 0.007, 0.014, 0.004, 0.011, 0.005, 0.007])
 _PRIOR_WIDTH = 0.5  # of each log deviation, given the common scale
 _SCALE_WIDTH = 1.0  # of that scale: datasets differ far more than the parts' shares do
 _LENGTH = 1.5

@@ -10,6 +10,7 @@ from optuna.samplers import BaseSampler
 
 from nas.architecture.counts import count
 from nas.files import to_plain
+from nas.runs.calibration import for_proxies
 from nas.runs.search_record import COUNTED, Plan, Trial
 from nas.search.distributions import suggest
 from nas.search.evaluator import Evaluator
@@ -52,7 +53,11 @@ class Worker:
 
     @property
     def plan(self) -> Plan:
-        return self.schedule.plan
+        """With the objective as it applies to proxies."""
+        plan = self.schedule.plan
+        if plan.objective.min_accuracy is None:
+            return plan
+        return replace(plan, objective=for_proxies(plan.objective, self.search.trials(), self.finals.trials()))
 
     def run(self) -> None:
         while self._search_once():
@@ -67,6 +72,8 @@ class Worker:
             return running and _wait()
         if self.schedule.is_time_for_finals(trials, self.finals.trials()):
             return self._close("time")
+        if job := self.schedule.calibration(trials, self.finals.trials()):
+            return self._retrain(job)
         if is_stuck(trials):
             return self._close("limits")
         sampler = self._next_sampler(trials)
@@ -116,7 +123,10 @@ class Worker:
         job = self.schedule.next_retraining(trials, retrainings)
         if job is None:
             return any(trial.state == "running" for trial in retrainings) and _wait()
-        picks = next((trial.picks for trial in trials if trial.id == job[0]), self.plan.search_space.baseline_picks)
+        return self._retrain(job)
+
+    def _retrain(self, job: tuple[str, int]) -> bool:
+        picks = next((t.picks for t in self.search.trials() if t.id == job[0]), self.plan.search_space.baseline_picks)
 
         def objective(running: optuna.Trial) -> float:
             claim = self._claim(self.finals, running, picks, repeat=job[1])

@@ -1,0 +1,121 @@
+"""The default search against plain TPE and random search, on real training, under an accuracy bar.
+
+TPE gets --time and no early stopping. The default and random search get a third of it. Each winner is then retrained
+on fresh seeds for the same number of steps, and all are timed side by side. `ratio` is the default's mean reward over
+TPE's, from the test split. Choose a bar that the space's smallest network misses; its retrained accuracy is
+reported. The same command resumes.
+"""
+
+import statistics
+from pathlib import Path
+
+import common
+
+from nas import DataOptions, api, load_space
+from nas.architecture.counts import count
+from nas.data.dataset import load
+from nas.data.decoding import Shape
+from nas.data.discovery import discover
+from nas.device.runtime import choose_runtime
+from nas.runs.reward import Cost, Objective
+from nas.runs.search_record import Proxy
+from nas.search.limits import least
+from nas.training.proxy import ProxyTrainer
+
+parser = common.parser(__doc__)
+parser.add_argument("data", metavar="DATA")
+parser.add_argument("--space", default="tiny")
+parser.add_argument("--time", type=float, default=600, help="seconds for each TPE search")
+parser.add_argument("--seeds", type=int, default=3)
+parser.add_argument("--min-accuracy", type=float, required=True)
+parser.add_argument("--retrain-steps", type=int, default=440)
+parser.add_argument("--retrain-seeds", type=int, default=2)
+parser.add_argument("--work", type=Path, default=Path("results/runs/search-quality"))
+arguments = parser.parse_args()
+common.quiet()
+
+SEARCHES = {
+    "default": {"time": arguments.time / 3},
+    "tpe": {"time": arguments.time, "sampler": "tpe", "early_stopping": False},
+    "random": {"time": arguments.time / 3, "sampler": "random"},
+}
+# The bar is for this length of training. The finals are kept small, since all winners are retrained below.
+FINALS = {"finalist_steps": arguments.retrain_steps, "finalists": 2, "finalist_seeds": 1}
+space = load_space(arguments.space)
+results = {name: [] for name in SEARCHES}
+for seed in range(arguments.seeds):
+    for name, settings in SEARCHES.items():
+        out = arguments.work / f"{name} {seed}"
+        results[name].append(
+            api.search(
+                arguments.data,
+                space=space,
+                out=out,
+                seed=seed,
+                min_accuracy=arguments.min_accuracy,
+                **settings,
+                **FINALS,
+            )
+        )
+        common.note(name, seed, results[name][-1].winner, results[name][-1].counted, "trials")
+
+data = load(discover(arguments.data, DataOptions()), DataOptions(), Shape(space.resolution))
+trainer = ProxyTrainer(data, Proxy(steps=0, resolution=space.resolution, batch_size=64), choose_runtime())
+classes = len(data.classes)
+baseline, smallest = (
+    space.architecture(space.baseline_picks),
+    least(space, lambda network: count(network, classes).params),
+)
+networks = {
+    network.id: network for network in (baseline, smallest, *(r.winner for runs in results.values() for r in runs))
+}
+timed = api.bench(*networks.values(), classes=classes, max_seconds=15).results
+costs = {id: Cost(measured.step_ms, measured.params) for id, measured in zip(networks, timed, strict=True)}
+
+
+def retrain(network):
+    runs = [trainer.train(network, arguments.retrain_steps, 1000 + seed) for seed in range(arguments.retrain_seeds)]
+    return {
+        "validation_accuracy": statistics.fmean(curve[-1].accuracy for _, curve in runs),
+        "test_accuracy": statistics.fmean(trainer.test_accuracy(model) for model, _ in runs),
+    }
+
+
+def row(network):
+    found = common.remembered(arguments.work / f"{network.id}.json", lambda: retrain(network))
+    reward = Objective().reward(found["test_accuracy"], costs[network.id], costs[baseline.id])
+    return {"stages": str(network), **found, **vars(costs[network.id]), "reward": reward}
+
+
+rows = {
+    name: [
+        {
+            **row(run.winner),
+            "trials": run.counted,
+            "seconds": run.record.seconds,
+            "proxy_steps": run.record.plan.proxy.steps,
+        }
+        for run in runs
+    ]
+    for name, runs in results.items()
+}
+means = {
+    name: {key: statistics.fmean(r[key] for r in runs) for key in ("reward", "validation_accuracy", "seconds")}
+    for name, runs in rows.items()
+}
+result = {
+    "ratio": means["default"]["reward"] / means["tpe"]["reward"],
+    "means": means,
+    "min_accuracy": arguments.min_accuracy,
+    "smallest": row(smallest),
+    "winners": rows,
+    "conditions": common.conditions(),
+}
+lines = [
+    f"{name:8} reward {m['reward']:.4f}, accuracy {m['validation_accuracy']:.1%}, {m['seconds']:.0f} s"
+    for name, m in means.items()
+]
+lines.append(
+    f"the smallest network reaches {result['smallest']['validation_accuracy']:.1%}; ratio {result['ratio']:.3f}"
+)
+common.finish(arguments, result, "\n".join(lines))

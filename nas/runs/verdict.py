@@ -1,0 +1,182 @@
+"""How far a search's result can be trusted, in numbers and in plain words."""
+
+import math
+from dataclasses import dataclass
+from statistics import fmean, median, pstdev
+
+from nas.runs.agreement import Interval
+from nas.runs.result import Entry, SearchResult
+from nas.runs.reward import Cost
+
+_SATURATED = 0.985
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contender:
+    id: str
+    accuracy: float  # validation, which also chose the winner and so flatters it a little
+    accuracy_interval: Interval | None  # over seeds; None with a single seed
+    test_accuracy: Interval | None  # the interval covers the seeds and the test split's size
+    step_ms: float
+    params: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    outcome: str  # better, tied, baseline, untested, unmet, or within limits (which the baseline is not)
+    summary: str
+    winner: Contender
+    baseline: Contender | None
+    accuracy_gain: Interval | None
+    reward_ratio: Interval | None
+    tied: list[str]  # finalists whose reward cannot be told from the winner's
+    warnings: list[str]
+
+
+class _SeedNoise:
+    """The spread between seeds, pooled over the finalists, since each has too few seeds to show its own."""
+
+    def __init__(self, samples: dict[str, list[float]]) -> None:
+        from scipy.special import stdtrit  # slow to import
+
+        self._samples = samples
+        freedom = sum(len(values) - 1 for values in samples.values())
+        squares = sum(len(values) * pstdev(values) ** 2 for values in samples.values())
+        self._margin = float(stdtrit(freedom, 0.975)) * math.sqrt(squares / freedom) if freedom else None
+
+    def interval(self, id: str, minus: str | None = None) -> Interval | None:
+        """Of a mean, or of the difference between two."""
+        if self._margin is None:
+            return None
+        value = fmean(self._samples[id]) - (fmean(self._samples[minus]) if minus else 0)
+        margin = self._margin * math.sqrt(sum(1 / len(self._samples[each]) for each in (id, minus) if each))
+        return Interval(value, value - margin, value + margin)
+
+
+def judge(result: SearchResult) -> Verdict | None:
+    """None until the finalists have been retrained."""
+    winner, plan, runs = result.best, result.record.plan, result.finalist_runs
+    if not result.record.finished or winner is None or winner.id not in runs:
+        return None
+    accuracy = _SeedNoise({id: [run.accuracy or 0 for run in done] for id, done in runs.items()})
+    reward = _SeedNoise(
+        {
+            id: [math.log(result.objective.reward(run.accuracy or 1e-6, run.cost, plan.baseline)) for run in done]
+            for id, done in runs.items()
+        }
+    )
+    baseline = next((entry for entry in result.finalists if entry.baseline), None)
+    rival = baseline.id if baseline and baseline is not winner else None
+    gain, ratio = (noise.interval(winner.id, rival) if rival else None for noise in (accuracy, reward))
+    ratio = ratio and Interval(*map(math.exp, (ratio.value, ratio.low, ratio.high)))
+    ours, theirs = (entry and _contender(entry, result, accuracy) for entry in (winner, baseline))
+    assert ours is not None
+    bar = result.objective.min_accuracy or 0
+    rivals = [e for e in result.finalists if e is not winner and e.within_limits and (e.accuracy or 0) >= bar]
+    tied = [e.id for e in rivals if (gap := reward.interval(winner.id, e.id)) and gap.low <= 0 <= gap.high]
+    outcome, headline = _outcome(result, winner, baseline, ratio)
+    sentences = [headline, f"The winner, {_figures(ours)}."]
+    if theirs and rival:
+        sentences.append(f"The baseline, {_figures(theirs)}.")
+        change = f"{100 * (ours.accuracy - theirs.accuracy):+.1f} points of accuracy"
+        change += f" ({100 * gain.low:+.1f} to {100 * gain.high:+.1f})" if gain else ""
+        sentences.append(
+            f"That is {change}, for {ours.step_ms / theirs.step_ms:.2f}x the step time and "
+            f"{ours.params / theirs.params:.2f}x the parameters."
+        )
+    if tied:
+        sentences.append(f"Tied with the winner, within the noise between seeds: {', '.join(tied)}.")
+    return Verdict(
+        outcome=outcome,
+        summary="\n".join(sentences),
+        winner=ours,
+        baseline=theirs,
+        accuracy_gain=gain,
+        reward_ratio=ratio,
+        tied=tied,
+        warnings=_warnings(result, winner),
+    )
+
+
+def _outcome(result: SearchResult, winner: Entry, baseline: Entry | None, ratio: Interval | None) -> tuple[str, str]:
+    bar = result.objective.min_accuracy
+    if bar and (winner.accuracy or 0) < bar:
+        return "unmet", (
+            f"No network reached --min-accuracy {bar:.1%}. The closest is {winner.id}, at {winner.accuracy:.1%}. The bar "
+            "applies to the finalists' training, so lower it, or lengthen that with --finalist-steps."
+        )
+    if winner.baseline:
+        return "baseline", "Nothing beat the baseline."
+    if baseline and (not baseline.within_limits or (bar and (baseline.accuracy or 0) < bar)):
+        return "within limits", "The winner meets your limits, and the baseline does not."
+    if ratio is None:
+        return "untested", "There are too few seeds to tell the winner from the baseline. Raise --finalist-seeds."
+    figure = f"{ratio.value:.3f}x its reward (95% interval {ratio.low:.3f} to {ratio.high:.3f})"
+    if ratio.low > 1:
+        return "better", f"The winner beats the baseline on fresh seeds, with {figure}."
+    if ratio.high < 1:  # an accuracy bar ranks by cost alone
+        return "within limits", f"The winner is the cheapest above the bar. Against the baseline it has {figure}."
+    return "tied", f"The winner is not clearly better than the baseline, with {figure}."
+
+
+def _contender(entry: Entry, result: SearchResult, noise: _SeedNoise) -> Contender:
+    assert entry.accuracy is not None and entry.step_ms is not None
+    tests = {
+        id: [run.test_accuracy for run in runs if run.test_accuracy is not None]
+        for id, runs in result.finalist_runs.items()
+    }
+    test = None
+    if tests[entry.id]:
+        mean, seeds, plan = fmean(tests[entry.id]), _SeedNoise(tests).interval(entry.id), result.record.plan
+        pictures = min(plan.data.splits["test"], plan.proxy.subset or plan.data.splits["test"])
+        margin = math.hypot(_sampling_margin(mean, pictures), seeds.high - mean if seeds else 0)
+        test = Interval(mean, max(0, mean - margin), min(1, mean + margin))
+    return Contender(
+        id=entry.id,
+        accuracy=entry.accuracy,
+        accuracy_interval=noise.interval(entry.id),
+        test_accuracy=test,
+        step_ms=entry.step_ms,
+        params=entry.params,
+    )
+
+
+def _sampling_margin(accuracy: float, pictures: int) -> float:
+    """Agresti and Coull's, which stays above zero at 100%."""
+    share = (accuracy * pictures + 2) / (pictures + 4)
+    return 1.96 * math.sqrt(share * (1 - share) / (pictures + 4))
+
+
+def _figures(contender: Contender) -> str:
+    seeds, test = contender.accuracy_interval, contender.test_accuracy
+    text = f"{contender.id}: {contender.accuracy:.1%}{f' ±{100 * (seeds.high - seeds.value):.1f}' if seeds else ''} validation"
+    text += f", {test.value:.1%} test ({test.low:.1%} to {test.high:.1%})" if test else ""
+    return f"{text}, {contender.step_ms:.1f} ms a step, {contender.params:,} parameters"
+
+
+def _warnings(result: SearchResult, winner: Entry) -> list[str]:
+    plan, objective, warnings = result.record.plan, result.objective, []
+    trials = [entry for entry in result.trials if entry.state in ("complete", "pruned") and entry.step_ms]
+    accuracies = [entry.accuracy or 0 for entry in trials if entry.state == "complete"]
+    cheapness = {e.id: objective.log_cost_factor(Cost(e.step_ms or 1, e.params), plan.baseline) for e in trials}
+    if len(trials) >= 4 and not objective.min_accuracy and (objective.w or objective.v) and winner.id in cheapness:
+        is_cheapest = cheapness[winner.id] >= max(cheapness.values()) - 0.005  # within the timer's noise
+        if is_cheapest and winner.accuracy != max(entry.accuracy or 0 for entry in result.finalists):
+            warnings.append(
+                "Cost alone decided: the winner is simply the cheapest network tried. If accuracy matters more, set "
+                "--min-accuracy, or re-score with smaller exponents: nas show RUN --w -0.02 --v -0.02"
+            )
+    chance = 1 / len(plan.data.classes) if plan.proxy.balanced else plan.data.majority_accuracy
+    if median(accuracies) < chance + max(0.02, min(0.15, _sampling_margin(chance, plan.data.splits["validation"]))):
+        warnings.append(
+            f"The proxies' accuracies are near chance ({chance:.1%}), so they hardly rank the networks. Raise "
+            "--proxy-steps or --proxy-resolution, and check the labels with `nas data`"
+        )
+    elif median(accuracies) >= _SATURATED:
+        warnings.append(
+            "The proxies' accuracies are saturated, so they hardly rank the networks. Search a space of smaller "
+            "networks, or lower --proxy-steps"
+        )
+    if (top := result.trials[0]).state == "complete" and top.id not in result.finalist_runs:
+        warnings.append(f"With these exponents the best trial is {top.id}, which was not retrained as a finalist")
+    return warnings

@@ -1,0 +1,152 @@
+import random
+from dataclasses import replace
+
+import numpy as np
+import optuna
+import pytest
+from fakes import FakeDevice, fake_plan, replay
+from helpers import QUICK, small_space
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF, ConstantKernel, DotProduct
+
+from nas import UserError, api
+from nas.architecture.counts import count
+from nas.runs.reward import Cost
+from nas.runs.search_record import Budget, Checkpoint
+from nas.search import surrogate
+from nas.search.costs import CostModel
+from nas.search.guided import GuidedSampler
+from nas.search.ledger import Ledger
+from nas.search.limits import least
+from nas.search.schedule import Schedule
+from nas.search.stopping import should_stop
+
+SAMPLERS = ["guided", "tpe", "random"]
+
+
+def best_merit(plan, trials):
+    return max(plan.objective.merit(t.accuracy, t.cost, plan.baseline) for t in trials if t.state == "complete")
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS)
+def test_no_network_is_trained_twice_up_to_the_last_one(sampler):
+    device = FakeDevice()
+    replay(fake_plan(sampler, space=small_space()), device, 100)
+    assert len(device.trained) == len(set(device.trained)) == small_space().size
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS)
+def test_a_run_in_three_parts_equals_an_unbroken_one(sampler):
+    plan, storage = fake_plan(sampler, early_stopping=True), optuna.storages.InMemoryStorage()
+    *_, resumed = (replay(plan, FakeDevice(0.01), trials, storage) for trials in (4, 11, 16))
+    assert [trial.id for trial in resumed] == [trial.id for trial in replay(plan, FakeDevice(0.01), 16)]
+
+
+@pytest.mark.parametrize(
+    "objective", [{}, {"min_accuracy": 0.8}, {"w": 0, "v": 0, "max_params": 60_000, "max_step_ms": 20}]
+)
+def test_20_guided_trials_beat_60_random_ones(objective):
+    guided, chance = fake_plan(**objective), fake_plan("random", **objective)
+    trials = replay(guided, FakeDevice(), 20)
+    assert best_merit(guided, trials) > best_merit(chance, replay(chance, FakeDevice(), 60))
+    assert sum(trial.state == "rejected" for trial in trials) < 10
+
+
+def test_an_accuracy_bar_is_for_the_finalists_not_the_shorter_proxies():
+    plan, storage = fake_plan(min_accuracy=0.88, finalist_seeds=1), optuna.storages.InMemoryStorage()
+    trials = replay(plan, FakeDevice(), 25, storage)
+    assert max(trial.accuracy for trial in trials) < 0.88
+    above = [trial for trial in Ledger(storage, "finalists").trials() if trial.accuracy >= 0.88]
+    assert min(above, key=lambda trial: trial.params).accuracy < 0.884
+
+
+def test_nothing_over_a_limit_is_trained():
+    device, plan = FakeDevice(), fake_plan("tpe", max_params=100_000, max_step_ms=22)
+    trials = replay(plan, device, 10)
+    allowed = [trial for trial in trials if trial.params <= 100_000 and trial.step_ms <= 22]
+    assert device.trained == [trial.id for trial in allowed] and len(allowed) == 10 < len(trials)
+
+
+def test_parallel_proposals_spread_out():
+    plan = fake_plan()
+    trials = replay(plan, FakeDevice(0.005), 10)
+    proposals = []
+    for number in range(10, 14):
+        proposals.append(GuidedSampler(plan, CostModel(plan, trials), 0).propose(trials))
+        id = plan.search_space.architecture(proposals[-1]).id
+        trials.append(
+            replace(trials[0], number=number, id=id, picks=proposals[-1], state="running", accuracy=None, step_ms=None)
+        )
+    differences = [sum(a[name] != b[name] for name in a) for a in proposals for b in proposals if a is not b]
+    assert min(differences) >= 1 and np.mean(differences) > 3
+
+
+def test_the_guided_sampler_reads_a_study_by_itself():
+    plan, storage = fake_plan(), optuna.storages.InMemoryStorage()
+    trials = replay(plan, FakeDevice(), 8, storage)
+    sampler = GuidedSampler(plan, CostModel(plan, trials), 3)
+    asked = optuna.load_study(study_name="search", storage=storage, sampler=sampler).ask()
+    assert asked.relative_params == sampler.propose(trials)
+
+
+def test_the_cost_model_counts_exactly_and_learns_step_times():
+    plan, rng = fake_plan("random"), random.Random(1)
+    candidates = [plan.search_space.random_picks(rng) for _ in range(50)]
+    networks = list(map(plan.search_space.architecture, candidates))
+    costs = CostModel(plan, replay(plan, FakeDevice(), 15))(candidates)
+    assert costs.params.tolist() == [count(network, 10).params for network in networks]
+    assert np.abs(costs.step_ms / [FakeDevice().step_ms(network) for network in networks] - 1).mean() < 0.08
+
+
+def test_the_surrogate_equals_scikit_learns_process(monkeypatch):
+    monkeypatch.setattr(surrogate, "_fit_variances", lambda *_: np.array([0.5, 0.2, 0.01]))
+    rng = np.random.default_rng(0)
+    known, asked, values, extra = rng.normal(size=(20, 3)), rng.normal(size=(5, 3)), rng.normal(size=20), rng.random(20)
+    kernel = 0.5 * DotProduct(0) + 0.2 * RBF(1.5) + ConstantKernel(4 * 0.71)
+    theirs = GaussianProcessRegressor(kernel, alpha=0.01 + extra, optimizer=None).fit(known, values - values.mean())
+    mean, deviation = theirs.predict(asked, return_std=True)
+    np.testing.assert_allclose(
+        surrogate.Surrogate([known], values, extra).predict([asked]), (mean + values.mean(), deviation)
+    )
+
+
+def test_halving_stops_weak_rewards_but_never_the_accuracy_leader():
+    plan = fake_plan("random", early_stopping=True)
+    trials = replay(plan, FakeDevice(), 40)
+    assert 15 < sum(trial.state == "pruned" for trial in trials) < 36
+    assert best_merit(plan, trials) == best_merit(plan, replay(fake_plan("random"), FakeDevice(), 40))
+    giant, losses = Cost(1e4, 10**9), [trial.curve[0].loss for trial in trials]
+    assert should_stop([Checkpoint(30, np.median(losses), 0.5)], giant, trials, plan)
+    assert not should_stop([Checkpoint(30, min(losses) - 0.05, 0.55)], giant, trials, plan)
+
+
+def test_trials_stop_in_time_for_the_finals(monkeypatch):
+    plan = replace(fake_plan("random"), finalist_seeds=2, finalist_steps=300)
+    trials = [replace(t, seconds=11, training_seconds=10) for t in replay(fake_plan("random"), FakeDevice(), 8)]
+    monkeypatch.setattr("time.time", lambda: 0)
+    finals = 4 * 2 * 31
+    assert not Schedule(plan, Budget(seconds=1), finals + 7).is_time_for_finals(trials, [])
+    assert Schedule(plan, Budget(seconds=1), finals + 4).is_time_for_finals(trials, [])
+
+
+def test_the_smallest_network_is_found():
+    space = small_space(layers="0..2", channels=[8, 32])
+    sizes = [count(space.architecture(picks), 3).params for picks in space.all_picks()]
+    assert count(least(space, lambda network: count(network, 3).params), 3).params == min(sizes)
+
+
+@pytest.mark.parametrize("limit", [{"max_params": 10}, {"max_step_ms": 1e-4}])
+def test_impossible_limits_name_the_closest_network(pictures, tmp_path, limit):
+    with pytest.raises(UserError, match=r"The closest is \w+k3-8x1 .* is over --max"):
+        api.search(pictures, space=small_space(), out=tmp_path / "run", **limit, **QUICK)
+    assert not (tmp_path / "run").exists()
+
+
+def test_any_optuna_sampler_can_be_given(pictures, tmp_path):
+    class AlwaysLast(optuna.samplers.RandomSampler):
+        def sample_independent(self, study, trial, name, distribution):
+            return distribution.choices[-1] if hasattr(distribution, "choices") else distribution.high
+
+    result = api.search(pictures, space=small_space(), out=tmp_path, trials=3, sampler=AlwaysLast(), **QUICK)
+    assert result.record.trials[1].picks == {name: values[-1] for name, values in small_space().choices.items()}
+    assert (result.counted, result.record.plan.sampler) == (3, "AlwaysLast")
