@@ -24,7 +24,8 @@ from nas.data.dataset import load
 from nas.data.decoding import Shape
 from nas.data.discovery import discover
 from nas.device.runtime import choose_device, choose_runtime
-from nas.export.timm import timm_source
+from nas.export.source import Source
+from nas.export.timm import timm_file
 from nas.models.build import IMAGENET_MEAN, IMAGENET_STD, build_model
 from nas.training.optimisation import learning_rate_at
 from nas.training.proxy import proxy_optimisation
@@ -105,7 +106,7 @@ def plain(arguments, architecture, data):
         return DataLoader(Subset(folder, chosen), arguments.batch_size, pin_memory=on_gpu, **options)
 
     module = {"__name__": "exported"}
-    exec(timm_source(architecture, len(data.classes)), module)
+    exec(timm_file(Source(architecture, build_model(architecture, len(data.classes)), len(data.classes))), module)
     model, settings = module["build_model"]().to(device), proxy_optimisation(arguments.batch_size)
     for block in model.modules():  # zero-γ, as on our side
         if getattr(block, "has_skip", False):

@@ -103,7 +103,6 @@ def test_every_trick_survives_capture(pictures, trained, tmp_path, capsys, optim
 
 
 def test_a_step_that_cannot_be_captured_runs_eagerly(capsys):
-    """Last, since a failed capture is the likeliest thing to upset the tests after it."""
     model = build_model(small_network(), 3)
     model.register_forward_hook(lambda _module, _inputs, logits: logits * (logits.sum().item() != 0))
     step = make_step(None, "graph", model, flip=True)

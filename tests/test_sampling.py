@@ -102,7 +102,7 @@ def test_the_surrogate_equals_scikit_learns_process(monkeypatch):
     monkeypatch.setattr(surrogate, "_fit_variances", lambda *_: np.array([0.5, 0.2, 0.01]))
     rng = np.random.default_rng(0)
     known, asked, values, extra = rng.normal(size=(20, 3)), rng.normal(size=(5, 3)), rng.normal(size=20), rng.random(20)
-    kernel = 0.5 * DotProduct(0) + 0.2 * RBF(1.5) + ConstantKernel(4 * 0.71)
+    kernel = 0.5 * DotProduct(1e-9) + 0.2 * RBF(1.5) + ConstantKernel(4 * 0.71)
     theirs = GaussianProcessRegressor(kernel, alpha=0.01 + extra, optimizer=None).fit(known, values - values.mean())
     mean, deviation = theirs.predict(asked, return_std=True)
     np.testing.assert_allclose(

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from nas.api.models import load_model as load_model
     from nas.api.models import predict as predict
     from nas.api.planning import SearchOptions as SearchOptions
+    from nas.api.reporting import report as report
     from nas.api.resolving import resolve as resolve
     from nas.api.scaling import scale as scale
     from nas.api.searching import search as search
@@ -32,6 +33,7 @@ _HOMES = {
     "train": "training",
     "check_proxy": "checking",
     "judge": "inspecting",
+    "report": "reporting",
     "export": "exporting",
     "describe": "inspecting",
     "show": "inspecting",

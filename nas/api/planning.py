@@ -155,7 +155,7 @@ def make_plan(
         # Room for about 20 trials and the finals. Given more time than that, longer proxies and more trials share it.
         affordable = 1000 * budget.seconds / (_PROXIES_IN_A_SEARCH * meter.reference_ms)
         steps = max(_MIN_STEPS, round(min(affordable, math.sqrt(steps * affordable), _MAX_EPOCHS * epoch)))
-    conditions = runtime.conditions()
+    conditions = meter.runtime.conditions()
     return Plan(
         space=space_document(space),
         data=data,

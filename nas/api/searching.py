@@ -9,6 +9,7 @@ from nas.api import planning
 from nas.api.folders import default_folder, hold
 from nas.api.planning import SearchOptions
 from nas.api.presets import apply_preset
+from nas.api.reporting import report
 from nas.api.resuming import refuse_changes
 from nas.api.scaling import scale
 from nas.architecture.file import save_architecture
@@ -120,7 +121,7 @@ def _prepare(
         plan=planning.make_plan(options, space, summary, budget, runtime, profile, size), budget=budget
     )
     save_record(record, folder)
-    return record, images, runtime
+    return record, images, replace(runtime, mode=record.plan.trained_on.mode)
 
 
 def _announce(record: SearchRecord, folder: Path) -> None:
@@ -185,3 +186,4 @@ def _write_outputs(result: SearchResult) -> None:
         raise UserError(f"no network could be trained within the limits. The last: {reasons[-1]}")
     save_architecture(result.winner, result.folder / "best.json")
     scale(result, out=result.folder / "family")
+    report(result.folder)

@@ -11,6 +11,7 @@ import numpy as np
 from nas.api.folders import default_folder, hold
 from nas.api.models import TrainedModel, exact_runtime, load_model
 from nas.api.pretrained import load_pretrained, take_over
+from nas.api.reporting import report
 from nas.api.resolving import Arch, at_resolution, resolve
 from nas.architecture.file import save_architecture
 from nas.architecture.specs import ModelSpec
@@ -108,6 +109,7 @@ def train(
         advice = "a batch does not fit in memory. Lower --batch-size, and raise --accumulate to keep the update's size"
         with unless_out_of_memory(advice):
             record = _run(record, model, images, _teacher(teacher, record), folder, runtime, tensorboard)
+        report(folder)
     return TrainedModel(folder, record)
 
 

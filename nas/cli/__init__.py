@@ -9,10 +9,24 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 
 import nas
-from nas.cli import bench, check_proxy, data, describe, evaluate, export, predict, profile, scale, search, show, train
+from nas.cli import (
+    bench,
+    check_proxy,
+    data,
+    describe,
+    evaluate,
+    export,
+    predict,
+    profile,
+    report,
+    scale,
+    search,
+    show,
+    train,
+)
 from nas.errors import UserError
 
-_COMMANDS = (search, show, describe, scale, bench, profile, data, check_proxy, train, evaluate, predict, export)
+_COMMANDS = (search, show, describe, scale, bench, profile, data, check_proxy, train, evaluate, predict, export, report)
 
 
 def build_parser() -> argparse.ArgumentParser:

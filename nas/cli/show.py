@@ -83,7 +83,7 @@ def _next_steps(result: SearchResult) -> str | None:
     own = record.finished and result.objective == plan.objective
     arch = result.folder if own else f"{result.folder}:{result.best.id}"
     commands = [
-        command("describe", arch),
+        command("describe", arch) + (f"   # or open {result.folder / 'report.html'}" if own else ""),
         command(
             "train",
             arch,

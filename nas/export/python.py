@@ -1,13 +1,14 @@
 """One readable file that needs only torch: the network's own source, followed by its table."""
 
 import inspect
-from collections.abc import Sequence
+from pprint import pformat
 
-from nas.architecture.specs import ModelSpec, ResNet
+from nas.architecture.specs import ResNet
 from nas.architecture.value import Architecture
 from nas.errors import UserError
+from nas.export.source import Source
 from nas.models import efficientnet, resnet
-from nas.models.build import IMAGENET_MEAN, IMAGENET_STD, constructor_arguments
+from nas.models.build import constructor_arguments
 
 _ENDING = '''
 
@@ -24,40 +25,46 @@ class Model({base}):
         return super().forward((x - mean) / std)
 
 
-def build_model(num_classes: int = {classes}) -> Model:
-    return Model({arguments})
+def build_model(num_classes: int = {classes}, weights=None) -> Model:
+    """`weights` is the path of a .safetensors file from stepnas. Reading one needs the safetensors package."""
+    model = Model({arguments})
+    if weights is not None:
+        from safetensors.torch import load_file
+
+        model.load_state_dict(load_file(weights))
+        model.eval()
+    return model
 '''
 
 
-def python_source(spec: ModelSpec, classes: int, class_names: Sequence[str] = (), fit: str | None = None) -> str:
+def python_source(source: Source) -> str:
     """Users' text enters only through repr(), so it stays text."""
-    strengths = spec.regularisation
-    constants = (
-        f"FIT = {fit!r}  # how a picture is brought to that size\nCLASSES = {list(class_names)!r}\n" if fit else ""
-    )
+    spec, strengths, (mean, std) = source.spec, source.spec.regularisation, source.model.normalisation
+    constants = f"FIT = {source.fit!r}  # how a picture is brought to that size\n"
+    constants += f"CLASSES = {pformat(list(source.class_names), compact=True)}\n" if source.is_trained else ""
     if isinstance(spec, Architecture):
         stem, stages, head = constructor_arguments(spec)
         rows = "".join(f"    {stage!r},\n" for stage in stages)
         constants += f"STAGES = [\n    # block, kernel, expansion, stride, channels, layers, se\n{rows}]\n"
-        source, base = inspect.getsource(efficientnet), "EfficientNet"
+        code, base = inspect.getsource(efficientnet), "EfficientNet"
         arguments = f"{stem}, STAGES, {head}, num_classes, {strengths.dropout}, {strengths.stochastic_depth}"
     elif isinstance(spec, ResNet):
-        source, base = inspect.getsource(resnet), "ResNet"
+        code, base = inspect.getsource(resnet), "ResNet"
         arguments = f"{spec.depth}, {spec.variant!r}, num_classes, {strengths.dropout}"
     else:
         raise UserError(f"{spec.name} is timm's, so it cannot be written with torch alone. Use --format timm or onnx")
     heading = '"""A network exported by stepnas. It needs only torch: see build_model at the end."""\n'
     return (
         heading
-        + source.split("\n", 1)[1]
+        + code.split("\n", 1)[1]
         + _ENDING.format(
             name=spec.name,
             resolution=spec.resolution,
             constants=constants,
             base=base,
-            mean=IMAGENET_MEAN,
-            std=IMAGENET_STD,
-            classes=classes,
+            mean=mean,
+            std=std,
+            classes=source.classes,
             arguments=arguments,
         )
     )

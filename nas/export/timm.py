@@ -6,10 +6,11 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from nas.architecture.specs import ResNet, TimmModel
 from nas.architecture.value import Architecture, Block
 from nas.architecture.vocabulary import MBCONV
-from nas.errors import UserError, require
-from nas.models.build import IMAGENET_MEAN, IMAGENET_STD
+from nas.errors import UserError, import_extra, require
+from nas.export.source import Source
 
 _HEADING = '''"""A network exported by stepnas. It needs only timm, and takes input normalised as CONFIG says.
 
@@ -44,7 +45,7 @@ class Network(timm.models.EfficientNet):
 def {entry}(pretrained=False, **options):
     options["pretrained_cfg"] = options.get("pretrained_cfg") or dict(CONFIG)
     options.setdefault("num_classes", CONFIG["num_classes"])
-    features = {{"feature_cls": "getter", "out_indices": {levels}}}
+    features = {{"feature_cls": "getter", "out_indices": None}}
     return timm.models.build_model_with_cfg(Network, {entry!r}, pretrained, feature_cfg=features, **options)
 """
 _STRIDE_PATCH = """        self.conv_stem.stride = (1, 1)  # timm fixes it at 2
@@ -69,58 +70,63 @@ def {entry}(pretrained=False, **options):
 """
 
 
-def timm_source(architecture: Architecture, classes: int, weights: str | None = None, labels: Any = None) -> str:
-    entry, blocks = f"stepnas_{architecture.id}", iter(architecture.blocks())
-    strides = sum(stage.stride > 1 for stage in architecture.stages)
-    builder = _BUILDER.format(
-        blocks=pformat(
-            [[_block_arguments(next(blocks)) for _ in range(s.layers)] for s in architecture.stages], width=170
-        ),
+def timm_file(source: Source, weights: str | None = None) -> str:
+    """`weights` is the name of a file beside it. Users' text enters only through repr(), so it stays text."""
+    spec, (mean, std) = source.spec, source.model.normalisation
+    config: dict[str, Any] = {
+        "input_size": (3, spec.resolution, spec.resolution),
+        "num_classes": source.classes,
+        "mean": mean,
+        "std": std,
+        "interpolation": "bicubic",
+        "crop_pct": 1.0,
+        "crop_mode": {"crop": "center", "pad": "border", "squash": "squash"}[source.fit],
+        **({"label_names": list(source.class_names)} if source.is_trained else {}),
+    }
+    if isinstance(spec, Architecture):
+        entry = f"stepnas_{spec.id}"
+        config, builder = config | {"first_conv": "conv_stem", "classifier": "classifier"}, _builder(spec, entry)
+    else:
+        name = _stock_name(spec)
+        entry, stock = "stepnas_" + re.sub(r"\W", "_", name), import_extra("timm", "timm").get_pretrained_cfg(name)
+        config |= {"first_conv": stock.first_conv, "classifier": stock.classifier}
+        extra = {"img_size": spec.resolution} if stock.fixed_input_size else {}
+        builder = _STOCK.format(entry=entry, timm_name=name, extra=extra)
+    return (
+        _HEADING.format(
+            entry=entry, trained=bool(weights), name=spec.name, config=pformat(config, width=110, compact=True)
+        )
+        + (_WEIGHTS.format(weights=weights) if weights else "")
+        + builder
+        + _ENDING.format(entry=entry, trained=bool(weights))
+    )
+
+
+def _stock_name(spec: ResNet | TimmModel) -> str:
+    if isinstance(spec, TimmModel):
+        return spec.timm_name.partition(".")[0]
+    names = {
+        "18a": "resnet18",
+        "18b": "resnet18",
+        "18d": "resnet18d",
+        "50b": "resnet50",
+        "50c": "resnet50c",
+        "50d": "resnet50d",
+    }
+    require(f"{spec.depth}{spec.variant}" in names, f"timm has no {spec.name}. Use --format python")
+    return names[f"{spec.depth}{spec.variant}"]
+
+
+def _builder(architecture: Architecture, entry: str) -> str:
+    blocks, strides = iter(architecture.blocks()), sum(stage.stride > 1 for stage in architecture.stages)
+    stages = [[_block_arguments(next(blocks)) for _ in range(stage.layers)] for stage in architecture.stages]
+    return _BUILDER.format(
+        blocks=pformat(stages, width=170, sort_dicts=False),
         stem=architecture.stem.channels,
         head=architecture.head,
         output_stride=max(32, 2 << strides),
         stride_patch=_STRIDE_PATCH if architecture.stem.stride == 1 else "",
         entry=entry,
-        levels=tuple(range(strides + 1)),
-    )
-    config = _config(architecture.resolution, classes, IMAGENET_MEAN, IMAGENET_STD, labels)
-    return _assemble(
-        entry, architecture.name, config | {"first_conv": "conv_stem", "classifier": "classifier"}, weights, builder
-    )
-
-
-def stock_timm_source(
-    timm_name: str, network: nn.Module, resolution: int, classes: int, weights: str | None, labels: Any = None
-) -> str:
-    """For a model that is timm's already."""
-    entry, stock = "stepnas_" + re.sub(r"\W", "_", timm_name), network.pretrained_cfg
-    config = _config(resolution, classes, stock["mean"], stock["std"], labels)  # type: ignore[index]
-    config |= {key: stock[key] for key in ("first_conv", "classifier")}  # type: ignore[index]
-    extra = {"img_size": resolution} if stock.get("fixed_input_size") else {}  # type: ignore[union-attr, operator]
-    builder = _STOCK.format(entry=entry, timm_name=timm_name.partition(".")[0], extra=extra)
-    return _assemble(entry, timm_name, config, weights, builder)
-
-
-def _config(resolution: int, classes: int, mean: Any, std: Any, labels: Any) -> dict[str, Any]:
-    config = {
-        "input_size": (3, resolution, resolution),
-        "num_classes": classes,
-        "mean": mean,
-        "std": std,
-        "crop_pct": 1.0,
-    }
-    if labels:
-        names, fit = labels
-        config |= {"label_names": list(names), "crop_mode": {"crop": "center", "pad": "border"}.get(fit, fit)}
-    return config
-
-
-def _assemble(entry: str, name: str, config: dict[str, Any], weights: str | None, builder: str) -> str:
-    return (
-        _HEADING.format(entry=entry, trained=bool(weights), name=name, config=pformat(config, width=110, compact=True))
-        + (_WEIGHTS.format(weights=weights) if weights else "")
-        + builder
-        + _ENDING.format(entry=entry, trained=bool(weights))
     )
 
 

@@ -25,7 +25,12 @@ class Meter:
         self._reference = (reference, reference_workload)
         self._card = runtime.card()
         self._warned: set[str] = set()
-        self.reference_ms = reference_ms or time_in_turn([self.reference], runtime, CAREFUL).absolute(0).value
+        if reference_ms is None:
+            # If the reference cannot be captured, every network is timed eagerly, and `runtime` says so.
+            self.reference = Subject(reference, reference_workload, runtime)
+            self.runtime = replace(runtime, mode=self.reference.step.mode)
+            reference_ms = time_in_turn([self.reference], runtime, CAREFUL).absolute(0).value
+        self.reference_ms = reference_ms
 
     @cached_property
     def reference(self) -> Subject:

@@ -55,7 +55,7 @@ def make_profile(
     errors = np.abs(predicted / truth - 1)
     return Profile(
         space=space.name,
-        conditions=runtime.conditions(),
+        conditions=meter.runtime.conditions(),
         workload=workload,
         max_resolution=max(each.resolution for each in spaces),
         ends=sorted({(each.stem.channels, each.stem.stride, each.head) for each in spaces}),

@@ -1,6 +1,8 @@
 """Running a whole step as one CUDA graph, so that a small network is not held up by kernel launches."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -22,6 +24,7 @@ class GraphedStep:
 
     def __init__(self) -> None:
         self._calls = 0
+        self._waits: list[warnings.WarningMessage] = []
         self._graph: torch.cuda.CUDAGraph | None = None
         self._inputs: list[Tensor] = []
 
@@ -30,11 +33,14 @@ class GraphedStep:
         if self._calls <= WARMUP_STEPS:
             side = _warmup_stream()
             side.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(side):
+            # Lazy set-up may wait for the device, so only the last warm-up step is held to account.
+            with torch.cuda.stream(side), _noting_waits() as self._waits:
                 step(*inputs)
             torch.cuda.current_stream().wait_stream(side)
             return
         if self._graph is None:
+            if any("called a synchronizing" in str(warning.message) for warning in self._waits):
+                raise CaptureError("it waits for the device")
             self._inputs = [tensor.clone() for tensor in inputs]
             self._graph = self._capture(step)
         for fixed, fresh in zip(self._inputs, inputs, strict=True):
@@ -53,6 +59,18 @@ class GraphedStep:
                 raise cause from None
             raise CaptureError(str(cause).splitlines()[0]) from error
         return graph
+
+
+@contextmanager
+def _noting_waits() -> Iterator[list[warnings.WarningMessage]]:
+    """A wait is what usually breaks a capture, and a broken capture can spoil the allocator and the random generator."""
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(record=True, action="always") as noted:
+        torch.cuda.set_sync_debug_mode(before or "warn")
+        try:
+            yield noted
+        finally:
+            torch.cuda.set_sync_debug_mode(before)
 
 
 _STREAMS: dict[int, torch.cuda.Stream] = {}

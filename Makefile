@@ -1,0 +1,30 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+
+.PHONY: demo test lint gpu-check
+
+demo: $(VENV)/installed
+	$(BIN)/nas search demo
+
+test: $(VENV)/installed-dev
+	$(BIN)/python -m pytest -n 2 -rs
+
+lint: $(VENV)/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Installs nothing, so that it needs no network. It uses the virtual environment if there is one.
+gpu-check:
+	PYTHONPATH=$(CURDIR) $(if $(wildcard $(BIN)/python*),$(BIN)/python,$(PYTHON)) benchmarks/gpu_check.py $(GPU_CHECK_FLAGS)
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -e .
+	touch $@
+
+$(VENV)/installed-dev: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -e '.[dev]'
+	touch $@ $(VENV)/installed

@@ -1,0 +1,25 @@
+"""Reports."""
+
+from pathlib import Path
+
+from nas.api.inspecting import show
+from nas.api.scaling import scale
+from nas.errors import require
+from nas.files import PathLike, write_text
+from nas.report.pages import model_page, run_page
+from nas.runs.model_record import is_model, load_model_record
+from nas.runs.search_record import is_run
+
+
+def report(folder: PathLike, *, out: PathLike | None = None) -> Path:
+    """For a run or a model, finished or not."""
+    folder = Path(folder).expanduser()
+    if is_model(folder):
+        page = model_page(load_model_record(folder))
+    else:
+        require(is_run(folder), f"{folder} is not a folder that `nas search` or `nas train` wrote")
+        result = show(folder)
+        page = run_page(result, scale(result).sizes if result.best else {})
+    path = Path(out).expanduser() if out else folder / "report.html"
+    write_text(path, page)
+    return path

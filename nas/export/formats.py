@@ -1,0 +1,112 @@
+"""Writing a format, and proving that what was written computes the same as its source."""
+
+import copy
+import json
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from nas.errors import UserError, allowed, import_extra, require
+from nas.export import timm as timm_text
+from nas.export.graphs import write_onnx, write_pt2
+from nas.export.python import python_source
+from nas.export.source import Reloaded, Source
+from nas.files import write_text
+from nas.models.build import Classifier, build_model
+from nas.training.checkpoint import load_tensors, save_tensors
+
+TOLERANCE = 1e-4  # on logits, relative to the largest where that is over 1
+
+
+def _run(path: Path) -> dict[str, Any]:
+    """Not as a module, so that nothing is left registered with timm."""
+    names: dict[str, Any] = {"__name__": "stepnas_export", "__file__": str(path)}
+    exec(compile(path.read_bytes(), path.name, "exec"), names)
+    return names
+
+
+def _write_safetensors(source: Source, path: Path) -> Reloaded:
+    mean, std = source.model.normalisation
+    notes = {**source.metadata(), "mean": json.dumps(mean), "std": json.dumps(std)}
+    save_tensors(source.model.network.state_dict(), path, notes)
+    network = build_model(source.spec, source.classes).network
+    network.load_state_dict(load_tensors(path)[0])
+    return Classifier(network, mean, std).eval()
+
+
+def _write_python(source: Source, path: Path) -> Reloaded:
+    write_text(path, python_source(source))
+    if source.is_trained:
+        _write_safetensors(source, path.with_suffix(".safetensors"))
+        return _run(path)["build_model"](weights=path.with_suffix(".safetensors")).eval()
+    model = _run(path)["build_model"]()
+    model.load_state_dict(source.model.network.state_dict())
+    return model.eval()
+
+
+def _write_timm(source: Source, path: Path) -> Reloaded:
+    import_extra("timm", "timm")
+    weights = path.with_suffix(".timm.safetensors")
+    write_text(path, timm_text.timm_file(source, weights.name if source.is_trained else None))
+    build = _run(path)["build_model"]
+    network = build(pretrained=False)
+    tensors = timm_text.rename_for_timm(source.model.network, network)
+    if source.is_trained:
+        save_tensors(tensors, weights)
+        network = build()
+    else:
+        network.load_state_dict(tensors)
+    return Classifier(network, network.pretrained_cfg["mean"], network.pretrained_cfg["std"]).eval()
+
+
+class _Format(NamedTuple):
+    write: Callable[[Source, Path], Reloaded]
+    suffix: str
+
+
+FORMATS = {
+    "python": _Format(_write_python, ".py"),
+    "onnx": _Format(write_onnx, ".onnx"),
+    "pt2": _Format(write_pt2, ".pt2"),
+    "safetensors": _Format(_write_safetensors, ".safetensors"),
+    "timm": _Format(_write_timm, ".py"),
+}
+
+
+def write_verified(source: Source, format: str, path: Path) -> tuple[list[Path], float]:
+    """The files written, and the largest difference in logits. Nothing is put in place unless that is within bounds."""
+    require(format in FORMATS, f"--format {format} is unknown. {allowed(format, FORMATS)}")
+    require(not path.is_dir(), f"--out {path} is a folder. Name a file")
+    if FORMATS[format].suffix == ".py" and not source.is_trained:
+        source = replace(source, model=_stirred(source.model))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as drafts:
+        difference = _compare(source, FORMATS[format].write(source, Path(drafts, path.name)))
+        if not difference <= TOLERANCE:
+            raise UserError(f"the {format} export differs from its source by {difference:.2g}, so it was not written")
+        files = [draft.replace(path.with_name(draft.name)) for draft in sorted(Path(drafts).iterdir())]
+    return files, difference
+
+
+def _stirred(model: Classifier) -> Classifier:
+    """For checking a file that carries no weights. Zero-γ would hide every residual branch from the comparison."""
+    model, generator = copy.deepcopy(model), torch.Generator().manual_seed(0)
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            torch.nn.init.uniform_(module.weight, 0.3, 0.7, generator)
+            torch.nn.init.uniform_(module.bias, -0.2, 0.2, generator)
+    return model
+
+
+@torch.no_grad()
+def _compare(source: Source, reloaded: Reloaded) -> float:
+    size, generator, differences = source.spec.resolution, torch.Generator().manual_seed(0), []
+    for batch_size in (1, 5):
+        images = torch.rand(batch_size, 3, size, size, generator=generator)
+        expected = source.model(images)
+        differences.append((reloaded(images) - expected).abs().max() / expected.abs().max().clamp(min=1))
+    return torch.stack(differences).max().item()

@@ -1,0 +1,37 @@
+"""What every format is written from."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from nas.architecture.specs import ModelSpec
+from nas.models.build import Classifier
+
+# What a format's writer gives back: the files that it wrote, loaded afresh. It takes RGB floats in 0..1.
+Reloaded = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Source:
+    spec: ModelSpec
+    model: Classifier  # on the CPU, in eval mode
+    classes: int
+    class_names: Sequence[str] = ()  # empty if it is untrained
+    fit: str = "crop"
+
+    @property
+    def is_trained(self) -> bool:
+        return bool(self.class_names)
+
+    def metadata(self) -> dict[str, str]:
+        size = self.spec.resolution
+        return {
+            "name": self.spec.name,
+            "classes": json.dumps(list(self.class_names) or [str(label) for label in range(self.classes)]),
+            "input_size": json.dumps([3, size, size]),
+            "resolution": str(size),
+            "fit": self.fit,
+            "trained": json.dumps(self.is_trained),
+        }
