@@ -1,4 +1,7 @@
-"""EfficientNet-B4 with and without Fused-MBConv in stages 1 to 3. `ratio` is the speed-up; the paper has 1.39 on a V100."""
+"""EfficientNet-B4 with and without Fused-MBConv in stages 1 to 3.
+
+`ratio` is the speed-up. The paper has 1.39 on a V100.
+"""
 
 from dataclasses import replace
 

@@ -111,7 +111,8 @@ def main():
     ]
     lines.append(
         f"{member} {'matches' if result['matched'] else 'does not match'} {rival}, with {result['ratio']:.1f}x less "
-        f"training time and {result['params_ratio']:.0f}x fewer parameters. The search took {search.record.seconds:.0f} s"
+        f"training time and {result['params_ratio']:.0f}x fewer parameters. "
+        f"The search took {search.record.seconds:.0f} s"
     )
     common.finish(arguments, result, "\n".join(lines))
 

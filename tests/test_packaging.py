@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from helpers import QUICK_FLAGS
 
+COMMANDS = "search show describe scale bench profile data check-proxy train evaluate predict export report"
 ROOT = Path(__file__).parents[1]
 
 
@@ -40,9 +41,7 @@ def test_the_shim_in_a_checkout():
     assert python(ROOT / "cli.py", "--version").startswith("stepnas ")
 
 
-@pytest.mark.parametrize(
-    "command", ["search", "show", "describe", "scale", "bench", "profile", "data", "check-proxy", "train", "evaluate", "predict", "export", "report"]
-)
+@pytest.mark.parametrize("command", COMMANDS.split())
 def test_every_command_has_help_and_json(nas, capsys, command):
     with pytest.raises(SystemExit):
         nas.text(command, "--help")

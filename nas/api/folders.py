@@ -19,7 +19,7 @@ def default_folder(kind: str, *names: str) -> Path:
 
 @contextmanager
 def hold(folder: Path, record_name: str, also_ours: tuple[str, ...] = ()) -> Iterator[None]:
-    """Keep other writers out. Without `record_name` the folder must be empty, and a new one that stays so is removed."""
+    """Keep other writers out. Without `record_name` the folder must be empty. A new one left empty is removed."""
     is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     strangers = [path for path in folder.iterdir() if not path.name.startswith((".", *also_ours))]

@@ -22,7 +22,7 @@ class Description:
     macs: int
 
     def as_json(self) -> dict[str, Any]:
-        identity = {"id": self.spec.id} if isinstance(self.spec, Architecture) else {"stages": []}
+        identity: dict[str, Any] = {"id": self.spec.id} if isinstance(self.spec, Architecture) else {"stages": []}
         return {**to_plain(self.spec), **identity, "classes": self.classes, "params": self.params, "macs": self.macs}
 
 

@@ -39,7 +39,8 @@ def resolve(arch: Arch) -> ModelSpec:
     if published := find_published(text):
         return published
     raise UserError(
-        f"{text} is not an architecture file, a run or model folder, timm:NAME or a published name. {allowed(text, PUBLISHED)}"
+        f"{text} is not an architecture file, a run or model folder, timm:NAME or a published name. "
+        + allowed(text, PUBLISHED)
     )
 
 

@@ -90,7 +90,7 @@ def train(
             recipe=settled,
             seed=seed,
             init=start,
-            teacher=teacher and os.fspath(teacher),
+            teacher=os.fspath(teacher) if teacher else None,
             data=summary,
             conditions=runtime.conditions(),
             phases=plan_phases(settled, seed),
@@ -116,7 +116,7 @@ def train(
 def _starting_point(arch: Arch, spec: ModelSpec, init: PathLike | None, recipe: PathLike | None) -> str | None:
     """Under the finetune recipe, an ARCH that has weights is its own --init."""
     if init is not None or recipe != "finetune":
-        return init and os.fspath(init)
+        return os.fspath(init) if init else None
     if isinstance(arch, str | os.PathLike) and is_model(arch):
         return os.fspath(arch)
     require(

@@ -33,7 +33,7 @@ def execute(arguments: argparse.Namespace) -> Output:
     taus |= {"the parameter count": check.params_tau, "another long run (the ceiling)": check.ceiling}
     rows = [(name, f"{tau.value:.2f}", f"{tau.low:.2f} to {tau.high:.2f}") for name, tau in taus.items()]
     text = paragraphs(
-        f"Agreement with {check.long_steps} steps of training, over {len(check.networks)} networks, on {check.conditions}",
+        f"Agreement with {check.long_steps} steps, over {len(check.networks)} networks, on {check.conditions}",
         table(("ranked by", "Kendall's tau", "95% interval"), rows),
         f"{check.advice}. Search with --proxy-steps {check.recommended_steps}",
     )

@@ -24,8 +24,10 @@ def execute(arguments: argparse.Namespace) -> Output:
         found.headline,
         table(("class", "pictures"), classes[:_LINES]) + _and_more(classes),
         f"Sizes: {sizes}\n"
-        f"The largest class is {found.imbalance:.1f} times the smallest; always guessing it scores {found.majority_accuracy:.1%}\n"
-        f"{len(found.duplicates)} picture(s) appear more than once; {found.ignored} hidden, system or other file(s) ignored",
+        f"The largest class is {found.imbalance:.1f} times the smallest; "
+        f"always guessing it scores {found.majority_accuracy:.1%}\n"
+        f"{len(found.duplicates)} picture(s) appear more than once; "
+        f"{found.ignored} hidden, system or other file(s) ignored",
         _listed("Skipped", [f"{entry.path}: {entry.reason}" for entry in found.skipped]),
         _listed(
             "Duplicates across classes or splits",

@@ -53,7 +53,7 @@ def present(result: SearchResult, every_trial: bool = False) -> Output:
         f"Finalists, after {plan.finalist_steps} steps on fresh seeds\n" + _leaderboard(result.finalists)
         if result.finalists
         else None,
-        verdict and "\n".join([verdict.summary, *(f"Warning: {warning}." for warning in verdict.warnings)]),
+        "\n".join([verdict.summary, *(f"Warning: {warning}." for warning in verdict.warnings)]) if verdict else None,
         _next_steps(result),
     )
     return Output({**result.as_json(), "verdict": verdict and to_plain(verdict)}, text)

@@ -152,8 +152,8 @@ def read_arrays(
         splits += [split] * len(found)
     require(
         bool(labels),
-        f"{source}: no labelled pictures among the keys {', '.join(arrays)}. Use images and labels, x_train and y_train, "
-        "or train_images and train_labels",
+        f"{source}: no labelled pictures among the keys {', '.join(arrays)}. Use images and labels, "
+        "x_train and y_train, or train_images and train_labels",
     )
     scanned = [pictures for _, pictures in parts if pictures.dtype != np.uint8 and pictures.size] or [np.zeros(1)]
     low, high = float(np.min([part.min() for part in scanned])), float(np.max([part.max() for part in scanned]))

@@ -11,7 +11,7 @@ FITS = ("crop", "pad", "squash")
 
 Image.init()
 # Raster formats only: Pillow would hand an EPS file to Ghostscript.
-_FORMATS = [
+_FORMATS: list[str] = [
     name for name in ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "JPEG2000", "AVIF") if name in Image.OPEN
 ]
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS applies instead
@@ -56,7 +56,7 @@ def looks_like_picture(path: str) -> bool:
 def to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I") or image.mode == "F":
         # Pillow's own conversion clips these at 255, which turns them white.
-        values = np.nan_to_num(np.asarray(image, np.float32))
+        values: np.ndarray = np.nan_to_num(np.asarray(image, np.float32))
         if image.mode.startswith("I;16") or values.max() > 255:
             values = values / 257
         elif image.mode == "F" and values.max() <= 1:

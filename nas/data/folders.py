@@ -20,8 +20,8 @@ def read_folders(listing: Listing, options: DataOptions, known: Collection[str] 
     meaning = _interpret(set(folders.values()), options, known, notes)
     require(
         bool(meaning),
-        f"the pictures in {listing.root} are not sorted into classes. Give each of at least two classes a folder, or add "
-        "a labels file (CSV) with a file column and a label column",
+        f"the pictures in {listing.root} are not sorted into classes. Give each of at least two classes a folder, "
+        "or add a labels file (CSV) with a file column and a label column",
     )
     paths = [path for path in listing.pictures if folders[_parent(path)] in meaning]
     found = [meaning[folders[_parent(path)]] for path in paths]

@@ -89,7 +89,7 @@ def _catalog(listing: Listing, rows: Sequence[_Row], options: DataOptions) -> Ca
         if other.label != row.label or (row.split and other.split and row.split != other.split):
             raise UserError(
                 f"{row.path} is {other.label} ({other.split or 'no split'}) in {other.where}, but {row.label} "
-                f"({row.split or 'no split'}) in {row.where}. Give each picture one row, or choose one file with --labels"
+                f"({row.split or 'no split'}) in {row.where}. Keep one row, or choose one file with --labels"
             )
         kept[row.path] = row if row.split else other
     require(bool(kept), f"the labels file in {listing.root} gives no picture a label")

@@ -7,8 +7,8 @@ from pathlib import Path
 from nas.data.decoding import looks_like_picture
 
 # HEIC and DICOM cannot be decoded. They are here so that they are listed as skipped, not passed over.
-_PICTURES = {"jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "tif", "tiff", "gif", "ppm", "pgm", "pbm", "pnm", "jp2",
-             "avif", "heic", "heif", "dcm"}  # fmt: skip
+_PICTURES = {"jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "tif", "tiff", "gif", "ppm", "pgm", "pbm", "pnm",
+             "jp2", "avif", "heic", "heif", "dcm"}  # fmt: skip
 _DOCUMENTS = {"txt", "json", "xml", "md", "yaml", "yml", "py", "html", "npy", "pdf", "zip"}
 _SYSTEM = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "system volume information"}
 

@@ -45,7 +45,7 @@ def _duplicates(data: ImageData, used: np.ndarray) -> list[Duplicate]:
     _, picture, copies = np.unique(data.digests[used], return_inverse=True, return_counts=True)
     sets: dict[int, list[int]] = {}
     for position in np.flatnonzero(copies[picture] > 1):
-        sets.setdefault(picture[position], []).append(position)
+        sets.setdefault(picture[position], []).append(int(position))
     return [
         Duplicate(
             paths=sorted(data.catalog.pictures.name(int(index)) for index in used[positions]),

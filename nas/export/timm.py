@@ -131,7 +131,7 @@ def _builder(architecture: Architecture, entry: str) -> str:
 
 
 def _block_arguments(block: Block) -> dict[str, Any]:
-    common = {"out_chs": block.channels, "stride": block.stride, "act_layer": None}
+    common: dict[str, Any] = {"out_chs": block.channels, "stride": block.stride, "act_layer": None}
     if block.kind != MBCONV and block.expansion == 1:
         require(not block.se, "timm cannot express a Fused-MBConv block of expansion 1 with SE. Use --format python")
         return {"block_type": "cn", "kernel_size": block.kernel, "skip": True, **common}

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.grad import conv2d_weight
 
 _FAST_WIDTH = 3
 
@@ -42,14 +43,12 @@ def _weight_gradient(grad: Tensor, x: Tensor, weight: Tensor, stride: int) -> Te
     channels, _, kernel, _ = weight.shape
     pad, strip = kernel // 2, (channels, 1, kernel, _FAST_WIDTH)
     if kernel == _FAST_WIDTH and min(x.shape[2:]) >= kernel:
-        return torch.nn.grad.conv2d_weight(x, strip, grad, stride, pad, groups=channels)
+        return conv2d_weight(x, strip, grad, stride, pad, groups=channels)
     result = torch.empty_like(weight)
     for start in range(0, kernel, _FAST_WIDTH):
         first = min(start, kernel - _FAST_WIDTH)
         shifted = F.pad(x, (pad - first, first + _FAST_WIDTH - 1 - pad, pad, pad))
-        result[..., first : first + _FAST_WIDTH] = torch.nn.grad.conv2d_weight(
-            shifted, strip, grad, stride, groups=channels
-        )
+        result[..., first : first + _FAST_WIDTH] = conv2d_weight(shifted, strip, grad, stride, groups=channels)
     return result
 
 

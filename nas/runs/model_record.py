@@ -84,7 +84,9 @@ class ModelRecord:
 
     @property
     def test_accuracy(self) -> float | None:
-        return self.test and (self.test.balanced_accuracy if self.recipe.balanced else self.test.accuracy)
+        if self.test is None:
+            return None
+        return self.test.balanced_accuracy if self.recipe.balanced else self.test.accuracy
 
 
 def is_model(folder: PathLike) -> bool:

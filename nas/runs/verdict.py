@@ -69,8 +69,7 @@ def judge(result: SearchResult) -> Verdict | None:
     rival = baseline.id if baseline and baseline is not winner else None
     gain, ratio = (noise.interval(winner.id, rival) if rival else None for noise in (accuracy, reward))
     ratio = ratio and Interval(*map(math.exp, (ratio.value, ratio.low, ratio.high)))
-    ours, theirs = (entry and _contender(entry, result, accuracy) for entry in (winner, baseline))
-    assert ours is not None
+    ours, theirs = _contender(winner, result, accuracy), _contender(baseline, result, accuracy) if baseline else None
     bar = result.objective.min_accuracy or 0
     rivals = [e for e in result.finalists if e is not winner and e.within_limits and (e.accuracy or 0) >= bar]
     tied = [e.id for e in rivals if (gap := reward.interval(winner.id, e.id)) and gap.low <= 0 <= gap.high]
@@ -102,8 +101,8 @@ def _outcome(result: SearchResult, winner: Entry, baseline: Entry | None, ratio:
     bar = result.objective.min_accuracy
     if bar and (winner.accuracy or 0) < bar:
         return "unmet", (
-            f"No network reached --min-accuracy {bar:.1%}. The closest is {winner.id}, at {winner.accuracy:.1%}. The bar "
-            "applies to the finalists' training, so lower it, or lengthen that with --finalist-steps."
+            f"No network reached --min-accuracy {bar:.1%}. The closest is {winner.id}, at {winner.accuracy:.1%}. "
+            "The bar applies to the finalists' training, so lower it, or lengthen that with --finalist-steps."
         )
     if winner.baseline:
         return "baseline", "Nothing beat the baseline."
@@ -149,7 +148,8 @@ def _sampling_margin(accuracy: float, pictures: int) -> float:
 
 def _figures(contender: Contender) -> str:
     seeds, test = contender.accuracy_interval, contender.test_accuracy
-    text = f"{contender.id}: {contender.accuracy:.1%}{f' ±{100 * (seeds.high - seeds.value):.1f}' if seeds else ''} validation"
+    margin = f" ±{100 * (seeds.high - seeds.value):.1f}" if seeds else ""
+    text = f"{contender.id}: {contender.accuracy:.1%}{margin} validation"
     text += f", {test.value:.1%} test ({test.low:.1%} to {test.high:.1%})" if test else ""
     return f"{text}, {contender.step_ms:.1f} ms a step, {contender.params:,} parameters"
 

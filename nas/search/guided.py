@@ -28,7 +28,7 @@ _OVER_LIMIT = 1000.0
 
 
 class GuidedSampler(optuna.samplers.BaseSampler):
-    """Proposes the untried network with the best optimistic reward. A proposal depends only on `seed` and the trials."""
+    """Proposes the untried network with the best optimistic reward. Only `seed` and the trials decide which."""
 
     def __init__(
         self,

@@ -55,7 +55,8 @@ class BlockTable:
 
 def describe_block(block: Block) -> str:
     return (
-        f"{block.kind} with kernel {block.kernel}, expansion {block.expansion}, stride {block.stride} and SE {block.se:g}, "
+        f"{block.kind} with kernel {block.kernel}, expansion {block.expansion}, stride {block.stride} "
+        f"and SE {block.se:g}, "
         f"from {block.in_channels} to {block.channels} channels at {block.size} px"
     )
 
@@ -101,7 +102,8 @@ class Profile:
     def not_covered(self, what: str, missing: str) -> UserError:
         return UserError(
             f"the profile (of {self.space} at {self.workload.resolution} px) does not cover {what}: it has no time for "
-            f"{missing}. Run `nas profile` on the target with this --space and --resolution; --family covers scaled sizes"
+            f"{missing}. Run `nas profile` on the target with this --space and --resolution; "
+            "--family covers scaled sizes"
         )
 
     def refuse_if_too_large(self, architecture: Architecture) -> None:

@@ -63,7 +63,7 @@ class GraphedStep:
 
 @contextmanager
 def _noting_waits() -> Iterator[list[warnings.WarningMessage]]:
-    """A wait is what usually breaks a capture, and a broken capture can spoil the allocator and the random generator."""
+    """Waits are what usually break a capture, which can then spoil the allocator and the random generator."""
     before = torch.cuda.get_sync_debug_mode()
     with warnings.catch_warnings(record=True, action="always") as noted:
         torch.cuda.set_sync_debug_mode(before or "warn")

@@ -63,10 +63,10 @@ class Trainer:
         return self._average.model if self._average else self._model
 
     def save(self, path: Path) -> None:
-        save_checkpoint(path, self._step, self._average and self._average.model, list(map(to_plain, self.history)))
+        save_checkpoint(path, self._step, self.result if self._average else None, list(map(to_plain, self.history)))
 
     def restore(self, path: Path) -> None:
-        history = restore_checkpoint(path, self._step, self._average and self._average.model)
+        history = restore_checkpoint(path, self._step, self.result if self._average else None)
         self.history = [from_plain(Epoch, epoch, path) for epoch in history]
 
     def epochs(self) -> Iterator[Epoch]:

@@ -18,7 +18,7 @@ def mixed_loss(logits: Tensor, labels: Tensor, others: Tensor, kept: Tensor, smo
 
 
 def distillation_loss(logits: Tensor, taught: Tensor, temperature: float) -> Tensor:
-    """The paper's T² × cross-entropy, less the teacher's own entropy: the gradient is the same, and 0 means agreement."""
+    """The paper's T² × cross-entropy, less the teacher's own entropy: the same gradient, and 0 on agreement."""
     student, teacher = (F.log_softmax(values / temperature, dim=1) for values in (logits, taught))
     return temperature**2 * F.kl_div(student, teacher, reduction="batchmean", log_target=True)
 
