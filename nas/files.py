@@ -94,9 +94,9 @@ def read_document(path: Path, kind: str, version: int, *, typed: bool = False) -
 
 
 def check_version(found: object, newest: int, source: object) -> None:
-    if not isinstance(found, int) or found < 1:
+    if not str(found).isdecimal() or int(str(found)) < 1:
         raise UserError(f"{source}: version must be a whole number from 1 to {newest}, not {found!r}")
-    if found > newest:
+    if int(str(found)) > newest:
         raise UserError(f"{source} has format version {found}; this release reads up to {newest}. Upgrade stepnas")
 
 

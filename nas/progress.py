@@ -17,7 +17,7 @@ class _AboveBars(logging.Handler):
 
 # Quiet it with logging.getLogger("nas").setLevel(logging.WARNING).
 log.addHandler(_AboveBars())
-log.setLevel(logging.INFO)
+log.setLevel(log.level or logging.INFO)
 log.propagate = False
 
 

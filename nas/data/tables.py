@@ -101,7 +101,7 @@ def _without_trailing_blanks(row: list[str]) -> list[str]:
 
 
 def _header_place(rows: list[list[str]]) -> int | None:
-    """`rows` ends with the first that names a picture. Titles may precede the header, and missing pictures follow it."""
+    """`rows` ends with the first that names a picture. Titles may precede the header, and stray rows follow it."""
     *above, first = rows
     for place, row in reversed(list(enumerate(rows))):
         if sum(map(bool, row)) > 1 and any(cell and _FILE_NAMES.fullmatch(_letters(cell) or "-") for cell in row):
