@@ -61,6 +61,20 @@ def test_unlabelled_pictures_are_counted_and_are_no_class(tmp_path, folder):
     assert (read(tmp_path).classes, read(tmp_path).unlabelled) == (EIGHT_EACH, 1)
 
 
+def test_a_loose_test_folder_beside_the_classes_is_unlabelled(tmp_path):
+    save(picture("red", 99), write_classes(tmp_path) / "Test" / "1.png")
+    assert (read(tmp_path).classes, read(tmp_path).unlabelled) == (EIGHT_EACH, 1)
+
+
+def test_ignoring_a_stray_table_keeps_the_split_folders(nas, tmp_path):
+    write_classes(tmp_path / "train")
+    write_classes(tmp_path / "test", start=50)
+    (tmp_path / "notes.csv").write_bytes(b"for\xeat")
+    assert "--layout folders" in nas.error("data", ".")
+    found = read(tmp_path, layout="folders")
+    assert (found.splits["test"], found.flags) == (24, ["--layout=folders"])
+
+
 def test_litter_is_ignored_and_links_do_not_loop(tmp_path):
     write_classes(tmp_path)
     for name in (".ipynb_checkpoints/0.png", "__MACOSX/red/0.png", "red/._0.png"):
@@ -160,6 +174,13 @@ def test_missing_pictures_blank_labels_and_stray_capitals(tmp_path, flat):
     found = read(tmp_path)
     assert (found.classes, found.unlabelled) == (EIGHT_EACH | {"blue": 7}, 1)
     assert [entry.path for entry in found.skipped] == ["gone.png"]
+
+
+def test_a_label_column_of_ones_and_zeros_is_not_one_hot(tmp_path, flat):
+    write_table(
+        tmp_path / "labels.csv", "image,label,difficult", [(f"{n:04}", int(n < 8), int(n > 20)) for n in range(24)]
+    )
+    assert api.inspect_data(tmp_path).classes == {"0": 16, "1": 8}
 
 
 def test_unclear_tables_name_the_cause(nas, tmp_path, flat):

@@ -11,7 +11,7 @@ from nas import UserError
 from nas.architecture.published import PUBLISHED
 from nas.data.augment import Augmentation
 from nas.device.runtime import choose_runtime
-from nas.models.build import build_model
+from nas.models.build import build_model, timm_spec
 from nas.training.ema import WeightAverage
 from nas.training.loop import optimisation_of
 from nas.training.losses import distillation_loss, mixed_loss, smoothed_loss
@@ -75,6 +75,13 @@ def test_the_default_regularises_by_the_length_of_the_run():
     short, long = recipe(epochs=6), recipe(epochs=100)
     assert (short.randaugment, short.dropout, long.randaugment, long.dropout) == (0, 0, 15, 0.3)
     assert recipe("efficientnetv2", pictures=2000).accumulate == 3
+
+
+def test_a_model_built_for_one_size_trains_at_that_size():
+    transformer = timm_spec("vit_tiny_patch16_224")
+    assert settle_recipe(read_recipe("default", {}), transformer, 5000, False).resizing == "fixed"
+    with pytest.raises(UserError, match="takes only 224 px"):
+        settle_recipe(read_recipe("efficientnetv2", {}), transformer, 5000, False)
 
 
 def test_recipe_files_and_their_mistakes(tmp_path):

@@ -67,6 +67,34 @@ def test_nothing_over_a_limit_is_trained():
     assert device.trained == [trial.id for trial in allowed] and len(allowed) == 10 < len(trials)
 
 
+def test_a_network_that_keeps_crashing_the_search_is_given_up():
+    class Crashing(FakeDevice):
+        cursed = None
+
+        def train_proxy(self, architecture, *rest):
+            self.cursed = self.cursed or (len(self.trained) == 2 and architecture.id)
+            if architecture.id == self.cursed:
+                raise RuntimeError("CUDA error: an illegal memory access")
+            return super().train_proxy(architecture, *rest)
+
+    device, storage = Crashing(), optuna.storages.InMemoryStorage()
+    for _ in range(3):
+        with pytest.raises(RuntimeError):
+            replay(fake_plan(), device, 5, storage)
+    assert [trial.state for trial in replay(fake_plan(), device, 5, storage)].count("complete") == 5
+
+
+def test_a_search_stopped_by_failures_resumes_once_they_end():
+    class Full(FakeDevice):
+        def train_proxy(self, *_):
+            raise MemoryError("out of memory")
+
+    storage = optuna.storages.InMemoryStorage()
+    with pytest.raises(UserError, match=r"8 trials in a row failed.*out of memory"):
+        replay(fake_plan(), Full(), 3, storage)
+    assert replay(fake_plan(), FakeDevice(), 3, storage)[-1].state == "complete"
+
+
 def test_parallel_proposals_spread_out():
     plan = fake_plan()
     trials = replay(plan, FakeDevice(0.005), 10)

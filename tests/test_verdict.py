@@ -58,6 +58,12 @@ def test_outcomes(staged, rival, objective, outcome):
     assert ("The closest is" in verdict.summary) == (outcome == "unmet")
 
 
+def test_a_finalist_timed_just_over_the_limit_is_still_the_winner(staged):
+    result = staged((0.8, 20, 1000, [0.9]), (0.7, 9.9, 1000, [0.85]), max_step_ms=10)
+    slower = [replace(run, step_ms=run.step_ms + 0.2) for run in result.record.retrainings]
+    assert replace(result, record=replace(result.record, retrainings=slower)).best.accuracy == 0.85
+
+
 def test_one_seed_claims_nothing(staged):
     assert api.judge(staged((0.8, 10, 1000, [0.7]), (0.8, 10, 1000, [0.9]))).outcome == "untested"
 

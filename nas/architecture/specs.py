@@ -23,6 +23,7 @@ class ResNet:
 class TimmModel:
     name: str = field(compare=False)
     timm_name: str
+    fixed_size: bool = False  # it is built for one input size, as vision transformers are
     resolution: int = 224
     regularisation: Regularisation = _STOCK_REGULARISATION
 

@@ -60,7 +60,11 @@ def add_device(parser: argparse.ArgumentParser, device_help: str = DEVICE_HELP) 
 def add_data(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help=DATA_HELP)
     group = parser.add_argument_group("reading the data")
-    group.add_argument("--layout", choices=LAYOUTS, help="what the top folders are, or that a labels file decides")
+    group.add_argument(
+        "--layout",
+        choices=LAYOUTS,
+        help="folders ignores labels files; classes and splits also say what the top folders are",
+    )
     group.add_argument("--class-level", type=int, metavar="N", help="the level of nested folders that names the class")
     group.add_argument("--labels", metavar="FILE", help="the labels file, where there are several")
     for name in ("file", "label", "split"):

@@ -88,6 +88,7 @@ def _next_steps(result: SearchResult) -> str | None:
             "train",
             arch,
             plan.data.source,
+            *plan.data.flags,
             *["--balanced"] * plan.proxy.balanced,
             *["--no-flip"] * (not plan.proxy.flip),
         ),

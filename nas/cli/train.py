@@ -69,7 +69,7 @@ def execute(arguments: argparse.Namespace) -> Output:
     text = (
         f"{folder}: {record.history[-1].validation_accuracy:.1%} validation{test} accuracy"
         f"{' (balanced)' * record.recipe.balanced}, after {duration(record.seconds)} on {record.conditions}. Next:\n"
-        f"  {command('evaluate', folder, arguments.data)}\n"
+        f"  {command('evaluate', folder, arguments.data, *record.data.flags)}\n"
         f"  {command('predict', folder, 'PICTURES')}\n"
         f"  {command('export', folder, '--format', 'onnx', '--out', 'model.onnx')}"
     )

@@ -67,7 +67,7 @@ def _read_folder(root: Path, options: DataOptions, classes: Collection[str]) -> 
 
 
 def _read_listing(listing: Listing, options: DataOptions, classes: Collection[str]) -> Catalog:
-    if options.layout in ("classes", "splits"):
+    if options.layout in ("folders", "classes", "splits"):
         return read_folders(listing, options, classes)
     named = _labels_path(listing.root, Path(options.labels)) if options.labels else None
     by_table = read_labels_files(listing, options, named) if named or listing.tables else None
@@ -93,7 +93,7 @@ def _compare(by_table: Catalog, by_folder: Catalog) -> None:
     require(
         2 * len(by_table.labels) >= len(by_folder.labels),
         f"a labels file covers {len(by_table.labels):,} pictures, and class folders cover {len(by_folder.labels):,}. "
-        "Pass --layout labels to use the file, or --layout classes (or splits) to use the folders",
+        "Pass --layout labels to use the file, or --layout folders to use the folders",
     )
     folder_of = {by_folder.pictures.name(index): label for index, label in enumerate(by_folder.labels)}
     pairs = {(folder_of.get(by_table.pictures.name(index)), label) for index, label in enumerate(by_table.labels)}

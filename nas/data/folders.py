@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from nas.data.catalog import TRAIN, UNLABELLED, Catalog, PictureFiles, clean_name, split_named
+from nas.data.catalog import TEST, TRAIN, UNLABELLED, Catalog, PictureFiles, clean_name, split_named
 from nas.data.listing import Listing
 from nas.data.options import DataOptions
 from nas.errors import UserError, require
@@ -50,6 +50,11 @@ def _below_wrappers(folders: Collection[Folder], depth: int, known: Collection[s
 
 def _interpret(folders: set[Folder], options: DataOptions, known: Collection[str], notes: list[str]) -> Meaning:
     depth = _below_wrappers(folders, 0, known)
+    if options.layout != "classes" and any(not split_named(name) for name in _names_at(folders, depth)):
+        # Beside class folders, a test folder of loose pictures is the unlabelled part.
+        tests = {folder for folder in folders if len(folder) > depth and split_named(folder[depth]) == TEST}
+        if all(len(folder) == depth + 1 for folder in tests):
+            folders = folders - tests
     if not _holds_splits(folders, depth, options.layout):
         return _classes(folders, depth, None, options, notes)
 

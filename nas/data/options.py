@@ -1,7 +1,7 @@
 """How to read a dataset. The command line has a flag for each field."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 from platformdirs import user_cache_path
@@ -9,7 +9,7 @@ from platformdirs import user_cache_path
 from nas.errors import allowed, require, require_positive
 from nas.files import PathLike
 
-LAYOUTS = ("auto", "classes", "splits", "labels")
+LAYOUTS = ("auto", "folders", "classes", "splits", "labels")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +30,15 @@ class DataOptions:
         require(self.layout in LAYOUTS, f"--layout {self.layout} is unknown. {allowed(self.layout, LAYOUTS)}")
         require_positive(class_level=self.class_level, validation=self.validation)
         require(0 <= self.split_seed < 2**32, "--split-seed must be from 0 to 4294967295")
+
+    def flags(self) -> list[str]:
+        """The command-line words that give the same pictures, labels and splits again."""
+        given = {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
+        return [
+            f"--{name.replace('_', '-')}={value}"
+            for name, value in given.items()
+            if name not in ("strict", "cache_dir")
+        ]
 
     @property
     def cache(self) -> Path:

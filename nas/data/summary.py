@@ -36,6 +36,7 @@ def summarise(data: ImageData, source: str) -> DataSummary:
         unlabelled=data.catalog.unlabelled,
         ignored=data.catalog.ignored,
         duplicates=duplicates,
+        flags=data.options.flags(),
         warnings=data.catalog.notes + _warnings(data, per_class, duplicates),
     )
 

@@ -60,9 +60,9 @@ def read_table(path: Path, index: PictureIndex) -> Table | None:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise UserError(
-            f"{path} is not UTF-8 text. Save it as CSV UTF-8, or pass --layout classes to ignore it"
+            f"{path} is not UTF-8 text. Save it as CSV UTF-8, or pass --layout folders to ignore it"
         ) from None
-    require("\0" not in text, f"{path} is not UTF-8 text. Save it as CSV UTF-8, or pass --layout classes to ignore it")
+    require("\0" not in text, f"{path} is not UTF-8 text. Save it as CSV UTF-8, or pass --layout folders to ignore it")
 
     def parse(separator: str, source: str) -> list[tuple[int, list[str]]]:
         reader = csv.reader(io.StringIO(source), delimiter=separator, skipinitialspace=True)
@@ -180,7 +180,7 @@ def read_labels(table: Table, taken: Collection[int | None], folders: list[str],
     if len(named) > 1 and all(_same_classes(table.column(named[0]), table.column(place)) for place in named):
         named = [min(named, key=lambda place: all(map(str.isdecimal, table.column(place))))]
     like_folders = [p for p in free if all(f in ("", cell) for f, cell in zip(folders, table.column(p), strict=True))]
-    if len(flags) > 1 and flags == free:
+    if len(flags) > 1 and flags == free and not named:
         return _one_hot(table, flags)
     for places in (named, like_folders, free):
         if len(places) == 1:
@@ -189,9 +189,9 @@ def read_labels(table: Table, taken: Collection[int | None], folders: list[str],
         return _one_hot(table, flags)
     raise NoLabelsError(
         f"{table.path}: which column holds the label? Pass --label-column with one of: "
-        f"{', '.join(table.header[place] for place in named or free)}. --layout classes ignores the file"
+        f"{', '.join(table.header[place] for place in named or free)}. --layout folders ignores the file"
         if free
-        else f"{table.path} names pictures but has no label column. --layout classes ignores the file"
+        else f"{table.path} names pictures but has no label column. --layout folders ignores the file"
     )
 
 

@@ -102,6 +102,9 @@ def choose_runtime(device: str | None = None, precision: str | None = None, mode
         mode = "graph" if on_gpu else "eager"
     require(mode in MODES, f"--mode {mode} is unknown. {allowed(mode, MODES)}")
     require(on_gpu or mode != "graph", "--mode graph needs a GPU. On a CPU use eager or compile")
+    if mode == "compile":
+        # Every network and size shares one forward method, and past these limits torch would quietly run it eagerly.
+        torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 10**6
     return Runtime(chosen, str(precision), str(mode))
 
 

@@ -84,14 +84,14 @@ def timm_spec(name: str) -> TimmModel:
         config = timm.get_pretrained_cfg(name)
     except RuntimeError as error:
         raise UserError(f"timm:{name}: {error}") from None
-    return TimmModel(name=f"timm:{name}", timm_name=name, resolution=config.input_size[-1] if config else 224)
+    size, fixed = (config.input_size[-1], config.fixed_input_size) if config else (224, False)
+    return TimmModel(name=f"timm:{name}", timm_name=name, resolution=size, fixed_size=fixed)
 
 
 def _build_timm(spec: TimmModel, classes: int, zero_gamma: bool, pretrained: bool) -> Classifier:
     timm = import_extra("timm", "timm")
     timm_spec(spec.timm_name)
-    config = timm.get_pretrained_cfg(spec.timm_name)
-    options: dict[str, Any] = {"img_size": spec.resolution} if config and config.fixed_input_size else {}
+    options: dict[str, Any] = {"img_size": spec.resolution} if spec.fixed_size else {}
     if not zero_gamma and timm.models.is_model_in_modules(spec.timm_name, ["resnet"]):
         options["zero_init_last"] = False
     try:

@@ -1,6 +1,6 @@
 """The description of a dataset that `nas data` prints and that runs and models keep."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class DataSummary:
     ignored: int
     duplicates: list[Duplicate]
     warnings: list[str]
+    flags: list[str] = field(default_factory=list)  # that it was read with
 
     @property
     def headline(self) -> str:

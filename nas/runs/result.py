@@ -81,7 +81,13 @@ class SearchResult:
     def finalists(self) -> list[Entry]:
         proxies, front = {trial.id: trial for trial in self.record.trials}, pareto_front(self.record.trials)
         entries = [self._entry(proxies.get(id, runs[0]), runs, id in front) for id, runs in self.finalist_runs.items()]
-        return sorted(entries, key=lambda entry: self._rank(entry, self.objective))
+
+        def rank(entry: Entry) -> tuple[object, ...]:
+            # One that was admitted, and is over the limit only when timed again, goes behind those that are not.
+            is_borderline = bool(self.objective.broken_limit(entry.params, entry.step_ms))
+            return is_borderline, *self._rank(entry, self.objective)
+
+        return sorted(entries, key=rank)
 
     @property
     def best(self) -> Entry | None:
@@ -126,7 +132,7 @@ class SearchResult:
             steps=runs[0].curve[-1].step if runs[0].curve else 0,
             stages=str(plan.search_space.architecture(trial.picks)),
             baseline=trial.id == plan.baseline_architecture.id,
-            within_limits=not self.objective.broken_limit(trial.params, step_ms),
+            within_limits=not self.objective.broken_limit(trial.params, trial.step_ms),
             pareto=pareto,
             seed_accuracies=tuple(accuracies) if runs[0].repeat is not None else (),
             reason=runs[0].reason,

@@ -50,6 +50,7 @@ class Worker:
     sampler: BaseSampler | None = None  # the user's own
     on_change: Callable[[], None] = lambda: None
     _duplicates: int = 0
+    _inherited: int = 0  # trials from before this start, whose faults may have been put right since
 
     @property
     def plan(self) -> Plan:
@@ -60,6 +61,7 @@ class Worker:
         return replace(plan, objective=for_proxies(plan.objective, self.search.trials(), self.finals.trials()))
 
     def run(self) -> None:
+        self._inherited = len(self.search.trials())
         while self._search_once():
             pass
         while self._retrain_once():
@@ -74,7 +76,7 @@ class Worker:
             return self._close("time")
         if job := self.schedule.calibration(trials, self.finals.trials()):
             return self._retrain(job)
-        if is_stuck(trials):
+        if is_stuck(trials[self._inherited :]):
             return self._close("limits")
         sampler = self._next_sampler(trials)
         if sampler is None:
@@ -105,8 +107,9 @@ class Worker:
 
     def _proxy_objective(self, running: optuna.Trial) -> float:
         claim = self._claim(self.search, running, suggest(running, self.plan.search_space), repeat=None)
-        others = [trial for trial in self.search.trials() if trial.number != claim.number and not trial.lost]
-        twin = next((trial for trial in others if trial.id == claim.id), None)
+        others = [trial for trial in self.search.trials() if trial.number != claim.number]
+        twins = [trial for trial in others if trial.id == claim.id]
+        twin = next((trial for trial in twins if not trial.lost), twins[-1]) if taken_jobs(twins) else None
         surplus = self.schedule.trials_left(others, (*COUNTED, "running")) <= 0 or stopped_by(
             self.search, self.schedule
         )

@@ -53,5 +53,6 @@ def restore_checkpoint(path: Path, step: TrainingStep, average: nn.Module | None
             name: weight.detach().clone().copy_(tensor) if tensor.shape == weight.shape else tensor.to(weight.device)
             for name, tensor in state.items()
         }
-    step.scaler.load_state_dict(json.loads(notes["scaler"]))
+    if scaler := json.loads(notes["scaler"]):  # empty unless it was saved in fp16
+        step.scaler.load_state_dict(scaler)
     return json.loads(notes["history"])

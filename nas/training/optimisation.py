@@ -45,7 +45,10 @@ def make_optimizer(model: nn.Module, settings: Optimisation, learning_rate: Tens
     ]
     momentum = settings.momentum
     if settings.optimizer == "sgd":
-        return torch.optim.SGD(groups, learning_rate, momentum, nesterov=momentum > 0, fused=True)
+        sgd = torch.optim.SGD(groups, learning_rate, momentum, nesterov=momentum > 0, fused=True)
+        # torch would leave these uninitialised if fp16's first step were skipped.
+        sgd.state.update({p: {"momentum_buffer": torch.zeros_like(p)} for p in model.parameters() if momentum})
+        return sgd
     if settings.optimizer == "rmsprop":
         return RMSPropTF(groups, learning_rate, momentum)
     return torch.optim.AdamW(groups, learning_rate, (momentum, 0.999), fused=True, capturable=learning_rate.is_cuda)

@@ -6,7 +6,8 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from nas.architecture.specs import ModelSpec
+from nas.architecture.specs import ModelSpec, TimmModel
+from nas.architecture.value import Architecture
 from nas.errors import UserError, allowed, require
 from nas.files import PathLike, check_keys, check_version, from_plain, read_yaml
 from nas.progress import log
@@ -42,6 +43,7 @@ def settle_recipe(values: Mapping[str, Any], spec: ModelSpec, pictures: int, on_
     """`pictures` is the size of the training split, and `spec` has the resolution that it will be evaluated at."""
     named = {"network": vars(spec.regularisation), "paper": {"end_size": _paper_size(spec.resolution)}}
     given = {key: named.get(str(value), {}).get(key, value) for key, value in values.items() if value != "auto"}
+    is_rigid = isinstance(spec, TimmModel) and spec.fixed_size
 
     def with_auto(epochs: int, update: int, optimizer: str, linear: bool, end_size: int) -> Recipe:
         # Regularisers only slow a short run down: none up to 10 epochs, and the network's own strengths from 100.
@@ -56,7 +58,7 @@ def settle_recipe(values: Mapping[str, Any], spec: ModelSpec, pictures: int, on_
             "warmup_epochs": min(5.0, epochs / 10),
             "shift": round(0.125 * min(1.0, 2 * strength), 3),
             "min_area": round(0.8 - 0.55 * strength, 2) if is_photo else 1.0,
-            "resizing": "progressive" if is_photo and epochs >= 8 else "fixed",
+            "resizing": "progressive" if is_photo and epochs >= 8 and not is_rigid else "fixed",
             "start_size": min(128, max(8, round(end_size * 128 / 300))),
             "end_size": end_size,
         }
@@ -70,6 +72,12 @@ def settle_recipe(values: Mapping[str, Any], spec: ModelSpec, pictures: int, on_
         log.warning("with %d training pictures, an update is cut to %d × %d of them", pictures, accumulate, batch_size)
     recipe = with_auto(first.epochs, batch_size * accumulate, first.optimizer, first.linear_scaling, first.end_size)
     require(recipe.start_size <= recipe.end_size, f"start_size {recipe.start_size} is over end_size {recipe.end_size}")
+    require(
+        not is_rigid or (recipe.resizing, recipe.end_size) == ("fixed", spec.resolution),
+        f"{spec.name} takes only {spec.resolution} px. Pass --resizing fixed --set end_size={spec.resolution}",
+    )
+    if not isinstance(spec, Architecture):
+        recipe = replace(recipe, stochastic_depth=0)  # only our own blocks have it
     return replace(
         recipe, batch_size=batch_size, accumulate=accumulate, warmup_epochs=min(recipe.warmup_epochs, recipe.epochs / 4)
     )
