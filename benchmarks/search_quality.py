@@ -20,7 +20,7 @@ from nas.device.runtime import choose_runtime
 from nas.runs.reward import Cost, Objective
 from nas.runs.search_record import Proxy
 from nas.search.limits import least
-from nas.training.proxy import ProxyTrainer
+from nas.training.proxy import ProxyData, ProxyTrainer
 
 parser = common.parser(__doc__)
 parser.add_argument("data", metavar="DATA")
@@ -60,7 +60,8 @@ for seed in range(arguments.seeds):
         common.note(name, seed, results[name][-1].winner, results[name][-1].counted, "trials")
 
 data = load(discover(arguments.data, DataOptions()), DataOptions(), Shape(space.resolution))
-trainer = ProxyTrainer(data, Proxy(steps=0, resolution=space.resolution, batch_size=64), choose_runtime())
+proxy = Proxy(steps=0, resolution=space.resolution, batch_size=64)
+trainer = ProxyTrainer(ProxyData.of(data, proxy), proxy, choose_runtime())
 classes = len(data.classes)
 baseline, smallest = (
     space.architecture(space.baseline_picks),

@@ -1,5 +1,6 @@
 """Notes and progress bars. Both go to stderr, and bars only to a terminal."""
 
+import functools
 import logging
 import sys
 from typing import Any
@@ -19,6 +20,11 @@ class _AboveBars(logging.Handler):
 log.addHandler(_AboveBars())
 log.setLevel(log.level or logging.INFO)
 log.propagate = False
+
+
+@functools.cache
+def warn_once(text: str) -> None:
+    log.warning("%s", text)
 
 
 def bar(description: str, total: int, unit: str, initial: int = 0) -> "tqdm[Any]":

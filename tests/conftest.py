@@ -1,5 +1,7 @@
 import json
 import os
+import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -8,6 +10,7 @@ from hypothesis import settings
 
 from nas.cli import main
 
+sys.path.insert(0, str(Path(__file__).parents[1] / "benchmarks"))
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 
@@ -54,6 +57,17 @@ def nas(capsys, tmp_path, monkeypatch):
 
     run.text, run.error = text, error
     return run
+
+
+@pytest.fixture(scope="session")
+def needs():
+    """Skip for want of a part, except in CI, which installs them all."""
+
+    def check(is_there, part):
+        if not is_there:
+            (pytest.fail if os.environ.get("STEPNAS_TEST_ALL_PARTS") else pytest.skip)(f"needs {part}")
+
+    return check
 
 
 @pytest.fixture(scope="session")

@@ -1,18 +1,14 @@
 """A stand-in for the device, so that the real worker, samplers and stopping rule can run hundreds of trials."""
 
-import sys
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
+from replay import plan_for, replay
 
 from nas import load_space
 from nas.architecture.counts import count
 from nas.runs.reward import Objective
 from nas.runs.search_record import Checkpoint
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "benchmarks"))
-from replay import plan_for, replay
 
 __all__ = ["FakeDevice", "fake_plan", "replay"]
 

@@ -4,11 +4,13 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import torch
 from hypothesis import strategies as st
 from PIL import Image
 
 from nas import Architecture, SearchSpace, Stage, StageSpace, Stem
+from nas.runs.search_record import is_run, load_record
 
 SAMPLES = Path(__file__).parent / "samples"
 CLASSES = ("blue", "green", "red")
@@ -106,3 +108,31 @@ def wait_until(condition, process, seconds=120):
         assert process.poll() is None, process.communicate()
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+def counted(record):
+    return [trial for trial in record.trials if trial.state in ("complete", "pruned")]
+
+
+def is_under_way(run, trials=1):
+    """Whether `trials` are done and another is running."""
+    record = load_record(run) if is_run(run) else None
+    return record and len(counted(record)) >= trials and any(trial.state == "running" for trial in record.trials)
+
+
+def search_words(pictures, run, trials, *more):
+    space = run.parent / "space.yaml"
+    space.write_text(SMALL_SPACE)
+    return ["search", pictures, "--space", space, "--out", run, "--trials", trials, *QUICK_FLAGS, *more]
+
+
+def assert_exact(record, trials):
+    """The budget is met, nothing was trained twice, and each finalist has each seed once."""
+    assert record.finished and len({trial.id for trial in counted(record)}) == len(counted(record)) == trials
+    jobs = sorted((trial.id, trial.repeat) for trial in record.retrainings if trial.state == "complete")
+    assert jobs == sorted((id, seed) for id in record.finalist_ids for seed in range(record.plan.finalist_seeds))
+    assert all(trial.state != "running" for trial in record.trials + record.retrainings)
+
+
+def assert_gone(processes):
+    assert all(process.status() == psutil.STATUS_ZOMBIE for process in psutil.wait_procs(processes, 20)[1])

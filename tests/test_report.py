@@ -1,4 +1,3 @@
-import os
 import shutil
 from dataclasses import replace
 
@@ -13,11 +12,9 @@ HOSTILE = '</script><img src=x onerror="document.title=1"><a href="https://examp
 
 
 @pytest.fixture(scope="module")
-def browser():
+def browser(needs):
     chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if not chromium:
-        assert not os.environ.get("CI"), "CI must have Chromium"
-        pytest.skip("needs Chromium on PATH")
+    needs(chromium, "Chromium on PATH")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:

@@ -1,5 +1,6 @@
 import random
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import optuna
@@ -9,7 +10,7 @@ from helpers import QUICK, small_space
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, DotProduct
 
-from nas import UserError, api
+from nas import UserError, api, load_space
 from nas.architecture.counts import count
 from nas.runs.reward import Cost
 from nas.runs.search_record import Budget, Checkpoint
@@ -20,6 +21,7 @@ from nas.search.ledger import Ledger
 from nas.search.limits import least
 from nas.search.schedule import Schedule
 from nas.search.stopping import should_stop
+from nas.search.worker import Worker
 
 SAMPLERS = ["guided", "tpe", "random"]
 
@@ -178,3 +180,37 @@ def test_any_optuna_sampler_can_be_given(pictures, tmp_path):
     result = api.search(pictures, space=small_space(), out=tmp_path, trials=3, sampler=AlwaysLast(), **QUICK)
     assert result.record.trials[1].picks == {name: values[-1] for name, values in small_space().choices.items()}
     assert (result.counted, result.record.plan.sampler) == (3, "AlwaysLast")
+
+
+class Clocked(FakeDevice):
+    """Its training takes time on a clock of its own."""
+
+    now = 0.0
+
+    def step_ms(self, architecture):
+        self.now += 8 * super().step_ms(architecture) / 1000
+        return super().step_ms(architecture)
+
+    def train_proxy(self, architecture, *more):
+        curve = super().train_proxy(architecture, *more)
+        self.now += curve[-1].step * super().step_ms(architecture) / 1000
+        return curve
+
+    def train_finalist(self, architecture, seed):
+        self.now += 250 * super().step_ms(architecture) / 1000
+        return super().train_finalist(architecture, seed)
+
+
+@pytest.mark.parametrize("sampler", ["guided", "random", "tpe"])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_timed_search_ends_within_a_tenth_of_its_time_among_networks_of_any_cost(monkeypatch, sampler, seed):
+    device, space = Clocked(noise=0.01), replace(load_space("small"), resolution=64)
+    clock = SimpleNamespace(time=lambda: device.now, perf_counter=lambda: device.now)
+    for module in ("schedule", "examination"):
+        monkeypatch.setattr(f"nas.search.{module}.time", clock)
+    plan = replace(fake_plan(sampler, seed, True, space, finalist_seeds=2, w=-0.01, v=0), finalist_steps=250)
+    seconds = 40 * 100 * plan.baseline.step_ms / 1000  # as the planner sizes proxies
+    search, finals = (Ledger(optuna.storages.InMemoryStorage(), name) for name in "ab")
+    Worker("", Schedule(plan, Budget(seconds=seconds), seconds), search, finals, device).run()
+    assert device.now == pytest.approx(seconds, rel=0.1)
+    assert len(device.trained) >= 8  # no giant has eaten the budget

@@ -6,16 +6,12 @@ from dataclasses import replace
 
 import pytest
 import torch
-from helpers import QUICK, QUICK_FLAGS, SMALL_SPACE, small_space, start_nas, wait_until, write_classes
+from helpers import QUICK, QUICK_FLAGS, SMALL_SPACE, counted, small_space, start_nas, wait_until, write_classes
 
 from nas import StageSpace, UserError, api, load_architecture
 from nas.runs.search_record import is_run, load_record
 from nas.training.proxy import ProxyTrainer
 from nas.training.scoring import DivergedError
-
-
-def counted(record):
-    return [trial for trial in record.trials if trial.state in ("complete", "pruned")]
 
 
 @pytest.fixture
@@ -142,6 +138,10 @@ def test_a_stopped_search_resumes_with_nothing_lost_or_repeated(nas, pictures, t
         (["demo", "--batch-size", "1"], "at least 2"),
         (["demo", "--device", "tpu"], "Allowed"),
         (["demo", "--min-accuracy", "85"], "such as 0.85"),
+        (["demo", "--workers", "0"], "--workers must be above 0"),
+        (["demo", "--workers", "100000"], "limited to 1,024"),
+        (["demo", "--device", "cpu,cpu"], "use --workers"),
+        (["demo", "--study", "one"], "needs --storage"),
     ],
 )
 def test_mistakes_exit_2_and_leave_no_run(nas, tmp_path, words, message):

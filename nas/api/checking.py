@@ -16,7 +16,7 @@ from nas.errors import require, require_positive
 from nas.progress import log
 from nas.runs.agreement import Interval, kendall_tau, share_of_ceiling
 from nas.runs.conditions import Conditions
-from nas.training.proxy import ProxyTrainer
+from nas.training.proxy import ProxyData, ProxyTrainer
 from nas.training.scoring import DivergedError
 from nas.training.seeds import derive_seed
 
@@ -68,14 +68,14 @@ def check_proxy(
     require_positive(budgets=min(budgets))
     runtime, catalog = choose_runtime(device, options.precision, options.mode), discover(data, reading)
     picture_size = catalog.typical_size()
-    space = planning.settle_space(options, picture_size, runtime, None)
+    space = planning.settle_space(options, picture_size, runtime.on_gpu, None)
     sample = space.sample(networks, options.seed or 0)
     require(len(sample) >= 4, "a ranking needs at least 4 networks: raise --networks, or use a larger space")
-    size = planning.proxy_resolution(options, space, picture_size, runtime)
+    size = planning.proxy_resolution(options, space, picture_size, runtime.on_gpu)
     images = planning.load_for_proxy(catalog, reading, options, size)
     announce(summary := summarise(images, source_name(data)))
     proxy = planning.settle_proxy(options, summary, size, runtime)
-    trainer, long_steps = ProxyTrainer(images, proxy, runtime), LONG * proxy.steps
+    trainer, long_steps = ProxyTrainer(ProxyData.of(images, proxy), proxy, runtime), LONG * proxy.steps
     short_steps = sorted({max(1, round(multiple * proxy.steps)) for multiple in budgets})
     log.info(
         "Training %d networks for %s steps and twice for %d, on %s",

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -18,8 +18,11 @@ def default_folder(kind: str, *names: str) -> Path:
 
 
 @contextmanager
-def hold(folder: Path, record_name: str, also_ours: tuple[str, ...] = ()) -> Iterator[None]:
-    """Keep other writers out. Without `record_name` the folder must be empty. A new one left empty is removed."""
+def hold(folder: Path, record_name: str, also_ours: tuple[str, ...] = (), shared: bool = False) -> Iterator[None]:
+    """Keep other writers out, unless `shared`. Without `record_name` the folder must be empty.
+
+    A new one that is left empty is removed.
+    """
     is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     strangers = [path for path in folder.iterdir() if not path.name.startswith((".", *also_ours))]
@@ -29,13 +32,15 @@ def hold(folder: Path, record_name: str, also_ours: tuple[str, ...] = ()) -> Ite
     )
     lock = FileLock(folder / _LOCK)
     try:
-        lock.acquire(timeout=0)
+        if not shared:
+            lock.acquire(timeout=0)
     except Timeout:
         raise UserError(f"another command is writing to {folder}. Wait for it, or pass another --out") from None
     try:
         yield
     finally:
         lock.release()
-        if is_new and {path.name for path in folder.iterdir()} <= {_LOCK}:
-            (folder / _LOCK).unlink(missing_ok=True)
-            folder.rmdir()
+        with suppress(OSError):  # another node may be doing the same
+            if is_new and {path.name for path in folder.iterdir()} <= {_LOCK}:
+                (folder / _LOCK).unlink(missing_ok=True)
+                folder.rmdir()

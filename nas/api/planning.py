@@ -10,11 +10,11 @@ from nas.data.catalog import TRAIN, Catalog
 from nas.data.dataset import ImageData, load
 from nas.data.decoding import Shape
 from nas.data.options import DataOptions
-from nas.device.runtime import Runtime, unless_out_of_memory
+from nas.device.runtime import Runtime, choose_runtime, unless_out_of_memory
 from nas.errors import allowed, require, require_positive
 from nas.files import PathLike
 from nas.progress import log
-from nas.runs.conditions import DEFAULT_BATCH_SIZE, Workload
+from nas.runs.conditions import DEFAULT_BATCH_SIZE, Conditions, Workload
 from nas.runs.data_record import DataSummary
 from nas.runs.reward import Cost, Objective
 from nas.runs.search_record import Budget, Plan, Proxy
@@ -81,11 +81,11 @@ class SearchOptions:
         return self.sampler if isinstance(self.sampler, str | None) else type(self.sampler).__name__
 
 
-def settle_space(options: SearchOptions, picture_size: int, runtime: Runtime, profile: Profile | None) -> SearchSpace:
+def settle_space(options: SearchOptions, picture_size: int, on_gpu: bool, profile: Profile | None) -> SearchSpace:
     """At the target's resolution. A built-in space shrinks to the pictures; a user's keeps the size that it states."""
     chosen = options.space
     if chosen is None:
-        chosen = profile.space if profile and is_built_in(profile.space) else space_for(picture_size, runtime.on_gpu)
+        chosen = profile.space if profile and is_built_in(profile.space) else space_for(picture_size, on_gpu)
         log.info(
             "Space: %s, chosen for %s. --space picks another",
             chosen,
@@ -99,8 +99,8 @@ def settle_space(options: SearchOptions, picture_size: int, runtime: Runtime, pr
     return space
 
 
-def proxy_resolution(options: SearchOptions, space: SearchSpace, picture_size: int, runtime: Runtime) -> int:
-    return options.proxy_resolution or min(space.resolution, picture_size, 128 if runtime.on_gpu else 64)
+def proxy_resolution(options: SearchOptions, space: SearchSpace, picture_size: int, on_gpu: bool) -> int:
+    return options.proxy_resolution or min(space.resolution, picture_size, 128 if on_gpu else 64)
 
 
 def load_for_proxy(catalog: Catalog, reading: DataOptions, options: SearchOptions, size: int) -> ImageData:
@@ -132,10 +132,11 @@ def make_plan(
     space: SearchSpace,
     data: DataSummary,
     budget: Budget,
-    runtime: Runtime,
+    device: Conditions,
     profile: Profile | None,
     size: int,
 ) -> Plan:
+    runtime = choose_runtime(device.device, device.precision, device.mode)
     proxy, classes = settle_proxy(options, data, size, runtime), len(data.classes)
     target_batch = profile.workload.batch_size if profile else options.batch_size or DEFAULT_BATCH_SIZE
     target = Workload(resolution=space.resolution, batch_size=target_batch, classes=classes)

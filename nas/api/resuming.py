@@ -1,11 +1,14 @@
 """Checking that a resumed run is the one that it was, and naming the difference if not."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 
 from nas.api.planning import SearchOptions
 from nas.data.catalog import TRAIN
-from nas.device.runtime import Runtime
-from nas.errors import require
+from nas.errors import UserError, require
+from nas.hosts.crew import Seat
+from nas.progress import log
 from nas.runs.data_record import DataSummary
 from nas.runs.search_record import Plan
 from nas.space.space import SearchSpace
@@ -13,11 +16,9 @@ from nas.timing.profile import Profile
 
 
 def refuse_changes(
-    plan: Plan, options: SearchOptions, space: SearchSpace, data: DataSummary, runtime: Runtime, profile: Profile | None
+    plan: Plan, options: SearchOptions, space: SearchSpace, data: DataSummary, profile: Profile | None, fresh_start: str
 ) -> None:
     changes = _data_changes(plan.data, data) + _space_changes(plan.search_space, space)
-    before, now = plan.trained_on.comparable(), runtime.conditions().comparable()
-    changes += [f"the {name} was {before[name]}, now {now[name]}" for name in before if before[name] != now[name]]
     if (profile.id if profile else None) != plan.profile_id:
         changes.append("--profile is not the one it began with" if plan.profile_id else "it began without --profile")
     epoch = (plan.proxy.subset or plan.data.splits[TRAIN]) / plan.proxy.batch_size
@@ -39,9 +40,33 @@ def refuse_changes(
     for name, value in settled.items():
         if given[name] not in (None, value):
             changes.append(f"--{name.replace('_', '-')} was {'not set' if value is None else value}, now {given[name]}")
-    require(
-        not changes, f"this run cannot be resumed: {'; '.join(changes)}. Undo that, or start another run with --out"
-    )
+    require(not changes, _refusal(changes, fresh_start))
+
+
+def admit(plan: Plan, seats: Sequence[Seat], options: SearchOptions, fresh_start: str) -> dict[int, Seat]:
+    """The seats whose step times can stand beside the run's, by place in the crew. With a profile, any will do."""
+    if plan.profile_id:
+        return dict(enumerate(seats))
+    before, admitted, refused = plan.trained_on, {}, []
+    for place, seat in enumerate(seats):
+        now = seat.conditions
+        if now.device_name == before.device_name:
+            now = replace(now, precision=options.precision or before.precision, mode=options.mode or before.mode)
+        old, new = before.comparable(), now.comparable()
+        if changes := [f"the {name} was {old[name]}, now {new[name]}" for name in old if old[name] != new[name]]:
+            refused.append((seat, changes))
+        else:
+            admitted[place] = replace(seat, conditions=now)
+    advice = "Step times from different devices never mix, unless a run begins with --profile"
+    if not admitted:
+        raise UserError(f"{_refusal(refused[0][1], fresh_start)}. {advice}")
+    for seat, changes in refused:
+        log.warning("%s on %s is left out: %s. %s", seat.conditions.device, seat.machine, "; ".join(changes), advice)
+    return admitted
+
+
+def _refusal(changes: list[str], fresh_start: str) -> str:
+    return f"this run cannot be resumed: {'; '.join(changes)}. Undo that, or start another run with {fresh_start}"
 
 
 def _data_changes(before: DataSummary, now: DataSummary) -> list[str]:

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from typing import NoReturn
 
 import nas
 from nas.cli import (
@@ -25,12 +26,18 @@ from nas.cli import (
     train,
 )
 from nas.errors import UserError
+from nas.passwords import hide_passwords
 
 _COMMANDS = (search, show, describe, scale, bench, profile, data, check_proxy, train, evaluate, predict, export, report)
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(hide_passwords(message))
+
+
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="nas",
         description="Find the network that trains fastest and smallest for its accuracy, on your images and your GPU.",
         epilog="To try it: nas search demo",
@@ -62,7 +69,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with redirect_stdout(sys.stderr):  # whatever a library prints must not spoil the JSON
             output = arguments.execute(arguments)
     except (UserError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {hide_passwords(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt as stop:
         print("\nStopped. The same command resumes a search or a training run.", file=sys.stderr)

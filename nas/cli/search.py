@@ -6,6 +6,7 @@ from nas import api
 from nas.cli import arguments as flags
 from nas.cli.output import Output, command
 from nas.cli.show import add_exponents, present
+from nas.passwords import hide_passwords
 
 SPACE_HELP = "tiny, small, efficientnetv2 or a YAML file (default: by the pictures' size)"
 
@@ -40,7 +41,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     proxy.add_argument("--finalists", type=int, metavar="N", help="retrained beside the baseline (default 3)")
     proxy.add_argument("--finalist-seeds", type=int, metavar="N", help="default 2 on a CPU, 3 on a GPU")
     proxy.add_argument("--finalist-steps", type=int, metavar="N", help="default: 2.5 times the proxy's")
-    flags.add_device(parser)
+
+    spread = parser.add_argument_group("more than one worker")
+    spread.add_argument("--workers", type=int, metavar="N", help="processes on the CPU; a GPU has one (see --device)")
+    spread.add_argument("--storage", metavar="URL", help="postgresql://...; every node's command joins one study")
+    spread.add_argument("--study", metavar="NAME", help="to keep several searches in one database")
+    spread.add_argument("--ray", metavar="ADDRESS", help="place the workers with Ray: HOST:PORT, auto or local")
+    spread.add_argument(
+        "--hang-timeout",
+        type=flags.seconds,
+        metavar="TIME",
+        help="replace a worker silent this long (default 10m)",
+    )
+    flags.add_device(parser, "auto (the default), cpu, cuda, cuda:N, a list such as cuda:0,cuda:1, or all GPUs")
     flags.add_data(parser)
 
 
@@ -60,7 +73,8 @@ def execute(arguments: argparse.Namespace) -> Output:
         arguments.data,
         reading=flags.reading(arguments),
         options=flags.collect(api.SearchOptions, arguments),
-        command=command(*arguments.argv),
+        command=command(*map(hide_passwords, arguments.argv)),
         **flags.given(arguments, "out", "trials", "time", "device", "profile", "preset", "started"),
+        **flags.given(arguments, "workers", "storage", "study", "ray", "hang_timeout"),
     )
     return present(result)

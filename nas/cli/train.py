@@ -5,6 +5,7 @@ import argparse
 from nas import api
 from nas.cli import arguments as flags
 from nas.cli.output import Output, command
+from nas.launch import is_follower
 from nas.progress import duration
 
 _RECIPE_FLAGS = (
@@ -54,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_data(parser)
 
 
-def execute(arguments: argparse.Namespace) -> Output:
+def execute(arguments: argparse.Namespace) -> Output | None:
     names = ("out", "recipe", "resolution", "init", "teacher", "seed", "tensorboard", *flags.DEVICE)
     trained = api.train(
         arguments.arch,
@@ -64,6 +65,8 @@ def execute(arguments: argparse.Namespace) -> Output:
         overrides=dict(arguments.set) | flags.given(arguments, *_RECIPE_FLAGS),
         **flags.given(arguments, *names),
     )
+    if is_follower():
+        return None
     record, folder = trained.record, trained.folder
     test = "" if record.test_accuracy is None else f", {record.test_accuracy:.1%} test"
     text = (

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from nas.data.dataset import Examples
+from nas.pulse import pulse
 
 Batch = tuple[Tensor, Tensor]  # N × 3 × H × W uint8 in channels_last order, and N labels
 
@@ -22,7 +23,7 @@ class Batches:
     def __init__(self, examples: Examples, device: torch.device, resident: bool | None = None) -> None:
         self.examples = examples
         self.device = device
-        self.labels = torch.from_numpy(examples.labels).to(device)
+        self.labels = torch.tensor(examples.labels, device=device)
         self._pixels = self._upload() if (self._fits() if resident is None else resident) else None
 
     def __len__(self) -> int:
@@ -37,6 +38,7 @@ class Batches:
         size = self.examples.size
         pixels = torch.empty(len(self), size, size, 3, dtype=torch.uint8, device=self.device)
         for start in range(0, len(self), _UPLOAD_ROWS):
+            pulse()
             positions = np.arange(start, min(start + _UPLOAD_ROWS, len(self)))
             pixels[start : start + len(positions)] = torch.from_numpy(self.examples.read(positions))
         return pixels
@@ -61,6 +63,7 @@ class Batches:
         else:
             pictures = self._stream(np.split(order, range(batch_size, len(order), batch_size)))
         for batch, positions in zip(pictures, on_device, strict=False):
+            pulse()
             yield batch.permute(0, 3, 1, 2), self.labels[positions]
 
     def _stream(self, batches: list[np.ndarray]) -> Iterator[Tensor]:

@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -15,11 +16,15 @@ from nas.data.splits import complete_splits, inseparable_units, shuffled_by_cont
 from nas.errors import UserError, allowed, require
 
 
+class Store(Protocol):
+    def read(self, rows: np.ndarray) -> np.ndarray: ...
+
+
 @dataclass(frozen=True)
 class Examples:
     """Labelled pictures of one shape, read on demand."""
 
-    store: Decoded
+    store: Store
     rows: np.ndarray
     labels: np.ndarray
     size: int

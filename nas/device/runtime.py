@@ -13,7 +13,7 @@ import torch
 import nas
 from nas.device import allocator, nvml
 from nas.errors import UserError, allowed, require
-from nas.progress import log
+from nas.progress import log, warn_once
 from nas.runs.conditions import Conditions
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -97,7 +97,7 @@ def choose_runtime(device: str | None = None, precision: str | None = None, mode
     require(precision in DTYPES, f"--precision {precision} is unknown. {allowed(precision, DTYPES)}")
     require(on_gpu or precision != "fp16", "--precision fp16 needs a GPU. On a CPU use fp32 or bf16")
     if precision == "bf16" and not native_bf16:
-        log.warning("this device only emulates bf16, which is slow")
+        warn_once("this device only emulates bf16, which is slow")
     if mode in (None, "auto"):
         mode = "graph" if on_gpu else "eager"
     require(mode in MODES, f"--mode {mode} is unknown. {allowed(mode, MODES)}")
@@ -126,6 +126,19 @@ def choose_device(name: str | None) -> torch.device:
     if nvml.gpu_count():
         log.warning("this machine has an NVIDIA GPU that torch cannot use (%s), so the CPU is used", cause)
     return torch.device("cpu")
+
+
+@contextmanager
+def using_threads(threads: int | None) -> Iterator[None]:
+    before = torch.get_num_threads()
+    if threads in (None, before):
+        yield
+        return
+    torch.set_num_threads(threads or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

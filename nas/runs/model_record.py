@@ -73,6 +73,7 @@ class ModelRecord:
     conditions: Conditions
     phases: list[Phase]
     command: str = ""
+    processes: int = 1  # under torchrun; each takes the recipe's batch
     history: list[Epoch] = field(default_factory=list)
     finished: bool = False
     test: Evaluation | None = None

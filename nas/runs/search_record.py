@@ -110,6 +110,7 @@ class SearchRecord:
     plan: Plan
     budget: Budget
     command: str = ""
+    study: str | None = None  # its name, if it lives in a database
     seconds: float = 0.0
     finished: bool = False
     stopped_by: str | None = None

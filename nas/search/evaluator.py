@@ -6,13 +6,13 @@ from functools import cached_property
 from typing import Protocol
 
 from nas.architecture.value import Architecture
-from nas.data.dataset import ImageData
-from nas.device.runtime import Runtime
-from nas.runs.conditions import Workload
+from nas.device.runtime import Runtime, choose_runtime, using_threads
+from nas.hosts import turns
+from nas.runs.conditions import Conditions, Workload
 from nas.runs.search_record import Checkpoint, Plan, Proxy
 from nas.timing.meter import Meter
 from nas.timing.profile import Profile
-from nas.training.proxy import ProxyTrainer
+from nas.training.proxy import ProxyData, ProxyTrainer
 
 StopRule = Callable[[list[Checkpoint]], bool]
 
@@ -39,9 +39,21 @@ def proxy_workload(proxy: Proxy, classes: int) -> Workload:
 @dataclass
 class DeviceEvaluator:
     plan: Plan
-    data: ImageData
+    data: ProxyData
     runtime: Runtime
     profile: Profile | None
+    training_threads: int | None = None  # a share of the CPU; timing has all of it
+
+    @classmethod
+    def at(
+        cls, expected: Conditions, plan: Plan, fetch: Callable[[], ProxyData], profile: Profile | None, sharers: int = 1
+    ) -> "DeviceEvaluator":
+        runtime = choose_runtime(expected.device, expected.precision, expected.mode)
+        found = runtime.conditions()
+        if profile is None and found.comparable() != expected.comparable():  # Ray may place a replacement anywhere
+            raise RuntimeError(f"this worker has {found}, and the run's step times are from {expected}")
+        turns.drain_with(runtime.synchronize)
+        return cls(plan, fetch(), runtime, profile, found.threads and max(1, found.threads // sharers))
 
     @cached_property
     def _trainer(self) -> ProxyTrainer:
@@ -55,18 +67,21 @@ class DeviceEvaluator:
 
     def step_ms(self, architecture: Architecture) -> float:
         if self.profile is None:
-            return self._meter.step_ms(architecture, self.plan.target)
+            with turns.alone():
+                return self._meter.step_ms(architecture, self.plan.target)
         self.profile.refuse_if_too_large(architecture)
         return self.profile.step_ms(architecture)
 
     def train_proxy(
         self, architecture: Architecture, seed: int, pauses: Sequence[int], should_stop: StopRule
     ) -> list[Checkpoint]:
-        return self._trainer.train(architecture, self.plan.proxy.steps, seed, pauses, should_stop)[1]
+        with using_threads(self.training_threads):
+            return self._trainer.train(architecture, self.plan.proxy.steps, seed, pauses, should_stop)[1]
 
     def train_finalist(self, architecture: Architecture, seed: int) -> tuple[list[Checkpoint], float | None]:
-        model, curve = self._trainer.train(architecture, self.plan.finalist_steps, seed)
-        return curve, self._trainer.test_accuracy(model)
+        with using_threads(self.training_threads):
+            model, curve = self._trainer.train(architecture, self.plan.finalist_steps, seed)
+            return curve, self._trainer.test_accuracy(model)
 
     def tidy(self) -> None:
         self.runtime.release_memory()

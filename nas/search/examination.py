@@ -14,7 +14,13 @@ from nas.training.scoring import DivergedError
 from nas.training.seeds import derive_seed
 
 
-def examine(trial: Trial, plan: Plan, evaluator: Evaluator, trials: Callable[[], list[Trial]]) -> Trial:
+def examine(
+    trial: Trial,
+    plan: Plan,
+    evaluator: Evaluator,
+    trials: Callable[[], list[Trial]],
+    slowest_ms: float,
+) -> Trial:
     """What is wrong with the network ends this trial. What is wrong with the device or the program is raised."""
     started = time.perf_counter()
     is_finalist = trial.repeat is not None
@@ -27,6 +33,8 @@ def examine(trial: Trial, plan: Plan, evaluator: Evaluator, trials: Callable[[],
         trial = replace(trial, step_ms=evaluator.step_ms(architecture))
         if not is_finalist and (reason := plan.objective.broken_limit(trial.params, trial.step_ms)):
             trial = replace(trial, state="rejected", reason=reason)
+        elif not is_finalist and trial.cost.step_ms > slowest_ms:
+            trial = replace(trial, state="rejected", reason="too slow to train and retrain in the --time that is left")
         else:
             trial = _train(trial, plan, evaluator, trials)
     except (DivergedError, CaptureError) as error:

@@ -30,7 +30,7 @@ def _safer_choices(ranked: Sequence[Trial]) -> list[Trial]:
 
 
 def retraining_seconds(id: str, trials: Sequence[Trial], plan: Plan) -> float:
-    """For one seed, from the network's own proxy run, or else from the average."""
+    """For one seed, from the network's own proxy run or, for a baseline that has none, from the average."""
     trained = [trial for trial in trials if trial.curve]
     alike = [trial for trial in trained if trial.id == id] or trained
     if not alike:
@@ -42,7 +42,6 @@ def finals_seconds(trials: Sequence[Trial], retrainings: Sequence[Trial], plan: 
     """What is left to do, were the search to stop now."""
     done = {(trial.id, trial.repeat) for trial in retrainings if trial.state != "running" and not trial.lost}
     ids = choose_finalists(trials, retrainings, plan)
-    ids += [""] * (plan.finalists + 1 - len(ids)) * (len(trials) <= plan.finalists)
     return sum(
         retraining_seconds(id, trials, plan) * sum((id, repeat) not in done for repeat in range(plan.finalist_seeds))
         for id in ids

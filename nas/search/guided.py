@@ -76,11 +76,12 @@ class GuidedSampler(optuna.samplers.BaseSampler):
 
 
 class _Acquisition:
-    """Scores rows of choices. Until there is enough to model, any network within the limits will do."""
+    """Scores rows of choices. Until there is enough to model, any quick network within the limits will do."""
 
     def __init__(self, plan: Plan, encoding: Encoding, trials: Sequence[Trial]) -> None:
         self._plan, self._encoding = plan, encoding
         self._model: Surrogate | None = None
+        self._quick_ms: float | None = None
         self.leaders = encoding.rows([plan.search_space.baseline_picks])
         observed, accuracies, errors = _observations(trials)
         if len(observed) < _RANDOM_TRIALS:
@@ -111,9 +112,15 @@ class _Acquisition:
         excess = np.zeros(len(rows))
         for amount, limit in ((costs.step_ms, objective.max_step_ms), (costs.params, objective.max_params)):
             excess += np.log(amount / limit).clip(0) if limit else 0
-        promise = self._promise(rows, costs) if self._model else np.zeros(len(rows))
+        promise = self._promise(rows, costs) if self._model else self._quickness(costs)
         # Sloped, so that a climb finds its way back within the limits.
         return np.where(excess > 0, -_OVER_LIMIT * (1 + excess), np.maximum(promise, -_OVER_LIMIT))
+
+    def _quickness(self, costs: Costs) -> np.ndarray:
+        """A blind draw is often several times slower than the baseline, and teaches no more."""
+        if self._quick_ms is None:  # the first rows to be scored are random ones
+            self._quick_ms = max(self._plan.baseline.step_ms, float(np.quantile(costs.step_ms, 0.25)))
+        return -np.log(costs.step_ms / self._quick_ms).clip(0)
 
     def _promise(self, rows: np.ndarray, costs: Costs) -> np.ndarray:
         assert self._model is not None

@@ -1,10 +1,12 @@
 """Our trial records, kept in an Optuna study. The study is the truth; run.json is a copy for readers."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal
 
 import optuna
+from optuna.exceptions import UpdateFinishedTrialError
 from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 
@@ -57,6 +59,9 @@ class Ledger:
     def write(self, running: optuna.Trial, trial: Trial | None) -> None:
         running.set_user_attr(_RECORD, trial and to_plain(trial))
 
+    def close(self, running: optuna.Trial, state: TrialState, value: float | None = None) -> None:
+        self.study.tell(running, value, state, skip_if_finished=True)
+
     def abandon(
         self,
         is_gone: Callable[[str], bool],
@@ -69,14 +74,15 @@ class Ledger:
             trial = self._read(frozen)
             if not is_gone(trial.worker if trial else ""):
                 continue
-            if trial and trial.state == "running":
-                trial = replace(trial, state="failed", lost=lost, reason=reason)
-                self.write(optuna.Trial(self.study, frozen._trial_id), trial)
-            if trial and trial.state == "complete":
-                self.study.tell(frozen.number, value_of(trial), skip_if_finished=True)
-            else:
-                state = TrialState.PRUNED if trial and not trial.lost else TrialState.FAIL
-                self.study.tell(frozen.number, state=state, skip_if_finished=True)
+            with suppress(UpdateFinishedTrialError):  # another node got there first
+                if trial and trial.state == "running":
+                    trial = replace(trial, state="failed", lost=lost, reason=reason)
+                    self.storage.set_trial_user_attr(frozen._trial_id, _RECORD, to_plain(trial))
+                if trial and trial.state == "complete":
+                    self.storage.set_trial_state_values(frozen._trial_id, TrialState.COMPLETE, [value_of(trial)])
+                else:
+                    state = TrialState.PRUNED if trial and not trial.lost else TrialState.FAIL
+                    self.storage.set_trial_state_values(frozen._trial_id, state)
 
     def note(self, key: str) -> Any:
         return self.study.user_attrs.get(key)

@@ -7,26 +7,36 @@ from pathlib import Path
 from nas.progress import count, duration, log
 from nas.runs.search_record import COUNTED, SearchRecord, Trial, save_record
 from nas.search.finalists import choose_finalists
-from nas.search.ledger import Ledger
 from nas.search.schedule import Schedule
-from nas.search.worker import stopped_by
+from nas.search.study import Study
+from nas.search.worker import stopped_by, with_workers
+
+_SAVE_SECONDS = 10  # at most this much of a killed run's time goes unrecorded
 
 
 class Reporter:
-    def __init__(
-        self, record: SearchRecord, folder: Path, schedule: Schedule, search: Ledger, finals: Ledger, started: float
-    ) -> None:
-        self.record = replace(record, trials=search.trials(), retrainings=finals.trials(), finished=False)
-        self._folder, self._schedule, self._search, self._finals = folder, schedule, search, finals
+    def __init__(self, record: SearchRecord, folder: Path, schedule: Schedule, study: Study, started: float) -> None:
+        self.record = replace(record, trials=study.search.trials(), retrainings=study.finals.trials(), finished=False)
+        self.study, self._folder, self._schedule = study, folder, schedule
         self._origin = started - record.seconds
 
+    @property
+    def seconds(self) -> float:
+        return time.time() - self._origin
+
+    def update_if_due(self) -> None:
+        found = (self.study.search.trials(), self.study.finals.trials())
+        if found != (self.record.trials, self.record.retrainings) or self.seconds > self.record.seconds + _SAVE_SECONDS:
+            self.update()
+
     def update(self, finished: bool = False) -> None:
-        trials, retrainings = self._search.trials(), self._finals.trials()
+        trials, retrainings = self.study.search.trials(), self.study.finals.trials()
+        schedule = with_workers(self._schedule, self.study.search)
         known = {(t.number, t.repeat) for t in self.record.trials + self.record.retrainings if t.state != "running"}
-        reason = stopped_by(self._search, self._schedule)
+        reason = stopped_by(self.study.search, schedule)
         self.record = replace(
             self.record,
-            seconds=time.time() - self._origin,
+            seconds=self.seconds,
             finished=finished,
             stopped_by=reason,
             trials=trials,
@@ -36,7 +46,7 @@ class Reporter:
         save_record(self.record, self._folder)
         for trial in trials + retrainings:
             if trial.state != "running" and (trial.number, trial.repeat) not in known:
-                left = duration(self._schedule.seconds_left(trials, retrainings))
+                left = duration(schedule.seconds_left(trials, retrainings))
                 log.info("%s  %s  %s  [%s left]", self._place(trial), trial.id, self._outcome(trial), left)
 
     def _place(self, trial: Trial) -> str:

@@ -13,6 +13,8 @@ from nas.search.finalists import choose_finalists, finals_seconds, retraining_se
 MAX_ATTEMPTS = 3  # for a trial whose worker dies
 MAX_FAILURES_IN_A_ROW = 8
 MAX_REJECTIONS_IN_A_ROW = 300
+_OVERTIME = 0.08  # of --time
+_MOST_FOR_ONE_NETWORK = 0.3
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,19 @@ class Schedule:
         needed = fmean(counted) / 2 + finals_seconds(trials, retrainings, self.plan) / self.workers
         return time.time() + needed > self.deadline
 
+    def slowest_ms(self, trials: Sequence[Trial], retrainings: Sequence[Trial]) -> float:
+        """The longest step that there is time for, were the network to become a finalist."""
+        plan, trained = self.plan, [trial for trial in trials if trial.curve]
+        if self.deadline is None or self.budget.seconds is None or not trained:
+            return float("inf")
+        rivals = [retraining_seconds(id, trials, plan) for id in choose_finalists(trials, retrainings, plan)[:-1]]
+        displaced = plan.finalist_seeds * min(rivals) if len(rivals) == plan.finalists else 0
+        others = (finals_seconds(trials, retrainings, plan) - displaced) / self.workers
+        left = self.deadline + _OVERTIME * self.budget.seconds - time.time() - others
+        pace = fmean(trial.training_seconds / trial.curve[-1].step / trial.cost.step_ms for trial in trained)
+        steps = plan.proxy.steps + max(1, plan.finalist_seeds / self.workers) * plan.finalist_steps
+        return max(plan.baseline.step_ms, min(left, _MOST_FOR_ONE_NETWORK * self.budget.seconds) / (pace * steps))
+
     def seconds_left(self, trials: Sequence[Trial], retrainings: Sequence[Trial]) -> float:
         recent = [trial.seconds for trial in trials if trial.state in COUNTED][-10:] or [0.0]
         work = max(0, self.trials_left(trials)) * (fmean(recent) or 1) + finals_seconds(trials, retrainings, self.plan)
@@ -46,6 +61,12 @@ class Schedule:
 
     def next_retraining(self, trials: Sequence[Trial], retrainings: Sequence[Trial]) -> tuple[str, int] | None:
         """Seed by seed, so that a run which is out of time drops whole seeds and the finalists stay comparable."""
+        if self.plan.objective.min_accuracy and not any(trial.state == "complete" for trial in retrainings):
+            # The finalists depend on the calibration, so it comes first, and alone.
+            if any(trial.state == "running" for trial in retrainings):
+                return None
+            if job := self.calibration(trials, retrainings):
+                return job
         ids, taken = choose_finalists(trials, retrainings, self.plan), taken_jobs(retrainings)
         for repeat in range(self.plan.finalist_seeds):
             waiting = [id for id in ids if (id, repeat) not in taken]

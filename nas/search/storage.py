@@ -1,11 +1,13 @@
-"""Where the study lives."""
+"""The journal file in a run folder."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
-from filelock import FileLock
-from optuna.storages import BaseStorage, JournalStorage
+from filelock import FileLock, Timeout
 from optuna.storages.journal import JournalFileBackend
+
+from nas.pulse import pulse
 
 JOURNAL = "study.log"
 
@@ -18,7 +20,8 @@ class _JournalLock:
         self._lock = FileLock(f"{journal}.lock")
 
     def acquire(self) -> bool:
-        self._lock.acquire(poll_interval=0.005)
+        while not self._try():
+            pulse()  # whoever holds it may have hung, but we have not
         with self._journal.open("rb+") as file:
             if file.seek(0, os.SEEK_END):
                 file.seek(-1, os.SEEK_END)
@@ -27,10 +30,15 @@ class _JournalLock:
                     file.truncate(file.read().rfind(b"\n") + 1)
         return True
 
+    def _try(self) -> bool:
+        with suppress(Timeout):
+            self._lock.acquire(timeout=0.5, poll_interval=0.005)
+        return self._lock.is_locked
+
     def release(self) -> None:
         self._lock.release()
 
 
-def open_storage(folder: Path) -> BaseStorage:
+def file_journal(folder: Path) -> JournalFileBackend:
     journal = folder / JOURNAL
-    return JournalStorage(JournalFileBackend(str(journal), _JournalLock(journal)))  # type: ignore[arg-type]
+    return JournalFileBackend(str(journal), _JournalLock(journal))  # type: ignore[arg-type]

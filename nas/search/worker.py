@@ -1,15 +1,22 @@
 """The one worker function. It claims a network's hash before training it, so any number can share a study."""
 
+import math
 import random
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import optuna
+from optuna.exceptions import UpdateFinishedTrialError
 from optuna.samplers import BaseSampler
+from optuna.trial import TrialState
 
 from nas.architecture.counts import count
+from nas.errors import UserError
 from nas.files import to_plain
+from nas.hosts.host import describe_error
+from nas.pulse import pulse
 from nas.runs.calibration import for_proxies
 from nas.runs.search_record import COUNTED, Plan, Trial
 from nas.search.distributions import suggest
@@ -22,9 +29,11 @@ from nas.space.space import Picks
 from nas.timing.profile import Profile
 from nas.training.seeds import derive_seed
 
+WORKERS = "workers"  # a note in the study: how many there are, over all machines
 _CLOSED = "closed"
 _MAX_DUPLICATES_IN_A_ROW = 5
 _WAIT_SECONDS = 0.25
+_SURE_TO_FIT = 0.9  # the sampler's step times are only predicted
 
 
 def value_for_optuna(trial: Trial, plan: Plan) -> float:
@@ -37,6 +46,10 @@ def stopped_by(search: Ledger, schedule: Schedule) -> str | None:
         return "trials"
     closed = search.note(_CLOSED)
     return closed["reason"] if closed and closed["budget"] == to_plain(schedule.budget) else None
+
+
+def with_workers(schedule: Schedule, search: Ledger) -> Schedule:
+    return replace(schedule, workers=search.note(WORKERS) or 1)
 
 
 @dataclass
@@ -60,17 +73,20 @@ class Worker:
             return plan
         return replace(plan, objective=for_proxies(plan.objective, self.search.trials(), self.finals.trials()))
 
-    def run(self) -> None:
-        self._inherited = len(self.search.trials())
-        while self._search_once():
-            pass
-        while self._retrain_once():
-            pass
+    def run(self, inherited: int | None = None) -> None:
+        """Until nothing is left to do, and no other worker holds a trial that may yet come back."""
+        self._inherited = len(self.search.trials()) if inherited is None else inherited
+        for work_once in (self._search_once, self._retrain_once):
+            pulse()
+            while work_once():
+                pulse()
 
     def _search_once(self) -> bool:
-        trials = self.search.trials()
+        self.schedule = with_workers(self.schedule, self.search)
+        # In this order, every claim that was made before the search closed is among the trials.
+        is_closed, trials = stopped_by(self.search, self.schedule), self.search.trials()
         running = any(trial.state == "running" for trial in trials)
-        if stopped_by(self.search, self.schedule) or self.schedule.trials_left(trials, (*COUNTED, "running")) <= 0:
+        if is_closed or self.schedule.trials_left(trials, (*COUNTED, "running")) <= 0:
             return running and _wait()
         if self.schedule.is_time_for_finals(trials, self.finals.trials()):
             return self._close("time")
@@ -82,7 +98,22 @@ class Worker:
         if sampler is None:
             return _wait() if running else self._close("exhausted")
         self.search.study.sampler = sampler
-        self.search.study.optimize(self._proxy_objective, n_trials=1)
+        return self._run_one(self.search, self._proxy_objective)
+
+    def _run_one(self, ledger: Ledger, objective: Callable[[optuna.Trial], float]) -> bool:
+        running = ledger.study.ask()
+        # A worker that was given up for dead finds its trial closed, and its result is dropped: the retry counts.
+        with suppress(UpdateFinishedTrialError):
+            try:
+                value = objective(running)
+            except optuna.TrialPruned:
+                ledger.close(running, TrialState.PRUNED)
+            except BaseException:
+                with suppress(UpdateFinishedTrialError):
+                    ledger.close(running, TrialState.FAIL)
+                raise
+            else:
+                ledger.close(running, TrialState.COMPLETE, value)
         self.on_change()
         return True
 
@@ -101,7 +132,7 @@ class Worker:
         if self.schedule.workers > 1:
             seed = derive_seed(seed, *self.name.encode())
         if self._duplicates < _MAX_DUPLICATES_IN_A_ROW and len(taken) < space.size:
-            return self.sampler or make_sampler(self.plan, seed, trials, self.profile)
+            return self.sampler or make_sampler(self._plan_within_time(), seed, trials, self.profile)
         picks = space.unseen_picks(taken, random.Random(seed))
         return None if picks is None else fixed_sampler(picks)
 
@@ -122,6 +153,7 @@ class Worker:
         return self._conclude(self.search, running, claim)
 
     def _retrain_once(self) -> bool:
+        self.schedule = with_workers(self.schedule, self.search)
         trials, retrainings = self.search.trials(), self.finals.trials()
         job = self.schedule.next_retraining(trials, retrainings)
         if job is None:
@@ -138,9 +170,7 @@ class Worker:
                 raise optuna.TrialPruned
             return self._conclude(self.finals, running, claim)
 
-        self.finals.study.optimize(objective, n_trials=1)
-        self.on_change()
-        return True
+        return self._run_one(self.finals, objective)
 
     def _claim(self, ledger: Ledger, running: optuna.Trial, picks: Picks, repeat: int | None) -> Trial:
         """Write first, then look for rivals: of two workers that race, at least one sees the other and withdraws."""
@@ -164,17 +194,25 @@ class Worker:
         if raced:  # both may have withdrawn, so they must not come back in step
             time.sleep(random.SystemRandom().uniform(0, _WAIT_SECONDS))
 
+    def _slowest_ms(self) -> float:
+        return self.schedule.slowest_ms(self.search.trials(), self.finals.trials())
+
+    def _plan_within_time(self) -> Plan:
+        """So that the sampler does not propose what there is no time for."""
+        plan = self.plan
+        limit = min(_SURE_TO_FIT * self._slowest_ms(), plan.objective.max_step_ms or math.inf)
+        return plan if math.isinf(limit) else replace(plan, objective=replace(plan.objective, max_step_ms=limit))
+
     def _conclude(self, ledger: Ledger, running: optuna.Trial, claim: Trial) -> float:
         self.on_change()
         try:
-            trial = examine(claim, self.plan, self.evaluator, self.search.trials)
-        except KeyboardInterrupt:
-            ledger.write(running, replace(claim, state="failed", lost="interrupted", reason="interrupted"))
+            trial = examine(claim, self.plan, self.evaluator, self.search.trials, self._slowest_ms())
+        except (KeyboardInterrupt, UserError, OSError) as error:  # not the network's doing, so no retry is spent
+            reason = str(error) or "interrupted"
+            ledger.write(running, replace(claim, state="failed", lost="interrupted", reason=reason))
             raise
         except Exception as error:
-            ledger.write(
-                running, replace(claim, state="failed", lost="died", reason=f"{type(error).__name__}: {error}")
-            )
+            ledger.write(running, replace(claim, state="failed", lost="died", reason=describe_error(error)))
             raise
         ledger.write(running, trial)
         if trial.state == "complete":

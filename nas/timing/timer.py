@@ -11,6 +11,7 @@ import torch
 from scipy import stats
 
 from nas.device.runtime import Runtime
+from nas.pulse import pulse
 from nas.training.graph import WARMUP_STEPS
 
 Action = Callable[[], object]
@@ -85,6 +86,7 @@ def elapsed_ms(action: Action, runtime: Runtime, repeats: int = 1) -> float:
 def warm_up(action: Action, runtime: Runtime) -> None:
     """Past kernel selection, first allocations, compilation and graph capture."""
     for _ in range(WARMUP_STEPS + 2 if runtime.on_gpu else 2):
+        pulse()
         action()
     runtime.synchronize()
 
@@ -96,6 +98,7 @@ def time_in_turn(actions: Sequence[Action], runtime: Runtime, effort: Effort) ->
     rounds: list[list[float]] = []
     next_check = max(effort.min_rounds, _MIN_ROUNDS)
     while True:
+        pulse()
         rounds.append([elapsed_ms(action, runtime, count) for action, count in zip(actions, repeats, strict=True)])
         out_of_time = len(rounds) >= _MIN_ROUNDS and time.perf_counter() > deadline
         if len(rounds) < next_check and not out_of_time:

@@ -36,8 +36,9 @@ def save_checkpoint(path: Path, step: TrainingStep, average: nn.Module | None, h
     save_tensors(tensors, path, {"history": json.dumps(history), "scaler": json.dumps(step.scaler.state_dict())})
 
 
-def restore_checkpoint(path: Path, step: TrainingStep, average: nn.Module | None) -> list[dict[str, Any]]:
-    tensors, notes = load_tensors(path)
+def restore_checkpoint(
+    tensors: Mapping[str, Tensor], notes: Mapping[str, str], step: TrainingStep, average: nn.Module | None
+) -> list[dict[str, Any]]:
     parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
     for key, tensor in tensors.items():
         part, _, name = key.partition("/")

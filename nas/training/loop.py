@@ -2,8 +2,11 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from statistics import fmean
+
+from torch import Tensor
 
 from nas.data.batches import Batches
 from nas.device.runtime import Runtime
@@ -17,14 +20,15 @@ from nas.training.ema import WeightAverage
 from nas.training.losses import Teacher
 from nas.training.optimisation import Optimisation, learning_rate_at
 from nas.training.progressive import augmentation_in, plan_phases
+from nas.training.ranks import ALONE, Ranks
 from nas.training.scoring import DivergedError, score
 from nas.training.seeds import derive_seed
 from nas.training.step import TrainingStep
 
 
-def optimisation_of(recipe: Recipe) -> Optimisation:
+def optimisation_of(recipe: Recipe, processes: int = 1) -> Optimisation:
     shared = ("optimizer", "momentum", "weight_decay", "no_bias_decay", "schedule", "label_smoothing", "accumulate")
-    scale = recipe.batch_size * recipe.accumulate / 256 if recipe.linear_scaling else 1
+    scale = recipe.batch_size * recipe.accumulate * processes / 256 if recipe.linear_scaling else 1
     return Optimisation(
         learning_rate=recipe.learning_rate * scale,
         warmup_share=recipe.warmup_epochs / recipe.epochs,
@@ -44,17 +48,17 @@ class Trainer:
         runtime: Runtime,
         seed: int,
         teacher: Teacher | None = None,
+        ranks: Ranks = ALONE,
     ) -> None:
         self.phases = plan_phases(recipe, seed)
         self.history: list[Epoch] = []
         self._model, self._recipe, self._train, self._validation = model, recipe, train, validation
-        self._runtime, self._seed = runtime, seed
-        self._update_size = recipe.batch_size * recipe.accumulate
+        self._runtime, self._seed, self._ranks = runtime, seed, ranks
+        self._update_size = recipe.batch_size * recipe.accumulate * ranks.count
         self._steps_per_epoch = max(1, round(len(train) / self._update_size))
         self._steps = recipe.epochs * self._steps_per_epoch
-        self._step = TrainingStep(
-            model, runtime, optimisation_of(recipe), augmentation_in(self.phases[0], recipe), teacher
-        )
+        optimisation, augmentation = optimisation_of(recipe, ranks.count), augmentation_in(self.phases[0], recipe)
+        self._step = TrainingStep(model, runtime, optimisation, augmentation, teacher, distributed=ranks.count > 1)
         self._average = WeightAverage(model, recipe.ema, self._steps) if recipe.ema else None
 
     @property
@@ -65,9 +69,9 @@ class Trainer:
     def save(self, path: Path) -> None:
         save_checkpoint(path, self._step, self.result if self._average else None, list(map(to_plain, self.history)))
 
-    def restore(self, path: Path) -> None:
-        history = restore_checkpoint(path, self._step, self.result if self._average else None)
-        self.history = [from_plain(Epoch, epoch, path) for epoch in history]
+    def restore(self, tensors: Mapping[str, Tensor], notes: Mapping[str, str]) -> None:
+        history = restore_checkpoint(tensors, notes, self._step, self.result if self._average else None)
+        self.history = [from_plain(Epoch, epoch, "the checkpoint") for epoch in history]
 
     def epochs(self) -> Iterator[Epoch]:
         """Train the epochs that are left, pausing after each."""
@@ -87,17 +91,20 @@ class Trainer:
     def _epoch(self, index: int, phase: Phase) -> Epoch:
         recipe, started, seed = self._recipe, time.perf_counter(), derive_seed(self._seed, index)
         batches = self._train.shuffled(self._update_size, self._steps_per_epoch, seed, recipe.balanced)
-        with self._runtime.seeded(seed), bar(f"Epoch {index + 1}", self._steps_per_epoch, "steps") as progress:
-            for number, batch in enumerate(batches, index * self._steps_per_epoch):
+        ranks = self._ranks  # all draw the same batches, and each augments its share in its own way
+        own_seed = seed if ranks.leads else derive_seed(seed, ranks.own)
+        with self._runtime.seeded(own_seed), bar(f"Epoch {index + 1}", self._steps_per_epoch, "steps") as progress:
+            for number, (pictures, labels) in enumerate(batches, index * self._steps_per_epoch):
                 rate = learning_rate_at(number, self._steps, self._step.optimisation)
-                self._step(*batch, rate)
+                self._step(ranks.share(pictures), ranks.share(labels), rate)
                 if self._average:
                     self._average.update(number)
                 progress.update()
-        if not math.isfinite(loss := self._step.take_mean_loss()):
+        if not math.isfinite(loss := fmean(ranks.gather(self._step.take_mean_loss()))):
             raise DivergedError(f"the loss was {loss} in epoch {index + 1}")
         size = None if phase is self.phases[-1] else phase.size
-        scores = score(self.result, self._validation, self._runtime, recipe.batch_size, size)
+        ranks.copy_buffers_from_leader(self.result)
+        scores = score(self.result, self._validation, self._runtime, recipe.batch_size, size, ranks)
         return Epoch(
             epoch=index + 1,
             size=phase.size,

@@ -17,15 +17,15 @@ class Monitor:
 
     def __enter__(self) -> "Monitor":
         record, recipe = self._record, self._record.recipe
-        log.info("Device: %s", record.conditions)
+        log.info("Device: %s%s", record.conditions, f"; {record.processes} processes" * (record.processes > 1))
         log.info(
             "Training %s (%s parameters) for %d epochs: %s, %d pictures an update, peak rate %.3g, %s",
             record.spec.name,
             count(record.params),
             recipe.epochs,
             recipe.optimizer,
-            recipe.batch_size * recipe.accumulate,
-            optimisation_of(recipe).learning_rate,
+            recipe.batch_size * recipe.accumulate * record.processes,
+            optimisation_of(recipe, record.processes).learning_rate,
             recipe.schedule,
         )
         rows = [

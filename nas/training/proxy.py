@@ -12,7 +12,7 @@ from nas.architecture.value import Architecture
 from nas.data.augment import Augmentation
 from nas.data.batches import Batches
 from nas.data.catalog import TEST, TRAIN, VALIDATION
-from nas.data.dataset import ImageData
+from nas.data.dataset import Examples, ImageData
 from nas.data.decoding import Shape
 from nas.device.runtime import Runtime
 from nas.models.build import build_model
@@ -29,29 +29,50 @@ def proxy_optimisation(batch_size: int) -> Optimisation:
     return Optimisation(learning_rate=0.008 * math.sqrt(min(batch_size, 256) / 64))
 
 
+@dataclass(frozen=True)
+class ProxyData:
+    """The pictures that a proxy uses, at its size."""
+
+    classes: int
+    splits: dict[str, Examples]  # those that have pictures
+
+    @classmethod
+    def of(cls, data: ImageData, proxy: Proxy) -> "ProxyData":
+        limits = {
+            TRAIN: proxy.subset,
+            VALIDATION: proxy.subset // 4 if proxy.subset and data.options.validation is None else None,
+            TEST: proxy.subset and min(proxy.subset, _MAX_HELD_OUT),
+        }
+        shape, present = Shape(proxy.resolution), [split for split in limits if len(data.splits[split])]
+        return cls(len(data.classes), {split: data.examples(split, shape, limits[split]) for split in present})
+
+    @property
+    def bytes(self) -> int:
+        return sum(3 * len(examples) * examples.size**2 for examples in self.splits.values())
+
+    def map(self, change: Callable[[Examples], Examples]) -> "ProxyData":
+        return ProxyData(self.classes, {split: change(examples) for split, examples in self.splits.items()})
+
+
 @dataclass
 class ProxyTrainer:
     """Holds the data on the device for as many trainings as are asked of it."""
 
-    data: ImageData
+    data: ProxyData
     proxy: Proxy
     runtime: Runtime
 
-    def _batches(self, split: str, limit: int | None) -> Batches:
-        return Batches(self.data.examples(split, Shape(self.proxy.resolution), limit), self.runtime.device)
-
     @cached_property
     def _train(self) -> Batches:
-        return self._batches(TRAIN, self.proxy.subset)
+        return Batches(self.data.splits[TRAIN], self.runtime.device)
 
     @cached_property
     def _validation(self) -> Batches:
-        asked = self.data.options.validation is not None
-        return self._batches(VALIDATION, self.proxy.subset // 4 if self.proxy.subset and not asked else None)
+        return Batches(self.data.splits[VALIDATION], self.runtime.device)
 
     @cached_property
     def _test(self) -> Batches:
-        return self._batches(TEST, self.proxy.subset and min(self.proxy.subset, _MAX_HELD_OUT))
+        return Batches(self.data.splits[TEST], self.runtime.device)
 
     def train(
         self,
@@ -64,7 +85,7 @@ class ProxyTrainer:
         """Train, with a checkpoint at each of the `pauses`, where it may be stopped, and one at the end."""
         proxy, optimisation = self.proxy, proxy_optimisation(self.proxy.batch_size)
         with self.runtime.seeded(seed):
-            model = build_model(architecture, len(self.data.classes))
+            model = build_model(architecture, self.data.classes)
             step = TrainingStep(model, self.runtime, optimisation, self.augmentation(steps))
             batches = enumerate(self._train.shuffled(proxy.batch_size, steps, seed, proxy.balanced))
             curve: list[Checkpoint] = []
@@ -86,7 +107,7 @@ class ProxyTrainer:
         return Augmentation(size=self.proxy.resolution, flip=self.proxy.flip, shift=0.0625 if is_long else 0.0)
 
     def test_accuracy(self, model: nn.Module) -> float | None:
-        return self._accuracy(model, self._test) if len(self.data.splits[TEST]) else None
+        return self._accuracy(model, self._test) if TEST in self.data.splits else None
 
     def _accuracy(self, model: nn.Module, batches: Batches) -> float:
         return score(model, batches, self.runtime, 2 * self.proxy.batch_size).accuracy(self.proxy.balanced)

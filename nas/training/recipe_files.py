@@ -39,7 +39,9 @@ def read_recipe(recipe: PathLike, overrides: Mapping[str, Any]) -> dict[str, Any
     return {key: value.strip().lower() if isinstance(value, str) else value for key, value in values.items()}
 
 
-def settle_recipe(values: Mapping[str, Any], spec: ModelSpec, pictures: int, on_gpu: bool) -> Recipe:
+def settle_recipe(
+    values: Mapping[str, Any], spec: ModelSpec, pictures: int, on_gpu: bool, processes: int = 1
+) -> Recipe:
     """`pictures` is the size of the training split, and `spec` has the resolution that it will be evaluated at."""
     named = {"network": vars(spec.regularisation), "paper": {"end_size": _paper_size(spec.resolution)}}
     given = {key: named.get(str(value), {}).get(key, value) for key, value in values.items() if value != "auto"}
@@ -59,18 +61,19 @@ def settle_recipe(values: Mapping[str, Any], spec: ModelSpec, pictures: int, on_
             "shift": round(0.125 * min(1.0, 2 * strength), 3),
             "min_area": round(0.8 - 0.55 * strength, 2) if is_photo else 1.0,
             "resizing": "progressive" if is_photo and epochs >= 8 and not is_rigid else "fixed",
-            "start_size": min(128, max(8, round(end_size * 128 / 300))),
+            "start_size": min(128, max(8, round(end_size / 3))),  # the paper's M and L go from 128 to 380
             "end_size": end_size,
         }
         return from_plain(Recipe, auto | given, "recipe")
 
     # Once to check what was given, and again to derive the rest from it.
     first = with_auto(round(min(100, max(30, 300_000 / pictures))), 64, "adamw", True, spec.resolution)
-    batch_size = min(first.batch_size, pictures)
-    accumulate = max(1, min(first.accumulate, pictures // (batch_size * _MIN_UPDATES_PER_EPOCH)))
+    batch_size = min(first.batch_size, max(2, pictures // processes))
+    accumulate = max(1, min(first.accumulate, pictures // (processes * batch_size * _MIN_UPDATES_PER_EPOCH)))
     if (batch_size, accumulate) != (first.batch_size, first.accumulate):
         log.warning("with %d training pictures, an update is cut to %d × %d of them", pictures, accumulate, batch_size)
-    recipe = with_auto(first.epochs, batch_size * accumulate, first.optimizer, first.linear_scaling, first.end_size)
+    update = batch_size * accumulate * processes
+    recipe = with_auto(first.epochs, update, first.optimizer, first.linear_scaling, first.end_size)
     require(recipe.start_size <= recipe.end_size, f"start_size {recipe.start_size} is over end_size {recipe.end_size}")
     require(
         not is_rigid or (recipe.resizing, recipe.end_size) == ("fixed", spec.resolution),

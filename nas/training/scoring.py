@@ -12,6 +12,7 @@ from nas.data.augment import resize
 from nas.data.batches import Batches
 from nas.device.runtime import Runtime
 from nas.runs.model_record import Evaluation
+from nas.training.ranks import ALONE, Ranks
 
 
 class DivergedError(ArithmeticError):
@@ -56,12 +57,17 @@ def infer(model: nn.Module, pictures: Tensor, runtime: Runtime) -> Tensor:
         return model(pictures.float().div_(255)).float()
 
 
-def score(model: nn.Module, batches: Batches, runtime: Runtime, batch_size: int, size: int | None = None) -> Scores:
+def score(
+    model: nn.Module, batches: Batches, runtime: Runtime, batch_size: int, size: int | None = None, ranks: Ranks = ALONE
+) -> Scores:
+    """Under torchrun, `batches` is this process's shard, and the scores are of them all."""
     ranked, finite = [], []
-    for pictures, _ in batches.in_order(batch_size):
+    for pictures, _ in batches.in_order(batch_size) if len(batches) else ():
         logits = infer(model, resize(pictures, size) if size else pictures, runtime)
         ranked.append(logits.topk(min(5, logits.shape[1])).indices)
         finite.append(logits.isfinite().all())
-    if not torch.stack(finite).all():
+    own = (batches.examples.labels, torch.cat(ranked).cpu().numpy(), bool(torch.stack(finite).all())) if ranked else ()
+    labels, choices, are_finite = zip(*filter(None, ranks.gather(own)), strict=True)
+    if not all(are_finite):
         raise DivergedError("the network's outputs are not finite")
-    return Scores(batches.examples.labels, torch.cat(ranked).cpu().numpy())
+    return Scores(np.concatenate(labels), np.concatenate(choices))

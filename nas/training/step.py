@@ -1,7 +1,10 @@
 """The one training step. The timer, the proxies and `train` all run it, so the time scored is the time users get."""
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from nas.data.augment import Augmentation, augment, mix
 from nas.device.runtime import Runtime
@@ -32,6 +35,7 @@ class TrainingStep:
         optimisation: Optimisation,
         augmentation: Augmentation,
         teacher: Teacher | None = None,
+        distributed: bool = False,
     ) -> None:
         self.model = place(model, runtime)
         self.runtime = runtime
@@ -43,7 +47,9 @@ class TrainingStep:
         self._steps_summed = 0
         self.optimizer = make_optimizer(model, optimisation, self._learning_rate)
         self.scaler = torch.amp.GradScaler(runtime.device.type, 2.0**12, enabled=runtime.precision == "fp16")
-        self._forward = torch.compile(model, dynamic=False) if self.mode == "compile" else model
+        self._shared = DistributedDataParallel(model) if distributed else None
+        forward = model if self._shared is None else self._shared
+        self._forward = torch.compile(forward, dynamic=False) if self.mode == "compile" else forward
         self._graph = GraphedStep()
         self._teacher = teacher
         if teacher:
@@ -74,9 +80,10 @@ class TrainingStep:
     def _run(self, pictures: Tensor, labels: Tensor) -> None:
         self.optimizer.zero_grad()
         passes = self.optimisation.accumulate
-        for part in zip(pictures.chunk(passes), labels.chunk(passes), strict=True):
-            loss = self._loss(*part) / passes
-            self.scaler.scale(loss).backward()
+        for number, part in enumerate(zip(pictures.chunk(passes), labels.chunk(passes), strict=True), 1):
+            with self._shared.no_sync() if self._shared is not None and number < passes else nullcontext():
+                loss = self._loss(*part) / passes
+                self.scaler.scale(loss).backward()
             self._loss_sum += loss.detach()
         self.scaler.step(self.optimizer)
         self.scaler.update()

@@ -1,0 +1,41 @@
+"""Examples in a form that can be sent to another process."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from nas.data.cache import Decoded
+from nas.data.dataset import Examples
+
+
+@dataclass(frozen=True)
+class _InFile:
+    path: str
+
+    @cached_property
+    def _pixels(self) -> np.ndarray:
+        return np.load(self.path, mmap_mode="r")
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        return np.asarray(self._pixels[rows])
+
+
+@dataclass(frozen=True)
+class _InMemory:
+    pixels: np.ndarray
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        return self.pixels[rows]
+
+
+def for_this_machine(examples: Examples) -> Examples:
+    """Every process maps the one cache file. Without a cache, each decodes as it reads."""
+    if isinstance(examples.store, Decoded) and isinstance(examples.store.pixels, np.memmap):
+        return replace(examples, store=_InFile(str(examples.store.pixels.filename)))
+    return examples
+
+
+def for_any_machine(examples: Examples) -> Examples:
+    rows = np.arange(len(examples))
+    return replace(examples, store=_InMemory(examples.read(rows)), rows=rows)

@@ -1,0 +1,167 @@
+"""Searches over a real PostgreSQL server and a real Ray, both on loopback."""
+
+import json
+import shutil
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from importlib.util import find_spec
+from types import SimpleNamespace
+
+import psutil
+import pytest
+from helpers import (
+    SAMPLES,
+    assert_exact,
+    assert_gone,
+    counted,
+    is_under_way,
+    search_words,
+    start_nas,
+    wait_until,
+    write_classes,
+)
+from postgres import Postgres, programs
+
+from nas.passwords import hide_passwords
+from nas.runs.search_record import load_record
+from nas.search import homes
+from nas.search.database import Database, connection_settings
+from nas.search.shared_study import SharedStudy
+from nas.search.study import Study
+
+
+@pytest.fixture(scope="module")
+def server(needs):
+    needs(programs() and find_spec("psycopg"), "PostgreSQL's server programs and the postgres extra")
+    with Postgres() as running:
+        yield running
+
+
+def open_study(server, name):
+    study = SharedStudy(Database(connection_settings(server.url), patience=60), name)
+    study.create_tables()
+    return study
+
+
+def test_racing_writers_append_each_entry_once_across_a_crash_of_the_server(server):
+    def write(study, writer):
+        for number in range(150):
+            if (writer, number) == (0, 50):
+                server.crash()
+                server.start()
+            study.append_logs([{"writer": writer, "number": number}])
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, [open_study(server, "race") for _ in range(4)], range(4)))
+    study = open_study(server, "race")
+    entries = study.read_logs(0)
+    for writer in range(4):
+        assert [entry["number"] for entry in entries if entry["writer"] == writer] == list(range(150))
+    assert study.read_logs(590) == entries[590:]
+
+
+def test_a_write_whose_answer_was_lost_is_not_repeated(server, monkeypatch):
+    study, token = open_study(server, "twice"), uuid.uuid4()
+    monkeypatch.setattr(uuid, "uuid4", lambda: token)
+    study.append_logs([{"a": 1}])
+    study.append_logs([{"a": 1}])
+    assert study.read_logs(0) == [{"a": 1}]
+
+
+def test_a_silent_node_gets_its_full_grace_after_an_outage(server, tmp_path, monkeypatch):
+    study, clock = open_study(server, "grace"), SimpleNamespace(now=0)
+    monkeypatch.setattr(homes, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    home = homes.DatabaseHome(tmp_path, study, hang_timeout=60)
+    study.beat("other", 4, 0)
+    assert home.roll_call("own", 2, 0) == (6, set())
+    study.database.run("UPDATE stepnas_nodes SET seen = now() - interval '1 hour' WHERE study = 'grace'")
+    gone = []
+    for clock.now in range(3600, 3700, 20):
+        gone.append(home.roll_call("own", 2, 0)[1])
+    assert gone == [set()] * 4 + [{"other"}]
+
+
+def test_nodes_share_a_study_through_a_restart_and_a_death(nas, server, pictures, tmp_path):
+    shared = ("--storage", server.url, "--proxy-steps", 60, "--hang-timeout", 8)
+    runs, moved = [tmp_path / "a", tmp_path / "b"], shutil.copytree(pictures, tmp_path / "elsewhere")
+    commands = [search_words(data, run, 14, *shared) for data, run in zip((pictures, moved), runs, strict=True)]
+    first, second = (start_nas(*words) for words in commands)
+    wait_until(partial(is_under_way, runs[0], 2), first)
+    wait_until(partial(is_under_way, runs[1], 2), second)
+    server.crash()
+    server.start()
+    wait_until(partial(is_under_way, runs[1], 5), second)
+    kept, workers = counted(load_record(runs[1])), psutil.Process(second.pid).children()
+    second.kill()
+    output = "".join(first.communicate() + second.communicate())
+    assert first.returncode == 0 and "Traceback" not in output, output
+    assert_gone(workers)
+
+    record = load_record(runs[0])
+    assert_exact(record, 14)
+    assert all(trial in record.trials for trial in kept)
+    assert len({trial.worker for trial in counted(record)}) == 2
+    assert nas(*commands[1])["best"] == nas("show", runs[0])["best"]
+    written = [path.read_text() for run in runs for path in run.rglob("*") if path.is_file()]
+    stored = str(open_study(server, "").database.run("SELECT record FROM stepnas_studies"))
+    assert not any(server.password in text for text in (output, nas.stderr, stored, *written))
+    assert "nas:***@127.0.0.1" in record.command
+
+    other = search_words(write_classes(tmp_path / "other", 30, start=1), tmp_path / "c", 14, *shared)
+    assert "other pictures" in (refusal := nas.error(*other)) and "--study" in refusal
+    assert "Pass --storage" in nas.error(*search_words(pictures, runs[0], 14))
+    assert "not this database's study" in nas.error(*commands[0], "--study", "another")
+
+
+def test_the_kept_sample_of_a_database_opens(server):
+    study = open_study(server, "sample")
+    study.database.run((SAMPLES / "study-v1.sql").read_text())
+    record = study.record()
+    trials = Study(study, record.plan).search.trials()
+    assert record.study == "sample" and record.seconds > 0
+    assert [trial.state for trial in trials] == ["complete"] * record.budget.trials
+
+
+@pytest.mark.parametrize(
+    ("url", "message"),
+    [
+        ("postgresql://nas:hunter2@{host}/postgres", "authentication failed"),
+        ("postgresql+psycopg://nas@{host}/postgres?password=hunter2", "authentication failed"),
+        ("postgresql://nas:a@hunter2@{host}/postgres", "Percent-encode"),
+        ("postgresql://nas:a/hunter2@{host}/postgres", "Percent-encode"),
+        ("postgresql://nas:%hunter2@{host}/postgres", "Percent-encode"),
+        ("postgresql://nas@{host}/postgres?password=a&hunter2", "Percent-encode"),
+        ("mysql://nas:hunter2@{host}/postgres", "must be postgresql://"),
+    ],
+)
+def test_a_bad_address_is_refused_without_its_password(nas, server, tmp_path, url, message):
+    url = url.format(host=server.url.split("@")[1].split("/")[0])
+    refusal = nas.error("search", "demo", "--storage", url, "--out", "run")
+    assert message in refusal and "hunter2" not in refusal and not (tmp_path / "run").exists()
+    assert url.startswith("mysql") or "hunter2" not in hide_passwords(f"--storage={url}")
+
+
+def test_a_mistyped_flag_does_not_echo_the_password(nas, capsys):
+    with pytest.raises(SystemExit):
+        nas.text("search", "demo", "--storge", "postgres://nas:hunter2@127.0.0.1/db")
+    assert "nas:***@" in capsys.readouterr().err
+
+
+def test_ray_places_workers_ships_the_data_and_replaces_a_dead_one(needs, pictures, tmp_path):
+    needs(find_spec("ray"), "the ray extra")
+    run, cache = tmp_path / "run", tmp_path / "cache"
+    flags = ("--ray", "local", "--workers", 2, "--proxy-steps", 40, "--cache-dir", cache, "--json")
+    process = start_nas(*search_words(shutil.copytree(pictures, tmp_path / "data"), run, 12, *flags))
+    wait_until(partial(is_under_way, run), process)
+    for folder in (cache, tmp_path / "data"):  # as on a machine that has neither
+        shutil.rmtree(folder)
+    everything = psutil.Process(process.pid).children(recursive=True)
+    actors = [child for child in everything if "ray::_Actor" in " ".join(child.cmdline())]
+    for actor in actors:
+        actor.kill()
+    out, err = process.communicate()
+    assert process.returncode == 0 and "is replaced" in err and len(actors) == 2, err
+    assert json.loads(out)["finished"]
+    assert_exact(load_record(run), 12)
+    assert_gone(everything)

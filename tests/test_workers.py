@@ -1,0 +1,250 @@
+"""Several worker processes on one machine, and what happens when they fail."""
+
+import os
+import signal
+import sys
+import time
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+from fakes import FakeDevice, fake_plan
+from helpers import QUICK, assert_exact, assert_gone, counted, is_under_way, search_words, start_nas, wait_until
+
+from nas import UserError, api
+from nas.api.resuming import admit
+from nas.hosts import turns
+from nas.hosts.crew import Crew, Seat, local_devices
+from nas.hosts.host import Host, Relay
+from nas.progress import log
+from nas.pulse import pulse
+from nas.runs.search_record import Budget, SearchRecord, load_record
+from nas.search import supervisor
+from nas.search.homes import FolderHome
+from nas.search.reporter import Reporter
+from nas.search.schedule import MAX_ATTEMPTS, Schedule
+from nas.search.storage import file_journal
+from nas.search.study import Study
+from nas.search.supervisor import Job, Supervisor
+from nas.search.worker import Worker
+
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+
+
+def supervise(folder, make_device, trials, crew):
+    plan, budget = fake_plan("random", finalist_seeds=2), Budget(trials=trials)
+    schedule, study = Schedule(plan, budget, None), Study(file_journal(folder), plan)
+    reporter = Reporter(SearchRecord(plan=plan, budget=budget), folder, schedule, study, time.time())
+    job = Job(schedule, partial(file_journal, folder), make_device, f"test-{os.getpid()}")
+    Supervisor(crew, dict.fromkeys(range(len(crew.hosts)), job), FolderHome(folder), study, reporter).run()
+    reporter.update(finished=True)
+    return reporter.record
+
+
+class Faulty(FakeDevice):
+    """Each fault strikes once, whichever process meets it first."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = folder
+
+    def train_proxy(self, *arguments):
+        for fault in ("cuda", "hang", "kill"):
+            try:
+                (self.folder / fault).touch(exist_ok=False)
+            except FileExistsError:
+                continue
+            if fault == "cuda":
+                raise RuntimeError("CUDA error: an illegal memory access was encountered")
+            os.kill(os.getpid(), signal.SIGSTOP if fault == "hang" else signal.SIGKILL)
+        return super().train_proxy(*arguments)
+
+    def step_ms(self, architecture):
+        time.sleep(0.05)
+        return super().step_ms(architecture)
+
+
+@posix_only
+def test_a_worker_that_crashes_hangs_or_is_killed_is_replaced(tmp_path):
+    before = set(psutil.Process().children())
+    record = supervise(tmp_path, partial(Faulty, tmp_path), 12, Crew.spawned(["cpu"] * 2, hang_timeout=4))
+    assert_exact(record, 12)
+    reasons = " ".join(trial.reason for trial in record.trials if trial.lost)
+    assert all(sign in reasons for sign in ("illegal memory access", "no sign of life", "signal 9"))
+    assert set(psutil.Process().children()) <= before
+
+
+class HostHere(Host):
+    """Runs its tasks at once, so that many deaths cost no start-ups."""
+
+    def __init__(self):
+        super().__init__(60)
+
+    def _send(self, task):
+        relay = Relay.__new__(Relay)
+        relay._send = self._inbox.put
+        relay.perform(task)
+
+    def kill(self):
+        pass
+
+
+@pytest.fixture
+def crew_here(monkeypatch):
+    monkeypatch.setattr(turns, "join", lambda key: None)
+    monkeypatch.setattr(supervisor, "_LOOK_SECONDS", 0)
+    return Crew(["cpu"], HostHere)
+
+
+def test_a_network_that_always_crashes_is_given_up(tmp_path, crew_here):
+    class Poisoned(FakeDevice):
+        def step_ms(self, architecture):
+            if architecture != fake_plan().baseline_architecture:
+                poison.setdefault("id", architecture.id)
+            if architecture.id == poison.get("id"):
+                raise RuntimeError("CUDA error: unspecified launch failure")
+            return super().step_ms(architecture)
+
+    poison = {}
+    record = supervise(tmp_path, Poisoned, 5, crew_here)
+    assert_exact(record, 5)
+    assert [trial.id for trial in record.trials if trial.lost] == [poison["id"]] * MAX_ATTEMPTS
+
+
+def test_a_search_in_which_every_trial_fails_stops_with_the_cause(tmp_path, crew_here):
+    class Broken(FakeDevice):
+        def step_ms(self, architecture):
+            raise RuntimeError("CUDA error: uncorrectable ECC error")
+
+    with pytest.raises(UserError, match=r"8 workers in a row failed.*uncorrectable ECC"):
+        supervise(tmp_path, Broken, 1000, crew_here)
+    assert len(load_record(tmp_path).trials) == 8
+
+
+def test_the_result_of_a_worker_given_up_for_dead_is_dropped(tmp_path):
+    plan = fake_plan("random", finalist_seeds=1)
+    own, other = (Study(file_journal(tmp_path), plan) for _ in range(2))
+
+    class Slow(FakeDevice):
+        def train_proxy(self, *arguments):
+            if len(self.trained) == 1:
+                other.abandon(lambda _: True, "died", "its node stopped answering")
+            return super().train_proxy(*arguments)
+
+    Worker("slow", Schedule(plan, Budget(trials=3), None), own.search, own.finals, Slow()).run()
+    trials = other.search.trials()
+    assert [trial.state for trial in trials] == ["complete", "failed", "complete", "complete"]
+    assert trials[1].id == trials[2].id
+
+
+def take_turns(key, folder, name):
+    """Work and time by turns. A file marks each, and whoever times notes any other mark that it sees."""
+    turns.join(key)
+    (folder / f"ready-{name}").touch()
+    while len(list(folder.glob("ready-*"))) < 3:
+        pulse()
+    clashes = []
+    for _ in range(8):
+        for _ in range(5):
+            (mark := folder / f"mark-{name}").touch()
+            time.sleep(0.005)
+            mark.unlink()
+            pulse()
+        with turns.alone():
+            mark.touch()
+            for _ in range(5):
+                clashes += [path.name for path in folder.glob("mark-*") if path != mark]
+                time.sleep(0.003)
+                pulse()
+            mark.unlink()
+    (folder / f"done-{name}").touch()
+    while len(list(folder.glob("done-*"))) < 3:
+        pulse()
+    return clashes
+
+
+def test_nobody_works_while_another_times(tmp_path):
+    crew = Crew.spawned(["cpu"] * 3, 60)
+    try:
+        tasks = [partial(take_turns, f"turns-{os.getpid()}", tmp_path, name) for name in "abc"]
+        assert crew._call(tasks) == [[], [], []]
+    finally:
+        crew.dismiss()
+
+
+@posix_only
+def test_pre_emption_spends_no_retry_and_a_killed_parent_leaves_no_orphans(nas, pictures, tmp_path):
+    run = tmp_path / "run"
+    words, kept = search_words(pictures, run, 10, "--workers", 2, "--proxy-steps", 40), []
+    for stop, code in ((signal.SIGTERM, 143), (signal.SIGKILL, -9)):
+        process = start_nas(*words, start_new_session=True)
+        wait_until(partial(is_under_way, run, len(kept) + 1), process)
+        assert "another command is writing" in nas.error(*words)
+        assert not nas("show", run)["finished"]
+        workers = psutil.Process(process.pid).children()
+        (os.killpg if stop == signal.SIGTERM else os.kill)(process.pid, stop)  # as a scheduler and the kernel do
+        assert "Traceback" not in process.communicate()[1] and process.returncode == code
+        assert len(workers) == 2
+        assert_gone(workers)
+        kept = counted(load_record(run))
+        if stop == signal.SIGTERM:
+            assert {trial.lost for trial in load_record(run).trials} <= {None, "interrupted"}
+            assert not is_under_way(run)
+    nas(*words)
+    record = load_record(run)
+    assert_exact(record, 10)
+    assert all(trial in record.trials for trial in kept)
+    assert len({trial.worker for trial in record.retrainings + counted(record)}) > 2
+
+
+@posix_only
+def test_a_full_disk_loses_no_finished_trial(pictures, tmp_path, finished_run):
+    import resource
+    import shutil
+
+    run = shutil.copytree(finished_run.folder, tmp_path / "run")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    room = (run / "study.log").stat().st_size + 5000  # the journal is cut off in the middle of a line
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        log.disabled = True
+        with pytest.raises(OSError, match="too large"):
+            api.search(pictures, out=run, trials=9, device="cpu")
+    finally:
+        log.disabled = False
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    kept = counted(load_record(run))
+    Path(run, "study.log.lock").write_text("left by a dead process")
+    record = api.search(pictures, out=run, trials=7, **QUICK).record
+    assert len(kept) >= 4 and counted(record)[: len(kept)] == kept and len(counted(record)) == 7
+
+
+def test_each_gpu_gets_one_worker(monkeypatch):
+    assert local_devices("cpu", 3) == ["cpu"] * 3
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    assert local_devices(None, None) == ["cuda:0"]
+    assert local_devices("all", None) == ["cuda:0", "cuda:1", "cuda:2"]
+    assert local_devices("CUDA:2, cuda:0", None) == ["cuda:2", "cuda:0"]
+    assert local_devices(None, 2) == ["cuda:0", "cuda:1"]
+    for device, workers, message in (
+        ("cuda,cuda:0", None, "twice"),
+        ("cuda:0,cuda:5", None, "3 GPU"),
+        ("all", 4, "fit"),
+    ):
+        with pytest.raises(UserError, match=message):
+            local_devices(device, workers)
+
+
+def test_another_kind_of_device_trains_only_under_a_profile(capsys):
+    plan, options = fake_plan(), api.SearchOptions()
+    same = Seat(replace(plan.trained_on, device="cuda:1"), "a", "1")
+    other = Seat(replace(plan.trained_on, device_name="NVIDIA T4"), "b", "2")
+    assert admit(plan, [other, same], options, "--out") == {1: same}
+    assert "on b is left out" in capsys.readouterr().err
+    with pytest.raises(UserError, match="now NVIDIA T4"):
+        admit(plan, [other], options, "--out")
+    assert admit(replace(plan, profile_id="a100"), [other, same], options, "--out") == {0: other, 1: same}
