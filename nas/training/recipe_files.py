@@ -43,7 +43,7 @@ def settle_recipe(
     values: Mapping[str, Any], spec: ModelSpec, pictures: int, on_gpu: bool, processes: int = 1
 ) -> Recipe:
     """`pictures` is the size of the training split, and `spec` has the resolution that it will be evaluated at."""
-    named = {"network": vars(spec.regularisation), "paper": {"end_size": _paper_size(spec.resolution)}}
+    named = {"network": vars(spec.regularisation), "paper": _paper_sizes(spec.resolution)}
     given = {key: named.get(str(value), {}).get(key, value) for key, value in values.items() if value != "auto"}
     is_rigid = isinstance(spec, TimmModel) and spec.fixed_size
 
@@ -86,6 +86,7 @@ def settle_recipe(
     )
 
 
-def _paper_size(resolution: int) -> int:
-    """About 20% under the evaluation size: 300 for 384 and 380 for 480."""
-    return 20 * int(0.8 * resolution / 20) if resolution >= 200 else max(8, round(0.8 * resolution))
+def _paper_sizes(resolution: int) -> dict[str, int]:
+    """From 128 to about 20% under the evaluation size: 300 for 384 and 380 for 480. Smaller networks keep S's ratio."""
+    end = 20 * int(0.8 * resolution / 20) if resolution >= 200 else max(8, round(0.8 * resolution))
+    return {"start_size": min(128, max(8, round(end * 128 / 300))), "end_size": end}

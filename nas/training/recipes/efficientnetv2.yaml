@@ -17,4 +17,5 @@ mixup: network
 dropout: network
 stochastic_depth: 0.2
 resizing: progressive
+start_size: paper
 end_size: paper
