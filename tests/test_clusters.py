@@ -1,7 +1,10 @@
 """Searches over a real PostgreSQL server and a real Ray, both on loopback."""
 
 import json
+import pickle
 import shutil
+import subprocess
+import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -142,6 +145,13 @@ def test_a_bad_address_is_refused_without_its_password(nas, server, tmp_path, ur
     assert url.startswith("mysql") or "hunter2" not in hide_passwords(f"--storage={url}")
 
 
+def test_a_password_from_the_environment_travels_with_the_connection(server, monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", server.password)
+    sent = pickle.dumps(Database(connection_settings(server.url.replace(f":{server.password}@", "@"))))
+    monkeypatch.delenv("PGPASSWORD")
+    assert pickle.loads(sent).run("SELECT 1") == [(1,)]
+
+
 def test_a_mistyped_flag_does_not_echo_the_password(nas, capsys):
     with pytest.raises(SystemExit):
         nas.text("search", "demo", "--storge", "postgres://nas:hunter2@127.0.0.1/db")
@@ -165,3 +175,28 @@ def test_ray_places_workers_ships_the_data_and_replaces_a_dead_one(needs, pictur
     assert json.loads(out)["finished"]
     assert_exact(load_record(run), 12)
     assert_gone(everything)
+
+
+ASK_RAY = """
+import ray, sys, time, types
+from nas.hosts.ray import RayHost, connected
+
+sys.modules["only_here"] = module = types.ModuleType("only_here")
+exec("def task(): pass", vars(module))
+with connected("local"):
+    print(ray._private.state.jobs())
+    host = RayHost(60, {"num_cpus": 0})
+    host.submit(module.task)
+    while not (outcome := host.outcome()):
+        time.sleep(0.05)
+    print(outcome)
+    host.kill()
+"""
+
+
+def test_ray_is_told_no_password_and_a_task_that_it_cannot_load_is_refused(needs):
+    needs(find_spec("ray"), "the ray extra")
+    words = [sys.executable, "-c", ASK_RAY, "--storage", "postgresql://nas:hunter2@127.0.0.1/db"]
+    out = subprocess.run(words, capture_output=True, text=True, check=True).stdout
+    assert "nas:***@" in out and "hunter2" not in out
+    assert "Refused" in out and "No module named 'only_here'" in out

@@ -61,6 +61,7 @@ def test_nas_train_under_torchrun_resumes_and_has_one_writer(nas, pictures, tmp_
     assert err.count("Resuming after epoch") == err.count("16 pictures an update") == 1
     record = load_model_record(folder)
     assert (record.processes, len(record.history)) == (2, 40)
+    assert record.command.startswith("torchrun --nproc-per-node 2 -m nas train")
     assert json.loads(out)["test_accuracy"] > 0.8
     assert api.evaluate(folder, pictures).confusion == record.test.confusion
     assert "processes was 2, now 1" in nas.error(*words)

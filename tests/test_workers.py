@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import threading
 import time
 from dataclasses import replace
 from functools import partial
@@ -18,14 +19,15 @@ from nas import UserError, api
 from nas.api.resuming import admit
 from nas.hosts import turns
 from nas.hosts.crew import Crew, Seat, local_devices
-from nas.hosts.host import Host, Relay
+from nas.hosts.host import Host, Lost, Relay
 from nas.progress import log
 from nas.pulse import pulse
-from nas.runs.search_record import Budget, SearchRecord, load_record
+from nas.runs.search_record import Budget, SearchRecord, Trial, load_record
 from nas.search import supervisor
+from nas.search.evaluator import DeviceEvaluator
 from nas.search.homes import FolderHome
 from nas.search.reporter import Reporter
-from nas.search.schedule import MAX_ATTEMPTS, Schedule
+from nas.search.schedule import MAX_ATTEMPTS, Schedule, is_stuck
 from nas.search.storage import file_journal
 from nas.search.study import Study
 from nas.search.supervisor import Job, Supervisor
@@ -122,6 +124,46 @@ def test_a_search_in_which_every_trial_fails_stops_with_the_cause(tmp_path, crew
     with pytest.raises(UserError, match=r"8 workers in a row failed.*uncorrectable ECC"):
         supervise(tmp_path, Broken, 1000, crew_here)
     assert len(load_record(tmp_path).trials) == 8
+
+
+def test_workers_that_all_die_at_once_do_not_stop_the_search():
+    def died(id):
+        return Trial(number=0, id=id, state="failed", lost="died", reason="killed", picks={}, params=1, macs=1)
+
+    once = [died(id) for id in "abcdefgh"]
+    assert not is_stuck(once * (MAX_ATTEMPTS - 1))
+    with pytest.raises(UserError, match=r"8 trials in a row failed.*killed"):
+        is_stuck(once * MAX_ATTEMPTS)
+
+
+def test_a_faulty_device_leaves_the_last_attempt_to_another_worker(tmp_path, crew_here):
+    plan = fake_plan("random", finalist_seeds=2)
+    other = Study(file_journal(tmp_path), plan)
+    healthy = Worker("other", Schedule(plan, Budget(trials=4), None), other.search, other.finals, FakeDevice())
+    healthy._claim(other.search, other.search.study.ask(), plan.search_space.baseline_picks, None)
+    ended, starts = [], []
+
+    class BrokenForAWhile(FakeDevice):
+        def step_ms(self, architecture):
+            starts.append(bool(ended))
+            if len(starts) == 2:
+                threading.Timer(0.3, end_the_other_trial).start()
+            if len(starts) <= 2:
+                raise RuntimeError("CUDA error: unspecified launch failure")
+            return super().step_ms(architecture)
+
+    def end_the_other_trial():
+        ended.append(True)
+        other.abandon("other".__eq__, "interrupted", "interrupted")
+
+    assert_exact(supervise(tmp_path, BrokenForAWhile, 4, crew_here), 4)
+    assert starts[:3] == [False, False, True]
+
+
+def test_a_device_that_has_vanished_costs_only_its_own_worker():
+    plan, host = fake_plan(), HostHere()
+    host.submit(partial(DeviceEvaluator.at, replace(plan.trained_on, device="cuda:63"), plan, None, None))
+    assert isinstance(lost := host.outcome(), Lost) and "its device is gone" in lost.reason
 
 
 def test_the_result_of_a_worker_given_up_for_dead_is_dropped(tmp_path):

@@ -75,7 +75,8 @@ def search(
         staffing.crew(home) as crew,
     ):
         record, images, seats = _prepare(data, home, crew, budget, profile, reading, options)
-        record = replace(record, command=command or record.command)
+        if not record.command.endswith(command):  # one that extends a run may leave out the first one's options
+            record = replace(record, command=f"{record.command}\n{command}".lstrip())
         _announce(record, folder, len(seats))
         proxy_data = ProxyData.of(images, record.plan.proxy)
         record = staffing.run(record, home, crew, seats, proxy_data, profile, started)
@@ -94,6 +95,7 @@ def _prepare(
     options: SearchOptions,
 ) -> tuple[SearchRecord, ImageData, dict[int, Seat]]:
     record = home.record()
+    seconds_before = record.seconds if record else 0.0  # what other nodes spend from now on, we spend too
     if profile:
         # These flags describe the target. The proxies here train in whatever way is fastest.
         profile.refuse_other_settings(
@@ -121,7 +123,7 @@ def _prepare(
     admitted = admit(record.plan, seats, options, home.fresh_start)
     if budget and budget != record.budget:
         home.change_budget(budget)
-    return replace(record, budget=budget or record.budget), images, admitted
+    return replace(record, budget=budget or record.budget, seconds=seconds_before), images, admitted
 
 
 def _as_begun(options: SearchOptions, plan: Plan) -> SearchOptions:

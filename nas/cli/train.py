@@ -5,7 +5,7 @@ import argparse
 from nas import api
 from nas.cli import arguments as flags
 from nas.cli.output import Output, command
-from nas.launch import is_follower
+from nas.launch import is_follower, launcher
 from nas.progress import duration
 
 _RECIPE_FLAGS = (
@@ -61,7 +61,7 @@ def execute(arguments: argparse.Namespace) -> Output | None:
         arguments.arch,
         arguments.data,
         reading=flags.reading(arguments),
-        command=command(*arguments.argv),
+        command=launcher() + command(*arguments.argv),
         overrides=dict(arguments.set) | flags.given(arguments, *_RECIPE_FLAGS),
         **flags.given(arguments, *names),
     )

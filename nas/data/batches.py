@@ -30,8 +30,10 @@ class Batches:
         return len(self.examples)
 
     def _fits(self) -> bool:
-        on_gpu = self.device.type == "cuda"
-        free = torch.cuda.mem_get_info(self.device)[0] if on_gpu else psutil.virtual_memory().available
+        if self.device.type == "cuda":
+            free = torch.cuda.mem_get_info(self.device)[0]
+        else:  # there may be a worker for each core, all asking at once
+            free = psutil.virtual_memory().available // (psutil.cpu_count() or 1)
         return len(self) * 3 * self.examples.size**2 < _RESIDENT_SHARE * free
 
     def _upload(self) -> Tensor:
@@ -43,15 +45,17 @@ class Batches:
             pixels[start : start + len(positions)] = torch.from_numpy(self.examples.read(positions))
         return pixels
 
-    def shuffled(self, batch_size: int, steps: int, seed: int | list[int], balanced: bool = False) -> Iterator[Batch]:
-        """`steps` full batches. Epochs run into each other, so there is never a short one."""
+    def shuffled(
+        self, batch_size: int, steps: int, seed: int | list[int], balanced: bool = False, part: int = 0, parts: int = 1
+    ) -> Iterator[Batch]:
+        """One of `parts` equal parts of `steps` batches. Epochs run into each other, so there is never a short one."""
         rng, needed = np.random.default_rng(seed), batch_size * steps
         if balanced:
             weights = 1 / np.bincount(self.examples.labels)[self.examples.labels]
             order = rng.choice(len(self), needed, p=weights / weights.sum())
         else:
             order = np.concatenate([rng.permutation(len(self)) for _ in range(-(-needed // len(self)))])[:needed]
-        return self._serve(order, batch_size)
+        return self._serve(order.reshape(steps, parts, batch_size // parts)[:, part].ravel(), batch_size // parts)
 
     def in_order(self, batch_size: int) -> Iterator[Batch]:
         return self._serve(np.arange(len(self)), batch_size)

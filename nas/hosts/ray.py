@@ -5,6 +5,7 @@ import math
 import os
 import queue
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,7 +14,8 @@ from typing import Any, TypeVar
 from unittest.mock import patch
 
 from nas.errors import UserError, import_extra, require
-from nas.hosts.host import Host, Lost, Message, Relay, Task
+from nas.hosts.host import Host, Lost, Message, Refused, Relay, Task
+from nas.passwords import hide_passwords
 
 T = TypeVar("T")
 _ON_THIS_MACHINE_ONLY = {
@@ -50,8 +52,11 @@ def connected(address: str) -> Iterator[None]:
 def _connect(ray: Any, address: str) -> None:
     ours = signal.getsignal(signal.SIGTERM)
     local = {"include_dashboard": False} if address == "local" else {}
+    # Ray publishes the command line in the cluster's job table, and has no setting for it.
+    entrypoint = " ".join(map(hide_passwords, sys.argv))
     try:
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **local)
+        with patch("ray._private.utils.get_entrypoint_name", lambda: entrypoint, create=True):
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **local)
     except (ConnectionError, ValueError) as error:
         raise UserError(f"--ray {address}: {error}") from None
     finally:
@@ -60,13 +65,13 @@ def _connect(ray: Any, address: str) -> None:
 
 
 def placement(device: str | None, workers: int | None) -> tuple[list[str], dict[str, float]]:
-    """A device for each worker, and what each asks of Ray: every GPU, or else one worker on each machine."""
+    """A device for each worker, and what each asks of Ray: every free GPU, or else one worker on each machine."""
     name = str(device or "auto").strip().lower()
     require(name in ("auto", "all", "cuda", "cpu"), f"with --ray, --device is auto, cuda or cpu, not {device}")
     machines = [node["Resources"] for node in _ray().nodes() if node["Alive"]]
-    gpus = int(sum(machine.get("GPU", 0) for machine in machines))
-    if name in ("all", "cuda") or (name == "auto" and gpus):
-        require(gpus >= (workers or 1), f"the Ray cluster has {gpus} GPU(s), and each worker needs one")
+    if name in ("all", "cuda") or (name == "auto" and any(machine.get("GPU") for machine in machines)):
+        gpus = int(_ray().available_resources().get("GPU", 0))
+        require(gpus >= (workers or 1), f"the Ray cluster has {gpus} free GPU(s), and each worker needs one")
         return ["cuda"] * (workers or gpus), {"num_gpus": 1, "num_cpus": 0}
     cores = [machine["CPU"] for machine in machines if machine.get("CPU")]
     require(bool(cores), "the Ray cluster offers no CPU")
@@ -121,7 +126,16 @@ class RayHost(Host):
         self._listener.start()
 
     def _send(self, task: Task) -> None:
-        self._delivery = self._actor.submit.remote(task)
+        threading.Thread(target=self._confirm, args=(self._actor.submit.remote(task),), daemon=True).start()
+
+    def _confirm(self, delivery: Any) -> None:
+        ray = _ray()
+        try:
+            ray.get(delivery)
+        except ray.exceptions.RayTaskError as error:  # such as a sampler whose module that node lacks
+            self._inbox.put(Refused(f"a Ray worker cannot load its task: {_gist(error)}"))
+        except ray.exceptions.RayError:
+            pass  # the listener reports a dead actor
 
     def _listen(self) -> None:
         ray = _ray()
@@ -129,10 +143,13 @@ class RayHost(Host):
             while True:
                 self._inbox.put(ray.get(self._actor.next_message.remote()))
         except ray.exceptions.RayError as error:
-            reason = " ".join(str(error).split())[-300:]
-            self._inbox.put(Lost(f"Ray lost it: {reason}", interrupted=getattr(error, "preempted", False)))
+            self._inbox.put(Lost(f"Ray lost it: {_gist(error)}", interrupted=getattr(error, "preempted", False)))
 
     def kill(self) -> None:
         with suppress(_ray().exceptions.RayError):
             _ray().kill(self._actor)
         self._listener.join(10)
+
+
+def _gist(error: Exception) -> str:
+    return " ".join(str(error).split())[-300:]

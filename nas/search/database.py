@@ -1,5 +1,6 @@
 """One connection to PostgreSQL, which outlasts the server's restarts."""
 
+import os
 import re
 import time
 from collections.abc import Iterator
@@ -25,8 +26,10 @@ def connection_settings(url: str) -> dict[str, Any]:
     if not found:
         raise UserError(f"--storage must be {_FORM}. Leave it out to keep the study in the run folder")
     require(not re.search(r"[@/?].*@", found[1]), f"--storage has an @ in an unexpected place. {_PASSWORD_ADVICE}")
+    # Among the settings, it also reaches Ray's workers, which do not have our environment.
+    password = {"password": os.environ["PGPASSWORD"]} if "PGPASSWORD" in os.environ else {}
     try:
-        return _TIMEOUTS | psycopg.conninfo.conninfo_to_dict(f"postgresql://{found[1]}")
+        return _TIMEOUTS | password | psycopg.conninfo.conninfo_to_dict(f"postgresql://{found[1]}")
     except (psycopg.Error, UnicodeError):
         raise UserError(f"--storage is not a valid {_FORM}. {_PASSWORD_ADVICE}") from None
 

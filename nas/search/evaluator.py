@@ -7,6 +7,7 @@ from typing import Protocol
 
 from nas.architecture.value import Architecture
 from nas.device.runtime import Runtime, choose_runtime, using_threads
+from nas.errors import UserError
 from nas.hosts import turns
 from nas.runs.conditions import Conditions, Workload
 from nas.runs.search_record import Checkpoint, Plan, Proxy
@@ -48,7 +49,10 @@ class DeviceEvaluator:
     def at(
         cls, expected: Conditions, plan: Plan, fetch: Callable[[], ProxyData], profile: Profile | None, sharers: int = 1
     ) -> "DeviceEvaluator":
-        runtime = choose_runtime(expected.device, expected.precision, expected.mode)
+        try:
+            runtime = choose_runtime(expected.device, expected.precision, expected.mode)
+        except UserError as error:  # it was there when the search began, so only this worker is affected
+            raise RuntimeError(f"its device is gone: {error}") from None
         found = runtime.conditions()
         if profile is None and found.comparable() != expected.comparable():  # Ray may place a replacement anywhere
             raise RuntimeError(f"this worker has {found}, and the run's step times are from {expected}")

@@ -88,7 +88,9 @@ def taken_jobs(trials: Sequence[Trial]) -> set[tuple[str, int | None]]:
 
 def is_stuck(trials: Sequence[Trial]) -> bool:
     """Whether the latest trials were all turned away. Raises if they failed, or if nothing ever got through."""
-    ended = [trial for trial in trials if trial.state != "running" and trial.lost != "interrupted"]
+    taken = taken_jobs(trials)
+    latest = {trial.id: trial for trial in trials if (trial.id, None) in taken}  # a trial awaiting a retry is not over
+    ended = sorted((trial for trial in latest.values() if trial.state != "running"), key=lambda trial: trial.number)
     last_counted = max((place for place, trial in enumerate(ended) if trial.state in COUNTED), default=-1)
     streak = ended[last_counted + 1 :]
     failures = [trial for trial in streak if trial.state == "failed" or "out of memory" in (trial.reason or "")]

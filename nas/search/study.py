@@ -21,6 +21,10 @@ class Study:
         for ledger in (self.search, self.finals):
             ledger.abandon(is_gone, lost, reason, lambda trial: value_for_optuna(trial, self._plan))
 
+    def running(self) -> frozenset[tuple[str, int | None]]:
+        trials = self.search.trials() + self.finals.trials()
+        return frozenset((trial.id, trial.repeat) for trial in trials if trial.state == "running")
+
     def has_results_of(self, worker: str) -> bool:
         trials = self.search.trials() + self.finals.trials()
         return any(trial.worker == worker and trial.state != "running" and not trial.lost for trial in trials)

@@ -53,6 +53,7 @@ class _Post:
     worker: str = ""
     has_begun: bool = False
     deaths: int = 0  # in a row, with no result between them
+    resting_for: frozenset[tuple[str, int | None]] = frozenset()  # running jobs, until one of which ends it stays empty
 
 
 class Supervisor:
@@ -97,9 +98,18 @@ class Supervisor:
         # Turns first, since even the job's imports would disturb another worker's timing.
         self._crew.hosts[place].submit(partial(turns.join, post.job.turns_key))
 
+    def _restart(self, place: int) -> None:
+        self._posts[place].resting_for = frozenset()
+        self._crew.restart(place)
+        self._start(place)
+
     def _attend(self, place: int) -> bool:
         """Whether the search is over. A worker returns only once nothing is left to do and nothing is running."""
         post, host = self._posts[place], self._crew.hosts[place]
+        if post.resting_for:
+            if not post.resting_for <= self._study.running():
+                self._restart(place)
+            return False
         match host.outcome():
             case Done() if post.has_begun:
                 return True
@@ -115,12 +125,15 @@ class Supervisor:
     def _replace(self, place: int, lost: Lost) -> None:
         post, device = self._posts[place], self._crew.devices[place]
         self._crew.hosts[place].kill()
+        self._call_the_roll()  # several slow kills must not silence this node
         self._study.abandon(post.worker.__eq__, "interrupted" if lost.interrupted else "died", lost.reason)
         post.deaths = 1 if self._study.has_results_of(post.worker) else post.deaths + 1
         if post.deaths < MAX_FAILURES_IN_A_ROW:
             log.warning("a worker on %s is replaced: %s", device, lost.reason)
-            self._crew.restart(place)
-            self._start(place)
+            # The device may be at fault. Then a worker on another should get the trial's last attempt.
+            post.resting_for = self._study.running() if post.deaths > 1 else frozenset()
+            if not post.resting_for:
+                self._restart(place)
             return
         del self._posts[place]
         cause = f"{post.deaths} workers in a row failed on {device}"

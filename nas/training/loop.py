@@ -90,13 +90,15 @@ class Trainer:
 
     def _epoch(self, index: int, phase: Phase) -> Epoch:
         recipe, started, seed = self._recipe, time.perf_counter(), derive_seed(self._seed, index)
-        batches = self._train.shuffled(self._update_size, self._steps_per_epoch, seed, recipe.balanced)
-        ranks = self._ranks  # all draw the same batches, and each augments its share in its own way
+        ranks = self._ranks  # all draw the same batches, and each reads and augments its own share
+        batches = self._train.shuffled(
+            self._update_size, self._steps_per_epoch, seed, recipe.balanced, ranks.own, ranks.count
+        )
         own_seed = seed if ranks.leads else derive_seed(seed, ranks.own)
         with self._runtime.seeded(own_seed), bar(f"Epoch {index + 1}", self._steps_per_epoch, "steps") as progress:
             for number, (pictures, labels) in enumerate(batches, index * self._steps_per_epoch):
                 rate = learning_rate_at(number, self._steps, self._step.optimisation)
-                self._step(ranks.share(pictures), ranks.share(labels), rate)
+                self._step(pictures, labels, rate)
                 if self._average:
                     self._average.update(number)
                 progress.update()

@@ -9,7 +9,7 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor, distributed
+from torch import distributed
 
 from nas.data.dataset import Examples
 from nas.device.runtime import choose_device
@@ -31,9 +31,6 @@ class Ranks:
     def leads(self) -> bool:
         """The first alone writes and speaks."""
         return self.own == 0
-
-    def share(self, batch: Tensor) -> Tensor:
-        return batch.chunk(self.count)[self.own]
 
     def shard(self, examples: Examples) -> Examples:
         """Shards may differ in length: padding them would count some pictures twice."""
