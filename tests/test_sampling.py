@@ -98,17 +98,21 @@ def test_a_search_stopped_by_failures_resumes_once_they_end():
 
 
 def test_parallel_proposals_spread_out():
-    plan = fake_plan()
-    trials = replay(plan, FakeDevice(0.005), 10)
-    proposals = []
-    for number in range(10, 14):
-        proposals.append(GuidedSampler(plan, CostModel(plan, trials), 0).propose(trials))
-        id = plan.search_space.architecture(proposals[-1]).id
-        trials.append(
-            replace(trials[0], number=number, id=id, picks=proposals[-1], state="running", accuracy=None, step_ms=None)
-        )
-    differences = [sum(a[name] != b[name] for name in a) for a in proposals for b in proposals if a is not b]
-    assert min(differences) >= 1 and np.mean(differences) > 3
+    def spread(seed, state):
+        plan = fake_plan(seed=seed)
+        trials, proposals = replay(plan, FakeDevice(0.005), 10), []
+        for number in range(10, 14):
+            proposals.append(picks := GuidedSampler(plan, CostModel(plan, trials), 0).propose(trials))
+            unknown = {"accuracy": None, "step_ms": None, "curve": []}
+            id = plan.search_space.architecture(picks).id
+            trials.append(replace(trials[0], number=number, id=id, picks=picks, state=state, **unknown))
+        differences = [sum(a[name] != b[name] for name in a) for a in proposals for b in proposals if a is not b]
+        assert min(differences) >= 1
+        return np.mean(differences)
+
+    # A rejected network is only barred from being proposed again. A running one must also repel.
+    running, barred = (np.mean([spread(seed, state) for seed in range(4)]) for state in ("running", "rejected"))
+    assert running > barred
 
 
 def test_the_guided_sampler_reads_a_study_by_itself():
