@@ -54,8 +54,10 @@ def search_under_fire(folder, storage, seed):
     while code != 0:
         parent = psutil.Popen([*command, "--seed", str(seed), "--out", folder], stdout=subprocess.DEVNULL, stderr=log)
         while (code := parent.poll()) is None:
-            moment = time.monotonic() + rng.uniform(0.5, 12)
-            while time.monotonic() < moment and parent.poll() is None:
+            # Start-up is so long that blind timing would seldom hit a trial. Most kills wait for a new result first.
+            awaited, delay = len(shown) + (rng.random() < 0.8), rng.uniform(0.1, 3)
+            while delay > 0 and parent.poll() is None:
+                delay -= 0.1 * (len(shown) >= awaited)
                 shown |= {repr(trial): trial for trial in results(folder)}
                 with suppress(psutil.NoSuchProcess):
                     children.update(workers := parent.children())
