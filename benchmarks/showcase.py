@@ -1,11 +1,13 @@
-"""A searched family against stock networks, all trained with the default recipe and the same learning-rate tuning.
+"""Searched families against stock networks, all trained with the default recipe and the same learning-rate tuning.
 
-Each network's rate is the best of a few short runs, by validation accuracy. The best stock network is chosen on
-validation too, and so is the family member set against it: the quickest that matches it, or else the most accurate.
+One search gives two families: its winner's, and its most accurate finalist's. Each network's rate is the best of a few
+short runs, by validation accuracy, on a grid that grows until the best is inside it. The best stock network is chosen
+on validation too, and so is the member set against it: the quickest that matches it, or else the most accurate.
 `ratio` is the stock network's training time over that member's; `matched` says whether it also matched on the test
 split. The same command resumes.
 """
 
+from functools import cache
 from pathlib import Path
 
 import common
@@ -13,6 +15,7 @@ import common
 from nas import UserError, api
 
 STOCK = ("resnet18-d", "efficientnet-b0", "efficientnetv2-b0", "timm:mobilenetv3_large_100")
+MOST_RATES = 6
 
 
 def train_tuned(name, arch, arguments, resolution):
@@ -20,6 +23,7 @@ def train_tuned(name, arch, arguments, resolution):
         out = arguments.work / f"{name.replace(':', '-')} {epochs} {rate}"
         return api.train(arch, arguments.data, out=out, resolution=resolution, epochs=epochs, learning_rate=rate).record
 
+    @cache
     def tuning_accuracy(rate):
         try:
             return train(arguments.tuning_epochs, rate).history[-1].validation_accuracy
@@ -27,7 +31,9 @@ def train_tuned(name, arch, arguments, resolution):
             common.note(error)
             return 0
 
-    rate = max(arguments.rates, key=tuning_accuracy)
+    rates = sorted(arguments.rates)
+    while (rate := max(rates, key=tuning_accuracy)) in (rates[0], rates[-1]) and len(rates) < MOST_RATES:
+        rates = sorted([*rates, round(rate / 3 if rate == rates[0] else rate * 3, 5)])
     record = train(arguments.epochs, rate)
     row = {
         "test_accuracy": record.test_accuracy,
@@ -40,17 +46,18 @@ def train_tuned(name, arch, arguments, resolution):
     return row
 
 
-def plot(family, stock, result, path):
+def plot(families, stock, result, path):
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(9, 3.8), layout="constrained")
     titles = {"seconds": f"seconds to train {result['epochs']} epochs", "params": "parameters"}
     for axes, (key, title) in zip(figure.subplots(1, 2, sharey=True), titles.items(), strict=True):
-        for rows, style, label in ((family, "o-", "searched family"), (stock, "s", "stock networks")):
+        groups = [(rows, "o-", f"family of the {origin}") for origin, rows in families.items()]
+        for rows, style, label in (*groups, (stock, "s", "stock networks")):
             points = [(row[key], 100 * row["test_accuracy"]) for row in rows.values()]
             axes.plot(*zip(*points, strict=True), style, label=label)
             for name, point in zip(rows, points, strict=True):
-                text = name.removeprefix("timm:").removesuffix("_large_100")
+                text = name.split()[-1].removeprefix("timm:").removesuffix("_large_100")
                 axes.annotate(text, point, xytext=(0, 6), textcoords="offset points", ha="center", fontsize=8)
         axes.set(xlabel=title, xscale="log" if key == "params" else "linear")
         axes.margins(0.18)
@@ -68,7 +75,7 @@ def main():
     parser = common.parser(__doc__)
     parser.add_argument("data", metavar="DATA")
     parser.add_argument("--run", type=Path, default=Path("results/runs/showcase"), help="the search, made if absent")
-    parser.add_argument("--search-time", type=float, default=900, help="seconds")
+    parser.add_argument("--search-time", type=float, default=480, help="seconds")
     parser.add_argument("--epochs", type=int, default=8)
     parser.add_argument("--tuning-epochs", type=int, default=2)
     parser.add_argument(
@@ -82,15 +89,21 @@ def main():
 
     is_new = not (arguments.run / "run.json").exists()
     search = api.search(arguments.data, out=arguments.run, time=arguments.search_time if is_new else None)
-    family = {
-        size: train_tuned(size, network, arguments, network.resolution)
-        for size, network in api.scale(search).sizes.items()
+    picks = {"winner": search, "most accurate finalist": api.show(arguments.run, w=0, v=0)}
+    families = {
+        origin: {
+            f"{origin} {size}": train_tuned(network.name, network, arguments, network.resolution)
+            for size, network in api.scale(pick).sizes.items()
+        }
+        for origin, pick in picks.items()
     }
+    family = {name: row for rows in families.values() for name, row in rows.items()}
     stock = {name: train_tuned(name, name, arguments, search.winner.resolution) for name in arguments.stock}
 
     rival = max(stock, key=lambda name: stock[name]["validation_accuracy"])
     matching = [size for size in family if family[size]["validation_accuracy"] >= stock[rival]["validation_accuracy"]]
-    member = matching[0] if matching else max(family, key=lambda size: family[size]["validation_accuracy"])
+    most_accurate = max(family, key=lambda size: family[size]["validation_accuracy"])
+    member = min(matching, key=lambda size: family[size]["seconds"], default=most_accurate)
     result = {
         "ratio": stock[rival]["seconds"] / family[member]["seconds"],
         "params_ratio": stock[rival]["params"] / family[member]["params"],
@@ -104,7 +117,7 @@ def main():
         "conditions": common.conditions(),
     }
     if arguments.plot:
-        plot(family, stock, result, arguments.plot)
+        plot(families, stock, result, arguments.plot)
     lines = [
         f"{name:28} {r['test_accuracy']:.1%}  {r['seconds']:5.0f} s  {r['params']:>11,}"
         for name, r in (family | stock).items()
