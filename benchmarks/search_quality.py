@@ -18,17 +18,16 @@ from nas.data.decoding import Shape
 from nas.data.discovery import discover
 from nas.device.runtime import choose_runtime
 from nas.runs.reward import Cost, Objective
-from nas.runs.search_record import Proxy
 from nas.search.limits import least
 from nas.training.proxy import ProxyData, ProxyTrainer
 
 parser = common.parser(__doc__)
 parser.add_argument("data", metavar="DATA")
 parser.add_argument("--space", default="tiny")
-parser.add_argument("--time", type=float, default=600, help="seconds for each TPE search")
+parser.add_argument("--time", type=float, default=300, help="seconds for each TPE search")
 parser.add_argument("--seeds", type=int, default=3)
 parser.add_argument("--min-accuracy", type=float, required=True)
-parser.add_argument("--retrain-steps", type=int, default=440)
+parser.add_argument("--retrain-steps", type=int, default=880)
 parser.add_argument("--retrain-seeds", type=int, default=2)
 parser.add_argument("--work", type=Path, default=Path("results/runs/search-quality"))
 arguments = parser.parse_args()
@@ -60,7 +59,7 @@ for seed in range(arguments.seeds):
         common.note(name, seed, results[name][-1].winner, results[name][-1].counted, "trials")
 
 data = load(discover(arguments.data, DataOptions()), DataOptions(), Shape(space.resolution))
-proxy = Proxy(steps=0, resolution=space.resolution, batch_size=64)
+proxy = results["default"][0].record.plan.proxy
 trainer = ProxyTrainer(ProxyData.of(data, proxy), proxy, choose_runtime())
 classes = len(data.classes)
 baseline, smallest = (

@@ -112,9 +112,10 @@ def load_for_proxy(catalog: Catalog, reading: DataOptions, options: SearchOption
 def settle_proxy(options: SearchOptions, data: DataSummary, size: int, runtime: Runtime) -> Proxy:
     available = data.splits[TRAIN]
     pictures = min(available, options.subset or max(LARGE_DATA, 50 * len(data.classes)))
-    batch_size = min(128 if runtime.on_gpu else 64, max(2, pictures))
+    # On a CPU small batches cost little more, and the extra updates rank networks more as long training does.
+    batch_size = min(128 if runtime.on_gpu else 32, max(2, pictures))
     epoch = pictures / batch_size
-    low, high = (600, 4000) if runtime.on_gpu else (130, 400)
+    low, high = (600, 4000) if runtime.on_gpu else (260, 800)
     usual = max(_MIN_STEPS, round(min(max(2 * epoch, low), high, _MAX_EPOCHS * epoch)))
     return Proxy(
         steps=options.proxy_steps or (math.ceil(options.proxy_epochs * epoch) if options.proxy_epochs else usual),
