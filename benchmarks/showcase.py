@@ -48,8 +48,9 @@ def train_tuned(name, arch, arguments, resolution):
 
 def plot(families, stock, result, path):
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator
 
-    figure = Figure(figsize=(9, 3.8), layout="constrained")
+    figure = Figure(figsize=(9, 4.2), layout="constrained")
     titles = {"seconds": f"seconds to train {result['epochs']} epochs", "params": "parameters"}
     for axes, (key, title) in zip(figure.subplots(1, 2, sharey=True), titles.items(), strict=True):
         groups = [(rows, "o-", f"family of the {origin}") for origin, rows in families.items()]
@@ -58,12 +59,15 @@ def plot(families, stock, result, path):
             axes.plot(*zip(*points, strict=True), style, label=label)
             for name, point in zip(rows, points, strict=True):
                 text = name.split()[-1].removeprefix("timm:").removesuffix("_large_100")
-                axes.annotate(text, point, xytext=(0, 6), textcoords="offset points", ha="center", fontsize=8)
-        axes.set(xlabel=title, xscale="log" if key == "params" else "linear")
+                is_crowded = rows is stock and any(0 < other[1] - point[1] < 2 for other in points)
+                offset = (0, -13 if is_crowded else 6)
+                axes.annotate(text, point, xytext=offset, textcoords="offset points", ha="center", fontsize=8)
+        axes.set(xlabel=title, xscale="log")
         axes.margins(0.18)
         axes.grid(alpha=0.3)
     figure.axes[0].set_ylabel("test accuracy, %")
-    figure.axes[0].legend(loc="best")
+    figure.axes[0].xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}")
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
     figure.suptitle(
         f"On {result['conditions']['device_name']}. The search itself took {result['search_seconds']:.0f} s",
         fontsize=10,
