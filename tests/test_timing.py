@@ -5,6 +5,7 @@ import numpy as np
 import pynvml
 import pytest
 import torch
+import torchvision
 from helpers import QUICK, small_network, small_space
 from scipy import stats
 
@@ -137,6 +138,12 @@ def profile_file(tmp_path_factory):
     space = small_space(block="fused", expansion=1)
     assert api.profile(space, out=path, batch_size=8, held_out=4, device="cpu") == load_profile(path)
     return path
+
+
+def test_a_stock_network_is_timed_with_the_classes_of_the_run_beside_it(finished_run):
+    timed = api.bench("resnet18", finished_run.folder, resolution=16, batch_size=2, max_seconds=0.1, device="cpu")
+    reference = torchvision.models.resnet18(num_classes=finished_run.record.plan.target.classes)
+    assert timed.results[0].params == sum(parameter.numel() for parameter in reference.parameters())
 
 
 def test_a_search_with_a_profile_predicts_and_says_so(nas, profile_file, pictures, tmp_path):

@@ -1,6 +1,7 @@
 """From what a user types as ARCH to a ModelSpec."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -64,14 +65,18 @@ def run_behind(arch: Arch) -> tuple[SearchResult, str] | None:
     return None
 
 
-def classes_for(arch: Arch, given: int | None) -> int:
-    """A run or a model knows its classes. Anything else is counted with ImageNet's 1,000."""
+def classes_for(arch: Arch, given: int | None, beside: Sequence[Arch] = ()) -> int:
+    """A run or a model knows its classes. Anything else takes those of one `beside` it, or ImageNet's 1,000."""
     if given is not None:
         return vocabulary.classes(given)
+    return next(filter(None, map(_own_classes, (arch, *beside))), 1000)
+
+
+def _own_classes(arch: Arch) -> int | None:
     if isinstance(arch, str | os.PathLike) and is_model(arch):
         return len(load_model_record(arch).classes)
     found = run_behind(arch)
-    return found[0].record.plan.target.classes if found else 1000
+    return found[0].record.plan.target.classes if found else None
 
 
 def at_resolution(spec: Spec, resolution: int | None) -> Spec:

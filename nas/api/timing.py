@@ -43,7 +43,7 @@ def bench(
         spec = resolve_architecture(arch, "predicted from a profile") if target else resolve(arch)
         for size in _listed(resolution, spec.resolution):
             for batch in _listed(batch_size, usual_batch):
-                workload = Workload(resolution=size, batch_size=batch, classes=classes_for(arch, classes))
+                workload = Workload(resolution=size, batch_size=batch, classes=classes_for(arch, classes, archs))
                 cases.append(Case(at_resolution(spec, size), workload))
     if target:
         require(not stages, "--stages needs a real timing; leave out --profile")
