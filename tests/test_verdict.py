@@ -74,6 +74,12 @@ def test_an_accuracy_bar_picks_the_cheapest_above_it(staged):
     assert staged(*rows, w=0, v=0).best.number == 0
 
 
+@pytest.mark.parametrize(("bar", "is_warned"), [(0.78, False), (0.8, True), (0.9, False)])
+def test_a_baseline_that_wins_because_the_rest_missed_the_bar_is_flagged(staged, bar, is_warned):
+    verdict = api.judge(staged((0.7, 10, 1000, [0.82]), (0.69, 5, 100, [0.79]), min_accuracy=bar))
+    assert any("Every other finalist missed" in warning for warning in verdict.warnings) == is_warned
+
+
 @pytest.mark.parametrize(("level", "words"), [(0.8, "Cost alone"), (0.34, "near chance"), (0.995, "saturated")])
 def test_warnings(staged, level, words):
     rows = [(level - n / 1000, 10 / (n + 1), 1000 // (n + 1), [level - n / 1000] * 2) for n in range(4)]

@@ -166,6 +166,12 @@ def _warnings(result: SearchResult, winner: Entry) -> list[str]:
                 "Cost alone decided: the winner is simply the cheapest network tried. If accuracy matters more, set "
                 "--min-accuracy, or re-score with smaller exponents: nas show RUN --w -0.02 --v -0.02"
             )
+    bar, others = objective.min_accuracy or 0, [entry for entry in result.finalists if entry is not winner]
+    if winner.baseline and others and max(entry.accuracy or 0 for entry in others) < bar <= (winner.accuracy or 0):
+        warnings.append(
+            "Every other finalist missed --min-accuracy when retrained, so a network cheaper than the baseline may "
+            "still clear it. Raise --proxy-steps or --finalists, or search again with a slightly higher bar"
+        )
     chance = 1 / len(plan.data.classes) if plan.proxy.balanced else plan.data.majority_accuracy
     if median(accuracies) < chance + max(0.02, min(0.15, _sampling_margin(chance, plan.data.splits["validation"]))):
         warnings.append(
