@@ -24,7 +24,7 @@ from nas.training.proxy import ProxyData, ProxyTrainer
 parser = common.parser(__doc__)
 parser.add_argument("data", metavar="DATA")
 parser.add_argument("--space", default="tiny")
-parser.add_argument("--time", type=float, default=300, help="seconds for each TPE search")
+parser.add_argument("--time", type=float, default=600, help="seconds for each TPE search")
 parser.add_argument("--seeds", type=int, default=3)
 parser.add_argument("--min-accuracy", type=float, required=True)
 parser.add_argument("--retrain-steps", type=int, default=880)
@@ -38,8 +38,8 @@ SEARCHES = {
     "tpe": {"time": arguments.time, "sampler": "tpe", "early_stopping": False},
     "random": {"time": arguments.time / 3, "sampler": "random"},
 }
-# The bar is for this length of training. The finals are kept small, since all winners are retrained below.
-FINALS = {"finalist_steps": arguments.retrain_steps, "finalists": 2, "finalist_seeds": 1}
+# The bar is for this length of training. One seed is enough for the finals, since all winners are retrained below.
+FINALS = {"finalist_steps": arguments.retrain_steps, "finalist_seeds": 1}
 space = load_space(arguments.space)
 results = {name: [] for name in SEARCHES}
 for seed in range(arguments.seeds):

@@ -16,6 +16,7 @@ from nas.runs.reward import Cost
 from nas.runs.search_record import Budget, Checkpoint
 from nas.search import surrogate
 from nas.search.costs import CostModel
+from nas.search.finalists import choose_finalists
 from nas.search.guided import GuidedSampler
 from nas.search.ledger import Ledger
 from nas.search.limits import least
@@ -60,6 +61,25 @@ def test_an_accuracy_bar_is_for_the_finalists_not_the_shorter_proxies():
     assert max(trial.accuracy for trial in trials) < 0.88
     above = [trial for trial in Ledger(storage, "finalists").trials() if trial.accuracy >= 0.88]
     assert min(above, key=lambda trial: trial.params).accuracy < 0.884
+
+
+class SmallNetworksGainLess(FakeDevice):
+    def train_finalist(self, architecture, seed):
+        shrinkage = 0.6 if count(architecture, 10).params > 80_000 else 0.75
+        accuracy = 1 - shrinkage * (1 - self.accuracy(architecture))
+        return [Checkpoint(100, 1.0, accuracy)], accuracy
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_proxies_bar_follows_the_leaders_when_the_baseline_misleads(seed):
+    plan, storage = fake_plan(seed=seed, min_accuracy=0.83, finalist_seeds=1), optuna.storages.InMemoryStorage()
+    trials = replay(plan, SmallNetworksGainLess(), 25, storage)
+    retrainings = Ledger(storage, "finalists").trials()
+    finalists = choose_finalists(trials, retrainings, plan)
+    assert finalists == choose_finalists(trials, retrainings[:3], plan), "the finals must not move the finalists"
+    cleared = [trial for trial in retrainings if trial.id in finalists and trial.accuracy >= 0.83]
+    assert min(trial.params for trial in cleared) < plan.baseline.params / 2
+    assert len({trial.id for trial in retrainings}) == len(retrainings)
 
 
 def test_nothing_over_a_limit_is_trained():

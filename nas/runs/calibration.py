@@ -1,17 +1,33 @@
-"""--min-accuracy is a bar for the finalists. Proxies train for less long, so theirs has to be lower."""
+"""--min-accuracy is a bar for the finalists. Proxies train for less long, so theirs has to be lower.
+
+The first few retrainings show by how much. They are of the search's leaders, since small networks gain less from long
+training than the baseline does, and a leader owes some of its proxy accuracy to luck.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import geometric_mean
 
 from nas.runs.reward import Objective
 from nas.runs.search_record import Trial
 
+CALIBRATE_AFTER = (1, 10, 20)  # trials
+
+
+def calibrations(retrainings: Sequence[Trial]) -> list[Trial]:
+    return [trial for trial in retrainings if trial.repeat == 0 and not trial.lost][: len(CALIBRATE_AFTER)]
+
 
 def for_proxies(objective: Objective, trials: Sequence[Trial], retrainings: Sequence[Trial]) -> Objective:
-    """The first network to be trained both ways shows how much longer training shrinks the error."""
-    longer = next((trial for trial in retrainings if trial.state == "complete"), None)
-    short = next((trial for trial in trials if longer and trial.id == longer.id and trial.state == "complete"), None)
-    if objective.min_accuracy is None or longer is None or short is None:
+    if objective.min_accuracy is None:
         return objective
-    shrinkage = min(1.0, max(0.25, (1.001 - (longer.accuracy or 0)) / (1.001 - (short.accuracy or 0))))
+    short = {trial.id: trial.accuracy or 0 for trial in trials if trial.state == "complete"}
+    shrinkages = [
+        (1.001 - (longer.accuracy or 0)) / (1.001 - short[longer.id])
+        for longer in calibrations(retrainings)
+        if longer.state == "complete" and longer.id in short
+    ]
+    if not shrinkages:
+        return objective
+    shrinkage = min(1.0, max(0.25, geometric_mean(shrinkages[1:] or shrinkages)))
     return replace(objective, min_accuracy=max(0.001, 1 - (1 - objective.min_accuracy) / shrinkage))

@@ -3,21 +3,30 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from nas.runs.calibration import for_proxies
+from nas.runs.calibration import CALIBRATE_AFTER, calibrations, for_proxies
 from nas.runs.search_record import Plan, Trial
 
 
 def choose_finalists(trials: Sequence[Trial], retrainings: Sequence[Trial], plan: Plan) -> list[str]:
     """The best few, one place being kept for the most accurate; then the baseline. Every worker gets the same list."""
-    complete = [trial for trial in trials if trial.state == "complete"]
-    if not complete:
+    ranked = best_first(trials, retrainings, plan)
+    if not ranked:
         return []
-    baseline, objective = plan.baseline_architecture.id, for_proxies(plan.objective, trials, retrainings)
-    ranked = sorted(complete, key=lambda trial: -objective.merit(trial.accuracy or 0, trial.cost, plan.baseline))
+    baseline, bar = plan.baseline_architecture.id, plan.objective.min_accuracy
     most_accurate = max(ranked, key=lambda trial: trial.accuracy or 0)
-    safer = _safer_choices(ranked) if objective.min_accuracy else []
-    ids = dict.fromkeys(trial.id for trial in (ranked[0], most_accurate, *safer, *ranked) if trial.id != baseline)
-    return [*list(ids)[: plan.finalists], baseline]
+    # A calibration has been held to the bar itself. It takes no place, and joins the finalists if it cleared.
+    cleared = {trial.id: (trial.accuracy or 0) >= bar for trial in calibrations(retrainings)} if bar else {}
+    untested = [trial for trial in ranked if trial.id not in cleared]
+    safer = _safer_choices(untested) if bar and untested else []
+    wanted = (*untested[:1], most_accurate, *safer, *untested)
+    ids = list(dict.fromkeys(trial.id for trial in wanted if trial.id != baseline))[: plan.finalists]
+    return [*ids, *(id for id in cleared if cleared[id] and id not in (*ids, baseline)), baseline]
+
+
+def best_first(trials: Sequence[Trial], retrainings: Sequence[Trial], plan: Plan) -> list[Trial]:
+    objective = for_proxies(plan.objective, trials, retrainings)
+    complete = [trial for trial in trials if trial.state == "complete"]
+    return sorted(complete, key=lambda trial: -objective.merit(trial.accuracy or 0, trial.cost, plan.baseline))
 
 
 def _safer_choices(ranked: Sequence[Trial]) -> list[Trial]:
@@ -42,7 +51,8 @@ def finals_seconds(trials: Sequence[Trial], retrainings: Sequence[Trial], plan: 
     """What is left to do, were the search to stop now."""
     done = {(trial.id, trial.repeat) for trial in retrainings if trial.state != "running" and not trial.lost}
     ids = choose_finalists(trials, retrainings, plan)
-    return sum(
+    to_calibrate = len(CALIBRATE_AFTER) - len(calibrations(retrainings)) if plan.objective.min_accuracy and ids else 0
+    return sum(retraining_seconds(ids[0], trials, plan) for _ in range(to_calibrate)) + sum(
         retraining_seconds(id, trials, plan) * sum((id, repeat) not in done for repeat in range(plan.finalist_seeds))
         for id in ids
     )

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from nas.errors import UserError
+from nas.runs.calibration import CALIBRATE_AFTER, calibrations
 from nas.runs.search_record import COUNTED, Budget, Plan, Trial
-from nas.search.finalists import choose_finalists, finals_seconds, retraining_seconds
+from nas.search.finalists import best_first, choose_finalists, finals_seconds, retraining_seconds
 
 MAX_ATTEMPTS = 3  # for a trial whose worker dies
 MAX_FAILURES_IN_A_ROW = 8
@@ -40,7 +41,7 @@ class Schedule:
         if self.deadline is None or self.budget.seconds is None or not trained:
             return float("inf")
         rivals = [retraining_seconds(id, trials, plan) for id in choose_finalists(trials, retrainings, plan)[:-1]]
-        displaced = plan.finalist_seeds * min(rivals) if len(rivals) == plan.finalists else 0
+        displaced = plan.finalist_seeds * min(rivals) if len(rivals) >= plan.finalists else 0
         others = (finals_seconds(trials, retrainings, plan) - displaced) / self.workers
         left = self.deadline + _OVERTIME * self.budget.seconds - time.time() - others
         pace = fmean(trial.training_seconds / trial.curve[-1].step / trial.cost.step_ms for trial in trained)
@@ -52,21 +53,28 @@ class Schedule:
         work = max(0, self.trials_left(trials)) * (fmean(recent) or 1) + finals_seconds(trials, retrainings, self.plan)
         return min(work / self.workers, self.deadline - time.time() if self.deadline else float("inf"))
 
-    def calibration(self, trials: Sequence[Trial], retrainings: Sequence[Trial]) -> tuple[str, int] | None:
-        """Under an accuracy bar, the first complete trial is retrained at once, to set the proxies' own bar."""
-        first = next((trial for trial in trials if trial.state == "complete"), None)
-        if self.plan.objective.min_accuracy and self.plan.finalist_seeds and first and not taken_jobs(retrainings):
-            return first.id, 0
-        return None
+    def calibration(
+        self, trials: Sequence[Trial], retrainings: Sequence[Trial], is_closed: bool = False
+    ) -> tuple[str, int] | None:
+        """Under an accuracy bar, the leader is retrained a few times during the search, to set the proxies' own bar."""
+        made, counted = calibrations(retrainings), sum(trial.state in COUNTED for trial in trials)
+        due = sum(is_closed or counted >= after for after in CALIBRATE_AFTER)
+        if (
+            not (self.plan.objective.min_accuracy and self.plan.finalist_seeds)
+            or len(made) >= due
+            or _any_running(made)
+        ):
+            return None
+        jobs, taken = ((trial.id, 0) for trial in best_first(trials, retrainings, self.plan)), taken_jobs(retrainings)
+        return next((job for job in jobs if job not in taken), None)
 
     def next_retraining(self, trials: Sequence[Trial], retrainings: Sequence[Trial]) -> tuple[str, int] | None:
         """Seed by seed, so that a run which is out of time drops whole seeds and the finalists stay comparable."""
-        if self.plan.objective.min_accuracy and not any(trial.state == "complete" for trial in retrainings):
-            # The finalists depend on the calibration, so it comes first, and alone.
-            if any(trial.state == "running" for trial in retrainings):
-                return None
-            if job := self.calibration(trials, retrainings):
-                return job
+        # The finalists depend on the calibrations, so those come first, and alone.
+        if self.plan.objective.min_accuracy and _any_running(calibrations(retrainings)):
+            return None
+        if job := self.calibration(trials, retrainings, is_closed=True):
+            return job
         ids, taken = choose_finalists(trials, retrainings, self.plan), taken_jobs(retrainings)
         for repeat in range(self.plan.finalist_seeds):
             waiting = [id for id in ids if (id, repeat) not in taken]
@@ -77,6 +85,10 @@ class Schedule:
             if waiting:
                 return waiting[0], repeat
         return None
+
+
+def _any_running(trials: Sequence[Trial]) -> bool:
+    return any(trial.state == "running" for trial in trials)
 
 
 def taken_jobs(trials: Sequence[Trial]) -> set[tuple[str, int | None]]:
