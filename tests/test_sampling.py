@@ -209,7 +209,7 @@ def test_any_optuna_sampler_can_be_given(pictures, tmp_path):
 class Clocked(FakeDevice):
     """Its training takes time on a clock of its own."""
 
-    now = 0.0
+    now, finalist_steps = 0.0, 0
 
     def step_ms(self, architecture):
         self.now += 8 * super().step_ms(architecture) / 1000
@@ -221,20 +221,33 @@ class Clocked(FakeDevice):
         return curve
 
     def train_finalist(self, architecture, seed):
-        self.now += 250 * super().step_ms(architecture) / 1000
+        self.now += self.finalist_steps * super().step_ms(architecture) / 1000
         return super().train_finalist(architecture, seed)
+
+
+def timed_search(monkeypatch, plan, finalist_steps):
+    """The share of its time that a search took, and how many networks it trained."""
+    device, plan = Clocked(noise=0.01), replace(plan, finalist_steps=finalist_steps)
+    device.finalist_steps = finalist_steps
+    clock = SimpleNamespace(time=lambda: device.now, perf_counter=lambda: device.now)
+    for module in ("schedule", "examination"):
+        monkeypatch.setattr(f"nas.search.{module}.time", clock)
+    seconds = 40 * 100 * plan.baseline.step_ms / 1000  # as the planner sizes proxies
+    search, finals = (Ledger(optuna.storages.InMemoryStorage(), name) for name in "ab")
+    Worker("", Schedule(plan, Budget(seconds=seconds), seconds), search, finals, device).run()
+    return device.now / seconds, len(device.trained)
 
 
 @pytest.mark.parametrize("sampler", ["guided", "random", "tpe"])
 @pytest.mark.parametrize("seed", range(4))
 def test_a_timed_search_ends_within_a_tenth_of_its_time_among_networks_of_any_cost(monkeypatch, sampler, seed):
-    device, space = Clocked(noise=0.01), replace(load_space("small"), resolution=64)
-    clock = SimpleNamespace(time=lambda: device.now, perf_counter=lambda: device.now)
-    for module in ("schedule", "examination"):
-        monkeypatch.setattr(f"nas.search.{module}.time", clock)
-    plan = replace(fake_plan(sampler, seed, True, space, finalist_seeds=2, w=-0.01, v=0), finalist_steps=250)
-    seconds = 40 * 100 * plan.baseline.step_ms / 1000  # as the planner sizes proxies
-    search, finals = (Ledger(optuna.storages.InMemoryStorage(), name) for name in "ab")
-    Worker("", Schedule(plan, Budget(seconds=seconds), seconds), search, finals, device).run()
-    assert device.now == pytest.approx(seconds, rel=0.1)
-    assert len(device.trained) >= 8  # no giant has eaten the budget
+    space = replace(load_space("small"), resolution=64)
+    share, trained = timed_search(monkeypatch, fake_plan(sampler, seed, True, space, 2, w=-0.01, v=0), 250)
+    assert share == pytest.approx(1, rel=0.1)
+    assert trained >= 8  # no giant has eaten the budget
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_timed_search_under_an_accuracy_bar_uses_the_time_that_its_calibrations_save(monkeypatch, seed):
+    share, _ = timed_search(monkeypatch, fake_plan("guided", seed, True, finalist_seeds=1, min_accuracy=0.86), 600)
+    assert share == pytest.approx(1, rel=0.1)

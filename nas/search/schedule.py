@@ -54,11 +54,11 @@ class Schedule:
         return min(work / self.workers, self.deadline - time.time() if self.deadline else float("inf"))
 
     def calibration(
-        self, trials: Sequence[Trial], retrainings: Sequence[Trial], is_closed: bool = False
+        self, trials: Sequence[Trial], retrainings: Sequence[Trial], all_due: bool = False
     ) -> tuple[str, int] | None:
         """Under an accuracy bar, the leader is retrained a few times during the search, to set the proxies' own bar."""
         made, counted = calibrations(retrainings), sum(trial.state in COUNTED for trial in trials)
-        due = sum(is_closed or counted >= after for after in CALIBRATE_AFTER)
+        due = sum(all_due or counted >= after for after in CALIBRATE_AFTER)
         if (
             not (self.plan.objective.min_accuracy and self.plan.finalist_seeds)
             or len(made) >= due
@@ -73,7 +73,7 @@ class Schedule:
         # The finalists depend on the calibrations, so those come first, and alone.
         if self.plan.objective.min_accuracy and _any_running(calibrations(retrainings)):
             return None
-        if job := self.calibration(trials, retrainings, is_closed=True):
+        if job := self.calibration(trials, retrainings, all_due=True):
             return job
         ids, taken = choose_finalists(trials, retrainings, self.plan), taken_jobs(retrainings)
         for repeat in range(self.plan.finalist_seeds):

@@ -88,10 +88,12 @@ class Worker:
         running = any(trial.state == "running" for trial in trials)
         if is_closed or self.schedule.trials_left(trials, (*COUNTED, "running")) <= 0:
             return running and _wait()
-        if self.schedule.is_time_for_finals(trials, self.finals.trials()):
-            return self._close("time")
-        if job := self.schedule.calibration(trials, self.finals.trials()):
+        is_late = self.schedule.is_time_for_finals(trials, self.finals.trials())
+        # Calibrations come before closing: they change who the finalists are, which may leave time for more trials.
+        if job := self.schedule.calibration(trials, self.finals.trials(), all_due=is_late):
             return self._retrain(job)
+        if is_late:
+            return self._close("time")
         if is_stuck(trials[self._inherited :]):
             return self._close("limits")
         sampler = self._next_sampler(trials)
