@@ -26,6 +26,7 @@ parser.add_argument("data", metavar="DATA")
 parser.add_argument("--space", default="tiny")
 parser.add_argument("--time", type=float, default=600, help="seconds for each TPE search")
 parser.add_argument("--seeds", type=int, default=3)
+parser.add_argument("--first-seed", type=int, default=0)
 parser.add_argument("--min-accuracy", type=float, required=True)
 parser.add_argument("--retrain-steps", type=int, default=880)
 parser.add_argument("--retrain-seeds", type=int, default=2)
@@ -42,7 +43,7 @@ SEARCHES = {
 FINALS = {"finalist_steps": arguments.retrain_steps, "finalist_seeds": 1}
 space = load_space(arguments.space)
 results = {name: [] for name in SEARCHES}
-for seed in range(arguments.seeds):
+for seed in range(arguments.first_seed, arguments.first_seed + arguments.seeds):
     for name, settings in SEARCHES.items():
         out = arguments.work / f"{name} {seed}"
         results[name].append(
@@ -107,6 +108,7 @@ result = {
     "ratio": means["default"]["reward"] / means["tpe"]["reward"],
     "means": means,
     "min_accuracy": arguments.min_accuracy,
+    "first_seed": arguments.first_seed,
     "smallest": row(smallest),
     "winners": rows,
     "conditions": common.conditions(),

@@ -12,6 +12,7 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel, DotProduct
 
 from nas import UserError, api, load_space
 from nas.architecture.counts import count
+from nas.runs.calibration import for_proxies
 from nas.runs.reward import Cost
 from nas.runs.search_record import Budget, Checkpoint
 from nas.search import surrogate
@@ -80,6 +81,19 @@ def test_the_proxies_bar_follows_the_leaders_when_the_baseline_misleads(seed):
     cleared = [trial for trial in retrainings if trial.id in finalists and trial.accuracy >= 0.83]
     assert min(trial.params for trial in cleared) < plan.baseline.params / 2
     assert len({trial.id for trial in retrainings}) == len(retrainings)
+
+
+def test_a_leader_that_misses_the_bar_does_not_send_the_search_after_giants():
+    plan = fake_plan(min_accuracy=0.8, finalist_seeds=1)
+    rows = [(0.715, 1, 1), (0.69, 0.4, 0.2), (0.74, 2.4, 9), (0.71, 0.5, 0.25), (0.735, 1.4, 1.4), (0.712, 0.8, 0.7)]
+    baseline, missed, giant, cheap, _, middling = trials = [
+        replace(trial, accuracy=accuracy, step_ms=slower * plan.baseline.step_ms, params=larger * plan.baseline.params)
+        for trial, (accuracy, slower, larger) in zip(replay(plan, FakeDevice(), len(rows)), rows, strict=True)
+    ]
+    retrainings = [replace(baseline, repeat=0, accuracy=0.824), replace(missed, repeat=0, accuracy=0.762)]
+    assert for_proxies(plan.objective, trials, retrainings).min_accuracy == baseline.accuracy
+    assert Schedule(plan, Budget(trials=6), None).calibration(trials, retrainings, all_due=True) == (middling.id, 0)
+    assert choose_finalists(trials, retrainings, plan) == [middling.id, giant.id, cheap.id, baseline.id]
 
 
 def test_nothing_over_a_limit_is_trained():
@@ -250,4 +264,10 @@ def test_a_timed_search_ends_within_a_tenth_of_its_time_among_networks_of_any_co
 @pytest.mark.parametrize("seed", range(8))
 def test_a_timed_search_under_an_accuracy_bar_uses_the_time_that_its_calibrations_save(monkeypatch, seed):
     share, _ = timed_search(monkeypatch, fake_plan("guided", seed, True, finalist_seeds=1, min_accuracy=0.86), 600)
+    assert share == pytest.approx(1, rel=0.1)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_timed_search_under_a_bar_that_only_slow_networks_clear_ends_on_time(monkeypatch, seed):
+    share, _ = timed_search(monkeypatch, fake_plan("guided", seed, True, finalist_seeds=1, min_accuracy=0.91), 450)
     assert share == pytest.approx(1, rel=0.1)

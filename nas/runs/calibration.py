@@ -18,6 +18,11 @@ def calibrations(retrainings: Sequence[Trial]) -> list[Trial]:
     return [trial for trial in retrainings if trial.repeat == 0 and not trial.lost][: len(CALIBRATE_AFTER)]
 
 
+def cleared(objective: Objective, retrainings: Sequence[Trial]) -> list[Trial]:
+    bar = objective.min_accuracy
+    return [trial for trial in calibrations(retrainings) if bar and (trial.accuracy or 0) >= bar]
+
+
 def for_proxies(objective: Objective, trials: Sequence[Trial], retrainings: Sequence[Trial]) -> Objective:
     if objective.min_accuracy is None:
         return objective
@@ -30,4 +35,7 @@ def for_proxies(objective: Objective, trials: Sequence[Trial], retrainings: Sequ
     if not shrinkages:
         return objective
     shrinkage = min(1.0, max(0.25, geometric_mean(shrinkages[1:] or shrinkages)))
-    return replace(objective, min_accuracy=max(0.001, 1 - (1 - objective.min_accuracy) / shrinkage))
+    estimate = 1 - (1 - objective.min_accuracy) / shrinkage
+    # One unlucky leader could lift the estimate above every trial, and send the search after giants.
+    known_to_suffice = [short[trial.id] for trial in cleared(objective, retrainings) if trial.id in short]
+    return replace(objective, min_accuracy=max(0.001, min([estimate, *known_to_suffice])))

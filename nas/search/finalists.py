@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from nas.runs.calibration import CALIBRATE_AFTER, calibrations, for_proxies
+from nas.runs.calibration import CALIBRATE_AFTER, calibrations, cleared, for_proxies
 from nas.runs.search_record import Plan, Trial
 
 
@@ -15,18 +15,32 @@ def choose_finalists(trials: Sequence[Trial], retrainings: Sequence[Trial], plan
     baseline, bar = plan.baseline_architecture.id, plan.objective.min_accuracy
     most_accurate = max(ranked, key=lambda trial: trial.accuracy or 0)
     # A calibration has been held to the bar itself. It takes no place, and joins the finalists if it cleared.
-    cleared = {trial.id: (trial.accuracy or 0) >= bar for trial in calibrations(retrainings)} if bar else {}
-    untested = [trial for trial in ranked if trial.id not in cleared]
-    safer = _safer_choices(untested) if bar and untested else []
-    wanted = (*untested[:1], most_accurate, *safer, *untested)
+    tested = {trial.id for trial in calibrations(retrainings)} if bar else set()
+    untested = [trial for trial in ranked if trial.id not in tested]
+    contenders = [trial for trial in untested if _could_win(trial, retrainings, plan)]
+    safer = _safer_choices(contenders) if bar and contenders else []
+    wanted = (*contenders[:1], most_accurate, *safer, *untested)
     ids = list(dict.fromkeys(trial.id for trial in wanted if trial.id != baseline))[: plan.finalists]
-    return [*ids, *(id for id in cleared if cleared[id] and id not in (*ids, baseline)), baseline]
+    joining = [trial.id for trial in cleared(plan.objective, retrainings) if trial.id not in (*ids, baseline)]
+    return [*ids, *joining, baseline]
 
 
 def best_first(trials: Sequence[Trial], retrainings: Sequence[Trial], plan: Plan) -> list[Trial]:
     objective = for_proxies(plan.objective, trials, retrainings)
-    complete = [trial for trial in trials if trial.state == "complete"]
-    return sorted(complete, key=lambda trial: -objective.merit(trial.accuracy or 0, trial.cost, plan.baseline))
+
+    def standing(trial: Trial) -> tuple[bool, float]:
+        return _could_win(trial, retrainings, plan), objective.merit(trial.accuracy or 0, trial.cost, plan.baseline)
+
+    return sorted((trial for trial in trials if trial.state == "complete"), key=standing, reverse=True)
+
+
+def _could_win(trial: Trial, retrainings: Sequence[Trial], plan: Plan) -> bool:
+    """Once a network has cleared the bar at the finalists' length, a costlier one loses however accurate it is."""
+    merit = plan.objective.merit
+    return all(
+        merit(1, trial.cost, plan.baseline) >= merit(1, rival.cost, plan.baseline)
+        for rival in cleared(plan.objective, retrainings)
+    )
 
 
 def _safer_choices(ranked: Sequence[Trial]) -> list[Trial]:

@@ -43,7 +43,7 @@ class Schedule:
         rivals = [retraining_seconds(id, trials, plan) for id in choose_finalists(trials, retrainings, plan)[:-1]]
         displaced = plan.finalist_seeds * min(rivals) if len(rivals) >= plan.finalists else 0
         others = (finals_seconds(trials, retrainings, plan) - displaced) / self.workers
-        left = self.deadline + _OVERTIME * self.budget.seconds - time.time() - others
+        left = self._seconds_to_spare() - others
         pace = fmean(trial.training_seconds / trial.curve[-1].step / trial.cost.step_ms for trial in trained)
         steps = plan.proxy.steps + max(1, plan.finalist_seeds / self.workers) * plan.finalist_steps
         return max(plan.baseline.step_ms, min(left, _MOST_FOR_ONE_NETWORK * self.budget.seconds) / (pace * steps))
@@ -76,6 +76,10 @@ class Schedule:
         if job := self.calibration(trials, retrainings, all_due=True):
             return job
         ids, taken = choose_finalists(trials, retrainings, self.plan), taken_jobs(retrainings)
+        if self.plan.objective.min_accuracy:
+            # The last calibration may have brought in slower finalists than time was kept for.
+            spare = self._seconds_to_spare()
+            ids = [id for id in ids if (id, 0) in taken or retraining_seconds(id, trials, self.plan) <= spare]
         for repeat in range(self.plan.finalist_seeds):
             waiting = [id for id in ids if (id, repeat) not in taken]
             if repeat and len(waiting) == len(ids) and self.deadline is not None:
@@ -85,6 +89,11 @@ class Schedule:
             if waiting:
                 return waiting[0], repeat
         return None
+
+    def _seconds_to_spare(self) -> float:
+        if self.deadline is None or self.budget.seconds is None:
+            return float("inf")
+        return self.deadline + _OVERTIME * self.budget.seconds - time.time()
 
 
 def _any_running(trials: Sequence[Trial]) -> bool:
