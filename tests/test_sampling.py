@@ -9,6 +9,7 @@ from fakes import FakeDevice, fake_plan, replay
 from helpers import QUICK, small_space
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, DotProduct
+from threadpoolctl import ThreadpoolController
 
 from nas import UserError, api, load_space
 from nas.architecture.counts import count
@@ -155,6 +156,22 @@ def test_the_guided_sampler_reads_a_study_by_itself():
     sampler = GuidedSampler(plan, CostModel(plan, trials), 3)
     asked = optuna.load_study(study_name="search", storage=storage, sampler=sampler).ask()
     assert asked.relative_params == sampler.propose(trials)
+
+
+def test_a_proposal_uses_one_blas_thread_and_gives_the_others_back():
+    blas, plan, during = ThreadpoolController().select(user_api="blas"), fake_plan(), set()
+    if not blas.info():
+        pytest.skip("this BLAS has no thread setting")
+    trials = replay(plan, FakeDevice(), 8)
+
+    def cost(candidates):
+        during.update(library["num_threads"] for library in blas.info())
+        return CostModel(plan, trials)(candidates)
+
+    with blas.limit(limits=2):
+        GuidedSampler(plan, cost, 0).propose(trials)
+        assert during == {1}
+        assert {library["num_threads"] for library in blas.info()} == {2}
 
 
 def test_the_cost_model_counts_exactly_and_learns_step_times():

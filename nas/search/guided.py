@@ -8,6 +8,7 @@ import optuna
 from optuna.distributions import BaseDistribution
 from optuna.trial import FrozenTrial
 from scipy.special import log_ndtr
+from threadpoolctl import ThreadpoolController
 
 from nas.runs.search_record import Plan, Trial
 from nas.search.costs import CostFunction, Costs
@@ -54,6 +55,8 @@ class GuidedSampler(optuna.samplers.BaseSampler):
             study, trial, param_name, param_distribution
         )
 
+    # The matrices are too small to share out: BLAS takes twice as long on two threads as on one.
+    @ThreadpoolController().wrap(limits=1, user_api="blas")
     def propose(self, trials: Sequence[Trial]) -> Picks:
         space, trials = self._plan.search_space, [trial for trial in trials if not trial.lost]
         rng, encoding = np.random.default_rng([self._seed, len(trials)]), Encoding(space, self._cost)
