@@ -17,7 +17,7 @@ lint: $(VENV)/installed-dev
 
 # Installs nothing, so that it needs no network. It uses the virtual environment if there is one.
 gpu-check:
-	PYTHONPATH=$(CURDIR) $(if $(wildcard $(BIN)/python*),$(BIN)/python,$(PYTHON)) benchmarks/gpu_check.py $(GPU_CHECK_FLAGS)
+	PYTHONPATH=$(CURDIR) $(if $(wildcard $(BIN)/python*),$(BIN)/python,$(PYTHON)) benchmarks/gpu_check.py $(PARTS) $(GPU_CHECK_FLAGS)
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -25,6 +25,7 @@ from nas.architecture.published import PUBLISHED
 from nas.runs.reward import Cost, Objective
 from nas.runs.search_record import Checkpoint, Trial
 from nas.search.costs import CostModel
+from nas.search.evaluator import SequentialEvaluator
 from nas.search.guided import GuidedSampler
 
 KEYS = ("expansion", "kernel", "layers", "se")
@@ -101,22 +102,24 @@ class Oracle:
         return best
 
 
-class NoisyDevice:
-    def __init__(self, oracle, noise, seed):
-        self.oracle, self.noise, self.rng = oracle, noise, np.random.default_rng(seed)
+class NoisyDevice(SequentialEvaluator):
+    """With a capacity of K, it gives no result until K networks have been proposed, and then all K at once."""
+
+    def __init__(self, oracle, noise, seed, capacity=1):
+        self.oracle, self.noise, self.rng, self.capacity = oracle, noise, np.random.default_rng(seed), capacity
 
     def step_ms(self, architecture):
         return self.oracle.truth(architecture)[1].step_ms
 
-    def train_proxy(self, architecture, *_):
-        return [Checkpoint(100, 0.0, self.oracle.truth(architecture)[0] * (1 + self.noise * self.rng.normal()))]
+    def accuracy(self, architecture):
+        return self.oracle.truth(architecture)[0] * (1 + self.noise * self.rng.normal())
 
-    def tidy(self):
-        pass
+    def train(self, job):
+        job.curve = [Checkpoint(job.steps, 0.0, self.accuracy(job.architecture))]
 
 
-def rewards_of_picks(oracle, sampler, noise, seed, trials):
-    device = NoisyDevice(oracle, noise, seed)
+def rewards_of_picks(oracle, sampler, noise, seed, trials, pack=1):
+    device = NoisyDevice(oracle, noise, seed, pack)
     plan = plan_for(oracle.space, device, sampler, seed)
     done = replay(plan, device, trials)
     observed = [plan.objective.reward(trial.accuracy, trial.cost, plan.baseline) for trial in done]
@@ -124,12 +127,17 @@ def rewards_of_picks(oracle, sampler, noise, seed, trials):
     return [true[np.argmax(observed[:number])] for number in range(1, trials + 1)]
 
 
+def trials_to_reach(shortfalls, rival):
+    reached = np.flatnonzero(shortfalls.mean(axis=0) <= rival.mean(axis=0)[-1])
+    return int(reached[0]) + 1 if len(reached) else None
+
+
 def seconds_for_a_proposal(oracle, history=1000):
     device, rng = NoisyDevice(oracle, 0.005, 0), random.Random(0)
     plan, trials = plan_for(oracle.space, device, "guided", 0), []
     for number in range(history):
         network = oracle.space.architecture(picks := oracle.space.random_picks(rng))
-        results = {"step_ms": device.step_ms(network), "accuracy": device.train_proxy(network)[0].accuracy}
+        results = {"step_ms": device.step_ms(network), "accuracy": device.accuracy(network)}
         trials.append(
             Trial(
                 number=number, id=network.id, state="complete", picks=picks, **count(network, 1000)._asdict(), **results
@@ -169,22 +177,29 @@ def main():
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--noise", type=float, nargs="+", default=[0.005, 0.015], help="the first gives the headline")
     parser.add_argument("--guided-trials", type=int, default=40)
+    parser.add_argument("--pack", type=int, default=8, help="proposals at a time, for the second guided arm")
     parser.add_argument("--plot", type=Path)
     arguments = parser.parse_args()
 
     oracle = Oracle(arguments.table)
     best, seeds = oracle.best_reward(), range(arguments.first_seed, arguments.first_seed + arguments.seeds)
-    results = {}
+    results, packed = {}, f"guided, {arguments.pack} at a time"
     for noise in arguments.noise:
-        shortfalls = {
-            sampler: 1 - np.array([rewards_of_picks(oracle, sampler, noise, seed, trials) for seed in seeds]) / best
-            for sampler, trials in (("guided", arguments.guided_trials), ("tpe", TPE_TRIALS), ("random", TPE_TRIALS))
+        arms = {
+            "guided": ("guided", arguments.guided_trials, 1),
+            packed: ("guided", arguments.guided_trials, arguments.pack),
+            "tpe": ("tpe", TPE_TRIALS, 1),
+            "random": ("random", TPE_TRIALS, 1),
         }
-        reached = np.flatnonzero(shortfalls["guided"].mean(axis=0) <= shortfalls["tpe"].mean(axis=0)[-1])
-        needed = int(reached[0]) + 1 if len(reached) else None
+        shortfalls = {
+            name: 1 - np.array([rewards_of_picks(oracle, sampler, noise, seed, *sizes) for seed in seeds]) / best
+            for name, (sampler, *sizes) in arms.items()
+        }
+        needed, needed_packed = (trials_to_reach(shortfalls[name], shortfalls["tpe"]) for name in ("guided", packed))
         results[str(noise)] = {
             "ratio": TPE_TRIALS / needed if needed else 0.0,
             "trials_needed": needed,
+            "trials_needed_packed": needed_packed,
             "shortfall": {name: runs.mean(axis=0).round(5).tolist() for name, runs in shortfalls.items()},
             "standard_error": {
                 name: (runs.std(axis=0) / len(runs) ** 0.5).round(5).tolist() for name, runs in shortfalls.items()
@@ -196,12 +211,14 @@ def main():
     result = {
         "ratio": results[str(arguments.noise[0])]["ratio"],
         "seeds": arguments.seeds,
+        "pack": arguments.pack,
         "oracle_held_out": oracle.held_out,
         "seconds_for_a_proposal_at_1000_trials": seconds_for_a_proposal(oracle),
         "by_noise": results,
     }
     lines = [
-        f"{float(noise):.1%} noise: {r['trials_needed']} trials match TPE's 100, ratio {r['ratio']:.1f}"
+        f"{float(noise):.1%} noise: {r['trials_needed']} trials match TPE's 100, ratio {r['ratio']:.1f}; "
+        f"{r['trials_needed_packed']} with {arguments.pack} proposals at a time"
         for noise, r in results.items()
     ]
     lines += [

@@ -18,6 +18,7 @@ from nas import load_space
 from nas.hosts.crew import Crew
 from nas.runs.search_record import COUNTED, Budget, Checkpoint, SearchRecord
 from nas.search.database import Database, connection_settings
+from nas.search.evaluator import SequentialEvaluator
 from nas.search.homes import open_home
 from nas.search.reporter import Reporter
 from nas.search.schedule import Schedule
@@ -25,19 +26,16 @@ from nas.search.study import Study
 from nas.search.supervisor import Job, Supervisor
 
 
-class Waiter:
+class Waiter(SequentialEvaluator):
     def __init__(self, seconds):
         self.seconds = seconds
 
     def step_ms(self, architecture):
         return 1.0
 
-    def train_proxy(self, *_):
+    def train(self, job):
         time.sleep(self.seconds)
-        return [Checkpoint(100, 1.0, 0.5)]
-
-    def tidy(self):
-        pass
+        job.curve = [Checkpoint(job.steps, 1.0, 0.5)]
 
 
 def count_connections(url, counts, stop):

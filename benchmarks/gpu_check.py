@@ -1,6 +1,7 @@
-"""Everything that needs a GPU, with no network: the GPU tests, then each benchmark beside its target.
+"""Everything that needs a GPU, in named parts, the most important first. It needs no network.
 
-A failed test or a crash fails the check. A missed target is only reported. Results are written to --results.
+Each part is stopped after --part-seconds, and writes PART.json and PART.log to --results as it ends. A failed test, a
+crash or a part that is stopped fails the check. A missed target is only reported.
 """
 
 import argparse
@@ -9,51 +10,97 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
-import torch
+import numpy as np
+import psutil
 
 from nas import DataOptions
 from nas.data.discovery import discover
+from nas.device.selection import choose_device
 
-HERE = Path(__file__).parent
+ROOT = Path(__file__).parents[1]
+# Python's arguments, and the targets for the keys of the JSON that it prints. DATA and SCRATCH are filled in.
+PARTS = {
+    "search": (
+        "benchmarks/gpu_search.py DATA --trials 32 --plain-seconds 5",
+        {"ratio": "10 or more", "training_share": "no target at 32 trials"},
+    ),
+    "tests": ("-m pytest -q --durations=5 -m gpu tests/test_gpu.py", {}),
+    "first-step": ("benchmarks/first_step.py", {"chosen_ms": "under 100"}),
+    "search-64": (
+        "benchmarks/gpu_search.py DATA --plain-seconds 0",
+        {"training_share": "0.75 or more", "trials_per_second": "2 on an H100"},
+    ),
+    "repeatability": ("benchmarks/repeatability.py --runs 4 --max-seconds 1", {"ratio": "0.01 or less"}),
+    "profile": ("-m nas profile --held-out 15 --out SCRATCH", {"error": "under 0.03"}),
+    "compile": ("benchmarks/compile_gain.py", {"ratio": "above 1.1"}),
+    "fused-stages": ("benchmarks/fused_stages.py", {"ratio": "1.39 in the paper, on a V100"}),
+}
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--data", help="a folder per class, such as EuroSAT's (default: the demo pictures, written out)")
-parser.add_argument("--results", type=Path, default=Path("results/gpu"))
-arguments = parser.parse_args()
-if not torch.cuda.is_available():
-    print("Skipped: torch can use no GPU here.")
-    raise SystemExit(0)
 
-
-def demo_folder(folder):
+def demo_at_64_px(path):
     catalog = discover("demo", DataOptions())
-    for index, label in enumerate(catalog.labels):
-        (folder / label).mkdir(parents=True, exist_ok=True)
-        catalog.pictures.open(index).resize((64, 64)).save(folder / label / f"{index}.jpg")
-    return folder
+    images = [np.asarray(catalog.pictures.open(index).resize((64, 64))) for index in range(len(catalog.labels))]
+    np.savez(path, images=np.stack(images), labels=np.array(catalog.labels))
+    return path
 
 
-started = time.time()
-arguments.results.mkdir(parents=True, exist_ok=True)
-failed = subprocess.run(
-    [sys.executable, "-m", "pytest", "-q", "-m", "gpu", HERE.parent / "tests" / "test_gpu.py"]
-).returncode
-with tempfile.TemporaryDirectory() as scratch:
-    data = arguments.data or demo_folder(Path(scratch, "demo"))
-    for name, command, key, target in (
-        ("fused_stages", [HERE / "fused_stages.py"], "ratio", "1.39 in the paper, on a V100"),
-        ("throughput", [HERE / "throughput.py", data, "--networks", 2, "--steps", 400], "ratio", "at least 5"),
-        ("profile", ["-m", "nas", "profile", "--out", Path(scratch, "profile.json")], "error", "at most 0.03"),
-        ("repeatability", [HERE / "repeatability.py", "--max-seconds", 1], "ratio", "at most 0.01"),
-    ):
-        done = subprocess.run(
-            [sys.executable, *map(str, command), "--device", "cuda", "--json"], stdout=subprocess.PIPE
+def run_part(name, places, arguments):
+    """Whether it ran to its end."""
+    command, targets = PARTS[name]
+    words = [str(places.get(word, word)) for word in command.split()]
+    words += ["--device", arguments.device, "--json"] if targets else []
+    started, log = time.monotonic(), arguments.results / f"{name}.log"
+    with log.open("w") as errors:
+        process = psutil.Popen(
+            [sys.executable, *words], cwd=ROOT, stdout=subprocess.PIPE if targets else errors, stderr=errors
         )
-        failed |= done.returncode
-        if not done.returncode:
-            result = {field: value for field, value in json.loads(done.stdout).items() if field != "path"}
-            (arguments.results / f"{name}.json").write_text(json.dumps(result, indent=1) + "\n")
-            print(f"{name}: {key} {result[key]:.3f} ({target}), {time.time() - started:.0f} s in", flush=True)
-raise SystemExit(bool(failed))
+        try:
+            output = process.communicate(timeout=arguments.part_seconds)[0]
+            status = "failed" if process.returncode else "done"
+        except subprocess.TimeoutExpired:
+            for each in [*process.children(recursive=True), process]:
+                with suppress(psutil.NoSuchProcess):
+                    each.kill()
+            status = "stopped"
+    result = json.loads(output) if status == "done" and targets else {}
+    result.pop("path", None)
+    seconds = round(time.monotonic() - started, 1)
+    log.with_suffix(".json").write_text(
+        json.dumps({"status": status, "part_seconds": seconds, **result}, indent=1) + "\n"
+    )
+    figures = [f"{key} {result[key]:.3g} ({target})" for key, target in targets.items() if key in result]
+    print(f"{name}: {status} after {seconds:.0f} s. {', '.join(figures) or f'See {log}'}", flush=True)
+    return status == "done"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"default: {' '.join(PARTS)}")
+    parser.add_argument("--data", type=Path, help="such as EuroSAT (default: the demo pictures, enlarged to 64 px)")
+    parser.add_argument("--results", type=Path, default=Path("results/gpu"))
+    parser.add_argument("--part-seconds", type=float, default=60)
+    parser.add_argument("--seconds", type=float, default=360, help="a part that could end later than this is left out")
+    parser.add_argument("--device", default="auto", help="cpu rehearses the parts without a GPU")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"there is no part named {min(unknown)}. Allowed: {', '.join(PARTS)}")
+    if arguments.device == "auto" and choose_device(None).type != "cuda":
+        print("Skipped: torch can use no GPU here.")
+        return 0
+    arguments.results.mkdir(parents=True, exist_ok=True)
+    deadline, passed = time.monotonic() + arguments.seconds, True
+    with tempfile.TemporaryDirectory() as scratch:
+        data = arguments.data.resolve() if arguments.data else demo_at_64_px(Path(scratch, "demo.npz"))
+        for name in arguments.parts or PARTS:
+            if time.monotonic() + arguments.part_seconds > deadline:
+                print(f"{name}: left out for lack of time. Run `make gpu-check PARTS={name}`")
+            else:
+                passed &= run_part(name, {"DATA": data, "SCRATCH": Path(scratch, "profile.json")}, arguments)
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

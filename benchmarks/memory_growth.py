@@ -1,4 +1,4 @@
-"""Whether a long search leaks. Resident memory is read each time a trial has been tidied away.
+"""Whether a long search leaks. Resident memory is read each time a trial has released its own.
 
 `ratio` is its median over the last ten trials, divided by its median over the ten that end with trial 20. The random
 sampler keeps the networks varied, which is the hard case for the libraries' kernel caches.
@@ -21,15 +21,15 @@ parser.add_argument("--sampler", default="random")
 arguments = parser.parse_args()
 common.quiet()
 
-megabytes, tidy = [], DeviceEvaluator.tidy
+megabytes, release = [], DeviceEvaluator.release_memory
 
 
-def tidy_and_read(evaluator):
-    tidy(evaluator)
+def release_and_read(evaluator):
+    release(evaluator)
     megabytes.append(round(psutil.Process().memory_info().rss / 1e6))
 
 
-DeviceEvaluator.tidy = tidy_and_read
+DeviceEvaluator.release_memory = release_and_read
 with tempfile.TemporaryDirectory() as folder:
     settings = {name: getattr(arguments, name) for name in ("trials", "proxy_steps", "sampler")}
     api.search(arguments.data, out=folder, device="cpu", **settings)

@@ -19,6 +19,8 @@ from nas.data.discovery import discover
 from nas.device.runtime import choose_runtime
 from nas.runs.reward import Cost, Objective
 from nas.search.limits import least
+from nas.training.job import TrainingJob
+from nas.training.pack import Pack
 from nas.training.proxy import ProxyData, ProxyTrainer
 
 parser = common.parser(__doc__)
@@ -75,10 +77,13 @@ costs = {id: Cost(measured.step_ms, measured.params) for id, measured in zip(net
 
 
 def retrain(network):
-    runs = [trainer.train(network, arguments.retrain_steps, 1000 + seed) for seed in range(arguments.retrain_seeds)]
+    seeds = range(1000, 1000 + arguments.retrain_seeds)
+    Pack(trainer).train(
+        *(jobs := [TrainingJob(network, arguments.retrain_steps, seed, is_finalist=True) for seed in seeds])
+    )
     return {
-        "validation_accuracy": statistics.fmean(curve[-1].accuracy for _, curve in runs),
-        "test_accuracy": statistics.fmean(trainer.test_accuracy(model) for model, _ in runs),
+        "validation_accuracy": statistics.fmean(job.curve[-1].accuracy for job in jobs),
+        "test_accuracy": statistics.fmean(job.test_accuracy for job in jobs),
     }
 
 

@@ -23,7 +23,8 @@ from nas.data.batches import Batches
 from nas.data.dataset import load
 from nas.data.decoding import Shape
 from nas.data.discovery import discover
-from nas.device.runtime import choose_device, choose_runtime
+from nas.device.runtime import choose_runtime
+from nas.device.selection import choose_device
 from nas.export.source import Source
 from nas.export.timm import timm_file
 from nas.models.build import IMAGENET_MEAN, IMAGENET_STD, build_model

@@ -12,12 +12,17 @@ from typing import Any, TypeVar
 
 import pydantic
 import yaml
+from platformdirs import user_cache_path
 
 from nas.errors import UserError, allowed
 
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
 MAX_TYPED_FILE_BYTES = 1_000_000
+
+
+def default_cache() -> Path:
+    return Path(os.environ.get("STEPNAS_CACHE") or user_cache_path("stepnas")).expanduser()
 
 
 @contextmanager

@@ -35,6 +35,8 @@ def bar(description: str, total: int, unit: str, initial: int = 0) -> "tqdm[Any]
 def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{max(seconds, 0):.0f} s"
+    if seconds < 570:
+        return f"{seconds / 60:.1f} min"
     if seconds < 5400:
         return f"{seconds / 60:.0f} min"
     return f"{seconds / 3600:.1f} h"

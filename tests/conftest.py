@@ -2,18 +2,21 @@ import json
 import os
 import signal
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
-from hypothesis import settings
 
 from nas.cli import main
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "benchmarks"))
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
-settings.load_profile("seeded")
+if find_spec("hypothesis"):  # `make gpu-check` does without it
+    from hypothesis import settings
+
+    settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+    settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import psutil
 import torch
-from hypothesis import strategies as st
 from PIL import Image
 
 from nas import Architecture, SearchSpace, Stage, StageSpace, Stem
@@ -60,26 +59,6 @@ def write_classes(root, per_class=8, classes=CLASSES, start=0, size=16):
         for number in range(start, start + per_class):
             save(picture(name, number, size), root / name / f"{number}.png")
     return root
-
-
-def architectures(widths=(8, 16, 24), expansions=(1, 4, 6), se=(None,)):
-    stage = st.builds(
-        Stage,
-        block=st.sampled_from(["mbconv", "fused_mbconv"]),
-        kernel=st.sampled_from([3, 5, 7]),
-        expansion=st.sampled_from(expansions),
-        stride=st.integers(1, 2),
-        channels=st.sampled_from(widths),
-        layers=st.integers(1, 2),
-        se=st.sampled_from(se),
-    )
-    return st.builds(
-        Architecture,
-        resolution=st.integers(15, 33),
-        stem=st.builds(Stem, st.sampled_from(widths), st.integers(1, 2)),
-        stages=st.lists(stage, min_size=1, max_size=3).map(tuple),
-        head=st.just(32),
-    )
 
 
 def with_lived_in_weights(model):

@@ -4,9 +4,10 @@ import sys
 from dataclasses import replace
 
 import pytest
-from helpers import SAMPLES, architectures, small_network
+from helpers import SAMPLES, small_network
 from hypothesis import given
 from published_counts import PUBLISHED_COUNTS
+from strategies import architectures
 
 from nas import Regularisation, Stage, UserError, api, load_architecture, save_architecture
 from nas.architecture.counts import count

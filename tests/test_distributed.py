@@ -15,6 +15,7 @@ from helpers import small_network, wait_until
 from nas import api, save_architecture
 from nas.runs.model_record import is_model, load_model_record
 from nas.training.checkpoint import load_tensors
+from nas.training.ranks import joined
 
 
 def torchrun(*words):
@@ -50,7 +51,10 @@ def test_two_processes_make_the_updates_of_one_on_the_same_global_batch(pictures
 
 def test_nas_train_under_torchrun_resumes_and_has_one_writer(nas, pictures, tmp_path):
     save_architecture(small_network(), tmp_path / "net.json")
-    folder, flags = tmp_path / "model", ("--epochs", 40, "--batch-size", 8, "--set", "ema=0.9", "--device", "cpu")
+    folder, flags = (
+        tmp_path / "model",
+        ("--epochs", 40, "--batch-size", 8, "--set", "ema=0.9", "--device", "cpu", "--mode", "auto"),
+    )
     words = ("train", tmp_path / "net.json", pictures, "--out", folder, *flags)
     process = torchrun("-m", "nas", *words)
     wait_until(lambda: is_model(folder) and load_model_record(folder).history, process)
@@ -65,3 +69,17 @@ def test_nas_train_under_torchrun_resumes_and_has_one_writer(nas, pictures, tmp_
     assert json.loads(out)["test_accuracy"] > 0.8
     assert api.evaluate(folder, pictures).confusion == record.test.confusion
     assert "processes was 2, now 1" in nas.error(*words)
+
+
+def test_a_rank_that_fails_does_not_wait_for_the_others(monkeypatch):
+    calls = []
+    for name, value in {"WORLD_SIZE": "2", "RANK": "0", "LOCAL_RANK": "0", "MASTER_ADDR": "127.0.0.1"}.items():
+        monkeypatch.setenv(name, value)
+    for name in ("init_process_group", "get_rank", "get_world_size", "destroy_process_group"):
+        monkeypatch.setattr(torch.distributed, name, lambda *_, name=name, **__: calls.append(name) or 0)
+    with pytest.raises(ZeroDivisionError), joined("cpu"):
+        _ = 1 / 0
+    assert "destroy_process_group" not in calls
+    with joined("cpu"):
+        pass
+    assert calls[-1] == "destroy_process_group"

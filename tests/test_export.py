@@ -10,8 +10,9 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from helpers import CLASSES, architectures, small_network, with_lived_in_weights
+from helpers import CLASSES, small_network, with_lived_in_weights
 from hypothesis import given, settings
+from strategies import architectures
 
 import nas as package
 from nas import Stage, UserError, api, load_space

@@ -1,27 +1,38 @@
 """Everything that only a CUDA device can show. `make gpu-check` runs these."""
 
 import time
+from dataclasses import replace
+from importlib.util import find_spec
 
 import pytest
 import torch
 from helpers import small_network
 
-from nas import api
+from nas import DataOptions, api, load_space
 from nas.data.augment import Augmentation
-from nas.device.runtime import choose_runtime
+from nas.data.dataset import load
+from nas.data.decoding import Shape
+from nas.data.discovery import discover
+from nas.device import probe
+from nas.device.depthwise import GPU_KERNELS
+from nas.device.runtime import DTYPES, choose_runtime
 from nas.models.build import build_model
+from nas.runs.search_record import Proxy
 from nas.timing.timer import elapsed_ms
+from nas.training.job import TrainingJob
 from nas.training.optimisation import Optimisation
+from nas.training.pack import Pack
+from nas.training.proxy import ProxyData, ProxyTrainer
 from nas.training.step import TrainingStep
 
 pytestmark = pytest.mark.gpu
 
 
-def make_step(precision, mode, model=None, **augmentation):
+def make_step(precision, mode, model=None, device="cuda", **augmentation):
     torch.manual_seed(0)
     settings = Augmentation(**{"size": 32, "flip": False, "shift": 0, **augmentation})
     return TrainingStep(
-        model or build_model(small_network(), 3), choose_runtime("cuda", precision, mode), Optimisation(), settings
+        model or build_model(small_network(), 3), choose_runtime(device, precision, mode), Optimisation(), settings
     )
 
 
@@ -41,11 +52,11 @@ def loss_curve(step):
     return curve
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+@pytest.mark.parametrize("precision", ["fp32", None, "fp16"])
 def test_graph_and_eager_give_the_same_loss_curve(precision):
     graphed = make_step(precision, "graph")
     curve = loss_curve(graphed)
-    assert graphed.mode == "graph"
+    assert graphed.runtime.mode == "graph"
     assert curve == pytest.approx(loss_curve(make_step(precision, "eager")), abs=0.03)
     assert curve[-1] < 0.7 * curve[0]
 
@@ -83,21 +94,46 @@ def test_nvml_reads_this_card():
 
 
 def test_the_device_works_on_after_running_out_of_memory():
-    sizes = {"batch_size": (8192, 4), "resolution": 224}
-    too_large, fits = api.bench("efficientnet-b0", device="cuda", precision="fp32", max_seconds=1, **sizes).results
+    sizes = {"batch_size": (4096, 4), "resolution": 224}
+    torch.cuda.set_per_process_memory_fraction(2**31 / torch.cuda.get_device_properties(0).total_memory)
+    try:
+        too_large, fits = api.bench(small_network(), device="cuda", max_seconds=0.2, **sizes).results
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
     assert (too_large.status, fits.status, fits.mode) == ("out of memory", "measured", "graph")
 
 
-def test_a_demo_search(tmp_path):
-    result = api.search("demo", out=tmp_path, trials=8, finalist_seeds=2, device="cuda")
-    assert result.record.plan.timed_on.mode == "graph"
-    assert result.counted == 8 and result.best.accuracy > 0.8
+def test_every_depthwise_kernel_agrees_with_the_cpu():
+    runtime = choose_runtime("cuda")
+    for name in ("native", "triton") if find_spec("triton") else ("native",):
+        assert probe._works(name, GPU_KERNELS[name], runtime.device, DTYPES[runtime.precision])
+
+
+def test_networks_in_a_pack_train_as_they_do_alone():
+    proxy, runtime = Proxy(steps=100, resolution=28, batch_size=128), choose_runtime("cuda")
+    data = ProxyData.of(load(discover("demo", DataOptions()), DataOptions(), Shape(28)), proxy)
+    packed, alone = ([TrainingJob(network, 100, 0, (30,)) for network in load_space("tiny").sample(4)] for _ in "ab")
+    Pack(ProxyTrainer(data, proxy, runtime), concurrent=True).train(*packed)
+    Pack(ProxyTrainer(data, proxy, replace(runtime, mode="eager", cuda_graph=False))).train(*alone)
+    for ours, plain in zip(packed, alone, strict=True):
+        assert ours.curve[-1].loss == pytest.approx(plain.curve[-1].loss, rel=0.05)
+        assert ours.curve[-1].accuracy == pytest.approx(plain.curve[-1].accuracy, abs=0.04)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_a_graph_is_captured_on_the_second_gpu_after_the_first():
+    first = loss_curve(make_step(None, "graph"))
+    try:
+        step = make_step(None, "graph", device="cuda:1")
+        assert loss_curve(step) == pytest.approx(first, abs=0.03) and step.runtime.mode == "graph"
+    finally:
+        torch.cuda.set_device(0)
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd", "rmsprop"])
 def test_every_trick_survives_capture(pictures, trained, tmp_path, capsys, optimizer):
     tricks = {"mixup": 0.2, "cutmix": 0.5, "randaugment": 6, "jitter": 0.1, "cutout": 0.2, "min_area": 0.5, "ema": 0.99}
-    settings = {"epochs": 40, "resizing": "progressive", "start_size": 12, "optimizer": optimizer, "teacher": trained}
+    settings = {"epochs": 24, "resizing": "progressive", "start_size": 12, "optimizer": optimizer, "teacher": trained}
     model = api.train(small_network(), pictures, out=tmp_path, device="cuda", **settings, **tricks)
     assert "eagerly" not in capsys.readouterr().err and model.record.test_accuracy > 0.8
 
@@ -107,5 +143,5 @@ def test_a_step_that_cannot_be_captured_runs_eagerly(capsys):
     model.register_forward_hook(lambda _module, _inputs, logits: logits * (logits.sum().item() != 0))
     step = make_step(None, "graph", model, flip=True)
     curve = loss_curve(step)
-    assert step.mode == "eager" and "runs eagerly" in capsys.readouterr().err
+    assert step.runtime.mode == "eager" and "runs eagerly" in capsys.readouterr().err
     assert curve[-1] < 0.7 * curve[0]

@@ -4,9 +4,10 @@ import pytest
 import timm
 import torch
 import torchvision
-from helpers import architectures, small_network, with_lived_in_weights
+from helpers import small_network, with_lived_in_weights
 from hypothesis import given
 from hypothesis import strategies as st
+from strategies import architectures
 from torchvision.models.efficientnet import EfficientNet, FusedMBConvConfig, MBConvConfig
 
 from nas import Stem
@@ -14,7 +15,7 @@ from nas.architecture.published import PUBLISHED
 from nas.device.runtime import choose_runtime
 from nas.export.timm import rename_for_timm
 from nas.models.build import build_model
-from nas.models.depthwise import speed_up_depthwise
+from nas.models.depthwise import use_depthwise_kernel
 from nas.models.efficientnet import Block
 from nas.training.step import place
 
@@ -65,14 +66,15 @@ def test_stochastic_depth_drops_per_sample_and_keeps_the_mean():
     torch.testing.assert_close(outputs.mean(0), expected, atol=0.1, rtol=0.05)
 
 
+@pytest.mark.parametrize("name", ["onednn", "native"])
 @given(st.sampled_from([3, 5, 7, 9]), st.integers(1, 2), st.integers(1, 12), st.integers(1, 12))
-def test_fast_depthwise_gradients_equal_autograd(kernel, stride, height, width):
+def test_fast_depthwise_gradients_equal_autograd(name, kernel, stride, height, width):
     torch.manual_seed(0)
     conv = torch.nn.Conv2d(6, 6, kernel, stride, kernel // 2, groups=6, bias=False)
     x = torch.randn(2, 6, height, width).contiguous(memory_format=torch.channels_last).requires_grad_()
     upstream = torch.randn_like(conv(x))
     expected = torch.autograd.grad(conv(x), (x, conv.weight), upstream)
-    speed_up_depthwise(conv)
+    use_depthwise_kernel(conv, name)
     assert type(conv) is not torch.nn.Conv2d
     torch.testing.assert_close(torch.autograd.grad(conv(x), (x, conv.weight), upstream), expected, atol=1e-4, rtol=1e-4)
 

@@ -68,8 +68,7 @@ def test_an_accuracy_bar_is_for_the_finalists_not_the_shorter_proxies():
 class SmallNetworksGainLess(FakeDevice):
     def train_finalist(self, architecture, seed):
         shrinkage = 0.6 if count(architecture, 10).params > 80_000 else 0.75
-        accuracy = 1 - shrinkage * (1 - self.accuracy(architecture))
-        return [Checkpoint(100, 1.0, accuracy)], accuracy
+        return 1 - shrinkage * (1 - self.accuracy(architecture))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -256,13 +255,13 @@ class Clocked(FakeDevice):
         return super().train_finalist(architecture, seed)
 
 
-def timed_search(monkeypatch, plan, finalist_steps):
+def timed_search(monkeypatch, plan, finalist_steps, pack=1):
     """The share of its time that a search took, and how many networks it trained."""
-    device, plan = Clocked(noise=0.01), replace(plan, finalist_steps=finalist_steps)
+    device, plan = Clocked(noise=0.01, capacity=pack), replace(plan, finalist_steps=finalist_steps)
     device.finalist_steps = finalist_steps
     clock = SimpleNamespace(time=lambda: device.now, perf_counter=lambda: device.now)
-    for module in ("schedule", "examination"):
-        monkeypatch.setattr(f"nas.search.{module}.time", clock)
+    for module in ("search.schedule", "training.timeline"):
+        monkeypatch.setattr(f"nas.{module}.time", clock)
     seconds = 40 * 100 * plan.baseline.step_ms / 1000  # as the planner sizes proxies
     search, finals = (Ledger(optuna.storages.InMemoryStorage(), name) for name in "ab")
     Worker("", Schedule(plan, Budget(seconds=seconds), seconds), search, finals, device).run()
@@ -288,3 +287,21 @@ def test_a_timed_search_under_an_accuracy_bar_uses_the_time_that_its_calibration
 def test_a_timed_search_under_a_bar_that_only_slow_networks_clear_ends_on_time(monkeypatch, seed):
     share, _ = timed_search(monkeypatch, fake_plan("guided", seed, True, finalist_seeds=1, min_accuracy=0.91), 450)
     assert share == pytest.approx(1, rel=0.1)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_timed_search_in_packs_ends_on_time(monkeypatch, seed):
+    share, _ = timed_search(monkeypatch, fake_plan("guided", seed, True, finalist_seeds=2), 250, pack=4)
+    assert share == pytest.approx(1, rel=0.1)
+
+
+@pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
+@pytest.mark.parametrize("pack", [1, 4])
+@pytest.mark.parametrize("kind", ["grid", "brute force"])
+def test_exhaustive_samplers_try_all_that_they_have_and_stop(kind, pack):
+    space, device = small_space(kernel=3, expansion=1, block="mbconv"), FakeDevice(capacity=pack)
+    grid = {**space.choices, "stage2.layers": [space.baseline_picks["stage2.layers"]]}
+    sampler = optuna.samplers.GridSampler(grid) if kind == "grid" else optuna.samplers.BruteForceSampler(seed=0)
+    search, finals = (Ledger(optuna.storages.InMemoryStorage(), name) for name in "ab")
+    Worker("", Schedule(fake_plan(space=space), Budget(trials=50), None), search, finals, device, None, sampler).run()
+    assert len(device.trained) == len(set(device.trained)) == (4 if kind == "grid" else 8)

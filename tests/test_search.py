@@ -10,7 +10,7 @@ from helpers import QUICK, QUICK_FLAGS, SMALL_SPACE, counted, small_space, start
 
 from nas import StageSpace, UserError, api, load_architecture
 from nas.runs.search_record import is_run, load_record
-from nas.training.proxy import ProxyTrainer
+from nas.training.proxy import ProxyTraining
 from nas.training.scoring import DivergedError
 
 
@@ -90,14 +90,17 @@ def test_a_search_stops_when_the_space_is_exhausted(pictures, tmp_path):
 
 
 def test_out_of_memory_and_nan_end_one_trial_each(pictures, tmp_path, monkeypatch):
-    faults, train = iter([None, torch.OutOfMemoryError("CUDA out of memory"), DivergedError("nan")]), ProxyTrainer.train
+    faults, train = (
+        iter([None, torch.OutOfMemoryError("CUDA out of memory"), DivergedError("nan")]),
+        ProxyTraining.train,
+    )
 
     def faulty(*arguments):
         if fault := next(faults, None):
             raise fault
         return train(*arguments)
 
-    monkeypatch.setattr(ProxyTrainer, "train", faulty)
+    monkeypatch.setattr(ProxyTraining, "train", faulty)
     result = api.search(pictures, space=small_space(), out=tmp_path, trials=2, **QUICK)
     assert [trial.state for trial in result.record.trials] == ["complete", "rejected", "failed", "complete"]
 

@@ -14,6 +14,7 @@ import pytest
 import torch
 from fakes import FakeDevice, fake_plan
 from helpers import QUICK, assert_exact, assert_gone, counted, is_under_way, search_words, start_nas, wait_until
+from optuna.storages.journal import JournalFileSymlinkLock
 
 from nas import UserError, api
 from nas.api.resuming import admit
@@ -140,7 +141,7 @@ def test_a_faulty_device_leaves_the_last_attempt_to_another_worker(tmp_path, cre
     plan = fake_plan("random", finalist_seeds=2)
     other = Study(file_journal(tmp_path), plan)
     healthy = Worker("other", Schedule(plan, Budget(trials=4), None), other.search, other.finals, FakeDevice())
-    healthy._claim(other.search, other.search.study.ask(), plan.search_space.baseline_picks, None)
+    healthy._claim(other.search, other.search.study.sampler, plan.search_space.baseline_picks, None)
     ended, starts = [], []
 
     class BrokenForAWhile(FakeDevice):
@@ -162,7 +163,7 @@ def test_a_faulty_device_leaves_the_last_attempt_to_another_worker(tmp_path, cre
 
 def test_a_device_that_has_vanished_costs_only_its_own_worker():
     plan, host = fake_plan(), HostHere()
-    host.submit(partial(DeviceEvaluator.at, replace(plan.trained_on, device="cuda:63"), plan, None, None))
+    host.submit(partial(DeviceEvaluator.at, replace(plan.trained_on, device="cuda:63"), plan, None, None, None))
     assert isinstance(lost := host.outcome(), Lost) and "its device is gone" in lost.reason
 
 
@@ -259,7 +260,7 @@ def test_a_full_disk_loses_no_finished_trial(pictures, tmp_path, finished_run):
         log.disabled = False
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     kept = counted(load_record(run))
-    Path(run, "study.log.lock").write_text("left by a dead process")
+    Path(run, ".study.lock").write_text("left by a dead process")
     record = api.search(pictures, out=run, trials=7, **QUICK).record
     assert len(kept) >= 4 and counted(record)[: len(kept)] == kept and len(counted(record)) == 7
 
@@ -268,6 +269,7 @@ def test_each_gpu_gets_one_worker(monkeypatch):
     assert local_devices("cpu", 3) == ["cpu"] * 3
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", list)
     assert local_devices(None, None) == ["cuda:0"]
     assert local_devices("all", None) == ["cuda:0", "cuda:1", "cuda:2"]
     assert local_devices("CUDA:2, cuda:0", None) == ["cuda:2", "cuda:0"]
@@ -290,3 +292,13 @@ def test_another_kind_of_device_trains_only_under_a_profile(capsys):
     with pytest.raises(UserError, match="now NVIDIA T4"):
         admit(plan, [other], options, "--out")
     assert admit(replace(plan, profile_id="a100"), [other, same], options, "--out") == {0: other, 1: same}
+
+
+@posix_only
+def test_optunas_own_lock_on_the_journal_does_it_no_harm(tmp_path):
+    file_journal(tmp_path).append_logs([{"a": 1}])
+    theirs = JournalFileSymlinkLock(str(tmp_path / "study.log"))  # as optuna-dashboard takes it
+    theirs.acquire()
+    file_journal(tmp_path).append_logs([{"b": 2}])
+    theirs.release()
+    assert list(file_journal(tmp_path).read_logs(0)) == [{"a": 1}, {"b": 2}]

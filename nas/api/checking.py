@@ -11,13 +11,14 @@ from nas.architecture.value import Architecture
 from nas.data.discovery import DataSource, discover, source_name
 from nas.data.options import DataOptions
 from nas.data.summary import announce, summarise
-from nas.device.runtime import choose_runtime, unless_out_of_memory
+from nas.device.runtime import choose_runtime
 from nas.errors import require, require_positive
 from nas.progress import log
 from nas.runs.agreement import Interval, kendall_tau, share_of_ceiling
 from nas.runs.conditions import Conditions
+from nas.training.job import TrainingJob
+from nas.training.pack import Pack
 from nas.training.proxy import ProxyData, ProxyTrainer
-from nas.training.scoring import DivergedError
 from nas.training.seeds import derive_seed
 
 LONG = 4  # times the proxy's steps
@@ -86,12 +87,9 @@ def check_proxy(
     )
 
     def accuracy(network: Architecture, steps: int, repeat: int) -> float:
-        with unless_out_of_memory("a network does not fit in memory. Lower --proxy-resolution"):
-            try:
-                return trainer.train(network, steps, derive_seed(options.seed or 0, repeat))[1][-1].accuracy
-            except DivergedError:
-                pass
-        return 0.0
+        Pack(trainer).train(job := TrainingJob(network, steps, derive_seed(options.seed or 0, repeat)))
+        require(not job.out_of_memory, f"a network does not fit in memory. Lower --proxy-resolution ({job.failure})")
+        return 0.0 if job.failure else job.curve[-1].accuracy
 
     checked = []
     for place, network in enumerate(sample, 1):

@@ -56,7 +56,7 @@ def fit_model(
         if ranks.leads:
             _start_folder(record, images, folder)
         for epoch in _epochs(trainer):
-            record = replace(record, history=list(trainer.history))
+            record = replace(record, history=list(trainer.history), conditions=trainer.runtime.conditions())
             if ranks.leads:
                 trainer.save(folder / CHECKPOINT)
                 save_tensors(trainer.result.network.state_dict(), folder / WEIGHTS)

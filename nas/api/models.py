@@ -74,7 +74,7 @@ def load_model(model: PathLike) -> TrainedModel:
 
 def exact_runtime(device: str | None) -> Runtime:
     """fp32, so that evaluation, prediction and exports agree on every picture."""
-    return choose_runtime(device, "fp32", "eager")
+    return choose_runtime(device, "fp32", "eager", for_training=False)
 
 
 def evaluate(

@@ -10,7 +10,7 @@ from nas.data.catalog import TRAIN, Catalog
 from nas.data.dataset import ImageData, load
 from nas.data.decoding import Shape
 from nas.data.options import DataOptions
-from nas.device.runtime import Runtime, choose_runtime, unless_out_of_memory
+from nas.device.runtime import Runtime, unless_out_of_memory
 from nas.errors import allowed, require, require_positive
 from nas.files import PathLike
 from nas.progress import log
@@ -137,7 +137,7 @@ def make_plan(
     profile: Profile | None,
     size: int,
 ) -> Plan:
-    runtime = choose_runtime(device.device, device.precision, device.mode)
+    runtime = Runtime.recorded_in(device)
     proxy, classes = settle_proxy(options, data, size, runtime), len(data.classes)
     target_batch = profile.workload.batch_size if profile else options.batch_size or DEFAULT_BATCH_SIZE
     target = Workload(resolution=space.resolution, batch_size=target_batch, classes=classes)

@@ -51,7 +51,12 @@ def admit(plan: Plan, seats: Sequence[Seat], options: SearchOptions, fresh_start
     for place, seat in enumerate(seats):
         now = seat.conditions
         if now.device_name == before.device_name:
-            now = replace(now, precision=options.precision or before.precision, mode=options.mode or before.mode)
+            now = replace(
+                now,
+                precision=_given(options.precision) or before.precision,
+                mode=_given(options.mode) or before.mode,
+                tuning=before.tuning,
+            )
         old, new = before.comparable(), now.comparable()
         if changes := [f"the {name} was {old[name]}, now {new[name]}" for name in old if old[name] != new[name]]:
             refused.append((seat, changes))
@@ -63,6 +68,10 @@ def admit(plan: Plan, seats: Sequence[Seat], options: SearchOptions, fresh_start
     for seat, changes in refused:
         log.warning("%s on %s is left out: %s. %s", seat.conditions.device, seat.machine, "; ".join(changes), advice)
     return admitted
+
+
+def _given(setting: str | None) -> str | None:
+    return None if setting == "auto" else setting
 
 
 def _refusal(changes: list[str], fresh_start: str) -> str:

@@ -22,7 +22,7 @@ from nas.data.summary import announce, summarise
 from nas.errors import UserError, require, require_positive
 from nas.files import PathLike, write_csv
 from nas.hosts.crew import Crew, Seat
-from nas.progress import count, duration, log
+from nas.progress import count, log
 from nas.runs import search_record
 from nas.runs.result import Entry, SearchResult
 from nas.runs.search_record import Budget, Plan, SearchRecord
@@ -42,6 +42,7 @@ def search(
     time: float | None = None,
     device: str | None = None,
     workers: int | None = None,
+    pack: int | None = None,
     storage: str | None = None,
     study: str | None = None,
     ray: str | None = None,
@@ -68,7 +69,9 @@ def search(
     profile = load_profile(profile) if profile else None
     budget = Budget(trials=trials, seconds=time) if trials or time else None
     own_sampler = None if isinstance(options.sampler, str) else options.sampler
-    staffing = Staffing(device=device, workers=workers, ray=ray, hang_timeout=hang_timeout, sampler=own_sampler)
+    staffing = Staffing(
+        device=device, workers=workers, ray=ray, hang_timeout=hang_timeout, sampler=own_sampler, pack=pack
+    )
     with (
         hold(folder, search_record.FILE_NAME, also_ours=(JOURNAL,) if storage else (), shared=storage is not None),
         open_home(folder, storage, study, hang_timeout) as home,
@@ -152,10 +155,6 @@ def _announce(record: SearchRecord, folder: Path, workers: int) -> None:
     )
     subset = f", on a stratified subset of {proxy.subset:,} pictures (--subset)" if proxy.subset else ""
     log.info("Proxy: %d steps of %d pictures at %d px%s", proxy.steps, proxy.batch_size, proxy.resolution, subset)
-    if record.budget.trials and not record.budget.seconds:
-        steps = record.budget.trials * proxy.steps + (plan.finalists + 1) * plan.finalist_seeds * plan.finalist_steps
-        cost = duration(steps * plan.reference_ms / 1000)
-        log.info("Estimated cost: %s of training on one device at the baseline's speed, before early stopping", cost)
     study = f", a copy of the study {record.study}" if record.study else ""
     log.info("%s %s%s", "Resuming" if record.trials else "Writing to", folder, study)
 

@@ -26,11 +26,13 @@ from nas.files import PathLike
 from nas.models.build import Classifier, build_model
 from nas.progress import log
 from nas.runs import model_record
+from nas.runs.conditions import Workload
 from nas.runs.model_record import ModelRecord, Preprocessing, is_model
 from nas.runs.recipe import Recipe
+from nas.timing.long_runs import for_long_run
 from nas.training.losses import Teacher
 from nas.training.progressive import plan_phases
-from nas.training.ranks import joined
+from nas.training.ranks import Ranks, joined
 from nas.training.recipe_files import read_recipe, settle_recipe
 
 
@@ -75,10 +77,10 @@ def train(
         summary = summarise(images, source_name(data))
         announce(summary)
         require(len(set(ranks.gather(summary.fingerprint))) == 1, "the processes of this training have different data")
-        require(ranks.count == 1 or mode != "graph", "--mode graph is for one process. Use eager or compile")
-        runtime = choose_runtime(ranks.device, precision, mode or ("eager" if ranks.count > 1 else None))
+        runtime = _runtime(ranks, precision, mode)
         settled = settle_recipe(values, spec, summary.splits[TRAIN], runtime.on_gpu, ranks.count)
-        runtime = runtime if settled.mixed_precision else replace(runtime, precision="fp32")
+        if not settled.mixed_precision and runtime.precision != "tf32":
+            runtime = replace(runtime, precision="fp32")
         model = _initial_model(spec, len(images.classes), settled, start, seed, runtime)
         record = ModelRecord(
             spec=spec,
@@ -110,9 +112,22 @@ def train(
             teacher = train(record.teacher, data, out=folder / "teacher", recipe="finetune", epochs=epochs, **shared)  # type: ignore[arg-type]
         advice = "a batch does not fit in memory. Lower --batch-size, and raise --accumulate to keep the update's size"
         with unless_out_of_memory(advice):
+            workload = Workload(resolution=settled.end_size, batch_size=settled.batch_size, classes=len(images.classes))
+            epoch_steps = summary.splits[TRAIN] // (settled.batch_size * ranks.count)
+            may_compile = mode in (None, "auto") and ranks.count == 1
+            runtime = for_long_run(runtime, spec, workload, record.phases, epoch_steps, may_compile)
+            record = replace(record, conditions=runtime.conditions())
             parts = (model, images, _teacher(teacher, record), folder, runtime, ranks)
             record = fit_model(record, *parts, resume=bool(earlier and earlier.history), tensorboard=tensorboard)
     return TrainedModel(folder, record)
+
+
+def _runtime(ranks: Ranks, precision: str | None, mode: str | None) -> Runtime:
+    if ranks.count == 1:
+        return choose_runtime(ranks.device, precision, mode)
+    require(mode != "graph", "--mode graph is for one process. Use eager or compile")
+    runtime = choose_runtime(ranks.device, precision, "eager" if mode in (None, "auto") else mode)
+    return replace(runtime, cuda_graph=False)
 
 
 def _starting_point(arch: Arch, spec: ModelSpec, init: PathLike | None, recipe: PathLike | None) -> str | None:

@@ -10,7 +10,7 @@ from nas.data.options import LAYOUTS, DataOptions
 T = TypeVar("T")
 ARCH_HELP = "an architecture file, a run (its winner), RUN:TRIAL, a model folder, a published name, or timm:NAME"
 DEVICE = ("device", "precision", "mode")
-DEVICE_HELP = "auto (the default), cpu, cuda or cuda:N"
+DEVICE_HELP = "auto (the default), cpu, cuda, cuda:N, or mps for an Apple GPU"
 DATA_HELP = "a folder, a labels file, an .npz, a zip or tar, or `demo`"
 
 
@@ -48,12 +48,15 @@ def add_device(parser: argparse.ArgumentParser, device_help: str = DEVICE_HELP) 
     group = parser.add_argument_group("device")
     group.add_argument("--device", help=device_help)
     group.add_argument(
-        "--precision", type=str.lower, choices=("fp32", "bf16", "fp16"), help="default: bf16 where native"
+        "--precision",
+        type=str.lower,
+        choices=("fp32", "tf32", "bf16", "fp16"),
+        help="default: bf16 where the device has it. tf32 is fp32 with rounded, faster convolutions",
     )
     group.add_argument(
         "--mode",
-        choices=("eager", "graph", "compile"),
-        help="default: a CUDA graph on a GPU, else eager. compile (torch.compile) repays only long runs",
+        choices=("auto", "eager", "graph", "compile"),
+        help="default: graph on a GPU, else eager. compile adds torch.compile; `train` picks it for a long run",
     )
 
 

@@ -44,6 +44,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     spread = parser.add_argument_group("more than one worker")
     spread.add_argument("--workers", type=int, metavar="N", help="processes on the CPU; a GPU has one (see --device)")
+    spread.add_argument(
+        "--pack",
+        type=int,
+        metavar="K",
+        help="networks that train together on a device (default: 1 on a CPU, measured on a GPU)",
+    )
     spread.add_argument("--storage", metavar="URL", help="postgresql://...; every node's command joins one study")
     spread.add_argument("--study", metavar="NAME", help="to keep several searches in one database")
     spread.add_argument("--ray", metavar="ADDRESS", help="place the workers with Ray: HOST:PORT, auto or local")
@@ -75,6 +81,6 @@ def execute(arguments: argparse.Namespace) -> Output:
         options=flags.collect(api.SearchOptions, arguments),
         command=command(*map(hide_passwords, arguments.argv)),
         **flags.given(arguments, "out", "trials", "time", "device", "profile", "preset", "started"),
-        **flags.given(arguments, "workers", "storage", "study", "ray", "hang_timeout"),
+        **flags.given(arguments, "workers", "pack", "storage", "study", "ray", "hang_timeout"),
     )
     return present(result)

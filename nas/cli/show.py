@@ -38,8 +38,10 @@ def present(result: SearchResult, every_trial: bool = False) -> Output:
     record, plan, objective = result.record, result.record.plan, result.objective
     ending = _ENDINGS.get(record.stopped_by or "", "finished") if record.finished else "not finished"
     source = "predicted for" if plan.profile_id else "measured on"
+    shares = ", ".join(f"{name} {part / (record.seconds or 1):.0%}" for name, part in result.seconds.items())
     heading = (
         f"{result.folder}: {result.counted} trials in {duration(record.seconds)}, {ending}\n"
+        f"Time spent: {shares}\n"
         f"Reward = accuracy * step^{objective.w:g} * params^{objective.v:g}, both relative to the baseline\n"
         f"Step times {source} {plan.timed_on}, batch {plan.target.batch_size} at {plan.target.resolution} px"
     )

@@ -46,7 +46,7 @@ def resize(pictures: Tensor, size: int) -> Tensor:
     """uint8 to uint8, antialiased."""
     if pictures.shape[2] == size:
         return pictures
-    if pictures.is_cuda:  # only the CPU has a uint8 kernel
+    if not pictures.is_cpu:  # only the CPU has a uint8 kernel
         return F.interpolate(pictures.float(), size, mode="bilinear", antialias=True).round_().byte()
     return F.interpolate(pictures, size, mode="bilinear", antialias=True)
 

@@ -10,9 +10,12 @@ import torch
 from torch import Tensor
 
 from nas.data.dataset import Examples
+from nas.device.memory import available_bytes
 from nas.pulse import pulse
 
 Batch = tuple[Tensor, Tensor]  # N × 3 × H × W uint8 in channels_last order, and N labels
+
+PADDING = -1  # the label of the copies that fill a last batch up
 
 _RESIDENT_SHARE = 0.25  # of free memory; training needs the rest
 _PREFETCH = 4
@@ -33,7 +36,7 @@ class Batches:
         if self.device.type == "cuda":
             free = torch.cuda.mem_get_info(self.device)[0]
         else:  # there may be a worker for each core, all asking at once
-            free = psutil.virtual_memory().available // (psutil.cpu_count() or 1)
+            free = available_bytes() // (psutil.cpu_count() or 1)
         return len(self) * 3 * self.examples.size**2 < _RESIDENT_SHARE * free
 
     def _upload(self) -> Tensor:
@@ -55,20 +58,27 @@ class Batches:
             order = rng.choice(len(self), needed, p=weights / weights.sum())
         else:
             order = np.concatenate([rng.permutation(len(self)) for _ in range(-(-needed // len(self)))])[:needed]
-        return self._serve(order.reshape(steps, parts, batch_size // parts)[:, part].ravel(), batch_size // parts)
+        order = order.reshape(steps, parts, batch_size // parts)[:, part].ravel()
+        positions = torch.from_numpy(order).to(self.device)
+        return self._serve(order, positions, self.labels[positions], batch_size // parts)
 
     def in_order(self, batch_size: int) -> Iterator[Batch]:
-        return self._serve(np.arange(len(self)), batch_size)
+        """The last batch is padded to full size, since each new shape makes the device choose its kernels again."""
+        padding = -len(self) % batch_size
+        order = np.arange(len(self) + padding).clip(max=len(self) - 1)
+        positions = torch.arange(len(order), device=self.device).clamp_(max=len(self) - 1)  # a copy would wait
+        labels = torch.cat([self.labels, self.labels.new_full((padding,), PADDING)])
+        return self._serve(order, positions, labels, batch_size)
 
-    def _serve(self, order: np.ndarray, batch_size: int) -> Iterator[Batch]:
-        on_device = torch.from_numpy(order).to(self.device).split(batch_size)
+    def _serve(self, order: np.ndarray, positions: Tensor, labels: Tensor, batch_size: int) -> Iterator[Batch]:
+        """`positions` is `order` on the device."""
         if self._pixels is not None:
-            pictures: Iterator[Tensor] = (self._pixels.index_select(0, positions) for positions in on_device)
+            pictures: Iterator[Tensor] = (self._pixels.index_select(0, part) for part in positions.split(batch_size))
         else:
             pictures = self._stream(np.split(order, range(batch_size, len(order), batch_size)))
-        for batch, positions in zip(pictures, on_device, strict=False):
+        for batch, batch_labels in zip(pictures, labels.split(batch_size), strict=False):
             pulse()
-            yield batch.permute(0, 3, 1, 2), self.labels[positions]
+            yield batch.permute(0, 3, 1, 2), batch_labels
 
     def _stream(self, batches: list[np.ndarray]) -> Iterator[Tensor]:
         def upload(read: Future[np.ndarray]) -> Tensor:

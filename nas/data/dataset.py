@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -34,6 +34,9 @@ class Examples:
 
     def read(self, positions: np.ndarray) -> np.ndarray:
         return self.store.read(self.rows[positions])
+
+    def part(self, positions: slice) -> "Examples":
+        return replace(self, rows=self.rows[positions], labels=self.labels[positions])
 
 
 @dataclass(frozen=True)

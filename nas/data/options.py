@@ -1,13 +1,10 @@
 """How to read a dataset. The command line has a flag for each field."""
 
-import os
 from dataclasses import dataclass, fields
 from pathlib import Path
 
-from platformdirs import user_cache_path
-
 from nas.errors import allowed, require, require_positive
-from nas.files import PathLike
+from nas.files import PathLike, default_cache
 
 LAYOUTS = ("auto", "folders", "classes", "splits", "labels")
 
@@ -42,4 +39,4 @@ class DataOptions:
 
     @property
     def cache(self) -> Path:
-        return Path(self.cache_dir or os.environ.get("STEPNAS_CACHE") or user_cache_path("stepnas")).expanduser()
+        return Path(self.cache_dir).expanduser() if self.cache_dir else default_cache()

@@ -2,21 +2,21 @@
 
 import gc
 import platform
-import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
-import psutil
 import torch
 
 import nas
-from nas.device import allocator, nvml
+from nas.device import allocator, memory, nvml
+from nas.device.probe import depthwise_kernel_for
+from nas.device.selection import choose_device
 from nas.errors import UserError, allowed, require
-from nas.progress import log, warn_once
+from nas.progress import warn_once
 from nas.runs.conditions import Conditions
 
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 MODES = ("eager", "graph", "compile")
 
 
@@ -25,33 +25,67 @@ class Runtime:
     device: torch.device
     precision: str
     mode: str
+    cuda_graph: bool = False  # whether steps are captured, which compiled ones are too
+    depthwise: str | None = None  # a kernel of nas.device.depthwise; None leaves the choice to PyTorch
+    autotune: bool = False  # cuDNN's benchmark mode
+
+    @classmethod
+    def recorded_in(cls, conditions: Conditions) -> "Runtime":
+        """The runtime that a run began with, so that its step times stay comparable."""
+        if not conditions.device.startswith("cuda"):
+            return choose_runtime(conditions.device, conditions.precision, conditions.mode)
+        device, tuning = choose_device(conditions.device), conditions.tuning
+        _prepare(device, conditions.mode)
+        # The defaults are what releases did before they recorded these.
+        graph = tuning.get("cuda_graph", str(conditions.mode == "graph")) == "True"
+        kernel = tuning.get("depthwise", "cudnn")
+        return cls(device, conditions.arithmetic, conditions.mode, graph, kernel, tuning.get("benchmark") == "True")
 
     @property
     def on_gpu(self) -> bool:
+        """On a CUDA device."""
         return self.device.type == "cuda"
 
     def autocast(self) -> AbstractContextManager[object]:
-        mixed = self.precision != "fp32"
+        mixed = DTYPES[self.precision] != torch.float32
         # A graph would replay the cached casts of stale weights.
         return torch.autocast(self.device.type, DTYPES[self.precision] if mixed else None, mixed, cache_enabled=False)
+
+    @contextmanager
+    def cudnn_settings(self) -> Iterator[None]:
+        """They are global to the process, and must cover the backward pass too."""
+        cudnn = torch.backends.cudnn
+        before = cudnn.benchmark, cudnn.allow_tf32
+        cudnn.benchmark, cudnn.allow_tf32 = self.autotune, self.precision != "fp32"
+        try:
+            yield
+        finally:
+            cudnn.benchmark, cudnn.allow_tf32 = before
 
     def synchronize(self) -> None:
         if self.on_gpu:
             torch.cuda.synchronize(self.device)
+        elif self.device.type == "mps":
+            torch.mps.synchronize()
 
     @contextmanager
     def seeded(self, seed: int) -> Iterator[None]:
         """Seed torch for the block, and give the caller's random state back afterwards."""
-        with torch.random.fork_rng([self.device] if self.on_gpu else []):
+        on_cpu = self.device.type == "cpu"
+        with torch.random.fork_rng([] if on_cpu else [self.device], device_type="cuda" if on_cpu else self.device.type):
             torch.manual_seed(seed)
             yield
 
-    def release_memory(self) -> None:
-        if self.on_gpu:
+    def release_memory(self, only_if_scarce: bool = False) -> None:
+        """On a GPU this waits for every stream, so work that overlaps with training passes `only_if_scarce`."""
+        if not self.on_gpu:
+            allocator.return_freed_memory()
+        elif not only_if_scarce or torch.cuda.mem_get_info(self.device)[0] < torch.cuda.memory_reserved(self.device):
             gc.collect()
             torch.cuda.empty_cache()
-        else:
-            allocator.return_freed_memory()
+
+    def free_bytes(self) -> int:
+        return torch.cuda.mem_get_info(self.device)[0] if self.on_gpu else memory.available_bytes()
 
     def card(self) -> nvml.Card | None:
         return nvml.Card.with_uuid(str(torch.cuda.get_device_properties(self.device).uuid)) if self.on_gpu else None
@@ -62,70 +96,80 @@ class Runtime:
             properties, card = torch.cuda.get_device_properties(self.device), self.card()
             # A MIG slice shares its board's NVML name but not its speed.
             name = properties.name if "MIG" in properties.name else (card and card.name()) or properties.name
-            memory = properties.total_memory
+            capacity = properties.total_memory
             versions |= {"cuda": str(torch.version.cuda), "cudnn": str(torch.backends.cudnn.version())}
-            tuning = {key: str(getattr(torch.backends.cudnn, key, None)) for key in ("benchmark", "depthwise_kernel")}
+            tuning = {
+                "benchmark": str(self.autotune),
+                "depthwise_kernel": str(getattr(torch.backends.cudnn, "depthwise_kernel", None)),
+                "depthwise": self.depthwise or "cudnn",
+                "cuda_graph": str(self.cuda_graph),
+                "tf32": str(self.precision == "tf32"),
+            }
         else:
-            name, memory = _cpu_name(), psutil.virtual_memory().total
+            name, capacity = _cpu_name() + " GPU" * (self.device.type == "mps"), memory.total_bytes()
             tuning = {"keep_freed_memory": str(allocator.keep_freed_memory())}
         return Conditions(
             device=str(self.device),
             device_name=name,
-            memory_bytes=memory,
+            memory_bytes=capacity,
             precision=self.precision,
             layout="channels_last",
             mode=self.mode,
-            threads=None if self.on_gpu else torch.get_num_threads(),
+            threads=torch.get_num_threads() if self.device.type == "cpu" else None,
             driver=nvml.driver_version() if self.on_gpu else None,
             versions=versions,
             tuning=tuning,
         )
 
 
-def choose_runtime(device: str | None = None, precision: str | None = None, mode: str | None = None) -> Runtime:
+def choose_runtime(
+    device: str | None = None, precision: str | None = None, mode: str | None = None, *, for_training: bool = True
+) -> Runtime:
     """None, or "auto", picks the fastest that is available."""
     chosen = choose_device(device)
     on_gpu = chosen.type == "cuda"
-    if on_gpu:
-        torch.cuda.set_device(chosen)
-        torch.backends.cudnn.benchmark = True
-    else:
-        allocator.keep_freed_memory()
-    native_bf16 = torch.cuda.is_bf16_supported(including_emulation=False) if on_gpu else _cpu_has_bf16()
-    if precision in (None, "auto"):
-        precision = "bf16" if native_bf16 else "fp16" if on_gpu else "fp32"
-    require(precision in DTYPES, f"--precision {precision} is unknown. {allowed(precision, DTYPES)}")
-    require(on_gpu or precision != "fp16", "--precision fp16 needs a GPU. On a CPU use fp32 or bf16")
-    if precision == "bf16" and not native_bf16:
-        warn_once("this device only emulates bf16, which is slow")
     if mode in (None, "auto"):
         mode = "graph" if on_gpu else "eager"
     require(mode in MODES, f"--mode {mode} is unknown. {allowed(mode, MODES)}")
-    require(on_gpu or mode != "graph", "--mode graph needs a GPU. On a CPU use eager or compile")
+    require(on_gpu or mode != "graph", "--mode graph needs a CUDA GPU. On a CPU use eager or compile")
+    require(chosen.type != "mps" or mode == "eager", "--device mps runs only with --mode eager")
+    _prepare(chosen, str(mode))
+    precision = _choose_precision(chosen, precision)
+    if mode == "compile" or not for_training or chosen.type == "mps":
+        depthwise = None
+    elif on_gpu:
+        depthwise = depthwise_kernel_for(chosen, DTYPES[precision])
+    else:
+        depthwise = "onednn" if torch.backends.mkldnn.is_available() else None
+    return Runtime(chosen, precision, str(mode), on_gpu and mode != "eager", depthwise)
+
+
+def _prepare(device: torch.device, mode: str) -> None:
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    else:
+        allocator.keep_freed_memory()
     if mode == "compile":
-        # Every network and size shares one forward method, and past these limits torch would quietly run it eagerly.
-        torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 10**6
-    return Runtime(chosen, str(precision), str(mode))
+        allow_recompiling()
 
 
-def choose_device(name: str | None) -> torch.device:
-    name = str(name or "auto").strip().lower()
-    require(
-        bool(re.fullmatch(r"auto|cpu|cuda(:\d+)?", name)),
-        f"--device {name} is unknown. Allowed: auto, cpu, cuda, cuda:N",
-    )
-    if name == "cpu":
-        return torch.device("cpu")
-    if torch.cuda.is_available():
-        index, present = int(name.partition(":")[2] or 0), torch.cuda.device_count()
-        require(index < present, f"--device {name}: torch sees {present} GPU(s), numbered from 0")
-        return torch.device("cuda", index)
-    cause = "check the driver and CUDA_VISIBLE_DEVICES" if torch.version.cuda else "this torch was built without CUDA"
-    if name != "auto":
-        raise UserError(f"--device {name}: torch can use no GPU ({cause}). Use --device cpu to run on the CPU")
-    if nvml.gpu_count():
-        log.warning("this machine has an NVIDIA GPU that torch cannot use (%s), so the CPU is used", cause)
-    return torch.device("cpu")
+def allow_recompiling() -> None:
+    """Every network and size shares one forward method, and past these limits torch would quietly run it eagerly."""
+    torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 10**6
+
+
+def _choose_precision(device: torch.device, precision: str | None) -> str:
+    on_gpu, on_cpu = device.type == "cuda", device.type == "cpu"
+    native_bf16 = torch.cuda.is_bf16_supported(including_emulation=False) if on_gpu else on_cpu and _cpu_has_bf16()
+    if precision is None or precision == "auto":
+        return "bf16" if native_bf16 else "fp16" if on_gpu else "fp32"
+    require(precision in DTYPES, f"--precision {precision} is unknown. {allowed(precision, DTYPES)}")
+    require(on_gpu or precision in ("fp32", "bf16"), f"--precision {precision} needs a CUDA GPU. Use fp32 or bf16")
+    # TF32 and bf16 arrived together, with Ampere.
+    require(precision != "tf32" or native_bf16, "--precision tf32 needs an Ampere or later GPU. Use fp32 or fp16")
+    if precision == "bf16" and not native_bf16:
+        warn_once("this device only emulates bf16, which is slow")
+    return precision
 
 
 @contextmanager

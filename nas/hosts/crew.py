@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 import torch
 
-from nas.device.runtime import choose_device, choose_runtime
+from nas.device.runtime import choose_runtime
+from nas.device.selection import choose_device, usable_gpus
 from nas.errors import UserError, require
 from nas.hosts.host import Done, Host, Lost, Refused
 from nas.hosts.local import LocalHost
@@ -41,10 +42,16 @@ def local_devices(device: str | None, workers: int | None) -> list[str]:
     first = choose_device("cuda" if names == ["all"] else names[0])
     if first.type == "cpu" and len(names) == 1:
         return ["cpu"] * (workers or 1)
+    if first.type == "mps":
+        require(len(names) == 1 and workers in (None, 1), "--device mps has one worker. Drop --workers")
+        return ["mps"]
     if names == ["all"] or (workers and names[0] in ("auto", "cuda") and len(names) == 1):
-        names = [f"cuda:{index}" for index in range(torch.cuda.device_count())][:workers]
+        names = [f"cuda:{index}" for index in usable_gpus()][:workers]
     devices = [str(choose_device(name)) for name in names]
-    require("cpu" not in devices, f"--device {device}: a list names GPUs only. For several CPU workers use --workers")
+    require(
+        all(name.startswith("cuda") for name in devices),
+        f"--device {device}: a list names GPUs only. For several CPU workers use --workers",
+    )
     require(len(set(devices)) == len(devices), f"--device {device} names a GPU twice, and each has one worker")
     require(
         workers in (None, len(devices)),
@@ -73,9 +80,12 @@ class Crew:
     def seats(self, precision: str | None, mode: str | None) -> list[Seat]:
         return self._call([partial(survey, device, precision, mode) for device in self.devices])
 
-    def call(self, task: Callable[[], T]) -> T:
-        """On the first worker's device."""
-        return self._call([task])[0]
+    def call(self, task: Callable[[], T], place: int = 0) -> T:
+        """On one worker's device."""
+        if not self.hosts:
+            return task()
+        self.hosts[place].submit(task)
+        return self._result(place, task)
 
     def _call(self, tasks: Sequence[Callable[[], T]]) -> list[T]:
         if not self.hosts:

@@ -22,7 +22,7 @@ class Workload:
 
 @dataclass(frozen=True, kw_only=True)
 class Conditions:
-    device: str  # cpu or cuda:N
+    device: str  # cpu, cuda:N or mps
     device_name: str
     memory_bytes: int
     precision: str
@@ -33,9 +33,15 @@ class Conditions:
     versions: dict[str, str]
     tuning: dict[str, str]
 
+    @property
+    def arithmetic(self) -> str:
+        """The precision really used. A GPU record that says fp32 and has no tf32 key had PyTorch's default, TF32."""
+        is_unstated = self.precision == "fp32" and self.device.startswith("cuda") and "tf32" not in self.tuning
+        return "tf32" if is_unstated else self.precision
+
     def comparable(self) -> dict[str, object]:
         """Step times may be compared when these agree."""
-        return {"device": self.device_name, "precision": self.precision, "mode": self.mode, "threads": self.threads}
+        return {"device": self.device_name, "precision": self.arithmetic, "mode": self.mode, "threads": self.threads}
 
     def __str__(self) -> str:
         threads = f", {self.threads} threads" if self.threads else ""

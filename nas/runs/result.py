@@ -148,13 +148,28 @@ class SearchResult:
     def counted(self) -> int:
         return sum(trial.state in COUNTED for trial in self.record.trials)
 
+    @property
+    def seconds(self) -> dict[str, float]:
+        """Where the run's time went. With several workers, it is their average."""
+        totals = dict.fromkeys(("training", "timing", "scoring", "proposing"), 0.0)
+        for trial in self.record.trials + self.record.retrainings:
+            # Older records tell only training from timing.
+            older = {"training": trial.training_seconds, "timing": trial.seconds - trial.training_seconds}
+            for activity, seconds in (trial.activity_seconds or older).items():
+                totals[activity] += seconds
+        whole = self.record.seconds
+        scale = min(1.0, whole / (sum(totals.values()) or 1))  # older records of several workers add up to more
+        totals = {activity: max(0.0, scale * seconds) for activity, seconds in totals.items()}
+        return {**totals, "other": max(0.0, whole - sum(totals.values()))}
+
     def as_json(self) -> dict[str, Any]:
         record, plan = self.record, self.record.plan
         return {
             "run": str(self.folder),
             "finished": record.finished,
             "stopped_by": record.stopped_by,
-            "seconds": record.seconds,
+            "seconds": self.seconds,
+            "total_seconds": record.seconds,
             "device": plan.trained_on.device,
             "conditions": to_plain(plan.timed_on),
             "step_ms_source": "predicted" if plan.profile_id else "measured",

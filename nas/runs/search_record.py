@@ -87,6 +87,8 @@ class Trial:
     curve: list[Checkpoint] = field(default_factory=list)
     seconds: float = 0.0
     training_seconds: float = 0.0  # the part of `seconds` that grows with the steps
+    # What the worker did since its previous result, divided by the number of workers. These add up to the run's time.
+    activity_seconds: dict[str, float] | None = None
     reason: str | None = None
     lost: Literal["interrupted", "died"] | None = None  # failed through no fault of the network's; it is tried again
     worker: str = ""

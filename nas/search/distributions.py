@@ -3,6 +3,7 @@
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 
+from nas.errors import UserError
 from nas.space.space import Picks, SearchSpace
 
 
@@ -17,9 +18,14 @@ def distributions(space: SearchSpace) -> dict[str, BaseDistribution]:
 
 def suggest(trial: optuna.Trial, space: SearchSpace) -> Picks:
     """Every choice up front, even those of a dropped stage: joint sampling needs a flat space."""
-    return {
-        name: trial.suggest_int(name, kind.low, kind.high)
-        if isinstance(kind, IntDistribution)
-        else trial.suggest_categorical(name, space.choices[name])
-        for name, kind in distributions(space).items()
-    }
+    try:
+        return {
+            name: trial.suggest_int(name, kind.low, kind.high)
+            if isinstance(kind, IntDistribution)
+            else trial.suggest_categorical(name, space.choices[name])
+            for name, kind in distributions(space).items()
+        }
+    except ValueError as error:
+        if not isinstance(trial.study.sampler, optuna.samplers.GridSampler):
+            raise
+        raise UserError(f"the grid does not match the space: {error} Build it from the space's `choices`") from None

@@ -1,73 +1,131 @@
-"""Timing and training one candidate on this worker's device."""
+"""Timing and training candidates for a worker."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Protocol
 
 from nas.architecture.value import Architecture
-from nas.device.runtime import Runtime, choose_runtime, using_threads
+from nas.device.runtime import Runtime, using_threads
 from nas.errors import UserError
 from nas.hosts import turns
 from nas.runs.conditions import Conditions, Workload
-from nas.runs.search_record import Checkpoint, Plan, Proxy
+from nas.runs.search_record import Plan, Proxy
 from nas.timing.meter import Meter
 from nas.timing.profile import Profile
+from nas.training.job import TrainingJob
+from nas.training.pack import Pack
+from nas.training.pack_size import Packing
 from nas.training.proxy import ProxyData, ProxyTrainer
+from nas.training.timeline import Timeline
 
-StopRule = Callable[[list[Checkpoint]], bool]
 
+class Evaluator(ABC):
+    """What a worker needs of a device."""
 
-class Evaluator(Protocol):
-    """What a worker needs of a device. Benchmarks put a table or a wait in its place."""
+    capacity = 1  # the jobs that it takes at once
 
+    @cached_property
+    def timeline(self) -> Timeline:
+        return Timeline()
+
+    @abstractmethod
     def step_ms(self, architecture: Architecture) -> float: ...
 
-    def train_proxy(
-        self, architecture: Architecture, seed: int, pauses: Sequence[int], should_stop: StopRule
-    ) -> list[Checkpoint]: ...
+    @abstractmethod
+    def submit(self, job: TrainingJob) -> None: ...
 
-    def train_finalist(self, architecture: Architecture, seed: int) -> tuple[list[Checkpoint], float | None]:
-        """Also gives the test accuracy."""
+    @abstractmethod
+    def take_finished(self, wait: bool) -> list[TrainingJob]:
+        """With `wait`, at least one, unless there are no jobs."""
 
-    def tidy(self) -> None: ...
+    def timed_step_ms(self, architecture: Architecture) -> float:
+        with self.timeline.during("timing"):
+            return self.step_ms(architecture)
+
+    def release_memory(self) -> None:  # noqa: B027
+        """Called after each trial."""
+
+
+class SequentialEvaluator(Evaluator):
+    """For a training function that returns only when it is done."""
+
+    @cached_property
+    def _jobs(self) -> list[TrainingJob]:
+        return []
+
+    @abstractmethod
+    def train(self, job: TrainingJob) -> None:
+        """Fill in the job's curve and, for a finalist, its test accuracy."""
+
+    def submit(self, job: TrainingJob) -> None:
+        self._jobs.append(job)
+
+    def take_finished(self, wait: bool) -> list[TrainingJob]:
+        jobs = [self._jobs.pop(0) for _ in range(len(self._jobs) if wait else 0)]
+        for job in jobs:
+            before = self.timeline.totals()["training"]
+            with self.timeline.during("training"), job.catching_failure():
+                self.train(job)
+            job.training_seconds = self.timeline.totals()["training"] - before
+        return jobs
 
 
 def proxy_workload(proxy: Proxy, classes: int) -> Workload:
     return Workload(resolution=proxy.resolution, batch_size=proxy.batch_size, classes=classes)
 
 
+def meter_for(plan: Plan, runtime: Runtime) -> Meter:
+    workload = proxy_workload(plan.proxy, plan.target.classes)
+    return Meter(runtime, plan.baseline_architecture, workload, plan.reference_ms)
+
+
 @dataclass
-class DeviceEvaluator:
+class DeviceEvaluator(Evaluator):
     plan: Plan
     data: ProxyData
     runtime: Runtime
     profile: Profile | None
+    packing: Packing = field(default_factory=Packing)
     training_threads: int | None = None  # a share of the CPU; timing has all of it
+
+    def __post_init__(self) -> None:
+        self.capacity = self.packing.size
 
     @classmethod
     def at(
-        cls, expected: Conditions, plan: Plan, fetch: Callable[[], ProxyData], profile: Profile | None, sharers: int = 1
+        cls,
+        expected: Conditions,
+        plan: Plan,
+        fetch: Callable[[], ProxyData],
+        profile: Profile | None,
+        packing: Packing,
+        sharers: int = 1,
     ) -> "DeviceEvaluator":
         try:
-            runtime = choose_runtime(expected.device, expected.precision, expected.mode)
+            runtime = Runtime.recorded_in(expected)
         except UserError as error:  # it was there when the search began, so only this worker is affected
             raise RuntimeError(f"its device is gone: {error}") from None
         found = runtime.conditions()
         if profile is None and found.comparable() != expected.comparable():  # Ray may place a replacement anywhere
             raise RuntimeError(f"this worker has {found}, and the run's step times are from {expected}")
         turns.drain_with(runtime.synchronize)
-        return cls(plan, fetch(), runtime, profile, found.threads and max(1, found.threads // sharers))
+        return cls(plan, fetch(), runtime, profile, packing, found.threads and max(1, found.threads // sharers))
 
     @cached_property
-    def _trainer(self) -> ProxyTrainer:
-        return ProxyTrainer(self.data, self.plan.proxy, self.runtime)
+    def _pack(self) -> Pack:
+        concurrent = self.packing.concurrent and self.runtime.cuda_graph
+        return Pack(ProxyTrainer(self.data, self.plan.proxy, self.runtime), concurrent, self.timeline)
 
     @cached_property
     def _meter(self) -> Meter:
-        plan = self.plan
-        workload = proxy_workload(plan.proxy, plan.target.classes)
-        return Meter(self.runtime, plan.baseline_architecture, workload, plan.reference_ms)
+        return meter_for(self.plan, self.runtime)
+
+    def timed_step_ms(self, architecture: Architecture) -> float:
+        self._pack.top_up()  # the pack trains on while the network is built and captured
+        step_ms = super().timed_step_ms(architecture)
+        self._pack.top_up()
+        return step_ms
 
     def step_ms(self, architecture: Architecture) -> float:
         if self.profile is None:
@@ -76,16 +134,12 @@ class DeviceEvaluator:
         self.profile.refuse_if_too_large(architecture)
         return self.profile.step_ms(architecture)
 
-    def train_proxy(
-        self, architecture: Architecture, seed: int, pauses: Sequence[int], should_stop: StopRule
-    ) -> list[Checkpoint]:
-        with using_threads(self.training_threads):
-            return self._trainer.train(architecture, self.plan.proxy.steps, seed, pauses, should_stop)[1]
+    def submit(self, job: TrainingJob) -> None:
+        self._pack.add(job)
 
-    def train_finalist(self, architecture: Architecture, seed: int) -> tuple[list[Checkpoint], float | None]:
+    def take_finished(self, wait: bool) -> list[TrainingJob]:
         with using_threads(self.training_threads):
-            model, curve = self._trainer.train(architecture, self.plan.finalist_steps, seed)
-            return curve, self._trainer.test_accuracy(model)
+            return self._pack.take_finished(wait)
 
-    def tidy(self) -> None:
-        self.runtime.release_memory()
+    def release_memory(self) -> None:
+        self.runtime.release_memory(only_if_scarce=True)

@@ -19,7 +19,7 @@ from nas.search.stopping import RUNGS, forecast
 from nas.search.surrogate import Surrogate
 from nas.space.space import Picks
 
-_RANDOM_TRIALS = 5
+RANDOM_TRIALS = 5
 _OPTIMISM = 2.5  # standard deviations
 _RANDOM_STARTS = 100
 _CLIMBS = 2
@@ -87,7 +87,7 @@ class _Acquisition:
         self._quick_ms: float | None = None
         self.leaders = encoding.rows([plan.search_space.baseline_picks])
         observed, accuracies, errors = _observations(trials)
-        if len(observed) < _RANDOM_TRIALS:
+        if len(observed) < RANDOM_TRIALS:
             return
         rows = encoding.rows([trial.picks for trial in observed])
         costs = encoding.cost(rows)

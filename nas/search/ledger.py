@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import optuna
 from optuna.exceptions import UpdateFinishedTrialError
+from optuna.samplers import BaseSampler
 from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 
@@ -37,6 +39,9 @@ class Ledger:
             load_if_exists=True,
         )
         self._settled: dict[int, Trial | None] = {}
+        # GridSampler and BruteForceSampler end with study.stop(), which Optuna allows only inside study.optimize().
+        self.sampler_is_exhausted = False
+        self.study.stop = partial(setattr, self, "sampler_is_exhausted", True)  # type: ignore[method-assign]
 
     def trials(self) -> list[Trial]:
         return [trial for frozen in self.study.get_trials(deepcopy=False) if (trial := self._read(frozen))]
@@ -59,7 +64,13 @@ class Ledger:
     def write(self, running: optuna.Trial, trial: Trial | None) -> None:
         running.set_user_attr(_RECORD, trial and to_plain(trial))
 
-    def close(self, running: optuna.Trial, state: TrialState, value: float | None = None) -> None:
+    def ask(self, sampler: BaseSampler) -> optuna.Trial:
+        self.study.sampler = sampler
+        return self.study.ask()
+
+    def tell(self, running: optuna.Trial, sampler: BaseSampler, state: TrialState, value: float | None = None) -> None:
+        """`sampler` is the one that proposed it. Optuna calls its after_trial()."""
+        self.study.sampler = sampler
         self.study.tell(running, value, state, skip_if_finished=True)
 
     def abandon(

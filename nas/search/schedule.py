@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from nas.errors import UserError
@@ -24,6 +24,20 @@ class Schedule:
     budget: Budget
     deadline: float | None  # on time.time()'s clock
     workers: int = 1
+    most_trials_at_once: float = float("inf")  # in one worker's pack
+    backlog: Sequence[tuple[Trial, float]] = ()  # that pack's trials, and the seconds that each has had
+
+    def with_backlog(self, backlog: Sequence[tuple[Trial, float]]) -> "Schedule":
+        return replace(self, backlog=backlog)
+
+    def _backlog_seconds(self, trials: Sequence[Trial], finalists: bool) -> float:
+        """What the pack's proxies, or its finalists, still need."""
+        usual = fmean([trial.seconds for trial in trials if trial.state in COUNTED] or [0])
+        return sum(
+            max(0, (retraining_seconds(trial.id, trials, self.plan) if finalists else usual) - spent)
+            for trial, spent in self.backlog
+            if (trial.repeat is not None) == finalists
+        )
 
     def trials_left(self, trials: Sequence[Trial], states: Sequence[str] = COUNTED) -> float:
         return (self.budget.trials or float("inf")) - sum(trial.state in states for trial in trials)
@@ -33,7 +47,7 @@ class Schedule:
         if self.deadline is None or not counted:
             return False
         needed = fmean(counted) / 2 + finals_seconds(trials, retrainings, self.plan) / self.workers
-        return time.time() + needed > self.deadline
+        return time.time() + self._backlog_seconds(trials, finalists=False) + needed > self.deadline
 
     def slowest_ms(self, trials: Sequence[Trial], retrainings: Sequence[Trial]) -> float:
         """The longest step that there is time for, were the network to become a finalist."""
@@ -43,7 +57,7 @@ class Schedule:
         rivals = [retraining_seconds(id, trials, plan) for id in choose_finalists(trials, retrainings, plan)[:-1]]
         displaced = plan.finalist_seeds * min(rivals) if len(rivals) >= plan.finalists else 0
         others = (finals_seconds(trials, retrainings, plan) - displaced) / self.workers
-        left = self._seconds_to_spare() - others
+        left = self._seconds_to_spare() - others - self._backlog_seconds(trials, finalists=False)
         pace = fmean(trial.training_seconds / trial.curve[-1].step / trial.cost.step_ms for trial in trained)
         steps = plan.proxy.steps + max(1, plan.finalist_seeds / self.workers) * plan.finalist_steps
         return max(plan.baseline.step_ms, min(left, _MOST_FOR_ONE_NETWORK * self.budget.seconds) / (pace * steps))
@@ -84,7 +98,7 @@ class Schedule:
             waiting = [id for id in ids if (id, repeat) not in taken]
             if repeat and len(waiting) == len(ids) and self.deadline is not None:
                 needed = sum(retraining_seconds(id, trials, self.plan) for id in ids) / self.workers
-                if time.time() + needed / 2 > self.deadline:
+                if time.time() + self._backlog_seconds(trials, finalists=True) + needed / 2 > self.deadline:
                     return None
             if waiting:
                 return waiting[0], repeat

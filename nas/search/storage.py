@@ -10,6 +10,8 @@ from optuna.storages.journal import JournalFileBackend
 from nas.pulse import pulse
 
 JOURNAL = "study.log"
+# Not study.log.lock: Optuna makes that a link to the journal, and locking through it would empty the journal.
+_LOCK = ".study.lock"
 
 
 class _JournalLock:
@@ -17,7 +19,7 @@ class _JournalLock:
 
     def __init__(self, journal: Path) -> None:
         self._journal = journal
-        self._lock = FileLock(f"{journal}.lock")
+        self._lock = FileLock(journal.with_name(_LOCK))
 
     def acquire(self) -> bool:
         while not self._try():

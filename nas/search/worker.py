@@ -3,9 +3,12 @@
 import math
 import random
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from typing import Literal, NamedTuple
 
 import optuna
 from optuna.exceptions import UpdateFinishedTrialError
@@ -21,10 +24,10 @@ from nas.runs.calibration import for_proxies
 from nas.runs.search_record import COUNTED, Plan, Trial
 from nas.search.distributions import suggest
 from nas.search.evaluator import Evaluator
-from nas.search.examination import examine
 from nas.search.ledger import Ledger
+from nas.search.runner import TrialRunner
 from nas.search.samplers import fixed_sampler, make_sampler
-from nas.search.schedule import Schedule, is_stuck, taken_jobs
+from nas.search.schedule import MAX_ATTEMPTS, Schedule, is_stuck, taken_jobs
 from nas.space.space import Picks
 from nas.timing.profile import Profile
 from nas.training.seeds import derive_seed
@@ -52,6 +55,19 @@ def with_workers(schedule: Schedule, search: Ledger) -> Schedule:
     return replace(schedule, workers=search.note(WORKERS) or 1)
 
 
+class _Next(Enum):
+    LOOK_AGAIN = "there may be more to start"
+    WAIT = "nothing can start until a running trial ends"
+    DONE = "nothing is left to start, or running"
+
+
+class _Claim(NamedTuple):
+    ledger: Ledger
+    asked: optuna.Trial
+    sampler: BaseSampler
+    trial: Trial
+
+
 @dataclass
 class Worker:
     name: str
@@ -64,6 +80,11 @@ class Worker:
     on_change: Callable[[], None] = lambda: None
     _duplicates: int = 0
     _inherited: int = 0  # trials from before this start, whose faults may have been put right since
+    _claims: dict[tuple[int, int | None], _Claim] = field(default_factory=dict)  # by trial number and repeat
+    _seconds_reported: Counter[str] = field(default_factory=Counter)
+
+    def __post_init__(self) -> None:
+        self._runner = TrialRunner(self.evaluator, self.search.trials)
 
     @property
     def plan(self) -> Plan:
@@ -76,60 +97,80 @@ class Worker:
     def run(self, inherited: int | None = None) -> None:
         """Until nothing is left to do, and no other worker holds a trial that may yet come back."""
         self._inherited = len(self.search.trials()) if inherited is None else inherited
-        for work_once in (self._search_once, self._retrain_once):
-            pulse()
-            while work_once():
-                pulse()
+        try:
+            self._fill_pack_with(self._start_trial, self.schedule.most_trials_at_once)
+            self._fill_pack_with(self._start_retraining, math.inf)
+        except (KeyboardInterrupt, UserError, OSError) as error:  # not the networks' doing, so no attempt is spent
+            self._give_back("interrupted", str(error) or "interrupted")
+            raise
+        except Exception as error:
+            self._give_back("died", describe_error(error))
+            raise
 
-    def _search_once(self) -> bool:
-        self.schedule = with_workers(self.schedule, self.search)
+    def _fill_pack_with(self, start_one: Callable[[], _Next], limit: float) -> None:
+        while True:
+            pulse()
+            self.schedule = with_workers(self.schedule, self.search).with_backlog(self._runner.in_progress())
+            status = start_one() if self._runner.has_room(limit) else _Next.WAIT
+            if status is _Next.DONE and not self._claims:
+                return
+            if status is _Next.WAIT and not self._claims:
+                time.sleep(_WAIT_SECONDS)
+            for trial in self._runner.take_finished(wait=status is not _Next.LOOK_AGAIN):
+                self._record(trial)
+
+    def _start_trial(self) -> _Next:
         # In this order, every claim that was made before the search closed is among the trials.
         is_closed, trials = stopped_by(self.search, self.schedule), self.search.trials()
         running = any(trial.state == "running" for trial in trials)
         if is_closed or self.schedule.trials_left(trials, (*COUNTED, "running")) <= 0:
-            return running and _wait()
+            return _Next.WAIT if running else _Next.DONE
         is_late = self.schedule.is_time_for_finals(trials, self.finals.trials())
         # Calibrations come before closing: they change who the finalists are, which may leave time for more trials.
         if job := self.schedule.calibration(trials, self.finals.trials(), all_due=is_late):
-            return self._retrain(job)
+            return self._retrain(*job)
         if is_late:
-            return self._close("time")
+            return _Next.WAIT if self._claims else self._close("time")
         if is_stuck(trials[self._inherited :]):
             return self._close("limits")
-        sampler = self._next_sampler(trials)
-        if sampler is None:
-            return _wait() if running else self._close("exhausted")
-        self.search.study.sampler = sampler
-        return self._run_one(self.search, self._proxy_objective)
+        with self.evaluator.timeline.during("proposing"):
+            if (sampler := self._next_sampler(trials)) is None:
+                return _Next.WAIT if running else self._close("exhausted")
+            claim = self._claim(self.search, sampler, None, None)
+        others = [trial for trial in self.search.trials() if trial.number != claim.trial.number]
+        twins = [trial for trial in others if trial.id == claim.trial.id]
+        twin = next((trial for trial in twins if not trial.lost), twins[-1]) if taken_jobs(twins) else None
+        is_surplus = self.schedule.trials_left(others, (*COUNTED, "running")) <= 0
+        self._duplicates = self._duplicates + 1 if twin else 0
+        if twin or is_surplus or stopped_by(self.search, self.schedule):
+            return self._withdraw(claim, twin)
+        return self._start(claim, twins)
 
-    def _run_one(self, ledger: Ledger, objective: Callable[[optuna.Trial], float]) -> bool:
-        running = ledger.study.ask()
-        # A worker that was given up for dead finds its trial closed, and its result is dropped: the retry counts.
-        with suppress(UpdateFinishedTrialError):
-            try:
-                value = objective(running)
-            except optuna.TrialPruned:
-                ledger.close(running, TrialState.PRUNED)
-            except BaseException:
-                with suppress(UpdateFinishedTrialError):
-                    ledger.close(running, TrialState.FAIL)
-                raise
-            else:
-                ledger.close(running, TrialState.COMPLETE, value)
-        self.on_change()
-        return True
+    def _start_retraining(self) -> _Next:
+        trials, retrainings = self.search.trials(), self.finals.trials()
+        if job := self.schedule.next_retraining(trials, retrainings):
+            return self._retrain(*job)
+        return _Next.WAIT if any(trial.state == "running" for trial in retrainings) else _Next.DONE
 
-    def _close(self, reason: str) -> bool:
+    def _retrain(self, id: str, repeat: int) -> _Next:
+        picks = next((t.picks for t in self.search.trials() if t.id == id), self.plan.search_space.baseline_picks)
+        claim = self._claim(self.finals, self.finals.study.sampler, picks, repeat)
+        twins = [t for t in self.finals.trials() if (t.id, t.repeat) == (id, repeat) and t.number != claim.trial.number]
+        return self._withdraw(claim, None) if taken_jobs(twins) else self._start(claim, twins)
+
+    def _close(self, reason: str) -> _Next:
         self.search.set_note(_CLOSED, {"reason": reason, "budget": to_plain(self.schedule.budget)})
-        return True
+        return _Next.LOOK_AGAIN
 
     def _next_sampler(self, trials: list[Trial]) -> BaseSampler | None:
-        """None once every network is taken."""
+        """None once every network is taken, or the user's sampler has no more to offer."""
         space, taken = self.plan.search_space, {id for id, _ in taken_jobs(trials)}
         if self.plan.baseline_architecture.id not in taken:
             return fixed_sampler(space.baseline_picks)
         if retry := next((trial for trial in trials if trial.id not in taken), None):
             return fixed_sampler(retry.picks)
+        if self.search.sampler_is_exhausted:
+            return None
         seed = derive_seed(self.plan.seed, 1, self.search.proposals())
         if self.schedule.workers > 1:
             seed = derive_seed(seed, *self.name.encode())
@@ -137,64 +178,6 @@ class Worker:
             return self.sampler or make_sampler(self._plan_within_time(), seed, trials, self.profile)
         picks = space.unseen_picks(taken, random.Random(seed))
         return None if picks is None else fixed_sampler(picks)
-
-    def _proxy_objective(self, running: optuna.Trial) -> float:
-        claim = self._claim(self.search, running, suggest(running, self.plan.search_space), repeat=None)
-        others = [trial for trial in self.search.trials() if trial.number != claim.number]
-        twins = [trial for trial in others if trial.id == claim.id]
-        twin = next((trial for trial in twins if not trial.lost), twins[-1]) if taken_jobs(twins) else None
-        surplus = self.schedule.trials_left(others, (*COUNTED, "running")) <= 0 or stopped_by(
-            self.search, self.schedule
-        )
-        self._duplicates = self._duplicates + 1 if twin else 0
-        if twin or surplus:
-            self._withdraw(self.search, running, raced=not twin or twin.state == "running")
-            if twin and twin.state == "complete":
-                return value_for_optuna(twin, self.plan)
-            raise optuna.TrialPruned
-        return self._conclude(self.search, running, claim)
-
-    def _retrain_once(self) -> bool:
-        self.schedule = with_workers(self.schedule, self.search)
-        trials, retrainings = self.search.trials(), self.finals.trials()
-        job = self.schedule.next_retraining(trials, retrainings)
-        if job is None:
-            return any(trial.state == "running" for trial in retrainings) and _wait()
-        return self._retrain(job)
-
-    def _retrain(self, job: tuple[str, int]) -> bool:
-        picks = next((t.picks for t in self.search.trials() if t.id == job[0]), self.plan.search_space.baseline_picks)
-
-        def objective(running: optuna.Trial) -> float:
-            claim = self._claim(self.finals, running, picks, repeat=job[1])
-            if job in taken_jobs([trial for trial in self.finals.trials() if trial.number != claim.number]):
-                self._withdraw(self.finals, running, raced=True)
-                raise optuna.TrialPruned
-            return self._conclude(self.finals, running, claim)
-
-        return self._run_one(self.finals, objective)
-
-    def _claim(self, ledger: Ledger, running: optuna.Trial, picks: Picks, repeat: int | None) -> Trial:
-        """Write first, then look for rivals: of two workers that race, at least one sees the other and withdraws."""
-        architecture = self.plan.search_space.architecture(picks)
-        params, macs = count(architecture, self.plan.target.classes)
-        claim = Trial(
-            number=running.number,
-            id=architecture.id,
-            state="running",
-            picks=picks,
-            params=params,
-            macs=macs,
-            repeat=repeat,
-            worker=self.name,
-        )
-        ledger.write(running, claim)
-        return claim
-
-    def _withdraw(self, ledger: Ledger, running: optuna.Trial, raced: bool) -> None:
-        ledger.write(running, None)
-        if raced:  # both may have withdrawn, so they must not come back in step
-            time.sleep(random.SystemRandom().uniform(0, _WAIT_SECONDS))
 
     def _slowest_ms(self) -> float:
         return self.schedule.slowest_ms(self.search.trials(), self.finals.trials())
@@ -205,25 +188,69 @@ class Worker:
         limit = min(_SURE_TO_FIT * self._slowest_ms(), plan.objective.max_step_ms or math.inf)
         return plan if math.isinf(limit) else replace(plan, objective=replace(plan.objective, max_step_ms=limit))
 
-    def _conclude(self, ledger: Ledger, running: optuna.Trial, claim: Trial) -> float:
-        self.on_change()
+    def _claim(self, ledger: Ledger, sampler: BaseSampler, picks: Picks | None, repeat: int | None) -> _Claim:
+        """Write first, then look for rivals: of two workers that race, at least one sees the other and withdraws."""
+        space, asked = self.schedule.plan.search_space, ledger.ask(sampler)
         try:
-            trial = examine(claim, self.plan, self.evaluator, self.search.trials, self._slowest_ms())
-        except (KeyboardInterrupt, UserError, OSError) as error:  # not the network's doing, so no retry is spent
-            reason = str(error) or "interrupted"
-            ledger.write(running, replace(claim, state="failed", lost="interrupted", reason=reason))
+            picks = suggest(asked, space) if picks is None else picks
+        except BaseException:
+            ledger.tell(asked, sampler, TrialState.FAIL)
             raise
-        except Exception as error:
-            ledger.write(running, replace(claim, state="failed", lost="died", reason=describe_error(error)))
-            raise
-        ledger.write(running, trial)
+        architecture = space.architecture(picks)
+        params, macs = count(architecture, self.schedule.plan.target.classes)
+        trial = Trial(
+            number=asked.number,
+            id=architecture.id,
+            state="running",
+            picks=picks,
+            params=params,
+            macs=macs,
+            repeat=repeat,
+            worker=self.name,
+        )
+        claim = self._claims[trial.number, repeat] = _Claim(ledger, asked, sampler, trial)
+        with suppress(UpdateFinishedTrialError):
+            ledger.write(asked, trial)
+        return claim
+
+    def _withdraw(self, claim: _Claim, twin: Trial | None) -> _Next:
+        """A sampler that repeats a finished trial is told that trial's result."""
+        if twin and twin.state == "complete":
+            self._release(claim, None, TrialState.COMPLETE, value_for_optuna(twin, self.plan))
+        else:
+            self._release(claim, None, TrialState.PRUNED)
+        if not twin or (twin.state == "running" and twin.worker != self.name):
+            time.sleep(random.SystemRandom().uniform(0, _WAIT_SECONDS))  # both may have withdrawn, and would race again
+        return _Next.LOOK_AGAIN
+
+    def _start(self, claim: _Claim, earlier_attempts: list[Trial]) -> _Next:
+        self.on_change()
+        # A crash takes a whole pack with it, so the last attempt is made alone, where only the culprit fails.
+        is_last = sum(trial.lost == "died" for trial in earlier_attempts) >= MAX_ATTEMPTS - 1
+        self._runner.start(claim.trial, self.plan, self._slowest_ms(), exclusive=is_last)
+        return _Next.LOOK_AGAIN
+
+    def _record(self, trial: Trial) -> None:
+        claim, totals = self._claims[trial.number, trial.repeat], self.evaluator.timeline.totals()
+        elapsed = {
+            name: (total - self._seconds_reported[name]) / self.schedule.workers for name, total in totals.items()
+        }
+        trial, self._seconds_reported = replace(trial, activity_seconds=elapsed), Counter(totals)
         if trial.state == "complete":
-            return value_for_optuna(trial, self.plan)
-        if trial.state == "pruned":
-            running.report(value_for_optuna(trial, self.plan), trial.curve[-1].step)
-        raise optuna.TrialPruned  # also for rejections: a sampler learns nothing from a failed trial
+            self._release(claim, trial, TrialState.COMPLETE, value_for_optuna(trial, self.plan))
+        else:  # rejections too: a sampler learns nothing from a failed trial
+            self._release(claim, trial, TrialState.PRUNED)
+        self.on_change()
 
+    def _give_back(self, lost: Literal["interrupted", "died"], reason: str) -> None:
+        for claim in list(self._claims.values()):
+            self._release(claim, replace(claim.trial, state="failed", lost=lost, reason=reason), TrialState.FAIL)
 
-def _wait() -> bool:
-    time.sleep(_WAIT_SECONDS)
-    return True
+    def _release(self, claim: _Claim, trial: Trial | None, state: TrialState, value: float | None = None) -> None:
+        # A worker that was given up for dead finds its trial closed, and its result is dropped: the retry counts.
+        del self._claims[claim.trial.number, claim.trial.repeat]
+        with suppress(UpdateFinishedTrialError):
+            claim.ledger.write(claim.asked, trial)
+            if trial and trial.state == "pruned":
+                claim.asked.report(value_for_optuna(trial, self.plan), trial.curve[-1].step)
+            claim.ledger.tell(claim.asked, claim.sampler, state, value)

@@ -113,7 +113,7 @@ def _read(case: Case, subject: Subject, timings: Timings, place: int, by_stage: 
         relative=timings.relative(place),
         samples=len(timings.ms),
         stopped_by="tight interval" if timings.tight else "time cap",
-        mode=subject.step.mode,
+        mode=runtime.mode,
         peak_memory_bytes=subject.peak_bytes(),
         **_energy(subject, step.value, runtime),
         inference_ms=_inference_ms(subject, runtime),
@@ -143,7 +143,7 @@ def _inference_ms(subject: Subject, runtime: Runtime) -> float:
 
 def _stage_ms(subject: Subject, step_ms: float, runtime: Runtime) -> dict[str, float] | None:
     with unless_out_of_memory():
-        parts = split_into_parts(subject.model, subject.pictures, replace(runtime, mode=subject.step.mode))
+        parts = split_into_parts(subject.model, subject.pictures, runtime)
         timings = time_in_turn([subject, *parts.values()], runtime, Effort(tolerance=0.05, seconds=3))
         return {name: timings.relative(place).value * step_ms for place, name in enumerate(parts, 1)}
     return None

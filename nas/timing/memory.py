@@ -4,7 +4,6 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import psutil
 import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -30,7 +29,7 @@ def estimate_training_bytes(model: nn.Module, workload: Workload, precision: str
     model.train(training)
     activations = sum(tensor.untyped_storage().nbytes() for place, tensor in kept.items() if place not in weights)
     kept.clear()
-    per_batch = activations * workload.batch_size / 2 * (1 if precision == "fp32" else 0.5)
+    per_batch = activations * workload.batch_size / 2 * (1 if precision in ("fp32", "tf32") else 0.5)
     return int(_WORKING_ROOM * per_batch + _BYTES_PER_PARAMETER * sum(p.numel() for p in model.parameters()))
 
 
@@ -38,7 +37,7 @@ def refuse_if_too_large(model: nn.Module, workload: Workload, runtime: Runtime) 
     """A GPU raises when it runs out. An operating system kills the process instead, so there it is checked first."""
     if runtime.on_gpu:
         return
-    needed, free = estimate_training_bytes(model, workload, runtime.precision), psutil.virtual_memory().available
+    needed, free = estimate_training_bytes(model, workload, runtime.precision), runtime.free_bytes()
     if needed > free:
         raise MemoryError(f"out of memory: a step needs about {needed / 1e9:.1f} GB and {free / 1e9:.1f} GB is free")
 

@@ -11,7 +11,7 @@ from nas.timing.subject import Subject
 from nas.timing.timer import Effort, time_in_turn
 from nas.training.graph import CaptureError
 
-QUICK = Effort(tolerance=0.03, seconds=0.3)  # 3% of S is 0.2% of the default reward
+QUICK = Effort(tolerance=0.03, seconds=0.3, gpu_sample_ms=4)  # 3% of S is 0.2% of the default reward
 CAREFUL = Effort(tolerance=0.01, seconds=1.5, min_rounds=12)
 
 
@@ -28,7 +28,7 @@ class Meter:
         if reference_ms is None:
             # If the reference cannot be captured, every network is timed eagerly, and `runtime` says so.
             self.reference = Subject(reference, reference_workload, runtime)
-            self.runtime = replace(runtime, mode=self.reference.step.mode)
+            self.runtime = self.reference.step.runtime
             reference_ms = time_in_turn([self.reference], runtime, CAREFUL).absolute(0).value
         self.reference_ms = reference_ms
 
@@ -46,6 +46,6 @@ class Meter:
 
     def _subject(self, architecture: Architecture, workload: Workload) -> Subject:
         subject = Subject(architecture, workload, self.runtime)
-        if subject.step.mode != self.runtime.mode:
-            raise CaptureError("no CUDA graph could be captured, and eager times cannot be compared with graph times")
+        if subject.step.runtime != self.runtime:
+            raise CaptureError(f"it cannot run in {self.runtime.mode} mode, so its step time cannot be compared")
         return subject

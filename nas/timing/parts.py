@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from nas.device.runtime import Runtime
 from nas.models.build import Classifier
 from nas.timing.timer import warm_up
+from nas.training.compiling import compiled
 from nas.training.graph import GraphedStep
 
 
@@ -14,17 +15,14 @@ class Part:
 
     def __init__(self, module: nn.Module, example: Tensor, runtime: Runtime, is_first: bool = False) -> None:
         self._module, self._runtime = module.train(), runtime
-        self._forward = torch.compile(module, dynamic=False) if runtime.mode == "compile" else module
+        self._forward = compiled(module) if runtime.mode == "compile" else module
         self._input = example.detach().requires_grad_(not is_first)
         self._gradient: Tensor | None = None
-        self._graph = GraphedStep()
+        self._graph = GraphedStep(runtime)
         warm_up(self, runtime)
 
     def __call__(self) -> None:
-        if self._runtime.mode == "graph":
-            self._graph.run(self._run)
-        else:
-            self._run()
+        self._graph.run(self._run)
 
     def _run(self) -> None:
         self._module.zero_grad()

@@ -30,13 +30,12 @@ class Subject:
             self.pictures = pictures.permute(0, 3, 1, 2)
             self.labels = torch.randint(workload.classes, (count,), device=runtime.device)
         if runtime.on_gpu:
-            self()  # cuDNN's trial runs use workspaces that training does not
             torch.cuda.reset_peak_memory_stats()
         warm_up(self, runtime)
         self._gpu_peak = torch.cuda.max_memory_allocated() - held_before if runtime.on_gpu else None
 
     def peak_bytes(self) -> int | None:
-        if self.step.runtime.on_gpu or self.step.mode == "compile":
+        if self.step.runtime.device.type != "cpu" or self.step.runtime.mode == "compile":
             return self._gpu_peak
         moments = (tensor for state in self.step.optimizer.state.values() for tensor in state.values())
         return peak_cpu_bytes(self, [*self.model.parameters(), *moments])

@@ -16,7 +16,7 @@ from nas.training.graph import WARMUP_STEPS
 
 Action = Callable[[], object]
 
-_GPU_SAMPLE_MS = 20  # long enough that the wait for the first kernel is lost in it
+_LEAD_IN_CYCLES = 500_000  # about 0.3 ms
 _MIN_ROUNDS = 6  # the fewest that give a 95% interval for a median
 
 
@@ -49,6 +49,7 @@ class Effort:
     tolerance: float
     seconds: float
     min_rounds: int = _MIN_ROUNDS
+    gpu_sample_ms: float = 20  # steps are repeated for at least this long in each sample
 
 
 @dataclass(frozen=True)
@@ -72,9 +73,12 @@ def elapsed_ms(action: Action, runtime: Runtime, repeats: int = 1) -> float:
         started = time.perf_counter()
         for _ in range(repeats):
             action()
+        runtime.synchronize()
         return (time.perf_counter() - started) * 1000 / repeats
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
     runtime.synchronize()
+    # The GPU spins while the host queues the first step, so that a short sample does not count that launch.
+    torch.cuda._sleep(_LEAD_IN_CYCLES)
     start.record()
     for _ in range(repeats):
         action()
@@ -93,7 +97,9 @@ def warm_up(action: Action, runtime: Runtime) -> None:
 
 def time_in_turn(actions: Sequence[Action], runtime: Runtime, effort: Effort) -> Timings:
     """The actions must be warm. One action is judged by its own interval, several by their ratios to the first."""
-    repeats = [math.ceil(_GPU_SAMPLE_MS / max(elapsed_ms(a, runtime), 0.02)) if runtime.on_gpu else 1 for a in actions]
+    repeats = [
+        math.ceil(effort.gpu_sample_ms / max(elapsed_ms(a, runtime), 0.02)) if runtime.on_gpu else 1 for a in actions
+    ]
     deadline = time.perf_counter() + effort.seconds
     rounds: list[list[float]] = []
     next_check = max(effort.min_rounds, _MIN_ROUNDS)

@@ -66,6 +66,11 @@ class Trainer:
         """The model to keep: the average, if there is one."""
         return self._average.model if self._average else self._model
 
+    @property
+    def runtime(self) -> Runtime:
+        """As the step really runs, after any fallback."""
+        return self._step.runtime
+
     def save(self, path: Path) -> None:
         save_checkpoint(path, self._step, self.result if self._average else None, list(map(to_plain, self.history)))
 

@@ -1,24 +1,25 @@
 """The short training that scores a candidate."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import islice
+from itertools import islice, pairwise
 
-from torch import nn
+import torch
 
-from nas.architecture.value import Architecture
 from nas.data.augment import Augmentation
 from nas.data.batches import Batches
 from nas.data.catalog import TEST, TRAIN, VALIDATION
 from nas.data.dataset import Examples, ImageData
 from nas.data.decoding import Shape
+from nas.data.portable import for_any_machine
 from nas.device.runtime import Runtime
+from nas.device.streams import Stream
 from nas.models.build import build_model
 from nas.runs.search_record import Checkpoint, Proxy
+from nas.training.job import TrainingJob
 from nas.training.optimisation import Optimisation, learning_rate_at
-from nas.training.scoring import DivergedError, score
+from nas.training.scoring import AccuracyCounter, DivergedError
 from nas.training.step import TrainingStep
 
 _MAX_HELD_OUT = 25_000
@@ -50,6 +51,10 @@ class ProxyData:
     def bytes(self) -> int:
         return sum(3 * len(examples) * examples.size**2 for examples in self.splits.values())
 
+    def first(self, pictures: int) -> "ProxyData":
+        """A sample of each split, small enough to send to another process."""
+        return self.map(lambda examples: for_any_machine(examples.part(slice(pictures))))
+
     def map(self, change: Callable[[Examples], Examples]) -> "ProxyData":
         return ProxyData(self.classes, {split: change(examples) for split, examples in self.splits.items()})
 
@@ -62,52 +67,46 @@ class ProxyTrainer:
     proxy: Proxy
     runtime: Runtime
 
-    @cached_property
-    def _train(self) -> Batches:
-        return Batches(self.data.splits[TRAIN], self.runtime.device)
-
-    @cached_property
-    def _validation(self) -> Batches:
-        return Batches(self.data.splits[VALIDATION], self.runtime.device)
-
-    @cached_property
-    def _test(self) -> Batches:
-        return Batches(self.data.splits[TEST], self.runtime.device)
-
-    def train(
-        self,
-        architecture: Architecture,
-        steps: int,
-        seed: int,
-        pauses: Sequence[int] = (),
-        should_stop: Callable[[list[Checkpoint]], bool] = lambda _: False,
-    ) -> tuple[nn.Module, list[Checkpoint]]:
-        """Train, with a checkpoint at each of the `pauses`, where it may be stopped, and one at the end."""
-        proxy, optimisation = self.proxy, proxy_optimisation(self.proxy.batch_size)
-        with self.runtime.seeded(seed):
-            model = build_model(architecture, self.data.classes)
-            step = TrainingStep(model, self.runtime, optimisation, self.augmentation(steps))
-            batches = enumerate(self._train.shuffled(proxy.batch_size, steps, seed, proxy.balanced))
-            curve: list[Checkpoint] = []
-            for end in (*pauses, steps):
-                start = curve[-1].step if curve else 0
-                for number, batch in islice(batches, end - start):
-                    if number == (start + end) // 2:
-                        step.forget_loss()  # the later half says more
-                    step(*batch, learning_rate_at(number, steps, optimisation))
-                if not math.isfinite(loss := step.take_mean_loss()):
-                    raise DivergedError(f"the loss was {loss} by step {end}")
-                curve.append(Checkpoint(end, loss, self._accuracy(model, self._validation)))
-                if end < steps and should_stop(curve):
-                    break
-        return model, curve
+    def __post_init__(self) -> None:
+        batches = {split: Batches(examples, self.runtime.device) for split, examples in self.data.splits.items()}
+        self.train, self.validation, self.test = batches[TRAIN], batches[VALIDATION], batches.get(TEST)
 
     def augmentation(self, steps: int) -> Augmentation:
-        is_long = steps * self.proxy.batch_size > _EPOCHS_BEFORE_SHIFTING * len(self._train)
+        is_long = steps * self.proxy.batch_size > _EPOCHS_BEFORE_SHIFTING * len(self.train)
         return Augmentation(size=self.proxy.resolution, flip=self.proxy.flip, shift=0.0625 if is_long else 0.0)
 
-    def test_accuracy(self, model: nn.Module) -> float | None:
-        return self._accuracy(model, self._test) if TEST in self.data.splits else None
 
-    def _accuracy(self, model: nn.Module, batches: Batches) -> float:
-        return score(model, batches, self.runtime, 2 * self.proxy.batch_size).accuracy(self.proxy.balanced)
+class ProxyTraining:
+    """One job in progress. It must be built and used with its stream current. Only the read_ methods wait."""
+
+    def __init__(self, trainer: ProxyTrainer, job: TrainingJob, stream: Stream) -> None:
+        proxy, runtime = trainer.proxy, trainer.runtime
+        with torch.random.fork_rng([]):  # the stream's random numbers are kept for augmentation, the same for all
+            torch.default_generator.manual_seed(job.seed)
+            model = build_model(job.architecture, trainer.data.classes)
+        self.stream, self.steps_done = stream, 0
+        optimisation, augmentation = proxy_optimisation(proxy.batch_size), trainer.augmentation(job.steps)
+        self.step = TrainingStep(model, runtime, optimisation, augmentation, stream=stream.cuda)
+        self._counter = AccuracyCounter(model, runtime, trainer.data.classes, stream.cuda)
+        self._proxy, self._steps = proxy, job.steps
+        self._batches = trainer.train.shuffled(proxy.batch_size, job.steps, job.seed, proxy.balanced)
+        # A curve point's loss is the mean over the second half of the steps since the previous point.
+        self._loss_starts = {(start + end) // 2 for start, end in pairwise((0, *job.rungs, job.steps))}
+
+    def train(self, steps: int) -> None:
+        for batch in islice(self._batches, steps):
+            if self.steps_done in self._loss_starts:
+                self.step.forget_loss()
+            self.step(*batch, learning_rate_at(self.steps_done, self._steps, self.step.optimisation))
+            self.steps_done += 1
+
+    def score(self, batches: Batches) -> None:
+        self._counter.count(batches, self._proxy.batch_size)
+
+    def read_accuracy(self) -> float:
+        return self._counter.read(self._proxy.balanced)
+
+    def read_curve_point(self) -> Checkpoint:
+        if not math.isfinite(loss := self.step.take_mean_loss()):
+            raise DivergedError(f"the loss was {loss} by step {self.steps_done}")
+        return Checkpoint(self.steps_done, loss, self.read_accuracy())

@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -12,7 +12,7 @@ import torch
 from torch import distributed
 
 from nas.data.dataset import Examples
-from nas.device.runtime import choose_device
+from nas.device.selection import choose_device
 from nas.errors import require
 from nas.launch import under_torchrun
 from nas.progress import log
@@ -34,8 +34,7 @@ class Ranks:
 
     def shard(self, examples: Examples) -> Examples:
         """Shards may differ in length: padding them would count some pictures twice."""
-        part = slice(self.own, None, self.count)
-        return replace(examples, rows=examples.rows[part], labels=examples.labels[part])
+        return examples.part(slice(self.own, None, self.count))
 
     def gather(self, value: T) -> list[T]:
         values: list[Any] = [value] * self.count
@@ -64,6 +63,7 @@ def joined(device: str | None) -> Iterator[Ranks]:
         yield Ranks(device=device)
         return
     chosen = choose_device(device)
+    require(chosen.type != "mps", "--device mps cannot train under torchrun. Run `nas train` by itself")
     if chosen.type == "cuda":
         require(":" not in str(device), "under torchrun each process takes its own GPU, so use --device cuda")
         chosen = choose_device(f"cuda:{os.environ['LOCAL_RANK']}")
@@ -79,5 +79,6 @@ def joined(device: str | None) -> Iterator[Ranks]:
         ranks.from_leader(None)  # nobody returns before the model is written
     finally:
         log.setLevel(level)
-        if is_ours:
-            distributed.destroy_process_group()
+    # Not after an error: it would wait for the other ranks, which are waiting for this one. torchrun ends them.
+    if is_ours:
+        distributed.destroy_process_group()

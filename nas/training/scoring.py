@@ -11,7 +11,9 @@ from torch import Tensor, nn
 from nas.data.augment import resize
 from nas.data.batches import Batches
 from nas.device.runtime import Runtime
+from nas.device.streams import CudaStream
 from nas.runs.model_record import Evaluation
+from nas.training.graph import GraphedStep
 from nas.training.ranks import ALONE, Ranks
 
 
@@ -53,7 +55,7 @@ def infer(model: nn.Module, pictures: Tensor, runtime: Runtime) -> Tensor:
     """Logits for uint8 pictures."""
     if model.training:
         model.eval()
-    with runtime.autocast():
+    with runtime.cudnn_settings(), runtime.autocast():
         return model(pictures.float().div_(255)).float()
 
 
@@ -66,8 +68,40 @@ def score(
         logits = infer(model, resize(pictures, size) if size else pictures, runtime)
         ranked.append(logits.topk(min(5, logits.shape[1])).indices)
         finite.append(logits.isfinite().all())
-    own = (batches.examples.labels, torch.cat(ranked).cpu().numpy(), bool(torch.stack(finite).all())) if ranked else ()
+    own = (
+        (batches.examples.labels, torch.cat(ranked)[: len(batches)].cpu().numpy(), bool(torch.stack(finite).all()))
+        if ranked
+        else ()
+    )
     labels, choices, are_finite = zip(*filter(None, ranks.gather(own)), strict=True)
     if not all(are_finite):
         raise DivergedError("the network's outputs are not finite")
     return Scores(np.concatenate(labels), np.concatenate(choices))
+
+
+class AccuracyCounter:
+    """Counts right answers on the device, as a CUDA graph where the runtime uses them. Only read() waits."""
+
+    def __init__(self, model: nn.Module, runtime: Runtime, classes: int, stream: CudaStream | None = None) -> None:
+        self._model, self._runtime, self._graph = model, runtime, GraphedStep(runtime, stream)
+        self._right = torch.zeros(classes, device=runtime.device)
+        self._is_finite = torch.ones((), dtype=torch.bool, device=runtime.device)
+        self._totals: np.ndarray = np.zeros(classes)
+
+    def count(self, batches: Batches, batch_size: int) -> None:
+        self._right.zero_()
+        self._totals = np.bincount(batches.examples.labels, minlength=len(self._right))
+        for batch in batches.in_order(batch_size):
+            self._graph.run(self._count_batch, *batch)
+
+    def _count_batch(self, pictures: Tensor, labels: Tensor) -> None:
+        logits = infer(self._model, pictures, self._runtime)
+        # Padding has a negative label, which no prediction equals.
+        self._right.index_add_(0, labels.clamp(min=0), (logits.argmax(1) == labels).float())
+        self._is_finite &= logits.isfinite().all()
+
+    def read(self, balanced: bool) -> float:
+        if not self._is_finite:
+            raise DivergedError("the network's outputs are not finite")
+        right, present = np.array(self._right.tolist()), self._totals > 0
+        return float(np.mean(right[present] / self._totals[present]) if balanced else right.sum() / self._totals.sum())

@@ -1,6 +1,8 @@
 """The one training step. The timer, the proxies and `train` all run it, so the time scored is the time users get."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -8,19 +10,21 @@ from torch.nn.parallel import DistributedDataParallel
 
 from nas.data.augment import Augmentation, augment, mix
 from nas.device.runtime import Runtime
-from nas.models.depthwise import speed_up_depthwise
+from nas.device.streams import CudaStream
+from nas.models.depthwise import use_depthwise_kernel
 from nas.models.strided import guard_strided
 from nas.progress import log
-from nas.training.graph import CaptureError, GraphedStep
+from nas.training.compiling import compiled, disagreement
+from nas.training.graph import GraphedStep
 from nas.training.losses import Teacher, distillation_loss, mixed_loss, smoothed_loss
 from nas.training.optimisation import Optimisation, make_optimizer
 
 
 def place(model: nn.Module, runtime: Runtime) -> nn.Module:
     model.to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    if not runtime.on_gpu and runtime.mode != "compile" and torch.backends.mkldnn.is_available():
-        speed_up_depthwise(model)
-    if not runtime.on_gpu:
+    if runtime.depthwise:
+        use_depthwise_kernel(model, runtime.depthwise)
+    if runtime.device.type == "cpu":
         guard_strided(model)
     return model
 
@@ -36,10 +40,10 @@ class TrainingStep:
         augmentation: Augmentation,
         teacher: Teacher | None = None,
         distributed: bool = False,
+        stream: CudaStream | None = None,
     ) -> None:
         self.model = place(model, runtime)
-        self.runtime = runtime
-        self.mode = runtime.mode  # turns to eager if a capture fails
+        self.runtime = runtime  # as it really runs: it changes if compiling or capturing fails
         self.optimisation = optimisation
         self.augmentation = augmentation
         self._learning_rate = torch.zeros((), device=runtime.device)
@@ -49,31 +53,44 @@ class TrainingStep:
         self.scaler = torch.amp.GradScaler(runtime.device.type, 2.0**12, enabled=runtime.precision == "fp16")
         self._shared = DistributedDataParallel(model) if distributed else None
         forward = model if self._shared is None else self._shared
-        self._forward = torch.compile(forward, dynamic=False) if self.mode == "compile" else forward
-        self._graph = GraphedStep()
+        self._forward = compiled(forward) if runtime.mode == "compile" else forward
+        # Ranks that disagreed about falling back would hang, so under torchrun the compiled model is not checked.
+        self._must_check_compiled = runtime.mode == "compile" and not distributed
         self._teacher = teacher
         if teacher:
             place(teacher.model, runtime).eval()
-        if self.mode == "graph" and runtime.precision == "fp16" and optimisation.optimizer == "rmsprop":
+        if runtime.cuda_graph and runtime.precision == "fp16" and optimisation.optimizer == "rmsprop":
             log.warning("fp16's loss scaling makes RMSProp wait for the device, so the step runs eagerly")
-            self.mode = "eager"
+            self._stop_capturing()
+        self._graph = GraphedStep(self.runtime, stream)
 
     def __call__(self, pictures: Tensor, labels: Tensor, learning_rate: float) -> None:
         if not self.model.training:
             self.model.train()
+        if self._must_check_compiled:
+            self._check_compiled(pictures, labels)
         self._learning_rate.fill_(learning_rate)
         self._steps_summed += 1
-        if self.mode == "graph":
-            try:
-                return self._graph.run(self._run, pictures, labels)
-            except CaptureError as error:
-                log.warning("the step could not be captured as a CUDA graph (%s), so it runs eagerly", error)
-                self.mode = "eager"
-        return self._run(pictures, labels)
+        self._graph.run(self._run, pictures, labels)
+        if self.runtime.cuda_graph and not self._graph.enabled:
+            self._stop_capturing()
+
+    def _stop_capturing(self) -> None:
+        mode = "eager" if self.runtime.mode == "graph" else self.runtime.mode
+        self.runtime = replace(self.runtime, mode=mode, cuda_graph=False)
+
+    def _check_compiled(self, pictures: Tensor, labels: Tensor) -> None:
+        self._must_check_compiled = False
+        batch = [tensor.chunk(self.optimisation.accumulate)[0] for tensor in (pictures, labels)]
+        if problem := disagreement(self.model, self._forward, lambda run: self._loss(run, *batch), self.runtime):
+            log.warning("torch.compile is not used: %s", problem)
+            self._forward = self.model
+            self.runtime = replace(self.runtime, mode="graph" if self.runtime.cuda_graph else "eager")
 
     def reconfigure(self, augmentation: Augmentation) -> None:
         """Call this after changing the model's dropout too: a graph has both frozen into it."""
-        self.augmentation, self._graph = augmentation, GraphedStep()
+        self.runtime.synchronize()  # the old graph's memory is about to be freed
+        self.augmentation, self._graph = augmentation, GraphedStep(self.runtime)
         self.optimizer.zero_grad()
         self.runtime.release_memory()
 
@@ -82,19 +99,19 @@ class TrainingStep:
         passes = self.optimisation.accumulate
         for number, part in enumerate(zip(pictures.chunk(passes), labels.chunk(passes), strict=True), 1):
             with self._shared.no_sync() if self._shared is not None and number < passes else nullcontext():
-                loss = self._loss(*part) / passes
+                loss = self._loss(self._forward, *part) / passes
                 self.scaler.scale(loss).backward()
             self._loss_sum += loss.detach()
         self.scaler.step(self.optimizer)
         self.scaler.update()
 
-    def _loss(self, pictures: Tensor, labels: Tensor) -> Tensor:
+    def _loss(self, forward: Callable[[Tensor], Tensor], pictures: Tensor, labels: Tensor) -> Tensor:
         settings, smoothing = self.augmentation, self.optimisation.label_smoothing
         images, mixture = augment(pictures, settings), None
         if settings.mixup or settings.cutmix:
             images, *mixture = mix(images, labels, settings)
         with self.runtime.autocast():
-            logits = self._forward(images).float()
+            logits = forward(images).float()
             taught = self._teacher.logits(images) if self._teacher else None
         losses = (
             mixed_loss(logits, labels, mixture[0], mixture[1], smoothing)

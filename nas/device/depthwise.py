@@ -1,0 +1,113 @@
+"""Ways to compute a depthwise convolution. Each takes the input, the weight and a stride, and pads to "same"."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.nn.grad import conv2d_weight
+
+Kernel = Callable[[Tensor, Tensor, int], Tensor]
+
+_FAST_WIDTH = 3
+
+
+def default(x: Tensor, weight: Tensor, stride: int) -> Tensor:
+    """What PyTorch picks, which on a GPU is cuDNN."""
+    return F.conv2d(x, weight, None, stride, weight.shape[-1] // 2, groups=len(weight))
+
+
+def onednn(x: Tensor, weight: Tensor, stride: int) -> Tensor:
+    """Keeps the gradients on oneDNN's fast CPU kernels.
+
+    oneDNN falls back to reference code, 10 to 100 times slower, for the input gradient of a strided bf16 depthwise
+    convolution, and for the weight gradient when the kernel is wider than 3 or larger than the feature map.
+    Both gradients can be written with the cases that it does accelerate.
+    """
+    if not torch.is_grad_enabled() or min(x.shape[2:]) < weight.shape[-1] // 2:
+        return default(x, weight, stride)
+    return _OneDnnDepthwise.apply(x, weight, stride)
+
+
+def native(x: Tensor, weight: Tensor, stride: int) -> Tensor:
+    """PyTorch's own CUDA kernel. It is precompiled, but takes NCHW tensors only, so they are converted both ways."""
+    return _NativeDepthwise.apply(x.contiguous(), weight, stride).contiguous(memory_format=torch.channels_last)
+
+
+def triton(x: Tensor, weight: Tensor, stride: int) -> Tensor:
+    from nas.device.triton_depthwise import TritonDepthwise  # not every build of torch comes with Triton
+
+    return TritonDepthwise.apply(x, weight, stride)
+
+
+GPU_KERNELS: dict[str, Kernel] = {"cudnn": default, "triton": triton, "native": native}
+KERNELS: dict[str, Kernel] = {"onednn": onednn, **GPU_KERNELS}
+
+
+@contextmanager
+def _without_cudnn() -> Iterator[None]:
+    before, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.enabled = before
+
+
+class _NativeDepthwise(torch.autograd.Function):
+    """PyTorch chooses a backend again in the backward pass, so cuDNN must be off there too."""
+
+    @staticmethod
+    @_without_cudnn()
+    def forward(ctx: Any, x: Tensor, weight: Tensor, stride: int) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        ctx.stride = stride
+        return default(x, weight, stride)
+
+    @staticmethod
+    @_without_cudnn()
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
+        x, weight = ctx.saved_tensors
+        geometry = ([ctx.stride] * 2, [weight.shape[-1] // 2] * 2, [1, 1], False, [0, 0], len(weight))
+        gradients = torch.ops.aten.convolution_backward(
+            grad.contiguous(), x, weight, None, *geometry, [True, True, False]
+        )
+        return gradients[0].contiguous(memory_format=torch.channels_last), gradients[1], None
+
+
+class _OneDnnDepthwise(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, stride: int) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        ctx.stride = stride
+        return default(x, weight, stride)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
+        x, weight = ctx.saved_tensors
+        grad = grad.contiguous(memory_format=torch.channels_last)
+        return _input_gradient(grad, x, weight, ctx.stride), _weight_gradient(grad, x, weight, ctx.stride), None
+
+
+def _input_gradient(grad: Tensor, x: Tensor, weight: Tensor, stride: int) -> Tensor:
+    """A forward convolution, with the kernel turned round, of the gradient spread back over the input's grid."""
+    if stride > 1:
+        spread = torch.zeros_like(x)
+        spread[:, :, ::stride, ::stride] = grad
+        grad = spread
+    return F.conv2d(grad, weight.flip(2, 3), None, 1, weight.shape[-1] // 2, groups=len(weight))
+
+
+def _weight_gradient(grad: Tensor, x: Tensor, weight: Tensor, stride: int) -> Tensor:
+    """Three kernel columns at a time, each strip from its own shifted and padded view of the input."""
+    channels, _, kernel, _ = weight.shape
+    pad, strip = kernel // 2, (channels, 1, kernel, _FAST_WIDTH)
+    if kernel == _FAST_WIDTH and min(x.shape[2:]) >= kernel:
+        return conv2d_weight(x, strip, grad, stride, pad, groups=channels)
+    result = torch.empty_like(weight)
+    for start in range(0, kernel, _FAST_WIDTH):
+        first = min(start, kernel - _FAST_WIDTH)
+        shifted = F.pad(x, (pad - first, first + _FAST_WIDTH - 1 - pad, pad, pad))
+        result[..., first : first + _FAST_WIDTH] = conv2d_weight(shifted, strip, grad, stride, groups=channels)
+    return result

@@ -1,0 +1,64 @@
+"""From the user's --device to a device that this build of torch can run on."""
+
+import re
+
+import torch
+
+from nas.device import nvml
+from nas.errors import UserError, require
+from nas.progress import log, warn_once
+
+
+def choose_device(name: str | None) -> torch.device:
+    """None, or "auto", is the first usable CUDA device, or else the CPU."""
+    name = str(name or "auto").strip().lower()
+    require(
+        bool(re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name)),
+        f"--device {name} is unknown. Allowed: auto, cpu, cuda, cuda:N, mps",
+    )
+    if name == "cpu":
+        return torch.device("cpu")
+    if name == "mps":
+        require(torch.backends.mps.is_available(), "--device mps needs a Mac with Apple silicon. Use --device cpu")
+        warn_once("stepnas has never been run on Apple's MPS. If something fails, use --device cpu")
+        return torch.device("mps")
+    if torch.cuda.is_available():
+        return _choose_gpu(name)
+    cause = "check the driver and CUDA_VISIBLE_DEVICES" if torch.version.cuda else "this torch was built without CUDA"
+    if name != "auto":
+        raise UserError(f"--device {name}: torch can use no GPU ({cause}). Use --device cpu to run on the CPU")
+    if nvml.gpu_count():
+        log.warning("this machine has an NVIDIA GPU that torch cannot use (%s), so the CPU is used", cause)
+    return torch.device("cpu")
+
+
+def usable_gpus() -> list[int]:
+    return [index for index in range(torch.cuda.device_count()) if has_kernels_for(index)]
+
+
+def _choose_gpu(name: str) -> torch.device:
+    number, present, usable = name.partition(":")[2], torch.cuda.device_count(), usable_gpus()
+    index = int(number) if number else next(iter(usable), 0)
+    require(index < present, f"--device {name}: torch sees {present} GPU(s), numbered from 0")
+    if index in usable:
+        return torch.device("cuda", index)
+    major, minor = torch.cuda.get_device_capability(index)
+    build = "CUDA 12.6, the last to support it" if (major, minor) < (7, 5) else "a newer CUDA"
+    problem = (
+        f"torch {torch.__version__} has no kernels for the {torch.cuda.get_device_name(index)} (compute capability "
+        f"{major}.{minor}). Install a torch built for {build}: see https://pytorch.org/get-started/locally"
+    )
+    require(name == "auto", f"--device {name}: {problem}")
+    warn_once(f"{problem}. Until then the CPU is used")
+    return torch.device("cpu")
+
+
+def has_kernels_for(index: int) -> bool:
+    """Machine code (sm_80) runs on later cards of its major version, and PTX (compute_80) on every later card."""
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    if not built:  # ROCm names its targets differently
+        return True
+    own = torch.cuda.get_device_capability(index)
+    return any(
+        (int(major), int(minor)) <= own and (kind == "compute" or int(major) == own[0]) for kind, major, minor in built
+    )

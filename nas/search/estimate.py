@@ -1,0 +1,106 @@
+"""How long a search will take, from a short test of the device and from how searches usually go."""
+
+import math
+import random
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nas.architecture.counts import count
+from nas.architecture.value import Architecture
+from nas.device.runtime import Runtime, unless_out_of_memory
+from nas.runs.calibration import CALIBRATE_AFTER
+from nas.runs.conditions import Conditions
+from nas.runs.search_record import Plan
+from nas.search.costs import CostModel
+from nas.search.evaluator import meter_for, proxy_workload
+from nas.search.guided import RANDOM_TRIALS
+from nas.search.limits import least
+from nas.search.stopping import rung_steps
+from nas.training.graph import CaptureError
+
+# Where networks lie between the space's fastest (0) and its baseline (1), on a log scale of step time.
+_EXPLORING = 0.75  # the guided sampler's first trials, and the most accurate finalist
+_SETTLED_WITHOUT_COSTS = 1.1  # its later trials with w = v = 0
+_SETTLED_BY_DEFAULT = 0.2
+_DEFAULT_EXPONENTS = 0.12  # -(w + v)
+# The share of their steps that later trials take, under early stopping. Guided ones are alike, so fewer stop.
+_STEPS_TAKEN = {"guided": 0.8, "other": 0.6}
+_FORWARD_SHARE = 0.27  # of a training step
+_WRITING_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class DeviceSpeed:
+    """Proxy steps, in milliseconds."""
+
+    fastest_ms: float
+    random_ms: float  # the mean over the space
+    timing_seconds: float  # the least that building and timing a network takes
+
+
+def measure_speed(conditions: Conditions, plan: Plan) -> DeviceSpeed:
+    space, workload = plan.search_space, proxy_workload(plan.proxy, plan.target.classes)
+    meter = meter_for(plan, Runtime.recorded_in(conditions))
+
+    def step_ms(network: Architecture) -> float:
+        with suppress(CaptureError), unless_out_of_memory():
+            return meter.step_ms(replace(network, resolution=workload.resolution), workload)
+        return plan.reference_ms
+
+    random_ms = plan.reference_ms
+    if plan.sampler != "guided":
+        sample = [space.random_picks(random.Random(seed)) for seed in range(64)]
+        predicted = CostModel(plan, [])(sample).step_ms
+        random_ms = step_ms(space.architecture(sample[np.abs(predicted - predicted.mean()).argmin()]))
+    fastest, started = least(space, lambda network: count(network, workload.classes).macs), time.perf_counter()
+    return DeviceSpeed(step_ms(fastest), random_ms, time.perf_counter() - started)
+
+
+def estimate_seconds(plan: Plan, trials: range, speed: DeviceSpeed, pack_speedup: float) -> float:
+    """On one device, for the trials with these numbers and then the finalists."""
+    proxy, splits, is_guided = plan.proxy, plan.data.splits, plan.sampler == "guided"
+    validation, test = (math.ceil(size / proxy.batch_size) for size in _held_out(proxy.subset, splits))
+    target_factor = plan.baseline.step_ms / plan.reference_ms
+    slowest_ms = (plan.objective.max_step_ms or math.inf) / target_factor
+
+    def seconds(step_ms: float, steps: float, scored_batches: float) -> float:
+        # The timer warms a network up with two steps, and then takes at least six rounds beside the reference.
+        timing = max(speed.timing_seconds, (6 * plan.reference_ms + 8 * step_ms * target_factor) / 1000)
+        training = step_ms * (steps + _FORWARD_SHARE * scored_batches) / 1000 / pack_speedup
+        return training + (0 if plan.profile_id else timing)
+
+    def at(place: float) -> float:
+        return min(slowest_ms, speed.fastest_ms * (plan.reference_ms / speed.fastest_ms) ** place)
+
+    leader_ms = at(_settled_place(plan))
+    early_ms, late_ms = (at(_EXPLORING), leader_ms) if is_guided else (min(slowest_ms, speed.random_ms),) * 2
+    if not is_guided:
+        leader_ms = math.sqrt(leader_ms * late_ms)
+    scorings = len(rung_steps(plan)) + 1
+    taken = _STEPS_TAKEN["guided" if is_guided else "other"] if scorings > 1 else 1
+    total = _WRITING_SECONDS
+    for number in trials:
+        step_ms, share = (late_ms, taken) if number >= RANDOM_TRIALS else (early_ms if number else plan.reference_ms, 1)
+        total += seconds(step_ms, share * proxy.steps, share * scorings * validation)
+    finalists = [
+        plan.reference_ms,
+        *[leader_ms, early_ms, *[leader_ms] * plan.finalists][: min(plan.finalists, trials.stop - 1)],
+    ]
+    calibrations = [leader_ms] * len(CALIBRATE_AFTER) if plan.objective.min_accuracy else []
+    retrainings = finalists * plan.finalist_seeds + calibrations
+    return total + sum(seconds(step_ms, plan.finalist_steps, validation + test) for step_ms in retrainings)
+
+
+def _settled_place(plan: Plan) -> float:
+    if plan.objective.min_accuracy:  # it depends on the bar, which may be anywhere
+        return _EXPLORING
+    pressure = -(plan.objective.w + plan.objective.v) / _DEFAULT_EXPONENTS
+    return max(0.05, _SETTLED_WITHOUT_COSTS + pressure * (_SETTLED_BY_DEFAULT - _SETTLED_WITHOUT_COSTS))
+
+
+def _held_out(subset: int | None, splits: dict[str, int]) -> tuple[int, int]:
+    validation, test = splits["validation"], splits["test"]
+    return (min(validation, subset // 4), min(test, subset)) if subset else (validation, test)

@@ -1,0 +1,132 @@
+"""Taking claimed trials to their results: each is checked against the limits, timed, and trained in the pack."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from nas.architecture.vocabulary import MAX_PARAMS
+from nas.runs.search_record import Checkpoint, Plan, Trial
+from nas.search import stopping
+from nas.search.evaluator import Evaluator
+from nas.training.job import TrainingJob
+from nas.training.seeds import derive_seed
+
+
+@dataclass(eq=False)
+class _Attempt:
+    trial: Trial
+    plan: Plan
+    slowest_ms: float
+    exclusive: bool  # it must have the device to itself
+    job: TrainingJob | None = None  # None until it starts
+    had_company: bool = False
+    joined_pack_of: int = 0  # the others that were training when it first started
+    was_crowded_out: bool = False
+
+
+class TrialRunner:
+    """Running out of memory in a pack may be the others' doing, so such a trial is repeated alone before it fails."""
+
+    def __init__(self, evaluator: Evaluator, trials: Callable[[], list[Trial]]) -> None:
+        self._evaluator, self._trials = evaluator, trials
+        self._attempts: list[_Attempt] = []
+        self._finished: list[Trial] = []
+        self.capacity = evaluator.capacity
+
+    def has_room(self, limit: float) -> bool:
+        return len(self._attempts) < min(self.capacity, limit) and not any(a.exclusive for a in self._attempts)
+
+    def in_progress(self) -> list[tuple[Trial, float]]:
+        """Each trial, and the seconds that it has had so far."""
+        return [(a.trial, a.trial.seconds + (a.job.training_seconds if a.job else 0)) for a in self._attempts]
+
+    def start(self, trial: Trial, plan: Plan, slowest_ms: float, exclusive: bool = False) -> None:
+        self._attempts.append(attempt := _Attempt(trial, plan, slowest_ms, exclusive))
+        if not exclusive:
+            self._begin(attempt)
+
+    def take_finished(self, wait: bool) -> list[Trial]:
+        if self._attempts and not any(attempt.job for attempt in self._attempts):
+            self._begin(self._attempts[0])
+        for job in self._evaluator.take_finished(wait and not self._finished):
+            self._end(next(attempt for attempt in self._attempts if attempt.job is job))
+        finished, self._finished = self._finished, []
+        return finished
+
+    def _begin(self, attempt: _Attempt) -> None:
+        job = attempt.job = self._job_for(attempt)
+        if len(started := [other for other in self._attempts if other.job]) > 1:
+            attempt.joined_pack_of = len(started) - 1
+            for other in started:
+                other.had_company = True
+        if not (reason := _reason_to_reject(attempt)):
+            before = self._evaluator.timeline.totals()["timing"]
+            with job.catching_failure():
+                attempt.trial = replace(attempt.trial, step_ms=self._evaluator.timed_step_ms(job.architecture))
+            attempt.trial = replace(attempt.trial, seconds=max(0, self._evaluator.timeline.totals()["timing"] - before))
+            reason = _reason_to_reject(attempt)
+        if reason:
+            self._finish(attempt, replace(attempt.trial, state="rejected", reason=reason))
+        elif job.failure:
+            self._end(attempt)
+        else:
+            if attempt.trial.repeat is None and job.architecture != attempt.plan.baseline_architecture:
+                job.should_stop = partial(self._should_stop, attempt.trial, attempt.plan)
+            self._evaluator.submit(job)
+
+    def _job_for(self, attempt: _Attempt) -> TrainingJob:
+        trial, plan = attempt.trial, attempt.plan
+        architecture = plan.search_space.architecture(trial.picks)
+        if trial.repeat is not None:
+            return TrainingJob(
+                architecture, plan.finalist_steps, derive_seed(plan.seed, trial.repeat), is_finalist=True
+            )
+        # All proxies share one seed, and so the same augmented batches: differences between them are the networks' own.
+        return TrainingJob(architecture, plan.proxy.steps, derive_seed(plan.seed), stopping.rung_steps(plan))
+
+    def _should_stop(self, trial: Trial, plan: Plan, curve: list[Checkpoint]) -> bool:
+        return stopping.should_stop(curve, trial.cost, self._trials(), plan)
+
+    def _end(self, attempt: _Attempt) -> None:
+        trial, job = attempt.trial, attempt.job
+        assert job is not None
+        if job.out_of_memory and attempt.had_company:
+            attempt.was_crowded_out = True
+            attempt.job, attempt.exclusive, attempt.had_company = None, True, False
+            self._evaluator.release_memory()
+        elif job.out_of_memory:
+            reason = f"{job.failure} (a smaller --batch-size or --resolution needs less)"
+            self._finish(attempt, replace(trial, state="rejected", reason=reason))
+        elif job.failure:
+            self._finish(attempt, replace(trial, state="failed", reason=job.failure))
+        else:
+            if attempt.was_crowded_out:  # it fits alone, so the pack was too large
+                self.capacity = max(1, min(self.capacity, attempt.joined_pack_of or self.capacity - 1))
+            trained = replace(
+                trial,
+                state="pruned" if job.curve[-1].step < job.steps else "complete",
+                accuracy=job.curve[-1].accuracy,
+                test_accuracy=job.test_accuracy,
+                curve=job.curve,
+                training_seconds=job.training_seconds,
+                seconds=trial.seconds + job.training_seconds + job.scoring_seconds,
+            )
+            self._finish(attempt, trained)
+
+    def _finish(self, attempt: _Attempt, trial: Trial) -> None:
+        self._attempts.remove(attempt)
+        self._finished.append(trial)
+        self._evaluator.release_memory()
+
+
+def _reason_to_reject(attempt: _Attempt) -> str | None:
+    trial = attempt.trial
+    if trial.params > MAX_PARAMS:
+        return f"over the limit of {MAX_PARAMS:,} parameters"
+    if trial.repeat is not None:  # a finalist has been admitted once already
+        return None
+    if reason := attempt.plan.objective.broken_limit(trial.params, trial.step_ms):
+        return reason
+    if (trial.step_ms or 0) > attempt.slowest_ms:
+        return "too slow to train and retrain in the --time that is left"
+    return None
