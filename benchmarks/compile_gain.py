@@ -6,12 +6,12 @@ from dataclasses import replace
 import common
 
 from nas import load_space
+from nas.costs.benchmark_step import BenchmarkStep
+from nas.costs.step_time import CAREFUL
+from nas.costs.timer import time_interleaved
 from nas.device.runtime import choose_runtime
 from nas.files import to_plain
 from nas.runs.conditions import Workload
-from nas.timing.meter import CAREFUL
-from nas.timing.subject import Subject
-from nas.timing.timer import time_in_turn
 
 parser = common.parser(__doc__)
 parser.add_argument("--space", default="small", help="its baseline is timed")
@@ -23,11 +23,11 @@ arguments = parser.parse_args()
 space = replace(load_space(arguments.space), resolution=arguments.resolution)
 network = space.architecture(space.baseline_picks)
 workload = Workload(resolution=arguments.resolution, batch_size=arguments.batch_size, classes=10)
-default, started = Subject(network, workload, choose_runtime(arguments.device)), time.perf_counter()
-compiled = Subject(network, workload, choose_runtime(arguments.device, mode="compile"))
+default, started = BenchmarkStep(network, workload, choose_runtime(arguments.device)), time.perf_counter()
+compiled = BenchmarkStep(network, workload, choose_runtime(arguments.device, mode="compile"))
 seconds, runtime = time.perf_counter() - started, compiled.step.runtime
 if runtime.mode != "compile" or runtime.cuda_graph != runtime.on_gpu:
     raise SystemExit("the step was not both compiled and captured")
-ratio = time_in_turn([compiled, default], runtime, CAREFUL).relative(1).value
+ratio = time_interleaved([compiled, default], runtime, CAREFUL).relative(1).value
 result = {"ratio": ratio, "compile_seconds": seconds, "conditions": to_plain(runtime.conditions())}
 common.finish(arguments, result, f"{ratio:.2f}x the default's speed, after {seconds:.0f} s of compiling")

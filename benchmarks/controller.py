@@ -20,11 +20,11 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import GridSearchCV
 
 from nas import SearchSpace, StageSpace
-from nas.architecture.counts import count
 from nas.architecture.published import PUBLISHED
-from nas.runs.reward import Cost, Objective
-from nas.runs.search_record import Checkpoint, Trial
-from nas.search.costs import CostModel
+from nas.costs.cost_model import CostModel
+from nas.costs.counts import count
+from nas.costs.reward import Cost, Objective
+from nas.runs.search_record import CurvePoint, Trial
 from nas.search.evaluator import SequentialEvaluator
 from nas.search.guided import GuidedSampler
 
@@ -115,7 +115,7 @@ class NoisyDevice(SequentialEvaluator):
         return self.oracle.truth(architecture)[0] * (1 + self.noise * self.rng.normal())
 
     def train(self, job):
-        job.curve = [Checkpoint(job.steps, 0.0, self.accuracy(job.architecture))]
+        job.curve = [CurvePoint(job.steps, 0.0, self.accuracy(job.architecture))]
 
 
 def rewards_of_picks(oracle, sampler, noise, seed, trials, pack=1):

@@ -15,15 +15,15 @@ from postgres import Postgres
 from replay import plan_for
 
 from nas import load_space
-from nas.hosts.crew import Crew
-from nas.runs.search_record import COUNTED, Budget, Checkpoint, SearchRecord
-from nas.search.database import Database, connection_settings
+from nas.executors.pool import WorkerPool
+from nas.runs.search_record import COUNTED, Budget, CurvePoint, SearchRecord
 from nas.search.evaluator import SequentialEvaluator
-from nas.search.homes import open_home
 from nas.search.reporter import Reporter
 from nas.search.schedule import Schedule
+from nas.search.storage.database import Database, connection_settings
+from nas.search.storage.postgres import open_postgres
 from nas.search.study import Study
-from nas.search.supervisor import Job, Supervisor
+from nas.search.supervisor import Supervisor, WorkerSpec
 
 
 class Waiter(SequentialEvaluator):
@@ -35,7 +35,7 @@ class Waiter(SequentialEvaluator):
 
     def train(self, job):
         time.sleep(self.seconds)
-        job.curve = [Checkpoint(job.steps, 1.0, 0.5)]
+        job.curve = [CurvePoint(job.steps, 1.0, 0.5)]
 
 
 def count_connections(url, counts, stop):
@@ -56,15 +56,15 @@ schedule, counts, stop = Schedule(plan, budget, None), [], threading.Event()
 with (
     tempfile.TemporaryDirectory() as folder,
     Postgres() as server,
-    open_home(Path(folder), server.url, None, 600) as home,
+    open_postgres(Path(folder), server.url, None, 600) as storage,
 ):
     threading.Thread(target=count_connections, args=(server.url, counts, stop), daemon=True).start()
-    launched, study = time.time(), Study(home.journal(), plan)
-    crew = Crew.spawned(["cpu"] * arguments.workers, 600)
-    crew.seats(None, None)
-    job = Job(schedule, home.journal, partial(Waiter, arguments.wait), "simulation")
+    launched, study = time.time(), Study(storage.journal(), plan)
+    pool = WorkerPool.spawned(["cpu"] * arguments.workers, 600)
+    pool.describe_devices(None, None)
+    job = WorkerSpec(schedule, storage.journal, partial(Waiter, arguments.wait), "simulation")
     reporter = Reporter(SearchRecord(plan=plan, budget=budget), Path(folder), schedule, study, launched)
-    Supervisor(crew, dict.fromkeys(range(arguments.workers), job), home, study, reporter).run()
+    Supervisor(pool, dict.fromkeys(range(arguments.workers), job), storage, study, reporter).run()
     whole = time.time() - launched
     stop.set()
     proposals, trials = study.search.study.trials, study.search.trials()

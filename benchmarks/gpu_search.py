@@ -16,14 +16,14 @@ import optuna
 import torch
 
 from nas import DataOptions, api
-from nas.architecture.counts import count
+from nas.costs.counts import count
+from nas.costs.reward import Cost
 from nas.data.dataset import load
 from nas.data.decoding import Shape
 from nas.data.discovery import discover
 from nas.device.runtime import DTYPES
 from nas.device.selection import choose_device
 from nas.models.build import build_model
-from nas.runs.reward import Cost
 from nas.search.distributions import suggest
 from nas.search.stopping import rung_steps
 from nas.training.optimisation import learning_rate_at

@@ -2,13 +2,13 @@
 
 import optuna
 
-from nas.architecture.counts import count
+from nas.costs.counts import count
+from nas.costs.reward import Cost, Objective
 from nas.runs.conditions import Conditions, Workload
 from nas.runs.data_record import DataSummary
-from nas.runs.reward import Cost, Objective
 from nas.runs.search_record import Budget, Plan, Proxy
-from nas.search.ledger import Ledger
 from nas.search.schedule import Schedule
+from nas.search.study import TrialStore
 from nas.search.worker import Worker
 from nas.space.parse import space_document
 
@@ -46,6 +46,8 @@ def plan_for(space, evaluator, sampler, seed, classes=1000, objective=None, earl
 
 def replay(plan, evaluator, trials, storage=None):
     storage = storage or optuna.storages.InMemoryStorage()
-    search = Ledger(storage, "search")
-    Worker("replay", Schedule(plan, Budget(trials=trials), None), search, Ledger(storage, "finalists"), evaluator).run()
+    search = TrialStore(storage, "search")
+    Worker(
+        "replay", Schedule(plan, Budget(trials=trials), None), search, TrialStore(storage, "finalists"), evaluator
+    ).run()
     return search.trials()

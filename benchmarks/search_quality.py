@@ -12,12 +12,12 @@ from pathlib import Path
 import common
 
 from nas import DataOptions, api, load_space
-from nas.architecture.counts import count
+from nas.costs.counts import count
+from nas.costs.reward import Cost, Objective
 from nas.data.dataset import load
 from nas.data.decoding import Shape
 from nas.data.discovery import discover
 from nas.device.runtime import choose_runtime
-from nas.runs.reward import Cost, Objective
 from nas.search.limits import least
 from nas.training.job import TrainingJob
 from nas.training.pack import Pack

@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from nas.cli import main
+from nas.costs import profiling, step_time
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "benchmarks"))
 if find_spec("hypothesis"):  # `make gpu-check` does without it
@@ -33,6 +34,13 @@ def isolated(tmp_path_factory):
     os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would its children
+
+
+@pytest.fixture(scope="session", autouse=True)
+def brief_timings():
+    """Timings in this process take their fewest rounds. How long to sample is tested in test_timing.py."""
+    for sampling in (step_time.QUICK, step_time.CAREFUL, profiling._BLOCK_SAMPLING, profiling._NETWORK_SAMPLING):
+        object.__setattr__(sampling, "seconds", 0)
 
 
 @pytest.fixture
@@ -84,7 +92,7 @@ def pictures(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def finished_run(tmp_path_factory, pictures, isolated):
+def finished_run(tmp_path_factory, pictures, isolated, brief_timings):
     from helpers import QUICK, small_space
 
     from nas import api
@@ -93,7 +101,7 @@ def finished_run(tmp_path_factory, pictures, isolated):
 
 
 @pytest.fixture(scope="session")
-def trained(tmp_path_factory, pictures, isolated):
+def trained(tmp_path_factory, pictures, isolated, brief_timings):
     from helpers import small_network
 
     from nas import api

@@ -6,9 +6,9 @@ import numpy as np
 from replay import plan_for, replay
 
 from nas import load_space
-from nas.architecture.counts import count
-from nas.runs.reward import Objective
-from nas.runs.search_record import Checkpoint
+from nas.costs.counts import count
+from nas.costs.reward import Objective
+from nas.runs.search_record import CurvePoint
 from nas.search.evaluator import SequentialEvaluator
 
 __all__ = ["FakeDevice", "fake_plan", "replay"]
@@ -35,7 +35,7 @@ class FakeDevice(SequentialEvaluator):
     def train(self, job):
         if job.is_finalist:
             job.test_accuracy = self.train_finalist(job.architecture, job.seed)
-            job.curve = [Checkpoint(job.steps, 1.0, job.test_accuracy)]
+            job.curve = [CurvePoint(job.steps, 1.0, job.test_accuracy)]
         else:
             job.curve = self.train_proxy(job.architecture, job.seed, job.rungs, job.should_stop)
 
@@ -43,7 +43,7 @@ class FakeDevice(SequentialEvaluator):
         self.trained.append(architecture.id)
         final, curve = self.noisy_accuracy(architecture, seed), []
         for step in (*rungs, 100):
-            curve.append(Checkpoint(step, 2 - final - step / 100, final * (0.5 + step / 200)))
+            curve.append(CurvePoint(step, 2 - final - step / 100, final * (0.5 + step / 200)))
             if step < 100 and should_stop(curve):
                 break
         return curve

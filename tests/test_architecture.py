@@ -10,11 +10,11 @@ from published_counts import PUBLISHED_COUNTS
 from strategies import architectures
 
 from nas import Regularisation, Stage, UserError, api, load_architecture, save_architecture
-from nas.architecture.counts import count
 from nas.architecture.published import PUBLISHED
-from nas.architecture.scaling import scale_family, scale_to_budgets
+from nas.costs.counts import count
+from nas.costs.traced_counts import count_module
 from nas.models.build import build_model
-from nas.models.counting import count_module
+from nas.scaling.rule import scale_family, scale_to_budgets
 
 
 @pytest.mark.parametrize("name", PUBLISHED_COUNTS)
@@ -25,7 +25,7 @@ def test_published_networks_have_their_exact_counts(nas, name):
 
 @given(architectures(widths=(5, 8, 18), expansions=(1, 2.5, 6), se=(None, 0, 0.25, 0.1)))
 def test_closed_form_counts_equal_fvcore(architecture):
-    assert count(architecture, 7) == count_module(build_model(architecture, 7), architecture.resolution)
+    assert count(architecture, 7) == count_module(build_model(architecture, 7), architecture.input)
 
 
 @given(architectures(expansions=(1, 2.5, 4), se=(None, 0, 0.5)))

@@ -28,9 +28,9 @@ from postgres import Postgres, programs
 
 from nas.passwords import hide_passwords
 from nas.runs.search_record import load_record
-from nas.search import homes
-from nas.search.database import Database, connection_settings
-from nas.search.shared_study import SharedStudy
+from nas.search.storage import postgres as storage_module
+from nas.search.storage.database import Database, connection_settings
+from nas.search.storage.postgres import PostgresJournal, PostgresStorage
 from nas.search.study import Study
 
 
@@ -42,7 +42,7 @@ def server(needs):
 
 
 def open_study(server, name):
-    study = SharedStudy(Database(connection_settings(server.url), patience=60), name)
+    study = PostgresJournal(Database(connection_settings(server.url), retry_seconds=60), name)
     study.create_tables()
     return study
 
@@ -74,14 +74,14 @@ def test_a_write_whose_answer_was_lost_is_not_repeated(server, monkeypatch):
 
 def test_a_silent_node_gets_its_full_grace_after_an_outage(server, tmp_path, monkeypatch):
     study, clock = open_study(server, "grace"), SimpleNamespace(now=0)
-    monkeypatch.setattr(homes, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    home = homes.DatabaseHome(tmp_path, study, hang_timeout=60)
-    study.beat("other", 4, 0)
-    assert home.roll_call("own", 2, 0) == (6, set())
+    monkeypatch.setattr(storage_module, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    storage = PostgresStorage(tmp_path, study.database, "grace", hang_timeout=60)
+    PostgresStorage(tmp_path, study.database, "grace", hang_timeout=60).send_heartbeat("other", 4, 0)
+    assert storage.send_heartbeat("own", 2, 0) == (6, set())
     study.database.run("UPDATE stepnas_nodes SET seen = now() - interval '1 hour' WHERE study = 'grace'")
     gone = []
     for clock.now in range(3600, 3700, 20):
-        gone.append(home.roll_call("own", 2, 0)[1])
+        gone.append(storage.send_heartbeat("own", 2, 0)[1])
     assert gone == [set()] * 4 + [{"other"}]
 
 
@@ -95,6 +95,7 @@ def test_nodes_share_a_study_through_a_restart_and_a_death(nas, server, pictures
     server.crash()
     server.start()
     wait_until(partial(is_under_way, runs[1], 5), second)
+    wait_until(lambda: len({trial.worker for trial in counted(load_record(runs[1]))}) == 2, second)
     kept, workers = counted(load_record(runs[1])), psutil.Process(second.pid).children()
     second.kill()
     output = "".join(first.communicate() + second.communicate())
@@ -117,10 +118,10 @@ def test_nodes_share_a_study_through_a_restart_and_a_death(nas, server, pictures
     assert "not this database's study" in nas.error(*commands[0], "--study", "another")
 
 
-def test_the_kept_sample_of_a_database_opens(server):
+def test_the_kept_sample_of_a_database_opens(server, tmp_path):
     study = open_study(server, "sample")
     study.database.run((SAMPLES / "study-v1.sql").read_text())
-    record = study.record()
+    record = PostgresStorage(tmp_path, study.database, "sample", 60).record()
     trials = Study(study, record.plan).search.trials()
     assert record.study == "sample" and record.seconds > 0
     assert [trial.state for trial in trials] == ["complete"] * record.budget.trials
@@ -177,26 +178,40 @@ def test_ray_places_workers_ships_the_data_and_replaces_a_dead_one(needs, pictur
     assert_gone(everything)
 
 
-ASK_RAY = """
-import ray, sys, time, types
-from nas.hosts.ray import RayHost, connected
+def test_a_task_that_a_ray_worker_cannot_load_is_refused(needs):
+    needs(find_spec("ray"), "the ray extra")
+    out = subprocess.run([sys.executable, "-c", UNLOADABLE_TASK], capture_output=True, text=True, check=True).stdout
+    assert "Failed" in out and "No module named 'only_here'" in out
+
+
+UNLOADABLE_TASK = """
+import sys, time, types
+from nas.executors.ray import RayExecutor, connected
 
 sys.modules["only_here"] = module = types.ModuleType("only_here")
 exec("def task(): pass", vars(module))
 with connected("local"):
-    print(ray._private.state.jobs())
-    host = RayHost(60, {"num_cpus": 0})
-    host.submit(module.task)
-    while not (outcome := host.outcome()):
+    executor = RayExecutor(60, {"num_cpus": 0})
+    executor.submit(module.task)
+    while not (outcome := executor.poll()):
         time.sleep(0.05)
     print(outcome)
-    host.kill()
+    executor.kill()
+"""
+
+# Ray publishes what psutil gives as the command line. This prints that in place of searching.
+COMMAND_LINE = """
+import os, psutil, nas.api, nas.cli
+published = psutil.Process().cmdline()[3:]
+nas.api.search = lambda *_, storage, **__: exit(f"{published} {storage}\\n{os.environ['PGPASSWORD']}")
+nas.cli.main()
 """
 
 
-def test_ray_is_told_no_password_and_a_task_that_it_cannot_load_is_refused(needs):
-    needs(find_spec("ray"), "the ray extra")
-    words = [sys.executable, "-c", ASK_RAY, "--storage", "postgresql://nas:hunter2@127.0.0.1/db"]
-    out = subprocess.run(words, capture_output=True, text=True, check=True).stdout
-    assert "nas:***@" in out and "hunter2" not in out
-    assert "Refused" in out and "No module named 'only_here'" in out
+@pytest.mark.parametrize("url", ["nas:hunter%402@127.0.0.1/db", "nas@127.0.0.1/db?password=hunter%402"])
+def test_the_command_line_that_ray_publishes_holds_no_password(url):
+    words = [sys.executable, "-c", COMMAND_LINE, "search", "demo", "--ray", "local", f"--storage=postgresql://{url}"]
+    published, password = subprocess.run(words, capture_output=True, text=True).stderr.splitlines()
+    assert (
+        published.endswith("] postgresql://nas@127.0.0.1/db") and "hunter" not in published and password == "hunter@2"
+    )

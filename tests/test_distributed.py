@@ -15,7 +15,7 @@ from helpers import small_network, wait_until
 from nas import api, save_architecture
 from nas.runs.model_record import is_model, load_model_record
 from nas.training.checkpoint import load_tensors
-from nas.training.ranks import joined
+from nas.training.ranks import process_group
 
 
 def torchrun(*words):
@@ -77,9 +77,9 @@ def test_a_rank_that_fails_does_not_wait_for_the_others(monkeypatch):
         monkeypatch.setenv(name, value)
     for name in ("init_process_group", "get_rank", "get_world_size", "destroy_process_group"):
         monkeypatch.setattr(torch.distributed, name, lambda *_, name=name, **__: calls.append(name) or 0)
-    with pytest.raises(ZeroDivisionError), joined("cpu"):
+    with pytest.raises(ZeroDivisionError), process_group("cpu"):
         _ = 1 / 0
     assert "destroy_process_group" not in calls
-    with joined("cpu"):
+    with process_group("cpu"):
         pass
     assert calls[-1] == "destroy_process_group"

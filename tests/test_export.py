@@ -127,7 +127,7 @@ def test_what_cannot_be_exported_is_explained_and_overwrites_nothing(tmp_path, m
     with pytest.raises(UserError, match=r"pip install '.\[onnx\]'"):
         api.export(small_network(), format="onnx", out=out)
     faithful = formats.python_source
-    monkeypatch.setattr(formats, "python_source", lambda source: faithful(source).replace("return x + y", "return x"))
+    monkeypatch.setattr(formats, "python_source", lambda source: faithful(source).replace("y = x + y", "y = x"))
     with pytest.raises(UserError, match="differs from its source"):
         api.export(small_network(), out=out)
     assert list(tmp_path.iterdir()) == [out] and out.read_text() == "precious"

@@ -8,11 +8,11 @@ import pytest
 from helpers import SAMPLES, picture, save, small_space
 
 from nas import api, load_architecture, load_space
+from nas.costs.profile import load_profile
 from nas.device.runtime import choose_runtime
 from nas.files import to_plain
 from nas.runs.model_record import load_model_record
 from nas.runs.search_record import load_record, save_record
-from nas.timing.profile import load_profile
 
 
 def holds(whole, part):

@@ -9,6 +9,7 @@ import torch
 from helpers import small_network
 
 from nas import DataOptions, api, load_space
+from nas.costs.timer import elapsed_ms
 from nas.data.augment import Augmentation
 from nas.data.dataset import load
 from nas.data.decoding import Shape
@@ -18,7 +19,6 @@ from nas.device.depthwise import GPU_KERNELS
 from nas.device.runtime import DTYPES, choose_runtime
 from nas.models.build import build_model
 from nas.runs.search_record import Proxy
-from nas.timing.timer import elapsed_ms
 from nas.training.job import TrainingJob
 from nas.training.optimisation import Optimisation
 from nas.training.pack import Pack

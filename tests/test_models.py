@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 from strategies import architectures
 from torchvision.models.efficientnet import EfficientNet, FusedMBConvConfig, MBConvConfig
 
-from nas import Stem
+from nas import Block, Stem
 from nas.architecture.published import PUBLISHED
+from nas.blocks.modules import ResidualBlock
 from nas.device.runtime import choose_runtime
 from nas.export.timm import rename_for_timm
-from nas.models.build import build_model
+from nas.models.build import build_block, build_model
 from nas.models.depthwise import use_depthwise_kernel
-from nas.models.efficientnet import Block
-from nas.training.step import place
+from nas.training.step import prepare_model
 
 
 def assert_same_outputs(ours, theirs, size):
@@ -52,12 +52,12 @@ def test_published_networks_equal_the_libraries(name, reference):
 
 
 def test_zero_gamma_makes_exactly_the_skipped_blocks_the_identity():
-    blocks = [module for module in build_model(small_network(), 3).modules() if isinstance(module, Block)]
+    blocks = [module for module in build_model(small_network(), 3).modules() if isinstance(module, ResidualBlock)]
     assert [not block.branch.project.bn.weight.any() for block in blocks] == [True, False, True]
 
 
 def test_stochastic_depth_drops_per_sample_and_keeps_the_mean():
-    block = with_lived_in_weights(Block("mbconv", 3, 4, 1, 8, 8, 0.25))
+    block = with_lived_in_weights(build_block(Block("mbconv", 3, 4, 1, 8, 8, 0.25, 4)))
     x = torch.randn(1, 8, 4, 4).expand(4000, -1, -1, -1)
     expected = block(x[:1])[0]
     block.drop, block.training = 0.25, True
@@ -86,7 +86,7 @@ def test_bf16_gradients_of_a_strided_convolution_are_right_on_the_smallest_maps(
     (expected,) = torch.autograd.grad(conv(x).square().mean(), conv.weight)
     runtime = choose_runtime("cpu", "bf16")
     with runtime.autocast():
-        loss = place(conv, runtime)(x.contiguous(memory_format=torch.channels_last)).float().square().mean()
+        loss = prepare_model(conv, runtime)(x.contiguous(memory_format=torch.channels_last)).float().square().mean()
     torch.testing.assert_close(
         torch.autograd.grad(loss, conv.weight)[0], expected, atol=0.03 * expected.abs().max(), rtol=0
     )

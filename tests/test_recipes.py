@@ -17,14 +17,14 @@ from nas.training.loop import optimisation_of
 from nas.training.losses import distillation_loss, mixed_loss, smoothed_loss
 from nas.training.optimisation import Optimisation, learning_rate_at, make_optimizer
 from nas.training.progressive import plan_phases
-from nas.training.recipe_files import read_recipe, settle_recipe
+from nas.training.recipe_files import read_recipe, resolve_recipe
 from nas.training.step import TrainingStep
 
 IMAGENET = 1_281_167
 
 
 def recipe(name="default", network="efficientnetv2-s", pictures=IMAGENET, **overrides):
-    return settle_recipe(read_recipe(name, overrides), PUBLISHED[network], pictures, on_gpu=True)
+    return resolve_recipe(read_recipe(name, overrides), PUBLISHED[network], pictures, on_gpu=True)
 
 
 @pytest.mark.parametrize(
@@ -79,9 +79,9 @@ def test_the_default_regularises_by_the_length_of_the_run():
 
 def test_a_model_built_for_one_size_trains_at_that_size():
     transformer = timm_spec("vit_tiny_patch16_224")
-    assert settle_recipe(read_recipe("default", {}), transformer, 5000, False).resizing == "fixed"
+    assert resolve_recipe(read_recipe("default", {}), transformer, 5000, False).resizing == "fixed"
     with pytest.raises(UserError, match="takes only 224 px"):
-        settle_recipe(read_recipe("efficientnetv2", {}), transformer, 5000, False)
+        resolve_recipe(read_recipe("efficientnetv2", {}), transformer, 5000, False)
 
 
 def test_recipe_files_and_their_mistakes(tmp_path):

@@ -12,18 +12,19 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel, DotProduct
 from threadpoolctl import ThreadpoolController
 
 from nas import UserError, api, load_space
-from nas.architecture.counts import count
-from nas.runs.calibration import for_proxies
-from nas.runs.reward import Cost
-from nas.runs.search_record import Budget, Checkpoint
+from nas.costs.cost_model import CostModel
+from nas.costs.counts import count
+from nas.costs.reward import Cost
+from nas.runs.calibration import proxy_bar
+from nas.runs.search_record import Budget, CurvePoint
 from nas.search import surrogate
-from nas.search.costs import CostModel
 from nas.search.finalists import choose_finalists
 from nas.search.guided import GuidedSampler
-from nas.search.ledger import Ledger
 from nas.search.limits import least
+from nas.search.samplers import Strategy
 from nas.search.schedule import Schedule
 from nas.search.stopping import should_stop
+from nas.search.study import TrialStore
 from nas.search.worker import Worker
 
 SAMPLERS = ["guided", "tpe", "random"]
@@ -61,7 +62,7 @@ def test_an_accuracy_bar_is_for_the_finalists_not_the_shorter_proxies():
     plan, storage = fake_plan(min_accuracy=0.88, finalist_seeds=1), optuna.storages.InMemoryStorage()
     trials = replay(plan, FakeDevice(), 25, storage)
     assert max(trial.accuracy for trial in trials) < 0.88
-    above = [trial for trial in Ledger(storage, "finalists").trials() if trial.accuracy >= 0.88]
+    above = [trial for trial in TrialStore(storage, "finalists").trials() if trial.accuracy >= 0.88]
     assert min(above, key=lambda trial: trial.params).accuracy < 0.884
 
 
@@ -75,7 +76,7 @@ class SmallNetworksGainLess(FakeDevice):
 def test_the_proxies_bar_follows_the_leaders_when_the_baseline_misleads(seed):
     plan, storage = fake_plan(seed=seed, min_accuracy=0.83, finalist_seeds=1), optuna.storages.InMemoryStorage()
     trials = replay(plan, SmallNetworksGainLess(), 25, storage)
-    retrainings = Ledger(storage, "finalists").trials()
+    retrainings = TrialStore(storage, "finalists").trials()
     finalists = choose_finalists(trials, retrainings, plan)
     assert finalists == choose_finalists(trials, retrainings[:3], plan), "the finals must not move the finalists"
     cleared = [trial for trial in retrainings if trial.id in finalists and trial.accuracy >= 0.83]
@@ -91,7 +92,7 @@ def test_a_leader_that_misses_the_bar_does_not_send_the_search_after_giants():
         for trial, (accuracy, slower, larger) in zip(replay(plan, FakeDevice(), len(rows)), rows, strict=True)
     ]
     retrainings = [replace(baseline, repeat=0, accuracy=0.824), replace(missed, repeat=0, accuracy=0.762)]
-    assert for_proxies(plan.objective, trials, retrainings).min_accuracy == baseline.accuracy
+    assert proxy_bar(plan.objective, trials, retrainings) == baseline.accuracy
     assert Schedule(plan, Budget(trials=6), None).calibration(trials, retrainings, all_due=True) == (middling.id, 0)
     assert choose_finalists(trials, retrainings, plan) == [middling.id, giant.id, cheap.id, baseline.id]
 
@@ -177,7 +178,7 @@ def test_the_cost_model_counts_exactly_and_learns_step_times():
     plan, rng = fake_plan("random"), random.Random(1)
     candidates = [plan.search_space.random_picks(rng) for _ in range(50)]
     networks = list(map(plan.search_space.architecture, candidates))
-    costs = CostModel(plan, replay(plan, FakeDevice(), 15))(candidates)
+    costs = CostModel(plan, replay(plan, FakeDevice(), 15))(candidates).cost
     assert costs.params.tolist() == [count(network, 10).params for network in networks]
     assert np.abs(costs.step_ms / [FakeDevice().step_ms(network) for network in networks] - 1).mean() < 0.08
 
@@ -200,8 +201,8 @@ def test_halving_stops_weak_rewards_but_never_the_accuracy_leader():
     assert 15 < sum(trial.state == "pruned" for trial in trials) < 36
     assert best_merit(plan, trials) == best_merit(plan, replay(fake_plan("random"), FakeDevice(), 40))
     giant, losses = Cost(1e4, 10**9), [trial.curve[0].loss for trial in trials]
-    assert should_stop([Checkpoint(30, np.median(losses), 0.5)], giant, trials, plan)
-    assert not should_stop([Checkpoint(30, min(losses) - 0.05, 0.55)], giant, trials, plan)
+    assert should_stop([CurvePoint(30, np.median(losses), 0.5)], giant, trials, plan)
+    assert not should_stop([CurvePoint(30, min(losses) - 0.05, 0.55)], giant, trials, plan)
 
 
 def test_trials_stop_in_time_for_the_finals(monkeypatch):
@@ -263,7 +264,7 @@ def timed_search(monkeypatch, plan, finalist_steps, pack=1):
     for module in ("search.schedule", "training.timeline"):
         monkeypatch.setattr(f"nas.{module}.time", clock)
     seconds = 40 * 100 * plan.baseline.step_ms / 1000  # as the planner sizes proxies
-    search, finals = (Ledger(optuna.storages.InMemoryStorage(), name) for name in "ab")
+    search, finals = (TrialStore(optuna.storages.InMemoryStorage(), name) for name in "ab")
     Worker("", Schedule(plan, Budget(seconds=seconds), seconds), search, finals, device).run()
     return device.now / seconds, len(device.trained)
 
@@ -302,6 +303,8 @@ def test_exhaustive_samplers_try_all_that_they_have_and_stop(kind, pack):
     space, device = small_space(kernel=3, expansion=1, block="mbconv"), FakeDevice(capacity=pack)
     grid = {**space.choices, "stage2.layers": [space.baseline_picks["stage2.layers"]]}
     sampler = optuna.samplers.GridSampler(grid) if kind == "grid" else optuna.samplers.BruteForceSampler(seed=0)
-    search, finals = (Ledger(optuna.storages.InMemoryStorage(), name) for name in "ab")
-    Worker("", Schedule(fake_plan(space=space), Budget(trials=50), None), search, finals, device, None, sampler).run()
+    search, finals = (TrialStore(optuna.storages.InMemoryStorage(), name) for name in "ab")
+    Worker(
+        "", Schedule(fake_plan(space=space), Budget(trials=50), None), search, finals, device, Strategy(sampler)
+    ).run()
     assert len(device.trained) == len(set(device.trained)) == (4 if kind == "grid" else 8)

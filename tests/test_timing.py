@@ -10,17 +10,17 @@ from helpers import QUICK, small_network, small_space
 from scipy import stats
 
 from nas import UserError, api, load_space, save_architecture
-from nas.architecture.scaling import MAX_GROWTH, grow
+from nas.costs import timer
+from nas.costs.benchmark_step import BenchmarkStep
+from nas.costs.coverage import blocks_of, widened_spaces
+from nas.costs.memory import estimate_training_bytes
+from nas.costs.profile import BlockTable, load_profile
+from nas.costs.timer import Sampling, median_of, time_interleaved
 from nas.device import nvml
 from nas.device.runtime import choose_runtime
 from nas.models.build import build_model
 from nas.runs.conditions import Workload
-from nas.timing import timer
-from nas.timing.coverage import blocks_of, widened_spaces
-from nas.timing.memory import estimate_training_bytes
-from nas.timing.profile import BlockTable, load_profile
-from nas.timing.subject import Subject
-from nas.timing.timer import Effort, median_of, time_in_turn
+from nas.scaling.rule import MAX_GROWTH, grow
 
 needs_no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="describes a machine without a GPU")
 
@@ -40,7 +40,7 @@ def test_the_interval_is_scipys(size):
 def test_drift_cancels_in_the_ratio(fake_time):
     slowdown = (1 + call / 40 for call in itertools.count())
     actions = [lambda: 10 * next(slowdown), lambda: 30 * next(slowdown)]
-    timings = time_in_turn(actions, choose_runtime("cpu"), Effort(tolerance=0.01, seconds=60, min_rounds=40))
+    timings = time_interleaved(actions, choose_runtime("cpu"), Sampling(tolerance=0.01, seconds=60, min_rounds=40))
     assert timings.tight
     assert timings.absolute(1).value / timings.absolute(0).value == pytest.approx(3, rel=0.02)
     assert timings.absolute(0).relative_error > 0.05  # and the absolute time owns up to it
@@ -48,7 +48,7 @@ def test_drift_cancels_in_the_ratio(fake_time):
 
 def test_the_time_cap_is_reported(fake_time):
     rng = np.random.default_rng(0)
-    assert not time_in_turn([lambda: rng.uniform(1, 9)], choose_runtime("cpu"), Effort(0.001, seconds=0)).tight
+    assert not time_interleaved([lambda: rng.uniform(1, 9)], choose_runtime("cpu"), Sampling(0.001, seconds=0)).tight
 
 
 def test_bench_mixes_our_models_and_timms(nas):
@@ -76,8 +76,10 @@ def test_a_batch_that_does_not_fit_is_reported(nas):
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_the_memory_estimate_is_near_the_measured_peak(precision):
     network, workload = small_network(64), Workload(resolution=64, batch_size=16, classes=10)
-    measured = Subject(network, workload, choose_runtime("cpu", precision)).peak_bytes()
-    assert estimate_training_bytes(build_model(network, 10), workload, precision) == pytest.approx(measured, rel=0.35)
+    measured = BenchmarkStep(network, workload, choose_runtime("cpu", precision)).peak_bytes()
+    assert estimate_training_bytes(build_model(network, 10), network.input, 16, precision) == pytest.approx(
+        measured, rel=0.35
+    )
 
 
 @needs_no_gpu

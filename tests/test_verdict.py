@@ -5,10 +5,10 @@ from helpers import QUICK_FLAGS, SMALL_SPACE
 from scipy import stats
 
 from nas import DataOptions, api
-from nas.api.presets import apply_preset
+from nas.costs.reward import Objective
 from nas.runs.agreement import kendall_tau
 from nas.runs.result import SearchResult, pareto_front
-from nas.runs.reward import Objective
+from nas.search.config import apply_preset
 from nas.search.finalists import choose_finalists
 
 
@@ -106,11 +106,16 @@ def test_the_verdict_is_in_the_json_and_the_text(nas, finished_run):
 
 
 def test_the_paper_preset(nas, pictures, tmp_path):
-    options, reading, trials = apply_preset("paper", api.SearchOptions(), DataOptions(), None)
-    assert (options.space, options.proxy_epochs, reading.validation, trials) == ("efficientnetv2", 10, 0.02, 1000)
+    options, reading = apply_preset(api.SearchOptions(preset="paper"), DataOptions())
+    assert (options.space, options.proxy_epochs, reading.validation, options.trials) == (
+        "efficientnetv2",
+        10,
+        0.02,
+        1000,
+    )
     (tmp_path / "space.yaml").write_text(SMALL_SPACE)
     nas("search", pictures, "--preset", "paper", "--space", "space.yaml", "--trials", 1, *QUICK_FLAGS)
-    assert nas.stderr.index("Estimated cost") < nas.stderr.index("trial   1")
+    assert nas.stderr.index("Estimated time") < nas.stderr.index("trial   1")
 
 
 def test_check_proxy(nas, pictures, tmp_path):

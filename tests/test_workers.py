@@ -17,32 +17,31 @@ from helpers import QUICK, assert_exact, assert_gone, counted, is_under_way, sea
 from optuna.storages.journal import JournalFileSymlinkLock
 
 from nas import UserError, api
-from nas.api.resuming import admit
-from nas.hosts import turns
-from nas.hosts.crew import Crew, Seat, local_devices
-from nas.hosts.host import Host, Lost, Relay
+from nas.executors import device_lock
+from nas.executors.base import Executor, Lost, TaskRunner
+from nas.executors.pool import WorkerDevice, WorkerPool, local_devices
+from nas.heartbeat import heartbeat
 from nas.progress import log
-from nas.pulse import pulse
 from nas.runs.search_record import Budget, SearchRecord, Trial, load_record
 from nas.search import supervisor
-from nas.search.evaluator import DeviceEvaluator
-from nas.search.homes import FolderHome
+from nas.search.evaluator import make_evaluator
 from nas.search.reporter import Reporter
+from nas.search.resume import compatible_devices
 from nas.search.schedule import MAX_ATTEMPTS, Schedule, is_stuck
-from nas.search.storage import file_journal
+from nas.search.storage.folder import FolderStorage, file_journal
 from nas.search.study import Study
-from nas.search.supervisor import Job, Supervisor
+from nas.search.supervisor import Supervisor, WorkerSpec
 from nas.search.worker import Worker
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
 
-def supervise(folder, make_device, trials, crew):
+def supervise(folder, make_device, trials, pool):
     plan, budget = fake_plan("random", finalist_seeds=2), Budget(trials=trials)
     schedule, study = Schedule(plan, budget, None), Study(file_journal(folder), plan)
     reporter = Reporter(SearchRecord(plan=plan, budget=budget), folder, schedule, study, time.time())
-    job = Job(schedule, partial(file_journal, folder), make_device, f"test-{os.getpid()}")
-    Supervisor(crew, dict.fromkeys(range(len(crew.hosts)), job), FolderHome(folder), study, reporter).run()
+    job = WorkerSpec(schedule, partial(file_journal, folder), make_device, f"test-{os.getpid()}")
+    Supervisor(pool, dict.fromkeys(range(len(pool.executors)), job), FolderStorage(folder), study, reporter).run()
     reporter.update(finished=True)
     return reporter.record
 
@@ -73,36 +72,36 @@ class Faulty(FakeDevice):
 @posix_only
 def test_a_worker_that_crashes_hangs_or_is_killed_is_replaced(tmp_path):
     before = set(psutil.Process().children())
-    record = supervise(tmp_path, partial(Faulty, tmp_path), 12, Crew.spawned(["cpu"] * 2, hang_timeout=4))
+    record = supervise(tmp_path, partial(Faulty, tmp_path), 12, WorkerPool.spawned(["cpu"] * 2, hang_timeout=4))
     assert_exact(record, 12)
     reasons = " ".join(trial.reason for trial in record.trials if trial.lost)
-    assert all(sign in reasons for sign in ("illegal memory access", "no sign of life", "signal 9"))
+    assert all(sign in reasons for sign in ("illegal memory access", "no heartbeat", "signal 9"))
     assert set(psutil.Process().children()) <= before
 
 
-class HostHere(Host):
+class InlineExecutor(Executor):
     """Runs its tasks at once, so that many deaths cost no start-ups."""
 
     def __init__(self):
         super().__init__(60)
 
     def _send(self, task):
-        relay = Relay.__new__(Relay)
-        relay._send = self._inbox.put
-        relay.perform(task)
+        runner = TaskRunner.__new__(TaskRunner)
+        runner._send = self._inbox.put
+        runner.run(task)
 
     def kill(self):
         pass
 
 
 @pytest.fixture
-def crew_here(monkeypatch):
-    monkeypatch.setattr(turns, "join", lambda key: None)
-    monkeypatch.setattr(supervisor, "_LOOK_SECONDS", 0)
-    return Crew(["cpu"], HostHere)
+def inline_pool(monkeypatch):
+    monkeypatch.setattr(device_lock, "join", lambda key: None)
+    monkeypatch.setattr(supervisor, "_POLL_SECONDS", 0)
+    return WorkerPool(["cpu"], InlineExecutor)
 
 
-def test_a_network_that_always_crashes_is_given_up(tmp_path, crew_here):
+def test_a_network_that_always_crashes_is_given_up(tmp_path, inline_pool):
     class Poisoned(FakeDevice):
         def step_ms(self, architecture):
             if architecture != fake_plan().baseline_architecture:
@@ -112,18 +111,18 @@ def test_a_network_that_always_crashes_is_given_up(tmp_path, crew_here):
             return super().step_ms(architecture)
 
     poison = {}
-    record = supervise(tmp_path, Poisoned, 5, crew_here)
+    record = supervise(tmp_path, Poisoned, 5, inline_pool)
     assert_exact(record, 5)
     assert [trial.id for trial in record.trials if trial.lost] == [poison["id"]] * MAX_ATTEMPTS
 
 
-def test_a_search_in_which_every_trial_fails_stops_with_the_cause(tmp_path, crew_here):
+def test_a_search_in_which_every_trial_fails_stops_with_the_cause(tmp_path, inline_pool):
     class Broken(FakeDevice):
         def step_ms(self, architecture):
             raise RuntimeError("CUDA error: uncorrectable ECC error")
 
     with pytest.raises(UserError, match=r"8 workers in a row failed.*uncorrectable ECC"):
-        supervise(tmp_path, Broken, 1000, crew_here)
+        supervise(tmp_path, Broken, 1000, inline_pool)
     assert len(load_record(tmp_path).trials) == 8
 
 
@@ -137,7 +136,7 @@ def test_workers_that_all_die_at_once_do_not_stop_the_search():
         is_stuck(once * MAX_ATTEMPTS)
 
 
-def test_a_faulty_device_leaves_the_last_attempt_to_another_worker(tmp_path, crew_here):
+def test_a_faulty_device_leaves_the_last_attempt_to_another_worker(tmp_path, inline_pool):
     plan = fake_plan("random", finalist_seeds=2)
     other = Study(file_journal(tmp_path), plan)
     healthy = Worker("other", Schedule(plan, Budget(trials=4), None), other.search, other.finals, FakeDevice())
@@ -155,16 +154,18 @@ def test_a_faulty_device_leaves_the_last_attempt_to_another_worker(tmp_path, cre
 
     def end_the_other_trial():
         ended.append(True)
-        other.abandon("other".__eq__, "interrupted", "interrupted")
+        other.fail_orphans("other".__eq__, "interrupted", "interrupted")
 
-    assert_exact(supervise(tmp_path, BrokenForAWhile, 4, crew_here), 4)
+    assert_exact(supervise(tmp_path, BrokenForAWhile, 4, inline_pool), 4)
     assert starts[:3] == [False, False, True]
 
 
 def test_a_device_that_has_vanished_costs_only_its_own_worker():
-    plan, host = fake_plan(), HostHere()
-    host.submit(partial(DeviceEvaluator.at, replace(plan.trained_on, device="cuda:63"), plan, None, None, None))
-    assert isinstance(lost := host.outcome(), Lost) and "its device is gone" in lost.reason
+    plan, host = fake_plan(), InlineExecutor()
+    host.submit(
+        partial(make_evaluator, replace(plan.trained_on, device="cuda:63"), plan, None, None, None, {}, None, 1)
+    )
+    assert isinstance(lost := host.poll(), Lost) and "its device is gone" in lost.reason
 
 
 def test_the_result_of_a_worker_given_up_for_dead_is_dropped(tmp_path):
@@ -174,7 +175,7 @@ def test_the_result_of_a_worker_given_up_for_dead_is_dropped(tmp_path):
     class Slow(FakeDevice):
         def train_proxy(self, *arguments):
             if len(self.trained) == 1:
-                other.abandon(lambda _: True, "died", "its node stopped answering")
+                other.fail_orphans(lambda _: True, "died", "its node stopped answering")
             return super().train_proxy(*arguments)
 
     Worker("slow", Schedule(plan, Budget(trials=3), None), own.search, own.finals, Slow()).run()
@@ -185,37 +186,37 @@ def test_the_result_of_a_worker_given_up_for_dead_is_dropped(tmp_path):
 
 def take_turns(key, folder, name):
     """Work and time by turns. A file marks each, and whoever times notes any other mark that it sees."""
-    turns.join(key)
+    device_lock.join(key)
     (folder / f"ready-{name}").touch()
     while len(list(folder.glob("ready-*"))) < 3:
-        pulse()
+        heartbeat()
     clashes = []
     for _ in range(8):
         for _ in range(5):
             (mark := folder / f"mark-{name}").touch()
             time.sleep(0.005)
             mark.unlink()
-            pulse()
-        with turns.alone():
+            heartbeat()
+        with device_lock.exclusive():
             mark.touch()
             for _ in range(5):
                 clashes += [path.name for path in folder.glob("mark-*") if path != mark]
                 time.sleep(0.003)
-                pulse()
+                heartbeat()
             mark.unlink()
     (folder / f"done-{name}").touch()
     while len(list(folder.glob("done-*"))) < 3:
-        pulse()
+        heartbeat()
     return clashes
 
 
 def test_nobody_works_while_another_times(tmp_path):
-    crew = Crew.spawned(["cpu"] * 3, 60)
+    pool = WorkerPool.spawned(["cpu"] * 3, 60)
     try:
         tasks = [partial(take_turns, f"turns-{os.getpid()}", tmp_path, name) for name in "abc"]
-        assert crew._call(tasks) == [[], [], []]
+        assert pool.call_each(dict(enumerate(tasks))) == [[], [], []]
     finally:
-        crew.dismiss()
+        pool.shutdown()
 
 
 @posix_only
@@ -285,13 +286,14 @@ def test_each_gpu_gets_one_worker(monkeypatch):
 
 def test_another_kind_of_device_trains_only_under_a_profile(capsys):
     plan, options = fake_plan(), api.SearchOptions()
-    same = Seat(replace(plan.trained_on, device="cuda:1"), "a", "1")
-    other = Seat(replace(plan.trained_on, device_name="NVIDIA T4"), "b", "2")
-    assert admit(plan, [other, same], options, "--out") == {1: same}
+    plan = replace(plan, trained_on=replace(plan.trained_on, device="cuda:0"))
+    same = WorkerDevice(replace(plan.trained_on, device="cuda:1"), "a", "1")
+    other = WorkerDevice(replace(plan.trained_on, device_name="NVIDIA T4"), "b", "2")
+    assert compatible_devices(plan, [other, same], options, "--out") == {1: same}
     assert "on b is left out" in capsys.readouterr().err
     with pytest.raises(UserError, match="now NVIDIA T4"):
-        admit(plan, [other], options, "--out")
-    assert admit(replace(plan, profile_id="a100"), [other, same], options, "--out") == {0: other, 1: same}
+        compatible_devices(plan, [other], options, "--out")
+    assert compatible_devices(replace(plan, profile_id="a100"), [other, same], options, "--out") == {0: other, 1: same}
 
 
 @posix_only

@@ -16,38 +16,44 @@ if TYPE_CHECKING:
     from nas.api.models import evaluate as evaluate
     from nas.api.models import load_model as load_model
     from nas.api.models import predict as predict
-    from nas.api.planning import SearchOptions as SearchOptions
     from nas.api.reporting import report as report
+    from nas.api.resolving import build_model as build_model
     from nas.api.resolving import resolve as resolve
     from nas.api.scaling import scale as scale
     from nas.api.searching import search as search
     from nas.api.timing import bench as bench
     from nas.api.timing import profile as profile
     from nas.api.training import train as train
+    from nas.search.config import SearchOptions as SearchOptions
+    from nas.training.config import TrainOptions as TrainOptions
+    from nas.training.job import TrainingJob as TrainingJob
 
-_HOMES = {
-    "inspect_data": "datasets",
-    "evaluate": "models",
-    "load_model": "models",
-    "predict": "models",
-    "train": "training",
-    "check_proxy": "checking",
-    "judge": "inspecting",
-    "report": "reporting",
-    "export": "exporting",
-    "describe": "inspecting",
-    "show": "inspecting",
-    "SearchOptions": "planning",
-    "resolve": "resolving",
-    "scale": "scaling",
-    "search": "searching",
-    "bench": "timing",
-    "profile": "timing",
+_MODULES = {
+    "inspect_data": "nas.api.datasets",
+    "evaluate": "nas.api.models",
+    "load_model": "nas.api.models",
+    "predict": "nas.api.models",
+    "train": "nas.api.training",
+    "check_proxy": "nas.api.checking",
+    "judge": "nas.api.inspecting",
+    "report": "nas.api.reporting",
+    "export": "nas.api.exporting",
+    "describe": "nas.api.inspecting",
+    "show": "nas.api.inspecting",
+    "build_model": "nas.api.resolving",
+    "resolve": "nas.api.resolving",
+    "scale": "nas.api.scaling",
+    "search": "nas.api.searching",
+    "bench": "nas.api.timing",
+    "profile": "nas.api.timing",
+    "SearchOptions": "nas.search.config",
+    "TrainOptions": "nas.training.config",
+    "TrainingJob": "nas.training.job",
 }
-__all__ = list(_HOMES)
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(_MODULES[name]), name)

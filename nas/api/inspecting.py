@@ -5,17 +5,19 @@ from pathlib import Path
 from typing import Any
 
 from nas.api.resolving import Arch, at_resolution, classes_for, resolve
-from nas.architecture.counts import count
 from nas.architecture.specs import ModelSpec
 from nas.architecture.value import Architecture
+from nas.costs.counts import count
+from nas.display import Tabular
 from nas.files import PathLike, to_plain
 from nas.runs.result import SearchResult
 from nas.runs.search_record import load_record
 from nas.runs.verdict import judge as judge
+from nas.units import number
 
 
-@dataclass(frozen=True)
-class Description:
+@dataclass(frozen=True, repr=False)
+class Description(Tabular):
     spec: ModelSpec
     classes: int
     params: int
@@ -25,12 +27,18 @@ class Description:
         identity: dict[str, Any] = {"id": self.spec.id} if isinstance(self.spec, Architecture) else {"stages": []}
         return {**to_plain(self.spec), **identity, "classes": self.classes, "params": self.params, "macs": self.macs}
 
+    def _headline(self) -> str:
+        return f"{self.spec.name}, {self.params:,} parameters, {self.macs:,} MACs at {self.spec.resolution} px"
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return self.as_json()["stages"]
+
 
 def describe(arch: Arch, *, classes: int | None = None, resolution: int | None = None) -> Description:
     spec, classes = at_resolution(resolve(arch), resolution), classes_for(arch, classes)
     if isinstance(spec, Architecture):
         return Description(spec, classes, *count(spec, classes))
-    from nas.models.counting import count_spec
+    from nas.costs.traced_counts import count_spec
 
     return Description(spec, classes, *count_spec(spec, classes))
 
@@ -40,4 +48,6 @@ def show(run: PathLike, *, w: float | None = None, v: float | None = None) -> Se
     folder = Path(run).expanduser()
     record = load_record(folder)
     own = record.plan.objective
-    return SearchResult(folder, record, replace(own, w=own.w if w is None else w, v=own.v if v is None else v))
+    return SearchResult(
+        folder, record, replace(own, w=own.w if w is None else number(w), v=own.v if v is None else number(v))
+    )

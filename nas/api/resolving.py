@@ -4,27 +4,36 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar, Union
 
-from nas.architecture import vocabulary
 from nas.architecture.file import load_architecture
 from nas.architecture.published import PUBLISHED, find_published
 from nas.architecture.specs import ModelSpec
 from nas.architecture.value import Architecture
+from nas.blocks import choices
 from nas.errors import UserError, allowed
 from nas.files import PathLike
-from nas.runs.model_record import is_model, load_model_record
+from nas.runs.model_record import ModelRecord, is_model, load_model_record
 from nas.runs.result import SearchResult
 from nas.runs.search_record import is_run, load_record
 
-Arch = ModelSpec | SearchResult | PathLike
+if TYPE_CHECKING:
+    from torch import nn
+
+Arch = Union[ModelSpec, SearchResult, PathLike, "nn.Module"]
 Spec = TypeVar("Spec", bound=ModelSpec)
 
 
 def resolve(arch: Arch) -> ModelSpec:
-    """A file, a run (its winner), RUN:TRIAL, a model folder, a published name or timm:NAME."""
+    """A file, a run (its winner), RUN:TRIAL, a model folder, a published name, timm:NAME or an nn.Module."""
     if isinstance(arch, ModelSpec):
         return arch
+    if hasattr(arch, "state_dict"):  # an nn.Module, told without importing torch
+        from nas.models.user_module import module_spec
+
+        return module_spec(arch)  # type: ignore[arg-type]
+    if isinstance(record := getattr(arch, "record", None), ModelRecord):  # a TrainedModel, which may hold a module
+        return record.spec
     if found := run_behind(arch):
         run, trial = found
         return run.architecture(trial) if trial else run.winner
@@ -48,7 +57,7 @@ def resolve(arch: Arch) -> ModelSpec:
 def resolve_architecture(arch: Arch, purpose: str) -> Architecture:
     spec = resolve(arch)
     if not isinstance(spec, Architecture):
-        raise UserError(f"{spec.name} is not made of MBConv stages, so it cannot be {purpose}")
+        raise UserError(f"{spec.name} is not made of stepnas's stages, so it cannot be {purpose}")
     return spec
 
 
@@ -56,7 +65,7 @@ def run_behind(arch: Arch) -> tuple[SearchResult, str] | None:
     """The run that ARCH names, and the trial in it, if one is named."""
     if isinstance(arch, SearchResult):
         return arch, ""
-    if isinstance(arch, ModelSpec):
+    if not isinstance(arch, str | os.PathLike):
         return None
     for folder, trial in ((os.fspath(arch), ""), os.fspath(arch).rpartition(":")[::2]):
         if folder and is_run(path := Path(folder).expanduser()):
@@ -68,7 +77,7 @@ def run_behind(arch: Arch) -> tuple[SearchResult, str] | None:
 def classes_for(arch: Arch, given: int | None, beside: Sequence[Arch] = ()) -> int:
     """A run or a model knows its classes. Anything else takes those of one `beside` it, or ImageNet's 1,000."""
     if given is not None:
-        return vocabulary.classes(given)
+        return choices.classes(given)
     return next(filter(None, map(_own_classes, (arch, *beside))), 1000)
 
 
@@ -80,4 +89,11 @@ def _own_classes(arch: Arch) -> int | None:
 
 
 def at_resolution(spec: Spec, resolution: int | None) -> Spec:
-    return spec if resolution is None else replace(spec, resolution=vocabulary.resolution(resolution))  # type: ignore[arg-type, return-value]
+    return spec if resolution is None else replace(spec, resolution=choices.resolution(resolution))  # type: ignore[arg-type, return-value]
+
+
+def build_model(arch: Arch, *, classes: int | None = None) -> "nn.Module":
+    """A module with fresh weights. It normalises its own input, which is RGB floats in 0..1 by default."""
+    from nas.models import build  # needs torch
+
+    return build.build_model(resolve(arch), classes_for(arch, classes))

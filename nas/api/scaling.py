@@ -3,19 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from nas.api.resolving import Arch, classes_for, resolve_architecture, run_behind
-from nas.architecture import vocabulary
 from nas.architecture.file import save_architecture
-from nas.architecture.scaling import scale_family, scale_to_budgets
 from nas.architecture.value import Architecture
+from nas.blocks import choices
+from nas.display import Tabular
 from nas.errors import require
 from nas.files import PathLike
 from nas.runs.conditions import Conditions
+from nas.scaling.rule import scale_family, scale_to_budgets
+from nas.units import numbers
 
 
-@dataclass(frozen=True)
-class Family:
+@dataclass(frozen=True, repr=False)
+class Family(Tabular):
     """`family["M"]` is an Architecture. The step times are set when it was sized to budgets."""
 
     sizes: dict[str, Architecture]
@@ -25,13 +28,28 @@ class Family:
     def __getitem__(self, size: str) -> Architecture:
         return self.sizes[size]
 
+    def _headline(self) -> str:
+        return "; ".join(f"{size} {network.id} at {network.resolution} px" for size, network in self.sizes.items())
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "size": size,
+                "id": network.id,
+                "resolution": network.resolution,
+                "stages": str(network),
+                "step_ms": (self.step_ms or {}).get(size),
+            }
+            for size, network in self.sizes.items()
+        ]
+
 
 def scale(
     arch: Arch,
     *,
     out: PathLike | None = None,
     max_resolution: int | None = None,
-    step_ms: Sequence[float] | None = None,
+    step_ms: Sequence[float] | str | None = None,
     batch_size: int | None = None,
     classes: int | None = None,
     device: str | None = None,
@@ -45,18 +63,18 @@ def scale(
     """
     base, run = resolve_architecture(arch, "scaled"), run_behind(arch)
     if max_resolution is not None:
-        vocabulary.resolution(max_resolution)
+        choices.resolution(max_resolution)
     elif run:
         max_resolution = max(base.resolution, run[0].record.plan.data.picture_size)
     if step_ms is None:
         require(profile is None, "--profile is for sizing the family to budgets; add --step-ms, such as 20,40,80")
         family = Family(scale_family(base, max_resolution))
     else:
-        from nas.api.timing import step_cost  # needs torch, which plain scaling does not
+        from nas.costs.step_cost import step_cost  # needs torch, which plain scaling does not
 
         batch_size = batch_size or (run[0].record.plan.target.batch_size if run and not profile else None)
         cost, conditions = step_cost(base, classes_for(arch, classes), batch_size, device, precision, mode, profile)
-        sizes = scale_to_budgets(base, step_ms, cost, max_resolution)
+        sizes = scale_to_budgets(base, numbers(step_ms), cost, max_resolution)
         family = Family(sizes, {size: cost(network) for size, network in sizes.items()}, conditions)
     if out is not None:
         for size, architecture in family.sizes.items():

@@ -1,1 +1,1 @@
-"""The Architecture value, its file, closed-form counts, the published networks and scaling. No torch."""
+"""The Architecture and InputSpec values, their file, and the published networks. No torch."""

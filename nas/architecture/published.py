@@ -4,7 +4,9 @@ from typing import Any
 
 from nas.architecture.specs import ModelSpec, ResNet
 from nas.architecture.value import Architecture, Regularisation, Stage, Stem
-from nas.architecture.vocabulary import FUSED, MBCONV
+from nas.blocks.choices import letters
+
+FUSED, MBCONV = "fused_mbconv", "mbconv"
 
 # Block, kernel, expansion and stride of each stage.
 _V2 = [(FUSED, 3, 1, 1), (FUSED, 3, 4, 2), (FUSED, 3, 4, 2), (MBCONV, 3, 4, 2), (MBCONV, 3, 6, 1), (MBCONV, 3, 6, 2),
@@ -58,7 +60,4 @@ PUBLISHED: dict[str, ModelSpec] = {**EFFICIENTNETS, **RESNETS}
 
 
 def find_published(name: str) -> ModelSpec | None:
-    def letters(text: str) -> str:
-        return "".join(filter(str.isalnum, text.lower()))
-
     return next((spec for known, spec in PUBLISHED.items() if letters(known) == letters(name)), None)

@@ -1,31 +1,47 @@
-"""Everything that can be built into a model: our architectures, the ResNets, and timm's models."""
+"""Everything that can be built into a model: our architectures, the ResNets, timm's models and the user's modules."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Any, Literal
 
+from pydantic import Field
+
+from nas.architecture.input import RGB, InputSpec
 from nas.architecture.value import Architecture, Regularisation
 
-_STOCK_REGULARISATION = Regularisation(dropout=0.1, stochastic_depth=0.0, randaugment=10)
+
+@dataclass(frozen=True, kw_only=True)
+class _FixedModel:
+    """A model that is not made of our stages, so that it cannot be searched or scaled."""
+
+    name: str = field(compare=False)
+    resolution: int = 224
+    regularisation: Regularisation = Regularisation(dropout=0.1, stochastic_depth=0.0, randaugment=10)
+    input: InputSpec = RGB
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "input", self.input.resized(self.resolution))
 
 
 @dataclass(frozen=True, kw_only=True)
-class ResNet:
+class ResNet(_FixedModel):
     """The tweaks accumulate: b strides in the 3x3, c has a stem of three 3x3s, d pools in the shortcut."""
 
-    name: str = field(compare=False)
     depth: Literal[18, 50]
     variant: Literal["a", "b", "c", "d"]
-    resolution: int = 224
-    regularisation: Regularisation = _STOCK_REGULARISATION
 
 
 @dataclass(frozen=True, kw_only=True)
-class TimmModel:
-    name: str = field(compare=False)
+class TimmModel(_FixedModel):
     timm_name: str
     fixed_size: bool = False  # it is built for one input size, as vision transformers are
-    resolution: int = 224
-    regularisation: Regularisation = _STOCK_REGULARISATION
 
 
-ModelSpec = Architecture | ResNet | TimmModel
+@dataclass(frozen=True, kw_only=True)
+class UserModule(_FixedModel):
+    """The user's own nn.Module. Files hold only its description, so a spec that was read from one has no `module`."""
+
+    module_digest: str  # of the names and shapes of its tensors
+    module: Annotated[Any, Field(exclude=True)] = field(default=None, compare=False, repr=False)
+
+
+ModelSpec = Architecture | ResNet | TimmModel | UserModule

@@ -2,31 +2,23 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass, field
 from functools import cached_property
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, PlainSerializer
 
-from nas.architecture import vocabulary
+from nas.architecture.input import RGB, InputSpec
+from nas.blocks import choices, registry
+from nas.blocks.block import Block, strided, without_defaults
 from nas.errors import require
 
 _NO_UNKNOWN_KEYS = {"extra": "forbid"}
 # Written as 4, not 4.0, when whole.
-Expansion = Annotated[float, PlainSerializer(vocabulary.expansion, return_type=int | float)]
-
-
-class Block(NamedTuple):
-    """One layer of a stage, with everything that decides its cost."""
-
-    kind: str
-    kernel: int
-    expansion: float
-    stride: int
-    in_channels: int
-    channels: int
-    se: float
-    size: int  # side of its input
+Expansion = Annotated[float, PlainSerializer(choices.expansion, return_type=int | float)]
+# Given and written as a dict, but kept as pairs, so that a Stage can be hashed.
+Extra = Annotated[Mapping[str, Any] | tuple[tuple[str, Any], ...], PlainSerializer(lambda pairs: dict(pairs))]
 
 
 @dataclass(frozen=True)
@@ -37,40 +29,68 @@ class Stem:
     stride: int = 2
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "channels", vocabulary.channels(self.channels))
-        object.__setattr__(self, "stride", vocabulary.stride(self.stride))
+        object.__setattr__(self, "channels", choices.channels(self.channels))
+        object.__setattr__(self, "stride", choices.stride(self.stride))
 
 
 @dataclass(frozen=True)
 class Stage:
-    """`layers` equal blocks. Only the first strides or changes width."""
+    """`layers` equal blocks. Only the first strides or changes width. `extra` holds the choices of the block kind."""
 
     __pydantic_config__ = _NO_UNKNOWN_KEYS
 
     block: str
-    kernel: Annotated[int, BeforeValidator(vocabulary.kernel)]
+    kernel: Annotated[int, BeforeValidator(choices.kernel)]
     expansion: Expansion
     stride: int
     channels: int
     layers: int
-    se: Annotated[float | None, BeforeValidator(vocabulary.se)] = None
+    se: Annotated[float | None, BeforeValidator(choices.se)] = None
+    activation: str | None = None
+    extra: Extra = ()
 
     def __post_init__(self) -> None:
-        for key, read in vocabulary.STAGE_KEYS.items():
-            object.__setattr__(self, key, read(getattr(self, key)))
-        if self.se is None:
-            object.__setattr__(self, "se", vocabulary.DEFAULT_SE if self.block == vocabulary.MBCONV else 0.0)
-
-    def blocks(self, in_channels: int, size: int) -> list[Block]:
-        first = Block(
-            self.block, self.kernel, self.expansion, self.stride, in_channels, self.channels, self.se or 0.0, size
+        values = {key: read(getattr(self, key)) for key, read in registry.STAGE_KEYS.items()}
+        kind, given = registry.find(self.block), dict(self.extra)
+        for key in given:
+            require(key in kind.choices, f"the block {kind.name} has no choice named {key}")
+        values["extra"] = tuple(
+            (key, choices.one_of(key, allowed)(given.get(key, allowed[0])))
+            for key, allowed in sorted(kind.choices.items())
         )
-        rest = first._replace(stride=1, in_channels=self.channels, size=strided(size, self.stride))
-        return [first] + [rest] * (self.layers - 1)
+        values["se"] = kind.default_se if values["se"] is None else values["se"]
+        values["activation"] = values["activation"] or kind.default_activation
+        values["expansion"] = values["expansion"] if kind.has_expansion else 1
+        for key, value in values.items():
+            object.__setattr__(self, key, value)
+
+    @classmethod
+    def from_choices(cls, picked: Mapping[str, Any]) -> "Stage":
+        """From a space's flat keys. Those that belong to another kind of block are left out."""
+        own = registry.find(picked["block"]).choices
+        extra = {key: value for key, value in picked.items() if key in own}
+        return cls(**{key: picked[key] for key in registry.STAGE_KEYS}, extra=extra)
+
+    def blocks(self, in_channels: int, height: int, width: int | None = None) -> list[Block]:
+        def block(stride: int, in_channels: int, height: int, width: int) -> Block:
+            shape = (stride, in_channels, self.channels, self.se or 0.0, height)
+            rest = (str(self.activation), tuple(dict(self.extra).items()), 0 if width == height else width)
+            return Block(self.block, self.kernel, self.expansion, *shape, *rest)
+
+        first = block(self.stride, in_channels, height, width or height)
+        return [first] + [block(1, *first.output_shape)] * (self.layers - 1)
 
     def __str__(self) -> str:
-        kind = "MB" if self.block == vocabulary.MBCONV else "Fused"
-        return f"{kind}{self.expansion}k{self.kernel}-{self.channels}x{self.layers}"
+        """Such as MB4k3-24x2: the block, expansion, kernel, channels and layers. Unusual choices follow in brackets."""
+        kind = registry.find(self.block)
+        defaults = {"se": kind.default_se, **{key: values[0] for key, values in kind.choices.items()}}
+        unusual = [
+            f"{key}={value}" for key, value in {"se": self.se, **dict(self.extra)}.items() if value != defaults[key]
+        ]
+        unusual += [str(self.activation)] * (self.activation != kind.default_activation)
+        expansion = self.expansion if kind.has_expansion else "-"
+        name = f"{kind.short_name}{expansion}k{self.kernel}-{self.channels}x{self.layers}"
+        return f"{name}({','.join(unusual)})" if unusual else name
 
 
 @dataclass(frozen=True)
@@ -93,7 +113,7 @@ class Regularisation:
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture:
-    """A stem, stages of MBConv or Fused-MBConv blocks, and a head. `resolution` is the evaluation size."""
+    """A stem, stages of blocks, and a head. `resolution` is the short side at evaluation, and `input` follows it."""
 
     __pydantic_config__ = _NO_UNKNOWN_KEYS
 
@@ -103,32 +123,35 @@ class Architecture:
     stages: tuple[Stage, ...]
     head: int
     regularisation: Regularisation = Regularisation()
+    input: InputSpec = RGB
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "stages", tuple(self.stages))
-        object.__setattr__(self, "resolution", vocabulary.resolution(self.resolution))
-        object.__setattr__(self, "head", vocabulary.channels(self.head))
-        require(1 <= len(self.stages) <= vocabulary.MAX_STAGES, f"there must be 1 to {vocabulary.MAX_STAGES} stages")
+        object.__setattr__(self, "resolution", choices.resolution(self.resolution))
+        object.__setattr__(self, "input", self.input.resized(self.resolution))
+        object.__setattr__(self, "head", choices.channels(self.head))
+        require(1 <= len(self.stages) <= choices.MAX_STAGES, f"there must be 1 to {choices.MAX_STAGES} stages")
         if not self.name:
             object.__setattr__(self, "name", self.id)
 
     @cached_property
     def id(self) -> str:
         """A hash of the network itself: its name, regularisation and grouping into stages play no part."""
-        network = [self.resolution, self.stem.channels, self.stem.stride, self.blocks(), self.head]
+        blocks = list(map(without_defaults, self.blocks()))
+        network = [self.resolution, self.stem.channels, self.stem.stride, blocks, self.head]
+        network += [] if self.input.is_square_rgb else [astuple(self.input)]
         return hashlib.sha256(json.dumps(network).encode()).hexdigest()[:12]
 
-    def blocks(self) -> list[Block]:
-        blocks: list[Block] = []
-        channels, size = self.stem.channels, strided(self.resolution, self.stem.stride)
+    def blocks_by_stage(self) -> list[list[Block]]:
+        shape = (self.stem.channels, *(strided(side, self.stem.stride) for side in self.input.shape[1:]))
+        stages = []
         for stage in self.stages:
-            blocks += stage.blocks(channels, size)
-            channels, size = stage.channels, strided(size, stage.stride)
-        return blocks
+            stages.append(stage.blocks(*shape))
+            shape = stages[-1][-1].output_shape
+        return stages
+
+    def blocks(self) -> list[Block]:
+        return [block for stage in self.blocks_by_stage() for block in stage]
 
     def __str__(self) -> str:
         return " ".join(map(str, self.stages))
-
-
-def strided(size: int, stride: int) -> int:
-    return -(-size // stride)

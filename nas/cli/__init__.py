@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import nas
 from nas.cli import (
@@ -27,6 +27,8 @@ from nas.cli import (
 )
 from nas.errors import UserError
 from nas.passwords import hide_passwords
+from nas.plugins import load_plugin
+from nas.startup import collect_garbage_less_often
 
 _COMMANDS = (search, show, describe, scale, bench, profile, data, check_proxy, train, evaluate, predict, export, report)
 
@@ -36,6 +38,22 @@ class _Parser(argparse.ArgumentParser):
         super().error(hide_passwords(message))
 
 
+class _CommandParser(_Parser):
+    """Plain argparse takes no flag between two optional positional arguments, such as `train`'s."""
+
+    _is_parsing = False
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:  # type: ignore[override]
+        # The intermixed parser calls back here, which _is_parsing tells apart.
+        if self._is_parsing or sum(action.nargs == "?" for action in self._actions) < 2:
+            return super().parse_known_args(args, namespace)
+        self._is_parsing = True
+        try:
+            return self.parse_known_intermixed_args(args, namespace)
+        finally:
+            self._is_parsing = False
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="nas",
@@ -43,12 +61,19 @@ def build_parser() -> argparse.ArgumentParser:
         epilog="To try it: nas search demo",
     )
     parser.add_argument("--version", action="version", version=f"stepnas {nas.__version__}")
-    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND", parser_class=_CommandParser)
     for module in _COMMANDS:
         name = module.__name__.rpartition(".")[2].replace("_", "-")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         module.add_arguments(command)
         command.add_argument("--json", action="store_true", help="print one JSON object")
+        command.add_argument(
+            "--plugin",
+            action="append",
+            default=[],
+            metavar="FILE",
+            help="run a Python file that registers your blocks or costs",
+        )
         command.set_defaults(execute=module.execute)
     return parser
 
@@ -62,11 +87,15 @@ def _terminate(*_: object) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # not when another program calls main()
+        collect_garbage_less_often()
     argv = sys.argv[1:] if argv is None else list(argv)
     arguments = build_parser().parse_args(argv, argparse.Namespace(argv=argv, started=time.time()))
     previous = signal.signal(signal.SIGTERM, _terminate)
     try:
         with redirect_stdout(sys.stderr):  # whatever a library prints must not spoil the JSON
+            for file in arguments.plugin:
+                load_plugin(file)
             output = arguments.execute(arguments)
     except (UserError, OSError) as error:
         print(f"error: {hide_passwords(str(error))}", file=sys.stderr)

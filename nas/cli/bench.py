@@ -11,20 +11,18 @@ from nas.cli.output import Output, paragraphs, table
 from nas.progress import count
 
 if TYPE_CHECKING:
-    from nas.timing.bench import Measurement
+    from nas.costs.bench import Measurement
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("archs", metavar="ARCH", nargs="+", help=flags.ARCH_HELP)
-    parser.add_argument("--batch-size", type=flags.whole_numbers, metavar="N", help="default 64; 32,64,128 sweeps")
-    parser.add_argument(
-        "--resolution", type=flags.whole_numbers, metavar="PX", help="default: each one's; a list sweeps"
-    )
+    parser.add_argument("--batch-size", metavar="N", help="default 64; 32,64,128 sweeps")
+    parser.add_argument("--resolution", metavar="PX", help="default: each one's; a list sweeps")
     parser.add_argument("--classes", type=int, metavar="N", help="default: a run's or model's, else 1000")
     parser.add_argument("--profile", metavar="FILE", help="predict for the device that this profile was made on")
     parser.add_argument("--stages", action="store_true", help="also time each stage")
-    parser.add_argument("--tolerance", type=flags.share, help="stop at this interval (default 1.5%%; 0.5%% on a GPU)")
-    parser.add_argument("--max-seconds", type=flags.seconds, metavar="S", help="or after this long (default 10)")
+    parser.add_argument("--tolerance", help="stop at this interval (default 1.5%%; 0.5%% on a GPU)")
+    parser.add_argument("--max-seconds", metavar="S", help="or after this long (default 10)")
     flags.add_device(parser)
 
 

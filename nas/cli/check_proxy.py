@@ -5,30 +5,34 @@ import argparse
 from nas import api
 from nas.cli import arguments as flags
 from nas.cli.output import Output, paragraphs, table
-from nas.cli.search import SPACE_HELP, add_proxy
+from nas.data.options import DataOptions
 from nas.files import to_plain
+from nas.search.config import SearchOptions
+
+_SEARCH_OPTIONS = (
+    "space",
+    "seed",
+    "resolution",
+    "proxy_steps",
+    "proxy_epochs",
+    "proxy_resolution",
+    "subset",
+    "balanced",
+    "flip",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--space", help=SPACE_HELP)
     parser.add_argument("--networks", type=int, metavar="N", help="to sample (default 12)")
-    parser.add_argument(
-        "--budgets", type=flags.numbers, metavar="A,B", help="multiples of the proxy to try (default 1,2)"
-    )
-    parser.add_argument("--resolution", type=int, metavar="PX", help="as for search")
-    parser.add_argument("--seed", type=int, metavar="N", help="default 0")
-    add_proxy(parser.add_argument_group("the proxy"))
+    parser.add_argument("--budgets", metavar="A,B", help="multiples of the proxy to try (default 1,2)")
+    flags.add_options(parser, SearchOptions, _SEARCH_OPTIONS)
     flags.add_device(parser)
     flags.add_data(parser)
 
 
 def execute(arguments: argparse.Namespace) -> Output:
-    check = api.check_proxy(
-        arguments.data,
-        reading=flags.reading(arguments),
-        options=flags.collect(api.SearchOptions, arguments),
-        **flags.given(arguments, "networks", "budgets", "device"),
-    )
+    options = flags.given_options(arguments, SearchOptions, DataOptions)
+    check = api.check_proxy(arguments.data, **flags.given(arguments, "networks", "budgets"), **options)
     taus = {f"a proxy of {proxy.steps} steps": proxy.tau for proxy in check.proxies}
     taus |= {"the parameter count": check.params_tau, "another long run (the ceiling)": check.ceiling}
     rows = [(name, f"{tau.value:.2f}", f"{tau.low:.2f} to {tau.high:.2f}") for name, tau in taus.items()]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from nas import api
 from nas.cli import arguments as flags
 from nas.cli.output import Output, paragraphs, table
+from nas.data.options import DataOptions
 from nas.files import to_plain
 
 _LINES = 30
@@ -16,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> Output:
-    found = api.inspect_data(arguments.data, flags.reading(arguments))
+    found = api.inspect_data(arguments.data, **flags.given_options(arguments, DataOptions))
     classes = list(found.classes.items())
     sizes = ", ".join(f"{name} {width}x{height}" for name, (width, height) in found.sizes.items())
     crossing = [entry for entry in found.duplicates if len(entry.classes) > 1 or len(entry.splits) > 1]

@@ -1,11 +1,10 @@
 """Print an architecture's stages, parameters and MACs."""
 
 import argparse
-from dataclasses import astuple
 
 from nas import api
-from nas.architecture.value import Architecture
-from nas.architecture.vocabulary import STAGE_KEYS
+from nas.architecture.value import Architecture, Stage
+from nas.blocks.registry import STAGE_KEYS
 from nas.cli import arguments as flags
 from nas.cli.output import Output, paragraphs, table
 
@@ -21,10 +20,17 @@ def execute(arguments: argparse.Namespace) -> Output:
     spec, stages = found.spec, None
     if isinstance(spec, Architecture):
         rows = [
-            ("stem", "conv", 3, None, spec.stem.stride, spec.stem.channels, 1, None),
-            *((number, *astuple(stage)) for number, stage in enumerate(spec.stages, 1)),
-            ("head", "conv", 1, None, 1, spec.head, 1, None),
+            ("stem", "conv", 3, None, spec.stem.stride, spec.stem.channels, 1, None, "silu", None),
+            *(
+                (number, *(getattr(stage, key) for key in STAGE_KEYS), _extra(stage))
+                for number, stage in enumerate(spec.stages, 1)
+            ),
+            ("head", "conv", 1, None, 1, spec.head, 1, None, "silu", None),
         ]
-        stages = table(("stage", *STAGE_KEYS), rows, (0, 1))
+        stages = table(("stage", *STAGE_KEYS, "extra"), rows, (0, 1))
     totals = f"{found.params:,} parameters with {found.classes:,} classes; {found.macs:,} MACs at {spec.resolution} px"
     return Output(found.as_json(), paragraphs(spec.name, stages, totals))
+
+
+def _extra(stage: Stage) -> str | None:
+    return ", ".join(f"{key}={value}" for key, value in dict(stage.extra).items()) or None

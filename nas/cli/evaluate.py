@@ -5,6 +5,7 @@ import argparse
 from nas import api
 from nas.cli import arguments as flags
 from nas.cli.output import Output, paragraphs, table
+from nas.data.options import DataOptions
 from nas.files import to_plain
 
 _MAX_MATRIX = 20
@@ -12,12 +13,14 @@ _MAX_MATRIX = 20
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL")
-    parser.add_argument("--device", help=flags.DEVICE_HELP)
+    flags.add_device(parser, "device")
     flags.add_data(parser)
 
 
 def execute(arguments: argparse.Namespace) -> Output:
-    found = api.evaluate(arguments.model, arguments.data, reading=flags.reading(arguments), device=arguments.device)
+    found = api.evaluate(
+        arguments.model, arguments.data, device=arguments.device, **flags.given_options(arguments, DataOptions)
+    )
     classes = api.load_model(arguments.model).record.classes
     matrix = [[0] * len(classes) for _ in classes]
     for true, predicted, number in found.confusion:

@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", metavar="PATH", nargs="+", help="pictures, or folders of them")
     parser.add_argument("--out", "--csv", metavar="FILE", help="write the predictions as CSV")
     parser.add_argument("--strict", action="store_true", help="stop at a damaged file instead of skipping it")
-    parser.add_argument("--device", help=flags.DEVICE_HELP)
+    flags.add_device(parser, "device")
 
 
 def execute(arguments: argparse.Namespace) -> Output:

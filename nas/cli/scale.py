@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--out", metavar="DIR", default="family", help="for S.json, M.json and L.json (default: family)"
     )
     parser.add_argument("--max-resolution", type=int, metavar="PX", help="default: a run's picture size, at most 480")
-    parser.add_argument("--step-ms", type=flags.numbers, metavar="S,M,L", help="size the family to these step times")
+    parser.add_argument("--step-ms", metavar="S,M,L", help="size the family to these step times")
     parser.add_argument("--profile", metavar="FILE", help="predict them from a profile made with --family")
     parser.add_argument("--batch-size", type=int, metavar="N", help="default: a run's, else 64")
     parser.add_argument("--classes", type=int, metavar="N", help="default: a run's, else 1000")

@@ -4,11 +4,13 @@ import argparse
 from collections.abc import Sequence
 
 from nas import api
+from nas.cli import arguments as flags
 from nas.cli.output import Output, command, paragraphs, table
 from nas.files import to_plain
 from nas.progress import count, duration
 from nas.runs.result import Entry, SearchResult
 from nas.runs.verdict import judge
+from nas.search.config import SearchOptions
 
 _ROWS = 10
 _ENDINGS = {
@@ -19,14 +21,9 @@ _ENDINGS = {
 }
 
 
-def add_exponents(group: argparse._ActionsContainer) -> None:
-    group.add_argument("--w", type=float, help="the exponent of step time in the reward (a new search: -0.07)")
-    group.add_argument("--v", type=float, help="the exponent of parameters (a new search: -0.05)")
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN")
-    add_exponents(parser)
+    flags.add_options(parser, SearchOptions, ("w", "v"))
     parser.add_argument("--all", action="store_true", help="list every trial")
 
 
@@ -39,10 +36,11 @@ def present(result: SearchResult, every_trial: bool = False) -> Output:
     ending = _ENDINGS.get(record.stopped_by or "", "finished") if record.finished else "not finished"
     source = "predicted for" if plan.profile_id else "measured on"
     shares = ", ".join(f"{name} {part / (record.seconds or 1):.0%}" for name, part in result.seconds.items())
+    custom = "".join(f" * {name}^{exponent:g}" for name, exponent in objective.cost_weights.items())
     heading = (
         f"{result.folder}: {result.counted} trials in {duration(record.seconds)}, {ending}\n"
         f"Time spent: {shares}\n"
-        f"Reward = accuracy * step^{objective.w:g} * params^{objective.v:g}, both relative to the baseline\n"
+        f"Reward = accuracy * step^{objective.w:g} * params^{objective.v:g}{custom}, each relative to the baseline\n"
         f"Step times {source} {plan.timed_on}, batch {plan.target.batch_size} at {plan.target.resolution} px"
     )
     complete = [entry for entry in result.trials if entry.state == "complete"]
@@ -62,6 +60,8 @@ def present(result: SearchResult, every_trial: bool = False) -> Output:
 
 
 def _leaderboard(entries: Sequence[Entry]) -> str:
+    costs = sorted({name for entry in entries for name in entry.custom_costs})
+
     def row(entry: Entry) -> list[object]:
         notes = ["baseline"] * entry.baseline + ["over a limit"] * (not entry.within_limits)
         notes += [entry.state] * (entry.state != "complete")
@@ -72,10 +72,11 @@ def _leaderboard(entries: Sequence[Entry]) -> str:
             None if entry.accuracy is None else f"{entry.accuracy:.1%}",
             entry.step_ms and f"{entry.step_ms:.1f}",
             count(entry.params),
+            *(f"{entry.custom_costs[name]:.4g}" if name in entry.custom_costs else None for name in costs),
             entry.stages + (f" ({', '.join(notes)})" if notes else ""),
         ]
 
-    return table(("#", "id", "reward", "accuracy", "step ms", "params", "stages"), map(row, entries), (1, -1))
+    return table(("#", "id", "reward", "accuracy", "step ms", "params", *costs, "stages"), map(row, entries), (1, -1))
 
 
 def _next_steps(result: SearchResult) -> str | None:

@@ -173,7 +173,10 @@ def read_dataset(dataset: Any) -> Catalog:
             _check_shape(values.shape, f"dataset[{index}]")
             low, high, dtype = min(low, float(values.min())), max(high, float(values.max())), values.dtype
     require(bool(labels), "the Dataset is empty")
-    names = _label_names(np.stack(labels), getattr(dataset, "classes", None), "dataset")
+    whole = dataset
+    while not hasattr(whole, "classes") and hasattr(whole, "dataset"):  # a Subset, as random_split() gives
+        whole = whole.dataset
+    names = _label_names(np.stack(labels), getattr(whole, "classes", None), "dataset")
     return Catalog(DatasetPictures(dataset, _factor(low, high, dtype, "dataset")), names, [TRAIN] * len(names))
 
 

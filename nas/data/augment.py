@@ -93,16 +93,16 @@ def _crop_and_flip(images: Tensor, settings: Augmentation) -> Tensor:
 
 def _shift_and_flip(pictures: Tensor, settings: Augmentation) -> Tensor:
     """One gather of whole pixels, so nothing is blurred. What comes in at an edge is its reflection."""
-    count, _, side, _ = pictures.shape
-    device, reach = pictures.device, round(settings.shift * side)
-    lines = torch.arange(side, device=device) + torch.randint(-reach, reach + 1, (2, count, 1), device=device)
-    rows, columns = (side - 1) - (side - 1 - lines.abs()).abs()
+    count, channels, height, width = pictures.shape
+    device, reach = pictures.device, round(settings.shift * min(height, width))
+    shifts = torch.randint(-reach, reach + 1, (2, count, 1), device=device)
+    rows, columns = (
+        last - (last - (torch.arange(last + 1, device=device) + shift).abs()).abs()
+        for last, shift in zip((height - 1, width - 1), shifts, strict=True)
+    )
     if settings.flip:
         columns = torch.where(torch.rand(count, 1, device=device) < 0.5, columns.flip(1), columns)
-    starts = (torch.arange(count, device=device)[:, None] * side + rows) * side
-    pixels = pictures.permute(0, 2, 3, 1).reshape(-1, 3)
-    return (
-        pixels.index_select(0, (starts[:, :, None] + columns[:, None, :]).flatten())
-        .view(count, side, side, 3)
-        .permute(0, 3, 1, 2)
-    )
+    starts = (torch.arange(count, device=device)[:, None] * height + rows) * width
+    pixels = pictures.permute(0, 2, 3, 1).reshape(-1, channels)
+    moved = pixels.index_select(0, (starts[:, :, None] + columns[:, None, :]).flatten())
+    return moved.view(count, height, width, channels).permute(0, 3, 1, 2)

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from nas.data.dataset import Examples
 from nas.device.memory import available_bytes
-from nas.pulse import pulse
+from nas.heartbeat import heartbeat
 
-Batch = tuple[Tensor, Tensor]  # N × 3 × H × W uint8 in channels_last order, and N labels
+Batch = tuple[Tensor, Tensor]  # N × C × H × W uint8 in channels_last order, and N labels
 
 PADDING = -1  # the label of the copies that fill a last batch up
 
@@ -37,13 +37,12 @@ class Batches:
             free = torch.cuda.mem_get_info(self.device)[0]
         else:  # there may be a worker for each core, all asking at once
             free = available_bytes() // (psutil.cpu_count() or 1)
-        return len(self) * 3 * self.examples.size**2 < _RESIDENT_SHARE * free
+        return len(self) * self.examples.input.values < _RESIDENT_SHARE * free
 
     def _upload(self) -> Tensor:
-        size = self.examples.size
-        pixels = torch.empty(len(self), size, size, 3, dtype=torch.uint8, device=self.device)
+        pixels = torch.empty(len(self), *self.examples.input.stored_shape, dtype=torch.uint8, device=self.device)
         for start in range(0, len(self), _UPLOAD_ROWS):
-            pulse()
+            heartbeat()
             positions = np.arange(start, min(start + _UPLOAD_ROWS, len(self)))
             pixels[start : start + len(positions)] = torch.from_numpy(self.examples.read(positions))
         return pixels
@@ -77,7 +76,7 @@ class Batches:
         else:
             pictures = self._stream(np.split(order, range(batch_size, len(order), batch_size)))
         for batch, batch_labels in zip(pictures, labels.split(batch_size), strict=False):
-            pulse()
+            heartbeat()
             yield batch.permute(0, 3, 1, 2), batch_labels
 
     def _stream(self, batches: list[np.ndarray]) -> Iterator[Tensor]:

@@ -37,7 +37,7 @@ class Decoded:
     skipped: list[Skipped]
 
     def read(self, rows: np.ndarray) -> np.ndarray:
-        """N × height × width × 3, uint8."""
+        """N × height × width × channels, uint8."""
         if self.pixels is not None:
             return np.asarray(self.pixels[rows])
         with ThreadPoolExecutor(_THREADS) as pool:
@@ -76,7 +76,7 @@ def _open_array(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> np.memma
 
 
 def _open_pixels(folder: Path, facts: np.memmap, shape: Shape) -> np.memmap | None:
-    path, needed = folder / "pixels.npy", len(facts) * 3 * shape.size**2
+    path, needed = folder / "pixels.npy", len(facts) * shape.input.values
     if not path.exists():
         if needed + _SPARE_BYTES > shutil.disk_usage(folder).free:
             log.warning(
@@ -87,7 +87,7 @@ def _open_pixels(folder: Path, facts: np.memmap, shape: Shape) -> np.memmap | No
             )
             return None
         facts["decoded"] = False
-    return _open_array(path, (len(facts), shape.size, shape.size, 3), np.dtype(np.uint8))
+    return _open_array(path, (len(facts), *shape.input.stored_shape), np.dtype(np.uint8))
 
 
 def _fill(decoded: Decoded, strict: bool) -> None:

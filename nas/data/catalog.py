@@ -5,7 +5,7 @@ import os
 import re
 import statistics
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -105,3 +105,50 @@ class Catalog:
                 sides.append(min(self.pictures.open(index).size))
         require(bool(sides), f"the pictures cannot be read, starting with {self.pictures.name(0)}. See `nas data`")
         return max(8, statistics.median_low(sides))
+
+
+@dataclass(frozen=True)
+class _Concatenated:
+    parts: Mapping[str, Pictures]  # by split
+    origin: str | None = None
+
+    def __len__(self) -> int:
+        return sum(map(len, self.parts.values()))
+
+    def _locate(self, index: int) -> tuple[str, int]:
+        for split, pictures in self.parts.items():
+            if index < len(pictures):
+                return split, index
+            index -= len(pictures)
+        raise IndexError(index)
+
+    def open(self, index: int) -> Image.Image:
+        split, index = self._locate(index)
+        return self.parts[split].open(index)
+
+    def name(self, index: int) -> str:
+        split, index = self._locate(index)
+        return f"{split}: {self.parts[split].name(index)}"
+
+    def stamp(self) -> str:
+        return ""
+
+
+def concatenate(catalogs: Mapping[str, Catalog]) -> Catalog:
+    """One catalog from one for each split."""
+    parts = list(catalogs.values())
+    for split, part in catalogs.items():
+        require(
+            len(set(part.splits)) == 1,
+            f"the {split} data has splits of its own. Give it by itself, or give one of them",
+        )
+    return Catalog(
+        _Concatenated({split: part.pictures for split, part in catalogs.items()}),
+        labels=[label for part in parts for label in part.labels],
+        splits=[split for split, part in catalogs.items() for _ in part.labels],
+        groups=[group for part in parts for group in part.groups or ()] or None,
+        unlabelled=sum(part.unlabelled for part in parts),
+        ignored=sum(part.ignored for part in parts),
+        missing=[entry for part in parts for entry in part.missing],
+        notes=[note for part in parts for note in part.notes],
+    )

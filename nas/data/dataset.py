@@ -8,6 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
+from nas.architecture.input import InputSpec
 from nas.data.cache import Decoded, decode, refuse_skipped
 from nas.data.catalog import SPLITS, TRAIN, VALIDATION, Catalog, Skipped
 from nas.data.decoding import Shape
@@ -27,7 +28,7 @@ class Examples:
     store: Store
     rows: np.ndarray
     labels: np.ndarray
-    size: int
+    input: InputSpec
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -71,9 +72,9 @@ class ImageData:
 
     def select(self, indices: np.ndarray, shape: Shape) -> Examples:
         if self.decoded.shape == shape:
-            return Examples(self.decoded, indices, self.labels[indices], shape.size)
+            return Examples(self.decoded, indices, self.labels[indices], shape.input)
         store = decode(self.catalog.pictures, np.sort(indices), shape, self.options.cache, strict=True)
-        return Examples(store, np.searchsorted(store.indices, indices), self.labels[indices], shape.size)
+        return Examples(store, np.searchsorted(store.indices, indices), self.labels[indices], shape.input)
 
 
 def load(catalog: Catalog, options: DataOptions, shape: Shape | None = None, classes: Sequence[str] = ()) -> ImageData:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from nas.architecture.input import InputSpec
+
 MAX_PIXELS = 150_000_000
 FITS = ("crop", "pad", "squash")
 
@@ -22,6 +24,11 @@ class Shape(NamedTuple):
 
     size: int
     fit: str = "crop"
+
+    @property
+    def input(self) -> InputSpec:
+        """What every picture is decoded to."""
+        return InputSpec.rgb(self.size)
 
 
 class UnreadableError(Exception):

@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from nas.data import archives, arrays
-from nas.data.catalog import Catalog
+from nas.data.catalog import SPLITS, Catalog, concatenate, split_named
 from nas.data.folders import read_folders
 from nas.data.labels import read_labels_files
 from nas.data.listing import Listing, list_folder
 from nas.data.options import DataOptions
 from nas.errors import UserError, require
 
-# A path or "demo"; (pictures, labels); a mapping with the keys of an .npz; or a torch Dataset.
+# A path or "demo"; (pictures, labels); a mapping with the keys of an .npz; a torch Dataset; or a
+# mapping from train, validation and test to any of those.
 DataSource = Any
 _LABEL_FOLDERS = ("labels", "annotations", "metadata", "meta", "csv", "splits")
 _DEMO = Path(__file__).parent / "demo" / "fashion-mnist.npz"
@@ -27,6 +28,8 @@ def source_name(source: DataSource) -> str:
 def discover(source: DataSource, options: DataOptions, classes: Collection[str] = ()) -> Catalog:
     if isinstance(source, str | PathLike):
         catalog = _read_path(_DEMO if source == "demo" else Path(source).expanduser().resolve(), options, classes)
+    elif isinstance(source, Mapping) and source and all(split_named(str(key)) in SPLITS for key in source):
+        catalog = _read_splits(source, options, classes)
     elif isinstance(source, Mapping):
         catalog = arrays.read_arrays(source)
     elif isinstance(source, tuple) and len(source) == 2:
@@ -39,6 +42,19 @@ def discover(source: DataSource, options: DataOptions, classes: Collection[str] 
         )
     require(not options.group or catalog.groups is not None, "--group names a column, so it needs a labels file")
     return catalog
+
+
+def _read_splits(sources: Mapping[str, DataSource], options: DataOptions, classes: Collection[str]) -> Catalog:
+    by_split = {str(split_named(key)): source for key, source in sources.items() if source is not None}
+    require(
+        len(by_split) == sum(source is not None for source in sources.values()),
+        f"two of {list(sources)} name one split",
+    )
+    if all(isinstance(source, tuple) and len(source) == 2 for source in by_split.values()):
+        # Together, so that one rule decides whether all the pixels are in 0..1 or 0..255.
+        roles = enumerate(("images", "labels"))
+        return arrays.read_arrays({f"{split}_{role}": pair[n] for n, role in roles for split, pair in by_split.items()})
+    return concatenate({split: discover(source, options, classes) for split, source in by_split.items()})
 
 
 def _read_path(path: Path, options: DataOptions, classes: Collection[str]) -> Catalog:

@@ -1,41 +1,47 @@
-"""How to read a dataset. The command line has a flag for each field."""
+"""How to read a dataset."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from nas.errors import allowed, require, require_positive
+from nas.errors import require, require_positive
 from nas.files import PathLike, default_cache
+from nas.options import Options, option
+from nas.units import boolean, path, share, text, whole_number
 
 LAYOUTS = ("auto", "folders", "classes", "splits", "labels")
+_option = partial(option, group="reading the data")
 
 
 @dataclass(frozen=True, kw_only=True)
-class DataOptions:
-    layout: str = "auto"
-    class_level: int = 1  # which level of nested folders names the class
-    labels: PathLike | None = None
-    file_column: str | None = None
-    label_column: str | None = None
-    split_column: str | None = None
-    group: str | None = None
-    validation: float | None = None  # a share below 1, or a number of pictures
-    split_seed: int = 0  # apart from --seed, so that every command holds out the same test pictures
-    strict: bool = False
-    cache_dir: PathLike | None = None
+class DataOptions(Options):
+    layout: str = _option(
+        "folders ignores labels files; classes and splits also say what the top folders are",
+        choices=LAYOUTS,
+        default="auto",
+    )
+    class_level: int = _option("the level of nested folders that names the class", whole_number, "N", default=1)
+    labels: PathLike | None = _option("the labels file, where there are several", path, "FILE", is_path=True)
+    file_column: str | None = _option("the labels file's file column", text, "COLUMN")
+    label_column: str | None = _option("the labels file's label column", text, "COLUMN")
+    split_column: str | None = _option("the labels file's split column", text, "COLUMN")
+    group: str | None = _option("keep pictures with one value (patient, lot) in one split", text, "COLUMN")
+    validation: float | None = _option("a share or a count to hold out (default 15%)", share, "SIZE")
+    # Apart from --seed, so that every command holds out the same test pictures.
+    split_seed: int = _option("the seed of the splits (default 0)", whole_number, "N", default=0)
+    strict: bool = _option("stop at a damaged file instead of skipping it", boolean, default=False, repeated=False)
+    cache_dir: PathLike | None = _option(
+        "for decoded pictures (default: the user's cache folder)", path, "DIR", is_path=True, repeated=False
+    )
 
     def __post_init__(self) -> None:
-        require(self.layout in LAYOUTS, f"--layout {self.layout} is unknown. {allowed(self.layout, LAYOUTS)}")
+        super().__post_init__()
         require_positive(class_level=self.class_level, validation=self.validation)
         require(0 <= self.split_seed < 2**32, "--split-seed must be from 0 to 4294967295")
 
     def flags(self) -> list[str]:
         """The command-line words that give the same pictures, labels and splits again."""
-        given = {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
-        return [
-            f"--{name.replace('_', '-')}={value}"
-            for name, value in given.items()
-            if name not in ("strict", "cache_dir")
-        ]
+        return [f"{self.flag(name)}={value}" for name, value in self.to_repeat().items()]
 
     @property
     def cache(self) -> Path:

@@ -29,13 +29,13 @@ class _InMemory:
         return self.pixels[rows]
 
 
-def for_this_machine(examples: Examples) -> Examples:
+def memory_mapped(examples: Examples) -> Examples:
     """Every process maps the one cache file. Without a cache, each decodes as it reads."""
     if isinstance(examples.store, Decoded) and isinstance(examples.store.pixels, np.memmap):
         return replace(examples, store=_InFile(str(examples.store.pixels.filename)))
     return examples
 
 
-def for_any_machine(examples: Examples) -> Examples:
+def in_memory(examples: Examples) -> Examples:
     rows = np.arange(len(examples))
     return replace(examples, store=_InMemory(examples.read(rows)), rows=rows)

@@ -21,8 +21,8 @@ from nas.device import depthwise
 from nas.device.depthwise import GPU_KERNELS, Kernel
 from nas.errors import allowed, require
 from nas.files import default_cache, write_text
+from nas.heartbeat import heartbeat
 from nas.progress import log
-from nas.pulse import pulse
 
 STALL_SECONDS = 0.05
 _CASES = ((3, 1), (5, 2), (5, 1))  # kernel size and stride
@@ -77,7 +77,7 @@ def probe(kernels: Mapping[str, Kernel], device: torch.device, dtype: torch.dtyp
 def _works(name: str, kernel: Kernel, device: torch.device, dtype: torch.dtype) -> bool:
     try:
         for size, stride in _CASES:
-            pulse()
+            heartbeat()
             x, weight = _example(2, 24, 9, size, torch.device("cpu"), dtype)
             expected = _forward_and_backward(depthwise.default, x.float(), weight.float(), stride)
             found = _forward_and_backward(kernel, x.to(device), weight.to(device), stride)
@@ -92,7 +92,7 @@ def _works(name: str, kernel: Kernel, device: torch.device, dtype: torch.dtype) 
 
 def _time(kernel: Kernel, device: torch.device, dtype: torch.dtype) -> KernelTimes:
     def seconds(inputs: tuple[Tensor, Tensor], stride: int) -> float:
-        pulse()
+        heartbeat()
         started = time.perf_counter()
         _forward_and_backward(kernel, *inputs, stride)[-1].sum().item()  # reading a value waits for the device
         return time.perf_counter() - started

@@ -82,7 +82,7 @@ def write_verified(source: Source, format: str, path: Path) -> tuple[list[Path],
     require(format in FORMATS, f"--format {format} is unknown. {allowed(format, FORMATS)}")
     require(not path.is_dir(), f"--out {path} is a folder. Name a file")
     if FORMATS[format].suffix == ".py" and not source.is_trained:
-        source = replace(source, model=_stirred(source.model))
+        source = replace(source, model=_with_random_batch_norms(source.model))
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as drafts:
         difference = _compare(source, FORMATS[format].write(source, Path(drafts, path.name)))
@@ -92,7 +92,7 @@ def write_verified(source: Source, format: str, path: Path) -> tuple[list[Path],
     return files, difference
 
 
-def _stirred(model: Classifier) -> Classifier:
+def _with_random_batch_norms(model: Classifier) -> Classifier:
     """For checking a file that carries no weights. Zero-γ would hide every residual branch from the comparison."""
     model, generator = copy.deepcopy(model), torch.Generator().manual_seed(0)
     for module in model.modules():
@@ -104,9 +104,9 @@ def _stirred(model: Classifier) -> Classifier:
 
 @torch.no_grad()
 def _compare(source: Source, reloaded: Reloaded) -> float:
-    size, generator, differences = source.spec.resolution, torch.Generator().manual_seed(0), []
+    input, generator, differences = source.spec.input, torch.Generator().manual_seed(0), []
     for batch_size in (1, 5):
-        images = torch.rand(batch_size, 3, size, size, generator=generator)
+        images = torch.empty(batch_size, *input.shape).uniform_(*input.value_range, generator=generator)
         expected = source.model(images)
         differences.append((reloaded(images) - expected).abs().max() / expected.abs().max().clamp(min=1))
     return torch.stack(differences).max().item()

@@ -14,7 +14,7 @@ from nas.export.source import Reloaded, Source
 
 
 def _trace(source: Source) -> torch.export.ExportedProgram:
-    example = torch.zeros(2, 3, source.spec.resolution, source.spec.resolution)  # a batch of 1 would be frozen in
+    example = torch.zeros(2, *source.spec.input.shape)  # a batch of 1 would be frozen in
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.export.export(source.model, (example,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
@@ -43,7 +43,7 @@ def write_onnx(source: Source, path: Path) -> Reloaded:
     assert program is not None
     proto = program.model_proto
     _tidy(proto.graph)
-    onnx.helper.set_model_props(proto, {**source.metadata(), "input": "RGB floats in 0..1, NCHW"})
+    onnx.helper.set_model_props(proto, {**source.metadata(), "input": f"{source.spec.input}, NCHW"})
     path.write_bytes(proto.SerializeToString())
     session = runtime.InferenceSession(path.read_bytes(), providers=["CPUExecutionProvider"])
     return lambda images: torch.from_numpy(session.run(None, {"images": images.numpy()})[0])

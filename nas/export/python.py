@@ -1,27 +1,37 @@
 """One readable file that needs only torch: the network's own source, followed by its table."""
 
-import inspect
+from dataclasses import astuple
+from itertools import groupby
 from pprint import pformat
 
 from nas.architecture.specs import ResNet
 from nas.architecture.value import Architecture
+from nas.blocks import registry
+from nas.blocks.block import without_defaults
 from nas.errors import UserError
+from nas.export.definitions import standalone_source
 from nas.export.source import Source
-from nas.models import efficientnet, resnet
-from nas.models.build import constructor_arguments
+from nas.models import resnet
+from nas.models.network import Network
 
+_HEADING = '''"""A network exported by stepnas. It needs only torch: see build_model at the end."""
+
+from __future__ import annotations
+
+'''
 _ENDING = '''
 
 NAME = {name!r}
 RESOLUTION = {resolution}
+INPUT_SIZE = {shape}
 {constants}
 
 class Model({base}):
-    """Takes RGB floats in 0..1, NCHW, and returns logits."""
+    """Takes {input}, NCHW, and returns logits."""
 
     def forward(self, x: Tensor) -> Tensor:
-        mean = x.new_tensor({mean}).view(3, 1, 1)
-        std = x.new_tensor({std}).view(3, 1, 1)
+        mean = x.new_tensor({mean}).view(-1, 1, 1)
+        std = x.new_tensor({std}).view(-1, 1, 1)
         return super().forward((x - mean) / std)
 
 
@@ -43,23 +53,25 @@ def python_source(source: Source) -> str:
     constants = f"FIT = {source.fit!r}  # how a picture is brought to that size\n"
     constants += f"CLASSES = {pformat(list(source.class_names), compact=True)}\n" if source.is_trained else ""
     if isinstance(spec, Architecture):
-        stem, stages, head = constructor_arguments(spec)
-        rows = "".join(f"    {stage!r},\n" for stage in stages)
-        constants += f"STAGES = [\n    # block, kernel, expansion, stride, channels, layers, se\n{rows}]\n"
-        code, base = inspect.getsource(efficientnet), "EfficientNet"
-        arguments = f"{stem}, STAGES, {head}, num_classes, {strengths.dropout}, {strengths.stochastic_depth}"
+        code, table = _code_and_table(spec)
+        constants, base = constants + table, "Network"
+        arguments = f"{spec.input.channels}, {astuple(spec.stem)}, STAGES, build_block, {spec.head}, num_classes"
+        arguments += f", {strengths.dropout}, {strengths.stochastic_depth}"
     elif isinstance(spec, ResNet):
-        code, base = inspect.getsource(resnet), "ResNet"
-        arguments = f"{spec.depth}, {spec.variant!r}, num_classes, {strengths.dropout}"
+        code, base = standalone_source([resnet.ResNet]), "ResNet"
+        arguments = (
+            f"{spec.depth}, {spec.variant!r}, num_classes, {strengths.dropout}, in_channels={spec.input.channels}"
+        )
     else:
-        raise UserError(f"{spec.name} is timm's, so it cannot be written with torch alone. Use --format timm or onnx")
-    heading = '"""A network exported by stepnas. It needs only torch: see build_model at the end."""\n'
+        raise UserError(f"{spec.name} is not defined by stepnas, so it has no Python export. Use --format onnx")
     return (
-        heading
-        + code.split("\n", 1)[1]
+        _HEADING
+        + code
         + _ENDING.format(
             name=spec.name,
             resolution=spec.resolution,
+            input=spec.input,
+            shape=spec.input.shape,
             constants=constants,
             base=base,
             mean=mean,
@@ -68,3 +80,15 @@ def python_source(source: Source) -> str:
             arguments=arguments,
         )
     )
+
+
+def _code_and_table(architecture: Architecture) -> tuple[str, str]:
+    builders = {stage.block: registry.find(stage.block).python() for stage in architecture.stages}
+    table = "STAGES = [\n    # kind, kernel, expansion, stride, in_channels, channels, se, size\n"
+    for blocks in architecture.blocks_by_stage():
+        runs = [f"{len(list(run))} * [Block{tuple(without_defaults(block))!r}]" for block, run in groupby(blocks)]
+        table += f"    {' + '.join(runs)},\n"
+    table += "]\n\n\ndef build_block(block: Block) -> nn.Module:\n"
+    table += "".join(f"    if block.kind == {name!r}:\n        return {code}\n" for name, (code, _) in builders.items())
+    table += "    raise ValueError(block.kind)\n"
+    return standalone_source([Network, *(thing for _, used in builders.values() for thing in used)]), table

@@ -9,7 +9,7 @@ from torch import Tensor
 from nas.architecture.specs import ModelSpec
 from nas.models.build import Classifier
 
-# What a format's writer gives back: the files that it wrote, loaded afresh. It takes RGB floats in 0..1.
+# What a format's writer gives back: the files that it wrote, loaded afresh.
 Reloaded = Callable[[Tensor], Tensor]
 
 
@@ -26,12 +26,12 @@ class Source:
         return bool(self.class_names)
 
     def metadata(self) -> dict[str, str]:
-        size = self.spec.resolution
         return {
             "name": self.spec.name,
             "classes": json.dumps(list(self.class_names) or [str(label) for label in range(self.classes)]),
-            "input_size": json.dumps([3, size, size]),
-            "resolution": str(size),
+            "input_size": json.dumps(self.spec.input.shape),
+            "resolution": str(self.spec.resolution),
+            "value_range": json.dumps(self.spec.input.value_range),
             "fit": self.fit,
             "trained": json.dumps(self.is_trained),
         }

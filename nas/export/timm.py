@@ -6,9 +6,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from nas.architecture.specs import ResNet, TimmModel
-from nas.architecture.value import Architecture, Block
-from nas.architecture.vocabulary import MBCONV
+from nas.architecture.specs import ResNet, TimmModel, UserModule
+from nas.architecture.value import Architecture
+from nas.blocks import registry
+from nas.blocks.block import Block
 from nas.errors import UserError, import_extra, require
 from nas.export.source import Source
 
@@ -45,6 +46,7 @@ class Network(timm.models.EfficientNet):
 def {entry}(pretrained=False, **options):
     options["pretrained_cfg"] = options.get("pretrained_cfg") or dict(CONFIG)
     options.setdefault("num_classes", CONFIG["num_classes"])
+    options.setdefault("in_chans", CONFIG["input_size"][0])
     features = {{"feature_cls": "getter", "out_indices": None}}
     return timm.models.build_model_with_cfg(Network, {entry!r}, pretrained, feature_cfg=features, **options)
 """
@@ -66,6 +68,7 @@ _STOCK = """
 def {entry}(pretrained=False, **options):
     options["pretrained_cfg"] = options.get("pretrained_cfg") or dict(CONFIG)
     options.setdefault("num_classes", CONFIG["num_classes"])
+    options.setdefault("in_chans", CONFIG["input_size"][0])
     return timm.create_model({timm_name!r}, pretrained, **{{**{extra!r}, **options}})
 """
 
@@ -74,7 +77,7 @@ def timm_file(source: Source, weights: str | None = None) -> str:
     """`weights` is the name of a file beside it. Users' text enters only through repr(), so it stays text."""
     spec, (mean, std) = source.spec, source.model.normalisation
     config: dict[str, Any] = {
-        "input_size": (3, spec.resolution, spec.resolution),
+        "input_size": spec.input.shape,
         "num_classes": source.classes,
         "mean": mean,
         "std": std,
@@ -102,7 +105,9 @@ def timm_file(source: Source, weights: str | None = None) -> str:
     )
 
 
-def _stock_name(spec: ResNet | TimmModel) -> str:
+def _stock_name(spec: ResNet | TimmModel | UserModule) -> str:
+    if isinstance(spec, UserModule):
+        raise UserError(f"timm has no {spec.name}. Use --format onnx")
     if isinstance(spec, TimmModel):
         return spec.timm_name.partition(".")[0]
     names = {
@@ -118,8 +123,8 @@ def _stock_name(spec: ResNet | TimmModel) -> str:
 
 
 def _builder(architecture: Architecture, entry: str) -> str:
-    blocks, strides = iter(architecture.blocks()), sum(stage.stride > 1 for stage in architecture.stages)
-    stages = [[_block_arguments(next(blocks)) for _ in range(stage.layers)] for stage in architecture.stages]
+    strides = sum(stage.stride > 1 for stage in architecture.stages)
+    stages = [list(map(_block_arguments, blocks)) for blocks in architecture.blocks_by_stage()]
     return _BUILDER.format(
         blocks=pformat(stages, width=170, sort_dicts=False),
         stem=architecture.stem.channels,
@@ -131,24 +136,22 @@ def _builder(architecture: Architecture, entry: str) -> str:
 
 
 def _block_arguments(block: Block) -> dict[str, Any]:
-    common: dict[str, Any] = {"out_chs": block.channels, "stride": block.stride, "act_layer": None}
-    if block.kind != MBCONV and block.expansion == 1:
-        require(not block.se, "timm cannot express a Fused-MBConv block of expansion 1 with SE. Use --format python")
-        return {"block_type": "cn", "kernel_size": block.kernel, "skip": True, **common}
+    kind = registry.find(block.kind)
+    if kind.timm_arguments is None:
+        raise UserError(f"timm's EfficientNet has no block like {kind.name}. Use --format python")
+    activation = block.activation.replace("hardswish", "hard_swish")
+    arguments = {
+        **kind.timm_arguments(block),
+        "out_chs": block.channels,
+        "stride": block.stride,
+        "act_layer": activation,
+    }
     # timm rounds the SE width where we floor it, so it is given the ratio that lands on ours.
-    common["se_ratio"] = block.se and max(1, int(block.in_channels * block.se)) / block.in_channels
-    if block.expansion == 1:
-        return {"block_type": "ds", "dw_kernel_size": block.kernel, **common}
-    inner = round(block.in_channels * block.expansion)
-    require(
-        inner % 8 == 0, f"timm cannot express an expanded width of {inner}, only multiples of 8. Use --format python"
-    )
-    kind, kernel = ("ir", "dw_kernel_size") if block.kind == MBCONV else ("er", "exp_kernel_size")
-    return {"block_type": kind, kernel: block.kernel, "exp_ratio": block.expansion, **common}
+    return arguments | ({"se_ratio": block.se_channels / block.in_channels} if block.se else {})
 
 
 def rename_for_timm(ours: nn.Module, theirs: nn.Module) -> dict[str, Tensor]:
-    """Both list their tensors in the order that data meets them."""
+    """Our tensors under timm's names. Both networks list theirs in the order of the forward pass."""
     source, target = ours.state_dict(), theirs.state_dict()
     if [tensor.numel() for tensor in source.values()] != [tensor.numel() for tensor in target.values()]:
         raise UserError("this version of timm builds another network from that description. Use --format python")

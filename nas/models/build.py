@@ -1,25 +1,30 @@
-"""A ModelSpec as a module that takes RGB floats in 0..1."""
+"""A ModelSpec as a module that takes pictures as its InputSpec describes them."""
 
 from collections.abc import Sequence
 from dataclasses import astuple
+from statistics import fmean
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from nas.architecture.counts import count
-from nas.architecture.specs import ModelSpec, ResNet, TimmModel
-from nas.architecture.value import Architecture
-from nas.architecture.vocabulary import MAX_PARAMS
+from nas.architecture.input import InputSpec
+from nas.architecture.specs import ModelSpec, ResNet, TimmModel, UserModule
+from nas.blocks import registry
+from nas.blocks.block import Block
+from nas.blocks.choices import MAX_PARAMS
+from nas.costs.counts import count
 from nas.errors import UserError, import_extra, require
-from nas.models import efficientnet, resnet
+from nas.models import resnet
+from nas.models.network import Network
+from nas.models.user_module import with_classes
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
 class Classifier(nn.Module):
-    """A network with its input normalisation. Takes RGB floats in 0..1, NCHW, and returns logits."""
+    """A network with its input normalisation. It takes NCHW floats, and returns logits."""
 
     mean: Tensor
     std: Tensor
@@ -30,15 +35,15 @@ class Classifier(nn.Module):
         super().__init__()
         self.network = network
         self.normalisation = (tuple(mean), tuple(std))
-        self.register_buffer("mean", torch.tensor(mean).view(3, 1, 1), persistent=False)
-        self.register_buffer("std", torch.tensor(std).view(3, 1, 1), persistent=False)
+        self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(std).view(-1, 1, 1), persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network((images - self.mean) / self.std)
 
     def set_dropout(self, rate: float) -> None:
         """Set the dropout before the classifier."""
-        if isinstance(self.network, efficientnet.EfficientNet | resnet.ResNet):
+        if isinstance(self.network, Network | resnet.ResNet):
             self.network.dropout.p = rate
             return
         # timm's families keep it in one of these places.
@@ -57,21 +62,36 @@ def build_model(
     zero_gamma: bool = True,
     pretrained: bool = False,
 ) -> Classifier:
+    """With fresh weights, unless it is `pretrained` or the user's own module."""
     if isinstance(spec, TimmModel):
         return _build_timm(spec, classes, zero_gamma, pretrained)
-    if isinstance(spec, ResNet):
-        return Classifier(resnet.ResNet(spec.depth, spec.variant, classes, zero_gamma=zero_gamma))
-    params = count(spec, classes).params
-    require(params <= MAX_PARAMS, f"{spec.name} has {params:,} parameters, over the limit of {MAX_PARAMS:,}")
-    return Classifier(
-        efficientnet.EfficientNet(
-            *constructor_arguments(spec), classes, stochastic_depth=stochastic_depth, zero_gamma=zero_gamma
+    network: nn.Module
+    if isinstance(spec, UserModule):
+        network = with_classes(spec, classes)
+    elif isinstance(spec, ResNet):
+        network = resnet.ResNet(
+            spec.depth, spec.variant, classes, zero_gamma=zero_gamma, in_channels=spec.input.channels
         )
-    )
+    else:
+        params = count(spec, classes).params
+        require(params <= MAX_PARAMS, f"{spec.name} has {params:,} parameters, over the limit of {MAX_PARAMS:,}")
+        layout = (spec.input.channels, astuple(spec.stem), spec.blocks_by_stage(), build_block, spec.head, classes)
+        network = Network(*layout, stochastic_depth=stochastic_depth, zero_gamma=zero_gamma)
+    return Classifier(network, *_normalisation(spec.input))
 
 
-def constructor_arguments(architecture: Architecture) -> tuple[Any, Any, int]:
-    return astuple(architecture.stem), [astuple(stage) for stage in architecture.stages], architecture.head
+def build_block(block: Block) -> nn.Module:
+    return registry.find(block.kind).build(block)
+
+
+def _normalisation(
+    input: InputSpec, mean: Sequence[float] = IMAGENET_MEAN, std: Sequence[float] = IMAGENET_STD
+) -> tuple[list[float], list[float]]:
+    """Statistics of RGB values in 0..1, carried over to the input's own channels and range."""
+    if input.channels != len(mean):
+        mean, std = [fmean(mean)] * input.channels, [fmean(std)] * input.channels
+    low, high = input.value_range
+    return [low + (high - low) * value for value in mean], [(high - low) * value for value in std]
 
 
 def timm_spec(name: str) -> TimmModel:
@@ -92,10 +112,13 @@ def _build_timm(spec: TimmModel, classes: int, zero_gamma: bool, pretrained: boo
     timm = import_extra("timm", "timm")
     timm_spec(spec.timm_name)
     options: dict[str, Any] = {"img_size": spec.resolution} if spec.fixed_size else {}
+    options["in_chans"] = spec.input.channels
     if not zero_gamma and timm.models.is_model_in_modules(spec.timm_name, ["resnet"]):
         options["zero_init_last"] = False
     try:
         network = timm.create_model(spec.timm_name, pretrained=pretrained, num_classes=classes, **options)
     except Exception as error:  # the hub client raises many unrelated kinds
         raise UserError(f"timm could not {'fetch' if pretrained else 'build'} {spec.timm_name}: {error}") from error
-    return Classifier(network, network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
+    return Classifier(
+        network, *_normalisation(spec.input, network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
+    )

@@ -1,4 +1,4 @@
-"""ResNet-18 and -50 with the B, C and D tweaks. The Python export copies this file, so it imports only torch."""
+"""ResNet-18 and -50 with the B, C and D tweaks. The Python export copies these definitions."""
 
 from collections import OrderedDict
 
@@ -39,13 +39,19 @@ class Residual(nn.Module):
 
 class ResNet(nn.Module):
     def __init__(
-        self, depth: int, variant: str, num_classes: int, dropout: float = 0.0, zero_gamma: bool = True
+        self,
+        depth: int,
+        variant: str,
+        num_classes: int,
+        dropout: float = 0.0,
+        zero_gamma: bool = True,
+        in_channels: int = 3,
     ) -> None:
         super().__init__()
         if variant in "cd":
-            stem = [conv_bn(3, 32, 3, 2), conv_bn(32, 32, 3), conv_bn(32, 64, 3)]
+            stem = [conv_bn(in_channels, 32, 3, 2), conv_bn(32, 32, 3), conv_bn(32, 64, 3)]
         else:
-            stem = [conv_bn(3, 64, 7, 2)]
+            stem = [conv_bn(in_channels, 64, 7, 2)]
         self.stem = nn.Sequential(*stem, nn.MaxPool2d(3, 2, 1))
         self.stages = nn.Sequential()
         channels = 64

@@ -11,13 +11,13 @@ import jinja2
 from plotly.offline import get_plotlyjs
 
 import nas
-from nas.architecture.counts import count
 from nas.architecture.value import Architecture
+from nas.costs.counts import count
 from nas.files import to_plain
 from nas.progress import count as short_count
 from nas.progress import duration
 from nas.runs.model_record import ModelRecord
-from nas.runs.result import SearchResult
+from nas.runs.result import Entry, SearchResult
 from nas.runs.verdict import judge
 
 _MAX_CONFUSED_CLASSES = 40
@@ -42,9 +42,16 @@ def _render(template: str, **values: Any) -> str:
 def run_page(result: SearchResult, family: Mapping[str, Architecture]) -> str:
     record, plan = result.record, result.record.plan
     elapsed = dict(zip((t.number for t in record.trials), accumulate(t.seconds for t in record.trials), strict=True))
+
+    def log_costs(entry: Entry) -> dict[str, float] | None:
+        return None if entry.reward is None else result.objective.log_ratios(entry.cost, plan.baseline)
+
     charts = {
-        "trials": [{**to_plain(entry), "elapsed": elapsed[entry.number]} for entry in result.trials],
-        "baseline": to_plain(plan.baseline),
+        "trials": [
+            {**to_plain(entry), "elapsed": elapsed[entry.number], "log_costs": log_costs(entry)}
+            for entry in result.trials
+        ],
+        "exponents": result.objective.exponents,
         "winner": result.best and result.best.id,
     }
     return _render(

@@ -5,10 +5,9 @@ training than the baseline does, and a leader owes some of its proxy accuracy to
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from statistics import geometric_mean
 
-from nas.runs.reward import Objective
+from nas.costs.reward import Objective
 from nas.runs.search_record import Trial
 
 CALIBRATE_AFTER = (1, 10, 20)  # trials
@@ -19,23 +18,26 @@ def calibrations(retrainings: Sequence[Trial]) -> list[Trial]:
 
 
 def cleared(objective: Objective, retrainings: Sequence[Trial]) -> list[Trial]:
+    """The calibration runs that reached --min-accuracy."""
     bar = objective.min_accuracy
     return [trial for trial in calibrations(retrainings) if bar and (trial.accuracy or 0) >= bar]
 
 
-def for_proxies(objective: Objective, trials: Sequence[Trial], retrainings: Sequence[Trial]) -> Objective:
+def proxy_bar(objective: Objective, trials: Sequence[Trial], retrainings: Sequence[Trial]) -> float | None:
+    """The proxy accuracy that should become --min-accuracy with the finalists' longer training."""
     if objective.min_accuracy is None:
-        return objective
+        return None
     short = {trial.id: trial.accuracy or 0 for trial in trials if trial.state == "complete"}
+    # By what factor longer training shrank each one's error rate.
     shrinkages = [
         (1.001 - (longer.accuracy or 0)) / (1.001 - short[longer.id])
         for longer in calibrations(retrainings)
         if longer.state == "complete" and longer.id in short
     ]
     if not shrinkages:
-        return objective
+        return objective.min_accuracy
     shrinkage = min(1.0, max(0.25, geometric_mean(shrinkages[1:] or shrinkages)))
     estimate = 1 - (1 - objective.min_accuracy) / shrinkage
-    # One unlucky leader could lift the estimate above every trial, and send the search after giants.
+    # One unlucky leader could lift the estimate above every trial, and steer the search to very large networks.
     known_to_suffice = [short[trial.id] for trial in cleared(objective, retrainings) if trial.id in short]
-    return replace(objective, min_accuracy=max(0.001, min([estimate, *known_to_suffice])))
+    return max(0.001, min([estimate, *known_to_suffice]))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nas.architecture import vocabulary
+from nas.blocks import choices
 from nas.errors import require
 
 DEFAULT_BATCH_SIZE = 64
@@ -15,8 +15,8 @@ class Workload:
     classes: int
 
     def __post_init__(self) -> None:
-        vocabulary.resolution(self.resolution)
-        vocabulary.classes(self.classes)
+        choices.resolution(self.resolution)
+        choices.classes(self.classes)
         require(self.batch_size >= 2, f"--batch-size must be at least 2 for batch norm, not {self.batch_size}")
 
 

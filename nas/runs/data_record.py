@@ -1,6 +1,9 @@
 """The description of a dataset that `nas data` prints and that runs and models keep."""
 
 from dataclasses import dataclass, field
+from typing import Any
+
+from nas.display import Tabular
 
 
 @dataclass(frozen=True)
@@ -18,8 +21,8 @@ class Duplicate:
     splits: list[str]
 
 
-@dataclass(frozen=True, kw_only=True)
-class DataSummary:
+@dataclass(frozen=True, kw_only=True, repr=False)
+class DataSummary(Tabular):
     source: str
     fingerprint: str
     classes: dict[str, int]
@@ -43,3 +46,9 @@ class DataSummary:
             f"{sum(self.splits.values()):,} pictures of about {self.picture_size} px in {len(self.classes):,} classes "
             f"({splits}){left_out}"
         )
+
+    def _headline(self) -> str:
+        return self.headline
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return [{"class": name, "pictures": number} for name, number in self.classes.items()]

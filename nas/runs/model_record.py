@@ -2,16 +2,19 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from nas.architecture.specs import ModelSpec
+from nas.display import Tabular
 from nas.errors import require
 from nas.files import PathLike, from_plain, read_document, write_document
 from nas.runs.conditions import Conditions
 from nas.runs.data_record import DataSummary
 from nas.runs.recipe import Recipe
 
-VERSION = 1
+VERSION = 2  # adds the spec's `input`, and the user's own modules. Version 1 reads as RGB
 FILE_NAME = "model.json"
+ARCHITECTURE = "architecture.json"
 WEIGHTS = "weights.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
 SEEN = "seen.npy"  # digests of the training and validation pictures
@@ -48,8 +51,8 @@ class Preprocessing:
     std: tuple[float, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Evaluation:
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Evaluation(Tabular):
     split: str
     pictures: int
     accuracy: float
@@ -57,6 +60,12 @@ class Evaluation:
     balanced_accuracy: float
     per_class: dict[str, float]  # of the classes that have pictures
     confusion: list[tuple[int, int, int]]  # true class, predicted class and count, where that is not 0
+
+    def _headline(self) -> str:
+        return f"{self.accuracy:.1%} of {self.pictures:,} {self.split} pictures"
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return [{"class": name, "accuracy": accuracy} for name, accuracy in self.per_class.items()]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,17 +1,18 @@
 """A run's trials and finalists, scored and ranked."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from nas.architecture.value import Architecture
+from nas.costs.reward import Cost, Objective
+from nas.display import Tabular
 from nas.errors import UserError, require
 from nas.files import to_plain
-from nas.runs.calibration import for_proxies
-from nas.runs.reward import Cost, Objective
+from nas.runs.calibration import proxy_bar
 from nas.runs.search_record import COUNTED, SearchRecord, Trial
 
 _STATE_ORDER = ("complete", "pruned", "running", "rejected", "failed")
@@ -36,6 +37,16 @@ class Entry:
     pareto: bool = False
     seed_accuracies: tuple[float, ...] = ()
     reason: str | None = None
+    custom_costs: dict[str, float] = field(default_factory=dict, hash=False)
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(self.step_ms, self.params, self.custom_costs)
+
+    def as_row(self) -> dict[str, Any]:
+        """Flat, with a column for each custom cost."""
+        row = {key: value for key, value in vars(self).items() if key not in ("seed_accuracies", "custom_costs")}
+        return row | {f"cost_{name}": value for name, value in self.custom_costs.items()}
 
 
 def pareto_front(trials: Sequence[Trial]) -> set[str]:
@@ -50,8 +61,8 @@ def pareto_front(trials: Sequence[Trial]) -> set[str]:
     return {point[3] for point in front}
 
 
-@dataclass(frozen=True)
-class SearchResult:
+@dataclass(frozen=True, repr=False)
+class SearchResult(Tabular):
     folder: Path
     record: SearchRecord
     objective: Objective  # the run's own, unless re-scored
@@ -61,8 +72,8 @@ class SearchResult:
         """Best first. Those stopped early come after all complete ones, since they trained for less long."""
         front = pareto_front(self.record.trials)
         entries = [self._entry(trial, [trial], trial.id in front) for trial in self._shown_trials]
-        objective = for_proxies(self.objective, self.record.trials, self.record.retrainings)
-        return sorted(entries, key=lambda e: (_STATE_ORDER.index(e.state), -e.steps, self._rank(e, objective)))
+        bar = proxy_bar(self.objective, self.record.trials, self.record.retrainings)
+        return sorted(entries, key=lambda e: (_STATE_ORDER.index(e.state), -e.steps, self._rank(e, bar)))
 
     @cached_property
     def _shown_trials(self) -> list[Trial]:
@@ -84,8 +95,8 @@ class SearchResult:
 
         def rank(entry: Entry) -> tuple[object, ...]:
             # One that was admitted, and is over the limit only when timed again, goes behind those that are not.
-            is_borderline = bool(self.objective.broken_limit(entry.params, entry.step_ms))
-            return is_borderline, *self._rank(entry, self.objective)
+            is_borderline = bool(self.objective.broken_limit(entry.params, entry.step_ms, entry.custom_costs))
+            return is_borderline, *self._rank(entry)
 
         return sorted(entries, key=rank)
 
@@ -114,12 +125,19 @@ class SearchResult:
         )
         return plan.search_space.architecture(found.popitem()[1].picks)
 
+    def entry_of(self, trial: Trial) -> Entry:
+        """For one training alone, which may be one seed of a finalist."""
+        return self._entry(trial, [trial], trial.id in pareto_front(self.record.trials))
+
     def _entry(self, trial: Trial, runs: list[Trial], pareto: bool) -> Entry:
         plan = self.record.plan
         accuracies = [run.accuracy for run in runs if run.accuracy is not None]
         times = [run.step_ms for run in runs if run.step_ms is not None]
         accuracy, step_ms = fmean(accuracies) if accuracies else None, fmean(times) if times else None
-        scored = accuracy is not None and step_ms is not None
+        measured = [run.custom_costs for run in runs if run.custom_costs]
+        cost = Cost(
+            step_ms, trial.params, {name: fmean(each[name] for each in measured) for name in next(iter(measured), ())}
+        )
         return Entry(
             id=trial.id,
             number=trial.number,
@@ -128,20 +146,21 @@ class SearchResult:
             step_ms=step_ms,
             params=trial.params,
             macs=trial.macs,
-            reward=self.objective.reward(accuracy, Cost(step_ms, trial.params), plan.baseline) if scored else None,  # type: ignore[arg-type]
+            reward=None if accuracy is None else self.objective.reward(accuracy, cost, plan.baseline),
             steps=runs[0].curve[-1].step if runs[0].curve else 0,
             stages=str(plan.search_space.architecture(trial.picks)),
             baseline=trial.id == plan.baseline_architecture.id,
-            within_limits=not self.objective.broken_limit(trial.params, trial.step_ms),
+            within_limits=not self.objective.broken_limit(trial.params, trial.step_ms, trial.custom_costs),
             pareto=pareto,
             seed_accuracies=tuple(accuracies) if runs[0].repeat is not None else (),
             reason=runs[0].reason,
+            custom_costs=cost.custom,
         )
 
-    def _rank(self, entry: Entry, objective: Objective) -> tuple[bool, float, int]:
+    def _rank(self, entry: Entry, bar: float | None = None) -> tuple[bool, float, int]:
         merit = 0.0
         if entry.accuracy is not None and entry.step_ms is not None:
-            merit = objective.merit(entry.accuracy, Cost(entry.step_ms, entry.params), self.record.plan.baseline)
+            merit = self.objective.merit(entry.accuracy, entry.cost, self.record.plan.baseline, bar)
         return not entry.within_limits, -merit, entry.number
 
     @property
@@ -183,3 +202,15 @@ class SearchResult:
             "finalists": list(map(to_plain, self.finalists)),
             "trials": list(map(to_plain, self.trials)),
         }
+
+    def _headline(self) -> str:
+        best = self.best
+        leader = (
+            f"; best {best.id}, {best.accuracy:.1%} at {best.step_ms:.1f} ms and {best.params:,} parameters"
+            if best
+            else ""
+        )
+        return f"{self.counted} trials in {self.folder}{leader}"
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return [entry.as_row() for entry in self.trials]

@@ -1,4 +1,4 @@
-"""run.json: everything that a search settled and found. It can be read at any moment, without a lock."""
+"""run.json: everything that a search decided and found. It can be read at any moment, without a lock."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from nas.architecture.value import Architecture
+from nas.costs.reward import Cost, Objective
 from nas.errors import require
 from nas.files import PathLike, from_plain, read_document, write_document
 from nas.runs.conditions import Conditions, Workload
 from nas.runs.data_record import DataSummary
-from nas.runs.reward import Cost, Objective
 from nas.space.parse import parse_space
 from nas.space.space import SearchSpace
 
-VERSION = 1
+VERSION = 2  # adds custom costs, evaluators, pruners and activity_seconds. Version 1 reads as their defaults
 FILE_NAME = "run.json"
 
 State = Literal["running", "complete", "pruned", "rejected", "failed"]
@@ -36,7 +36,7 @@ class Proxy:
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """Settled when a run begins and kept through every resumption, so that its trials can be compared."""
+    """Fixed when a run begins and kept when it resumes, so that its trials can be compared."""
 
     space: dict[str, Any]
     data: DataSummary
@@ -53,6 +53,8 @@ class Plan:
     profile_id: str | None  # set when step times are predicted
     reference_ms: float  # the baseline's proxy step, which corrects timings for drift
     baseline: Cost
+    pruner: str | None = None  # the names of the user's own, which a resumed run must be given again
+    evaluator: str | None = None
 
     @cached_property
     def search_space(self) -> SearchSpace:
@@ -64,10 +66,15 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class CurvePoint:
+    """A point on a trial's learning curve."""
+
     step: int
     loss: float  # mean training loss just before it
     accuracy: float
+
+
+Checkpoint = CurvePoint  # its name in release 0.1.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,9 +89,10 @@ class Trial:
     macs: int
     repeat: int | None = None
     step_ms: float | None = None
+    custom_costs: dict[str, float] = field(default_factory=dict)
     accuracy: float | None = None  # on the validation split, where training ended
     test_accuracy: float | None = None  # finalists only; reported, never used to choose
-    curve: list[Checkpoint] = field(default_factory=list)
+    curve: list[CurvePoint] = field(default_factory=list)
     seconds: float = 0.0
     training_seconds: float = 0.0  # the part of `seconds` that grows with the steps
     # What the worker did since its previous result, divided by the number of workers. These add up to the run's time.
@@ -96,7 +104,7 @@ class Trial:
     @property
     def cost(self) -> Cost:
         assert self.step_ms is not None
-        return Cost(self.step_ms, self.params)
+        return Cost(self.step_ms, self.params, self.custom_costs)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,9 +124,9 @@ class SearchRecord:
     seconds: float = 0.0
     finished: bool = False
     stopped_by: str | None = None
-    trials: list[Trial] = field(default_factory=list)
+    trials: list[Trial] = field(default_factory=list, repr=False)
     finalist_ids: list[str] = field(default_factory=list)
-    retrainings: list[Trial] = field(default_factory=list)
+    retrainings: list[Trial] = field(default_factory=list, repr=False)
 
 
 def is_run(folder: Path) -> bool:

@@ -6,7 +6,6 @@ from statistics import fmean, median, pstdev
 
 from nas.runs.agreement import Interval
 from nas.runs.result import Entry, SearchResult
-from nas.runs.reward import Cost
 
 _SATURATED = 0.985
 
@@ -158,8 +157,8 @@ def _warnings(result: SearchResult, winner: Entry) -> list[str]:
     plan, objective, warnings = result.record.plan, result.objective, []
     trials = [entry for entry in result.trials if entry.state in ("complete", "pruned") and entry.step_ms]
     accuracies = [entry.accuracy or 0 for entry in trials if entry.state == "complete"]
-    cheapness = {e.id: objective.log_cost_factor(Cost(e.step_ms or 1, e.params), plan.baseline) for e in trials}
-    if len(trials) >= 4 and not objective.min_accuracy and (objective.w or objective.v) and winner.id in cheapness:
+    cheapness = {e.id: objective.log_cost_factor(e.cost, plan.baseline) for e in trials}
+    if len(trials) >= 4 and not objective.min_accuracy and objective.weighs_cost and winner.id in cheapness:
         is_cheapest = cheapness[winner.id] >= max(cheapness.values()) - 0.005  # within the timer's noise
         if is_cheapest and winner.accuracy != max(entry.accuracy or 0 for entry in result.finalists):
             warnings.append(

@@ -1,30 +1,37 @@
-"""Networks as rows of choice numbers, and those rows as features."""
+"""Networks as rows of choice indices, and those rows as the features that the surrogate model sees."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from nas.search.costs import CostFunction, Costs
+from nas.costs.cost_model import Predicted
 from nas.space.space import Picks, SearchSpace
 
-_SAMPLE = 100
+CostPredictor = Callable[[Sequence[Picks]], Predicted]
+
+_SAMPLE = 100  # random networks, by which the features are standardised
 
 
 class Encoding:
-    def __init__(self, space: SearchSpace, cost: CostFunction) -> None:
+    def __init__(self, space: SearchSpace, cost: CostPredictor) -> None:
         self._choices, self._cost = space.choices, cost
         self._sizes = np.array([len(values) for values in space.choices.values()])
-        stages, kinds = zip(*(name.split(".") for name in space.choices), strict=True)
-        self._levels = [_levels(kind, values) for kind, values in zip(kinds, space.choices.values(), strict=True)]
-        self._of_kind = np.array([[kind == other for other in dict.fromkeys(kinds)] for kind in kinds], float)
-        # A choice tends to act alike in neighbouring stages: a trend and a bend from the first stage to the last.
+        self._is_unordered = [_is_unordered(values) for values in space.choices.values()]
+        features = [
+            (column, name.split(".")[0], key, levels)
+            for column, (name, values) in enumerate(space.choices.items())
+            for key, levels in _features(name.split(".")[1], values).items()
+        ]
+        self._columns, stages, keys, self._levels = zip(*features, strict=True)
+        self._by_key = np.array([[key == other for other in dict.fromkeys(keys)] for key in keys], float)
+        # A choice tends to act alike in neighbouring stages, so it also gets a linear and a quadratic trend with depth.
         depth = np.array([[int(stage.removeprefix("stage"))] for stage in stages]) - (len(space.stages) + 1) / 2
-        self._by_depth = np.hstack([self._of_kind * depth, self._of_kind * (depth**2 - np.mean(depth**2))])
-        # For each stage that can be dropped: the column of its layers, and its other columns.
+        self._by_depth = np.hstack([self._by_key * depth, self._by_key * (depth**2 - np.mean(depth**2))])
+        # For each stage that can be dropped: the column of its layers, and its other features.
         self._droppable = [
-            (place, [other for other, stage in enumerate(stages) if stage == stages[place] and other != place])
-            for place, (kind, values) in enumerate(zip(kinds, space.choices.values(), strict=True))
-            if kind == "layers" and values[0] == 0
+            (column, [index for index, other in enumerate(features) if other[1] == stage and other[0] != column])
+            for column, stage, key, _ in features
+            if key == "layers" and space.choices[f"{stage}.layers"][0] == 0
         ]
         sample = self.random(np.random.default_rng(0), _SAMPLE)
         self._norms = [
@@ -38,41 +45,50 @@ class Encoding:
         choices = self._choices.items()
         return [{name: values[n] for (name, values), n in zip(choices, row, strict=True)} for row in rows.tolist()]
 
-    def cost(self, rows: np.ndarray) -> Costs:
+    def cost(self, rows: np.ndarray) -> Predicted:
         return self._cost(self.picks(rows))
 
     def random(self, rng: np.random.Generator, count: int) -> np.ndarray:
         return rng.integers(self._sizes, size=(count, len(self._sizes)))
 
     def neighbours(self, row: np.ndarray) -> np.ndarray:
-        """One choice changed. In a long list of values, only to those nearby."""
+        """The rows that differ in one choice. In a long list of values, only nearby ones are tried."""
         changes = [
             (place, value)
             for place, size in enumerate(self._sizes)
-            for value in range(max(0, row[place] - 2), min(size, row[place] + 3))
-            if value != row[place]
+            for value in range(size)
+            if value != row[place] and (abs(value - row[place]) <= 2 or self._is_unordered[place])
         ]
         rows = np.tile(row, (len(changes), 1))
         rows[np.arange(len(changes)), [place for place, _ in changes]] = [value for _, value in changes]
         return rows
 
-    def views(self, rows: np.ndarray, costs: Costs) -> list[np.ndarray]:
+    def views(self, rows: np.ndarray, costs: Predicted) -> list[np.ndarray]:
+        """Four groups of features: size, each kind of choice summed over the stages, its trends, and every choice."""
         raw = self._raw_views(rows, costs)
         return [
             (view - mean) / spread / np.sqrt(len(mean)) for view, (mean, spread) in zip(raw, self._norms, strict=True)
         ]
 
-    def _raw_views(self, rows: np.ndarray, costs: Costs) -> list[np.ndarray]:
-        choices = np.column_stack([levels[column] for levels, column in zip(self._levels, rows.T, strict=True)])
+    def _raw_views(self, rows: np.ndarray, costs: Predicted) -> list[np.ndarray]:
+        choices = np.column_stack([levels[rows[:, n]] for levels, n in zip(self._levels, self._columns, strict=True)])
         for layers, others in self._droppable:
             choices[np.ix_(rows[:, layers] == 0, others)] = 0  # a dropped stage's choices mean nothing
-        trends = np.hstack([choices @ self._by_depth, choices**2 @ self._of_kind])
-        return [np.log(np.column_stack(costs)), choices @ self._of_kind, trends, choices]
+        trends = np.hstack([choices @ self._by_depth, choices**2 @ self._by_key])
+        size = np.log(np.column_stack([costs.cost.step_ms, costs.cost.params, costs.block_macs.clip(1)]))
+        return [size, choices @ self._by_key, trends, choices]
 
 
-def _levels(kind: str, values: Sequence[object]) -> np.ndarray:
-    """Sizes on a log scale, since each doubling matters about as much as the last; the rest by their order."""
-    numbers = np.arange(len(values), dtype=float)
-    if kind in ("kernel", "expansion", "channels", "layers"):
-        numbers = np.log(np.array(values, float) + (kind == "layers"))
-    return (numbers - numbers.mean()) / numbers.std()
+def _is_unordered(values: Sequence[object]) -> bool:
+    return any(isinstance(value, str) for value in values)
+
+
+def _features(key: str, values: Sequence[object]) -> dict[str, np.ndarray]:
+    """For each feature of a choice, the standardised level of each of its values."""
+    if key in ("kernel", "expansion", "channels", "layers"):  # each doubling matters about as much as the last
+        features = {key: np.log(np.array(values, float) + (key == "layers"))}
+    elif len(values) > 2 and _is_unordered(values):
+        features = {f"{key}={value}": levels for value, levels in zip(values, np.eye(len(values)), strict=True)}
+    else:
+        features = {key: np.arange(len(values), dtype=float)}
+    return {name: (levels - levels.mean()) / levels.std() for name, levels in features.items()}

@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nas.architecture.counts import count
 from nas.architecture.value import Architecture
+from nas.costs.cost_model import CostModel
+from nas.costs.counts import count
 from nas.device.runtime import Runtime, unless_out_of_memory
 from nas.runs.calibration import CALIBRATE_AFTER
 from nas.runs.conditions import Conditions
 from nas.runs.search_record import Plan
-from nas.search.costs import CostModel
-from nas.search.evaluator import meter_for, proxy_workload
+from nas.search.evaluator import proxy_workload, step_timer_for
 from nas.search.guided import RANDOM_TRIALS
 from nas.search.limits import least
 from nas.search.stopping import rung_steps
@@ -43,17 +43,17 @@ class DeviceSpeed:
 
 def measure_speed(conditions: Conditions, plan: Plan) -> DeviceSpeed:
     space, workload = plan.search_space, proxy_workload(plan.proxy, plan.target.classes)
-    meter = meter_for(plan, Runtime.recorded_in(conditions))
+    timer = step_timer_for(plan, Runtime.recorded_in(conditions))
 
     def step_ms(network: Architecture) -> float:
         with suppress(CaptureError), unless_out_of_memory():
-            return meter.step_ms(replace(network, resolution=workload.resolution), workload)
+            return timer.step_ms(replace(network, resolution=workload.resolution), workload)
         return plan.reference_ms
 
     random_ms = plan.reference_ms
     if plan.sampler != "guided":
         sample = [space.random_picks(random.Random(seed)) for seed in range(64)]
-        predicted = CostModel(plan, [])(sample).step_ms
+        predicted = CostModel(plan, [])(sample).cost.step_ms
         random_ms = step_ms(space.architecture(sample[np.abs(predicted - predicted.mean()).argmin()]))
     fastest, started = least(space, lambda network: count(network, workload.classes).macs), time.perf_counter()
     return DeviceSpeed(step_ms(fastest), random_ms, time.perf_counter() - started)

@@ -1,18 +1,19 @@
 """Timing and training candidates for a worker."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from nas.architecture.value import Architecture
+from nas.costs.custom import CostFunction, measure_costs
+from nas.costs.profile import Profile
+from nas.costs.step_time import StepTimer
 from nas.device.runtime import Runtime, using_threads
 from nas.errors import UserError
-from nas.hosts import turns
+from nas.executors import device_lock
 from nas.runs.conditions import Conditions, Workload
 from nas.runs.search_record import Plan, Proxy
-from nas.timing.meter import Meter
-from nas.timing.profile import Profile
 from nas.training.job import TrainingJob
 from nas.training.pack import Pack
 from nas.training.pack_size import Packing
@@ -39,9 +40,13 @@ class Evaluator(ABC):
     def take_finished(self, wait: bool) -> list[TrainingJob]:
         """With `wait`, at least one, unless there are no jobs."""
 
-    def timed_step_ms(self, architecture: Architecture) -> float:
+    def custom_costs(self, architecture: Architecture) -> dict[str, float]:
+        return {}
+
+    def measure(self, architecture: Architecture) -> tuple[float, dict[str, float]]:
+        """The step time and the user's own costs."""
         with self.timeline.during("timing"):
-            return self.step_ms(architecture)
+            return self.step_ms(architecture), self.custom_costs(architecture)
 
     def release_memory(self) -> None:  # noqa: B027
         """Called after each trial."""
@@ -75,42 +80,25 @@ def proxy_workload(proxy: Proxy, classes: int) -> Workload:
     return Workload(resolution=proxy.resolution, batch_size=proxy.batch_size, classes=classes)
 
 
-def meter_for(plan: Plan, runtime: Runtime) -> Meter:
+def step_timer_for(plan: Plan, runtime: Runtime) -> StepTimer:
     workload = proxy_workload(plan.proxy, plan.target.classes)
-    return Meter(runtime, plan.baseline_architecture, workload, plan.reference_ms)
+    return StepTimer(runtime, plan.baseline_architecture, workload, plan.reference_ms)
 
 
 @dataclass
 class DeviceEvaluator(Evaluator):
+    """Times and trains networks with our own training step."""
+
     plan: Plan
     data: ProxyData
     runtime: Runtime
     profile: Profile | None
     packing: Packing = field(default_factory=Packing)
+    costs: Mapping[str, CostFunction] = field(default_factory=dict)
     training_threads: int | None = None  # a share of the CPU; timing has all of it
 
     def __post_init__(self) -> None:
         self.capacity = self.packing.size
-
-    @classmethod
-    def at(
-        cls,
-        expected: Conditions,
-        plan: Plan,
-        fetch: Callable[[], ProxyData],
-        profile: Profile | None,
-        packing: Packing,
-        sharers: int = 1,
-    ) -> "DeviceEvaluator":
-        try:
-            runtime = Runtime.recorded_in(expected)
-        except UserError as error:  # it was there when the search began, so only this worker is affected
-            raise RuntimeError(f"its device is gone: {error}") from None
-        found = runtime.conditions()
-        if profile is None and found.comparable() != expected.comparable():  # Ray may place a replacement anywhere
-            raise RuntimeError(f"this worker has {found}, and the run's step times are from {expected}")
-        turns.drain_with(runtime.synchronize)
-        return cls(plan, fetch(), runtime, profile, packing, found.threads and max(1, found.threads // sharers))
 
     @cached_property
     def _pack(self) -> Pack:
@@ -118,19 +106,26 @@ class DeviceEvaluator(Evaluator):
         return Pack(ProxyTrainer(self.data, self.plan.proxy, self.runtime), concurrent, self.timeline)
 
     @cached_property
-    def _meter(self) -> Meter:
-        return meter_for(self.plan, self.runtime)
+    def _timer(self) -> StepTimer:
+        return step_timer_for(self.plan, self.runtime)
 
-    def timed_step_ms(self, architecture: Architecture) -> float:
+    def measure(self, architecture: Architecture) -> tuple[float, dict[str, float]]:
         self._pack.top_up()  # the pack trains on while the network is built and captured
-        step_ms = super().timed_step_ms(architecture)
+        costs = super().measure(architecture)
         self._pack.top_up()
-        return step_ms
+        return costs
+
+    def custom_costs(self, architecture: Architecture) -> dict[str, float]:
+        if not self.costs:
+            return {}
+        with device_lock.exclusive():
+            self.runtime.synchronize()
+            return measure_costs(self.costs, architecture, self.plan.target)
 
     def step_ms(self, architecture: Architecture) -> float:
         if self.profile is None:
-            with turns.alone():
-                return self._meter.step_ms(architecture, self.plan.target)
+            with device_lock.exclusive():
+                return self._timer.step_ms(architecture, self.plan.target)
         self.profile.refuse_if_too_large(architecture)
         return self.profile.step_ms(architecture)
 
@@ -143,3 +138,49 @@ class DeviceEvaluator(Evaluator):
 
     def release_memory(self) -> None:
         self.runtime.release_memory(only_if_scarce=True)
+
+
+class UserEvaluator(SequentialEvaluator):
+    """Trains with the user's function. Costs are still measured by `device`."""
+
+    def __init__(self, function: Callable[[TrainingJob], float], device: DeviceEvaluator) -> None:
+        self._function, self._device = function, device
+
+    def step_ms(self, architecture: Architecture) -> float:
+        return self._device.step_ms(architecture)
+
+    def custom_costs(self, architecture: Architecture) -> dict[str, float]:
+        return self._device.custom_costs(architecture)
+
+    def train(self, job: TrainingJob) -> None:
+        with using_threads(self._device.training_threads):
+            accuracy = self._function(job)
+        if not job.was_stopped:
+            job.add_point(job.steps, accuracy)
+
+    def release_memory(self) -> None:
+        self._device.release_memory()
+
+
+def make_evaluator(
+    expected: Conditions,
+    plan: Plan,
+    fetch: Callable[[], ProxyData],
+    profile: Profile | None,
+    packing: Packing,
+    costs: Mapping[str, CostFunction],
+    function: Callable[[TrainingJob], float] | None,
+    sharers: int,
+) -> Evaluator:
+    """For the device that `expected` describes, which `sharers` workers use."""
+    try:
+        runtime = Runtime.recorded_in(expected)
+    except UserError as error:  # it was there when the search began, so only this worker is affected
+        raise RuntimeError(f"its device is gone: {error}") from None
+    found = runtime.conditions()
+    if profile is None and found.comparable() != expected.comparable():  # Ray may place a replacement anywhere
+        raise RuntimeError(f"this worker has {found}, and the run's step times are from {expected}")
+    device_lock.set_synchronize(runtime.synchronize)
+    threads = found.threads and max(1, found.threads // sharers)
+    device = DeviceEvaluator(plan, fetch(), runtime, profile, packing, costs, threads)
+    return UserEvaluator(function, device) if function else device

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from nas.runs.calibration import CALIBRATE_AFTER, calibrations, cleared, for_proxies
+from nas.runs.calibration import CALIBRATE_AFTER, calibrations, cleared, proxy_bar
 from nas.runs.search_record import Plan, Trial
 
 
@@ -14,7 +14,7 @@ def choose_finalists(trials: Sequence[Trial], retrainings: Sequence[Trial], plan
         return []
     baseline, bar = plan.baseline_architecture.id, plan.objective.min_accuracy
     most_accurate = max(ranked, key=lambda trial: trial.accuracy or 0)
-    # A calibration has been held to the bar itself. It takes no place, and joins the finalists if it cleared.
+    # A network retrained for calibration needs no finalist's place. It is added if it reached --min-accuracy.
     tested = {trial.id for trial in calibrations(retrainings)} if bar else set()
     untested = [trial for trial in ranked if trial.id not in tested]
     contenders = [trial for trial in untested if _could_win(trial, retrainings, plan)]
@@ -26,10 +26,11 @@ def choose_finalists(trials: Sequence[Trial], retrainings: Sequence[Trial], plan
 
 
 def best_first(trials: Sequence[Trial], retrainings: Sequence[Trial], plan: Plan) -> list[Trial]:
-    objective = for_proxies(plan.objective, trials, retrainings)
+    bar = proxy_bar(plan.objective, trials, retrainings)
 
     def standing(trial: Trial) -> tuple[bool, float]:
-        return _could_win(trial, retrainings, plan), objective.merit(trial.accuracy or 0, trial.cost, plan.baseline)
+        merit = plan.objective.merit(trial.accuracy or 0, trial.cost, plan.baseline, bar)
+        return _could_win(trial, retrainings, plan), merit
 
     return sorted((trial for trial in trials if trial.state == "complete"), key=standing, reverse=True)
 
@@ -44,7 +45,7 @@ def _could_win(trial: Trial, retrainings: Sequence[Trial], plan: Plan) -> bool:
 
 
 def _safer_choices(ranked: Sequence[Trial]) -> list[Trial]:
-    """The cheapest above a bar may owe that to luck. These cost more for more accuracy, from midway outwards."""
+    """Costlier but more accurate trials, middle one first, in case the cheapest cleared the bar only by luck."""
     ladder = [ranked[0]]
     for trial in ranked:
         if (trial.accuracy or 0) > (ladder[-1].accuracy or 0):

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from nas.architecture.counts import count
 from nas.architecture.value import Architecture
+from nas.costs.counts import count
+from nas.costs.reward import Objective
 from nas.device.runtime import unless_out_of_memory
 from nas.errors import require
 from nas.runs.conditions import Workload
-from nas.runs.reward import Objective
 from nas.space.space import SearchSpace
 
 

@@ -1,10 +1,12 @@
-"""Keeping run.json and the terminal up to date while a search runs."""
+"""Keeping run.json, the terminal and the user's callbacks up to date while a search runs."""
 
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from nas.progress import count, duration, log
+from nas.runs.result import Entry, SearchResult
 from nas.runs.search_record import COUNTED, SearchRecord, Trial, save_record
 from nas.search.finalists import choose_finalists
 from nas.search.schedule import Schedule
@@ -15,9 +17,18 @@ _SAVE_SECONDS = 10  # at most this much of a killed run's time goes unrecorded
 
 
 class Reporter:
-    def __init__(self, record: SearchRecord, folder: Path, schedule: Schedule, study: Study, started: float) -> None:
+    def __init__(
+        self,
+        record: SearchRecord,
+        folder: Path,
+        schedule: Schedule,
+        study: Study,
+        started: float,
+        callbacks: Sequence[Callable[[SearchResult, Entry], object]] = (),
+    ) -> None:
         self.record = replace(record, trials=study.search.trials(), retrainings=study.finals.trials(), finished=False)
         self.study, self._folder, self._schedule = study, folder, schedule
+        self._callbacks = callbacks
         self._origin = started - record.seconds
 
     @property
@@ -47,9 +58,13 @@ class Reporter:
         for trial in trials + retrainings:
             if trial.state != "running" and (trial.number, trial.repeat) not in known:
                 left = duration(schedule.seconds_left(trials, retrainings))
-                log.info("%s  %s  %s  [%s left]", self._place(trial), trial.id, self._outcome(trial), left)
+                log.info("%s  %s  %s  [%s left]", self._label(trial), trial.id, self._outcome(trial), left)
+                if self._callbacks and not trial.lost:
+                    result = SearchResult(self._folder, self.record, self.record.plan.objective)
+                    for callback in self._callbacks:
+                        callback(result, result.entry_of(trial))
 
-    def _place(self, trial: Trial) -> str:
+    def _label(self, trial: Trial) -> str:
         record = self.record
         if trial.repeat is not None:
             return f"finalist, seed {trial.repeat + 1}/{record.plan.finalist_seeds}"

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from nas.architecture.vocabulary import MAX_PARAMS
-from nas.runs.search_record import Checkpoint, Plan, Trial
+from nas.blocks.choices import MAX_PARAMS
+from nas.runs.search_record import CurvePoint, Plan, Trial
 from nas.search import stopping
 from nas.search.evaluator import Evaluator
 from nas.training.job import TrainingJob
@@ -15,7 +15,6 @@ from nas.training.seeds import derive_seed
 @dataclass(eq=False)
 class _Attempt:
     trial: Trial
-    plan: Plan
     slowest_ms: float
     exclusive: bool  # it must have the device to itself
     job: TrainingJob | None = None  # None until it starts
@@ -27,8 +26,10 @@ class _Attempt:
 class TrialRunner:
     """Running out of memory in a pack may be the others' doing, so such a trial is repeated alone before it fails."""
 
-    def __init__(self, evaluator: Evaluator, trials: Callable[[], list[Trial]]) -> None:
-        self._evaluator, self._trials = evaluator, trials
+    def __init__(
+        self, plan: Plan, evaluator: Evaluator, should_stop: Callable[[Trial, list[CurvePoint]], bool]
+    ) -> None:
+        self._plan, self._evaluator, self._should_stop = plan, evaluator, should_stop
         self._attempts: list[_Attempt] = []
         self._finished: list[Trial] = []
         self.capacity = evaluator.capacity
@@ -40,8 +41,8 @@ class TrialRunner:
         """Each trial, and the seconds that it has had so far."""
         return [(a.trial, a.trial.seconds + (a.job.training_seconds if a.job else 0)) for a in self._attempts]
 
-    def start(self, trial: Trial, plan: Plan, slowest_ms: float, exclusive: bool = False) -> None:
-        self._attempts.append(attempt := _Attempt(trial, plan, slowest_ms, exclusive))
+    def start(self, trial: Trial, slowest_ms: float, exclusive: bool = False) -> None:
+        self._attempts.append(attempt := _Attempt(trial, slowest_ms, exclusive))
         if not exclusive:
             self._begin(attempt)
 
@@ -59,23 +60,23 @@ class TrialRunner:
             attempt.joined_pack_of = len(started) - 1
             for other in started:
                 other.had_company = True
-        if not (reason := _reason_to_reject(attempt)):
+        if not (reason := _reason_to_reject(attempt, self._plan)):
             before = self._evaluator.timeline.totals()["timing"]
             with job.catching_failure():
-                attempt.trial = replace(attempt.trial, step_ms=self._evaluator.timed_step_ms(job.architecture))
+                step_ms, custom_costs = self._evaluator.measure(job.architecture)
+                attempt.trial = replace(attempt.trial, step_ms=step_ms, custom_costs=custom_costs)
             attempt.trial = replace(attempt.trial, seconds=max(0, self._evaluator.timeline.totals()["timing"] - before))
-            reason = _reason_to_reject(attempt)
+            reason = _reason_to_reject(attempt, self._plan)
         if reason:
             self._finish(attempt, replace(attempt.trial, state="rejected", reason=reason))
         elif job.failure:
             self._end(attempt)
         else:
-            if attempt.trial.repeat is None and job.architecture != attempt.plan.baseline_architecture:
-                job.should_stop = partial(self._should_stop, attempt.trial, attempt.plan)
+            job.should_stop = partial(self._should_stop, attempt.trial)
             self._evaluator.submit(job)
 
     def _job_for(self, attempt: _Attempt) -> TrainingJob:
-        trial, plan = attempt.trial, attempt.plan
+        trial, plan = attempt.trial, self._plan
         architecture = plan.search_space.architecture(trial.picks)
         if trial.repeat is not None:
             return TrainingJob(
@@ -83,9 +84,6 @@ class TrialRunner:
             )
         # All proxies share one seed, and so the same augmented batches: differences between them are the networks' own.
         return TrainingJob(architecture, plan.proxy.steps, derive_seed(plan.seed), stopping.rung_steps(plan))
-
-    def _should_stop(self, trial: Trial, plan: Plan, curve: list[Checkpoint]) -> bool:
-        return stopping.should_stop(curve, trial.cost, self._trials(), plan)
 
     def _end(self, attempt: _Attempt) -> None:
         trial, job = attempt.trial, attempt.job
@@ -119,13 +117,13 @@ class TrialRunner:
         self._evaluator.release_memory()
 
 
-def _reason_to_reject(attempt: _Attempt) -> str | None:
+def _reason_to_reject(attempt: _Attempt, plan: Plan) -> str | None:
     trial = attempt.trial
     if trial.params > MAX_PARAMS:
         return f"over the limit of {MAX_PARAMS:,} parameters"
     if trial.repeat is not None:  # a finalist has been admitted once already
         return None
-    if reason := attempt.plan.objective.broken_limit(trial.params, trial.step_ms):
+    if reason := plan.objective.broken_limit(trial.params, trial.step_ms, trial.custom_costs):
         return reason
     if (trial.step_ms or 0) > attempt.slowest_ms:
         return "too slow to train and retrain in the --time that is left"

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nas.runs.reward import Cost
-from nas.runs.search_record import Checkpoint, Plan, Trial
+from nas.costs.reward import Cost
+from nas.runs.search_record import CurvePoint, Plan, Trial
 
 RUNGS = (0.3, 0.6)  # shares of the proxy's steps
 MIN_COMPLETE = 4  # to learn from, before anything is stopped
@@ -18,10 +18,10 @@ def rung_steps(plan: Plan) -> list[int]:
     return [round(share * steps) for share in RUNGS] if plan.proxy.early_stopping and steps >= _MIN_STEPS else []
 
 
-def forecast(points: Sequence[Checkpoint], rung: int, trials: Sequence[Trial]) -> tuple[np.ndarray, float] | None:
+def forecast(points: Sequence[CurvePoint], rung: int, trials: Sequence[Trial]) -> tuple[np.ndarray, float] | None:
     """Final accuracies for these points at a rung, and the forecast's error, from the trials that ran to the end.
 
-    Training loss is the steadier sign: validation accuracy swings while the learning rate is high.
+    Training loss is the better predictor: validation accuracy swings while the learning rate is high.
     """
     complete = [trial for trial in trials if trial.state == "complete" and len(trial.curve) > rung + 1]
     if len(complete) < MIN_COMPLETE:
@@ -29,26 +29,28 @@ def forecast(points: Sequence[Checkpoint], rung: int, trials: Sequence[Trial]) -
     known = np.array([(trial.curve[rung].loss, trial.curve[rung].accuracy) for trial in complete])
     final = np.array([trial.curve[-1].accuracy for trial in complete])
     centre, spread = known.mean(axis=0), known.std(axis=0) + 1e-9
-    signs = (known - centre) / spread
-    # Shrunk towards "loss tells the order", since the first few trials cannot show much.
+    features = (known - centre) / spread
+    # Ridge regression, with a prior that a lower loss means a higher accuracy, since there may be few trials.
     prior = np.array([-0.8, 0.0]) * final.std()
     penalty = _RIDGE * MIN_COMPLETE * np.diag([1.0, 4.0])
-    weights = np.linalg.solve(signs.T @ signs + penalty, signs.T @ (final - final.mean()) + penalty @ prior)
-    error = float(np.sqrt(np.sum((final - final.mean() - signs @ weights) ** 2) / (len(final) - 2)))
+    weights = np.linalg.solve(features.T @ features + penalty, features.T @ (final - final.mean()) + penalty @ prior)
+    error = float(np.sqrt(np.sum((final - final.mean() - features @ weights) ** 2) / (len(final) - 2)))
     asked = (np.array([(point.loss, point.accuracy) for point in points]) - centre) / spread
     return np.clip(final.mean() + asked @ weights, 1e-3, 1), error
 
 
-def should_stop(curve: list[Checkpoint], cost: Cost, trials: Sequence[Trial], plan: Plan) -> bool:
+def should_stop(
+    curve: list[CurvePoint], cost: Cost, trials: Sequence[Trial], plan: Plan, bar: float | None = None
+) -> bool:
     rung = len(curve) - 1
     rivals = [trial for trial in trials if trial.state in ("complete", "pruned") and len(trial.curve) > rung]
     points = [trial.curve[rung] for trial in rivals] + [curve[rung]]
-    if (foreseen := forecast(points, rung, trials)) is None:
+    if (predicted := forecast(points, rung, trials)) is None:
         return False
-    accuracies, error = foreseen
+    accuracies, error = predicted
     if accuracies[-1] >= accuracies.max() or curve[rung].accuracy >= max(point.accuracy for point in points):
-        return False  # the accuracy leader
+        return False  # the most accurate trial is never stopped
     costs = [trial.cost for trial in rivals] + [cost]
     # Under an accuracy bar, a network that may yet clear it gets the benefit of the doubt.
-    merits = [plan.objective.merit(a + error, c, plan.baseline) for a, c in zip(accuracies, costs, strict=True)]
+    merits = [plan.objective.merit(a + error, c, plan.baseline, bar) for a, c in zip(accuracies, costs, strict=True)]
     return bool(merits[-1] < np.median(merits))

@@ -1,153 +1,159 @@
-"""Keeping one command's workers going: it starts them, replaces the lost ones and hands their trials back."""
+"""Keeping one command's workers going: it starts them, replaces the lost ones and requeues their trials."""
 
 import itertools
 import time
 import uuid
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
-from optuna.samplers import BaseSampler
 from optuna.storages.journal import BaseJournalBackend
 
 from nas.errors import UserError
-from nas.hosts import turns
-from nas.hosts.crew import Crew
-from nas.hosts.host import Done, Lost, Refused
+from nas.executors import device_lock
+from nas.executors.base import Done, Failed, Lost
+from nas.executors.pool import WorkerPool
 from nas.progress import log
 from nas.search.evaluator import Evaluator
-from nas.search.homes import FolderHome
 from nas.search.reporter import Reporter
+from nas.search.samplers import Strategy
 from nas.search.schedule import MAX_FAILURES_IN_A_ROW, Schedule
+from nas.search.storage.folder import FolderStorage
 from nas.search.study import Study
 from nas.search.worker import WORKERS, Worker
-from nas.timing.profile import Profile
 
-_LOOK_SECONDS = 0.05
+_POLL_SECONDS = 0.05
 _REPORT_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
-class Job:
-    """All that a worker needs, wherever it runs."""
+class WorkerSpec:
+    """All that a worker needs. It is pickled and sent to an executor."""
 
     schedule: Schedule
     open_journal: Callable[[], BaseJournalBackend]
     make_evaluator: Callable[[], Evaluator]
-    turns_key: str  # the same for the workers that share a device
-    profile: Profile | None = None
-    sampler: BaseSampler | None = None
+    device_key: str  # the same for the workers that share a device
+    strategy: Strategy = field(default_factory=Strategy)
 
-    def run(self, name: str, inherited: int) -> None:
+    def run(self, name: str, earlier_trials: int) -> None:
         study = Study(self.open_journal(), self.schedule.plan)
-        if self.sampler:
-            self.sampler.reseed_rng()  # every copy would propose the same networks
-        evaluator = self.make_evaluator()
-        Worker(name, self.schedule, study.search, study.finals, evaluator, self.profile, self.sampler).run(inherited)
+        if self.strategy.sampler:
+            self.strategy.sampler.reseed_rng()  # otherwise every worker's copy would propose the same networks
+        Worker(name, self.schedule, study.search, study.finals, self.make_evaluator(), self.strategy).run(
+            earlier_trials
+        )
 
 
 @dataclass
-class _Post:
-    job: Job
-    worker: str = ""
-    has_begun: bool = False
-    deaths: int = 0  # in a row, with no result between them
-    resting_for: frozenset[tuple[str, int | None]] = frozenset()  # running jobs, until one of which ends it stays empty
+class _WorkerState:
+    spec: WorkerSpec
+    name: str = ""
+    has_device_lock: bool = False
+    losses_in_a_row: int = 0  # with no result between them
+    restart_after: frozenset[tuple[str, int | None]] = frozenset()  # it is restarted once one of these trials ends
 
 
 class Supervisor:
-    """`jobs` has one for each of the crew's places that is to work."""
+    """`specs` has one for each executor that is to work, by its index in the pool."""
 
-    def __init__(self, crew: Crew, jobs: Mapping[int, Job], home: FolderHome, study: Study, reporter: Reporter) -> None:
-        self._crew, self._home, self._study, self._reporter = crew, home, study, reporter
-        self._posts = {place: _Post(job) for place, job in jobs.items()}
+    def __init__(
+        self,
+        pool: WorkerPool,
+        specs: Mapping[int, WorkerSpec],
+        storage: FolderStorage,
+        study: Study,
+        reporter: Reporter,
+    ) -> None:
+        self._pool, self._storage, self._study, self._reporter = pool, storage, study, reporter
+        self._workers = {index: _WorkerState(spec) for index, spec in specs.items()}
         self._node, self._numbers = uuid.uuid4().hex[:6], itertools.count()
-        self._inherited = len(study.search.trials())
+        self._earlier_trials = len(study.search.trials())
 
     def run(self) -> None:
         try:
-            self._call_the_roll()
-            for place in self._posts:
-                self._start(place)
+            self._send_heartbeat()
+            for index in self._workers:
+                self._start(index)
             self._watch()
         except BaseException:
-            self._crew.dismiss()
-            self._home.hurry()
-            with suppress(UserError, OSError):  # the first error says more
-                # Read afresh: a signal may have come in the middle of a replay.
-                self._study = self._reporter.study = Study(self._home.journal(), self._reporter.record.plan)
+            self._pool.shutdown()
+            self._storage.shorten_retries()
+            with suppress(UserError, OSError):  # the first error is the one to report
+                # A signal may have come while Optuna was reading the journal, so the study is opened again.
+                self._study = self._reporter.study = Study(self._storage.journal(), self._reporter.record.plan)
                 self._leave()
                 self._reporter.update()
             raise
-        self._crew.dismiss()
+        self._pool.shutdown()
         self._leave()
 
     def _watch(self) -> None:
         last_report = 0.0
-        while not any(self._attend(place) for place in list(self._posts)):
+        while not any(self._poll(index) for index in list(self._workers)):
             if time.monotonic() > last_report + _REPORT_SECONDS:
-                self._call_the_roll()
+                self._send_heartbeat()
                 self._reporter.update_if_due()
                 last_report = time.monotonic()
-            time.sleep(_LOOK_SECONDS)
+            time.sleep(_POLL_SECONDS)
 
-    def _start(self, place: int) -> None:
-        post = self._posts[place]
-        post.worker, post.has_begun = f"{self._node}.{next(self._numbers)}", False
-        # Turns first, since even the job's imports would disturb another worker's timing.
-        self._crew.hosts[place].submit(partial(turns.join, post.job.turns_key))
+    def _start(self, index: int) -> None:
+        worker = self._workers[index]
+        worker.name, worker.has_device_lock = f"{self._node}.{next(self._numbers)}", False
+        # The lock comes first, since even the worker's imports would disturb another one's timing.
+        self._pool.executors[index].submit(partial(device_lock.join, worker.spec.device_key))
 
-    def _restart(self, place: int) -> None:
-        self._posts[place].resting_for = frozenset()
-        self._crew.restart(place)
-        self._start(place)
+    def _restart(self, index: int) -> None:
+        self._workers[index].restart_after = frozenset()
+        self._pool.restart(index)
+        self._start(index)
 
-    def _attend(self, place: int) -> bool:
+    def _poll(self, index: int) -> bool:
         """Whether the search is over. A worker returns only once nothing is left to do and nothing is running."""
-        post, host = self._posts[place], self._crew.hosts[place]
-        if post.resting_for:
-            if not post.resting_for <= self._study.running():
-                self._restart(place)
+        worker = self._workers[index]
+        if worker.restart_after:
+            if not worker.restart_after <= self._study.running():
+                self._restart(index)
             return False
-        match host.outcome():
-            case Done() if post.has_begun:
+        match self._pool.executors[index].poll():
+            case Done() if worker.has_device_lock:
                 return True
             case Done():
-                post.has_begun = True
-                host.submit(partial(post.job.run, post.worker, self._inherited))
-            case Refused(reason):
+                worker.has_device_lock = True
+                self._pool.submit(index, partial(worker.spec.run, worker.name, self._earlier_trials))
+            case Failed(reason):
                 raise UserError(reason)
             case Lost() as lost:
-                self._replace(place, lost)
+                self._replace(index, lost)
         return False
 
-    def _replace(self, place: int, lost: Lost) -> None:
-        post, device = self._posts[place], self._crew.devices[place]
-        self._crew.hosts[place].kill()
-        self._call_the_roll()  # several slow kills must not silence this node
-        self._study.abandon(post.worker.__eq__, "interrupted" if lost.interrupted else "died", lost.reason)
-        post.deaths = 1 if self._study.has_results_of(post.worker) else post.deaths + 1
-        if post.deaths < MAX_FAILURES_IN_A_ROW:
+    def _replace(self, index: int, lost: Lost) -> None:
+        worker, device = self._workers[index], self._pool.devices[index]
+        self._pool.executors[index].kill()
+        self._send_heartbeat()  # a kill can be slow, and other nodes must not take this one for dead
+        self._study.fail_orphans(worker.name.__eq__, "interrupted" if lost.interrupted else "died", lost.reason)
+        worker.losses_in_a_row = 1 if self._study.has_results_of(worker.name) else worker.losses_in_a_row + 1
+        if worker.losses_in_a_row < MAX_FAILURES_IN_A_ROW:
             log.warning("a worker on %s is replaced: %s", device, lost.reason)
-            # The device may be at fault. Then a worker on another should get the trial's last attempt.
-            post.resting_for = self._study.running() if post.deaths > 1 else frozenset()
-            if not post.resting_for:
-                self._restart(place)
+            # After two losses the device may be at fault, so a worker on another device should get the last attempt.
+            worker.restart_after = self._study.running() if worker.losses_in_a_row > 1 else frozenset()
+            if not worker.restart_after:
+                self._restart(index)
             return
-        del self._posts[place]
-        cause = f"{post.deaths} workers in a row failed on {device}"
-        if not self._posts:
+        del self._workers[index]
+        cause = f"{worker.losses_in_a_row} workers in a row failed on {device}"
+        if not self._workers:
             raise UserError(f"{cause}, so the search stops. The last: {lost.reason}")
         log.warning("%s, so the others go on without it. The last: %s", cause, lost.reason)
 
-    def _call_the_roll(self) -> None:
-        workers, gone = self._home.roll_call(self._node, len(self._posts), self._reporter.seconds)
-        if gone:
-            self._study.abandon(lambda worker: worker.partition(".")[0] in gone, "died", "its node stopped answering")
-        if workers != self._study.search.note(WORKERS):
-            self._study.search.set_note(WORKERS, workers)
+    def _send_heartbeat(self) -> None:
+        workers, dead = self._storage.send_heartbeat(self._node, len(self._workers), self._reporter.seconds)
+        if dead:
+            self._study.fail_orphans(lambda name: name.partition(".")[0] in dead, "died", "its node stopped answering")
+        if workers != self._study.search.user_attr(WORKERS):
+            self._study.search.set_user_attr(WORKERS, workers)
 
     def _leave(self) -> None:
-        self._study.abandon(lambda worker: worker.startswith(f"{self._node}."), "interrupted", "interrupted")
-        self._home.leave(self._node, self._reporter.seconds)
+        self._study.fail_orphans(lambda name: name.startswith(f"{self._node}."), "interrupted", "interrupted")
+        self._storage.leave(self._node, self._reporter.seconds)

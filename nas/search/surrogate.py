@@ -55,7 +55,7 @@ class Surrogate:
         explained = (linalg.solve_triangular(self._root, cross.T, lower=True, check_finite=False) ** 2).sum(axis=0)
         return self._centre + cross @ self._weights, np.sqrt(np.maximum(prior - explained, 1e-12))
 
-    def assume_disappointing(self, views: Views) -> None:
+    def add_pending(self, views: Views) -> None:
         """For networks still in training, so that parallel proposals go elsewhere."""
         mean, deviation = self.predict(views)
         self._views = [np.vstack(pair) for pair in zip(self._views, views, strict=True)]

@@ -3,7 +3,6 @@
 import math
 import random
 import time
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -15,44 +14,40 @@ from optuna.exceptions import UpdateFinishedTrialError
 from optuna.samplers import BaseSampler
 from optuna.trial import TrialState
 
-from nas.architecture.counts import count
+from nas.costs.counts import count
 from nas.errors import UserError
+from nas.executors.base import describe_error
 from nas.files import to_plain
-from nas.hosts.host import describe_error
-from nas.pulse import pulse
-from nas.runs.calibration import for_proxies
-from nas.runs.search_record import COUNTED, Plan, Trial
+from nas.heartbeat import heartbeat
+from nas.runs.calibration import proxy_bar
+from nas.runs.search_record import COUNTED, CurvePoint, Plan, Trial
+from nas.search import stopping
 from nas.search.distributions import suggest
 from nas.search.evaluator import Evaluator
-from nas.search.ledger import Ledger
 from nas.search.runner import TrialRunner
-from nas.search.samplers import fixed_sampler, make_sampler
+from nas.search.samplers import Strategy, fixed_sampler, make_sampler
 from nas.search.schedule import MAX_ATTEMPTS, Schedule, is_stuck, taken_jobs
+from nas.search.study import TrialStore, value_for_optuna
 from nas.space.space import Picks
-from nas.timing.profile import Profile
 from nas.training.seeds import derive_seed
 
-WORKERS = "workers"  # a note in the study: how many there are, over all machines
+WORKERS = "workers"  # a user attribute of the study: how many there are, over all machines
 _CLOSED = "closed"
 _MAX_DUPLICATES_IN_A_ROW = 5
 _WAIT_SECONDS = 0.25
 _SURE_TO_FIT = 0.9  # the sampler's step times are only predicted
 
 
-def value_for_optuna(trial: Trial, plan: Plan) -> float:
-    return plan.objective.merit(trial.accuracy or 0.0, trial.cost, plan.baseline)
-
-
-def stopped_by(search: Ledger, schedule: Schedule) -> str | None:
+def stopped_by(search: TrialStore, schedule: Schedule) -> str | None:
     """Why no more trials are to start. A larger budget opens a closed search again."""
     if schedule.trials_left(search.trials()) <= 0:
         return "trials"
-    closed = search.note(_CLOSED)
+    closed = search.user_attr(_CLOSED)
     return closed["reason"] if closed and closed["budget"] == to_plain(schedule.budget) else None
 
 
-def with_workers(schedule: Schedule, search: Ledger) -> Schedule:
-    return replace(schedule, workers=search.note(WORKERS) or 1)
+def with_workers(schedule: Schedule, search: TrialStore) -> Schedule:
+    return replace(schedule, workers=search.user_attr(WORKERS) or 1)
 
 
 class _Next(Enum):
@@ -62,7 +57,7 @@ class _Next(Enum):
 
 
 class _Claim(NamedTuple):
-    ledger: Ledger
+    store: TrialStore
     asked: optuna.Trial
     sampler: BaseSampler
     trial: Trial
@@ -72,31 +67,24 @@ class _Claim(NamedTuple):
 class Worker:
     name: str
     schedule: Schedule
-    search: Ledger
-    finals: Ledger
+    search: TrialStore
+    finals: TrialStore
     evaluator: Evaluator
-    profile: Profile | None = None
-    sampler: BaseSampler | None = None  # the user's own
+    strategy: Strategy = field(default_factory=Strategy)
     on_change: Callable[[], None] = lambda: None
     _duplicates: int = 0
-    _inherited: int = 0  # trials from before this start, whose faults may have been put right since
+    _earlier_trials: int = 0  # from before this start; their failures do not count towards giving up
     _claims: dict[tuple[int, int | None], _Claim] = field(default_factory=dict)  # by trial number and repeat
-    _seconds_reported: Counter[str] = field(default_factory=Counter)
+    _seconds_reported: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._runner = TrialRunner(self.evaluator, self.search.trials)
+        self.plan = self.schedule.plan
+        self._runner = TrialRunner(self.plan, self.evaluator, self._should_stop)
+        self.search.study.pruner = self.strategy.pruner or self.search.study.pruner
 
-    @property
-    def plan(self) -> Plan:
-        """With the objective as it applies to proxies."""
-        plan = self.schedule.plan
-        if plan.objective.min_accuracy is None:
-            return plan
-        return replace(plan, objective=for_proxies(plan.objective, self.search.trials(), self.finals.trials()))
-
-    def run(self, inherited: int | None = None) -> None:
+    def run(self, earlier_trials: int | None = None) -> None:
         """Until nothing is left to do, and no other worker holds a trial that may yet come back."""
-        self._inherited = len(self.search.trials()) if inherited is None else inherited
+        self._earlier_trials = len(self.search.trials()) if earlier_trials is None else earlier_trials
         try:
             self._fill_pack_with(self._start_trial, self.schedule.most_trials_at_once)
             self._fill_pack_with(self._start_retraining, math.inf)
@@ -109,7 +97,7 @@ class Worker:
 
     def _fill_pack_with(self, start_one: Callable[[], _Next], limit: float) -> None:
         while True:
-            pulse()
+            heartbeat()
             self.schedule = with_workers(self.schedule, self.search).with_backlog(self._runner.in_progress())
             status = start_one() if self._runner.has_room(limit) else _Next.WAIT
             if status is _Next.DONE and not self._claims:
@@ -131,7 +119,7 @@ class Worker:
             return self._retrain(*job)
         if is_late:
             return _Next.WAIT if self._claims else self._close("time")
-        if is_stuck(trials[self._inherited :]):
+        if is_stuck(trials[self._earlier_trials :]):
             return self._close("limits")
         with self.evaluator.timeline.during("proposing"):
             if (sampler := self._next_sampler(trials)) is None:
@@ -159,7 +147,7 @@ class Worker:
         return self._withdraw(claim, None) if taken_jobs(twins) else self._start(claim, twins)
 
     def _close(self, reason: str) -> _Next:
-        self.search.set_note(_CLOSED, {"reason": reason, "budget": to_plain(self.schedule.budget)})
+        self.search.set_user_attr(_CLOSED, {"reason": reason, "budget": to_plain(self.schedule.budget)})
         return _Next.LOOK_AGAIN
 
     def _next_sampler(self, trials: list[Trial]) -> BaseSampler | None:
@@ -175,7 +163,7 @@ class Worker:
         if self.schedule.workers > 1:
             seed = derive_seed(seed, *self.name.encode())
         if self._duplicates < _MAX_DUPLICATES_IN_A_ROW and len(taken) < space.size:
-            return self.sampler or make_sampler(self._plan_within_time(), seed, trials, self.profile)
+            return make_sampler(self._plan_within_time(), seed, trials, self.strategy, self._proxy_bar())
         picks = space.unseen_picks(taken, random.Random(seed))
         return None if picks is None else fixed_sampler(picks)
 
@@ -188,16 +176,16 @@ class Worker:
         limit = min(_SURE_TO_FIT * self._slowest_ms(), plan.objective.max_step_ms or math.inf)
         return plan if math.isinf(limit) else replace(plan, objective=replace(plan.objective, max_step_ms=limit))
 
-    def _claim(self, ledger: Ledger, sampler: BaseSampler, picks: Picks | None, repeat: int | None) -> _Claim:
+    def _claim(self, store: TrialStore, sampler: BaseSampler, picks: Picks | None, repeat: int | None) -> _Claim:
         """Write first, then look for rivals: of two workers that race, at least one sees the other and withdraws."""
-        space, asked = self.schedule.plan.search_space, ledger.ask(sampler)
+        space, asked = self.plan.search_space, store.ask(sampler)
         try:
             picks = suggest(asked, space) if picks is None else picks
         except BaseException:
-            ledger.tell(asked, sampler, TrialState.FAIL)
+            store.tell(asked, sampler, TrialState.FAIL)
             raise
         architecture = space.architecture(picks)
-        params, macs = count(architecture, self.schedule.plan.target.classes)
+        params, macs = count(architecture, self.plan.target.classes)
         trial = Trial(
             number=asked.number,
             id=architecture.id,
@@ -208,15 +196,15 @@ class Worker:
             repeat=repeat,
             worker=self.name,
         )
-        claim = self._claims[trial.number, repeat] = _Claim(ledger, asked, sampler, trial)
+        claim = self._claims[trial.number, repeat] = _Claim(store, asked, sampler, trial)
         with suppress(UpdateFinishedTrialError):
-            ledger.write(asked, trial)
+            store.write(asked, trial)
         return claim
 
     def _withdraw(self, claim: _Claim, twin: Trial | None) -> _Next:
         """A sampler that repeats a finished trial is told that trial's result."""
         if twin and twin.state == "complete":
-            self._release(claim, None, TrialState.COMPLETE, value_for_optuna(twin, self.plan))
+            self._release(claim, None, TrialState.COMPLETE, self._value(twin))
         else:
             self._release(claim, None, TrialState.PRUNED)
         if not twin or (twin.state == "running" and twin.worker != self.name):
@@ -227,17 +215,38 @@ class Worker:
         self.on_change()
         # A crash takes a whole pack with it, so the last attempt is made alone, where only the culprit fails.
         is_last = sum(trial.lost == "died" for trial in earlier_attempts) >= MAX_ATTEMPTS - 1
-        self._runner.start(claim.trial, self.plan, self._slowest_ms(), exclusive=is_last)
+        self._runner.start(claim.trial, self._slowest_ms(), exclusive=is_last)
         return _Next.LOOK_AGAIN
+
+    def _proxy_bar(self) -> float | None:
+        if self.plan.objective.min_accuracy is None:  # spares reading the studies
+            return None
+        return proxy_bar(self.plan.objective, self.search.trials(), self.finals.trials())
+
+    def _value(self, trial: Trial) -> float:
+        return value_for_optuna(trial, self.plan, self._proxy_bar())
+
+    def _should_stop(self, trial: Trial, curve: list[CurvePoint]) -> bool:
+        """The baseline is never stopped, but a pruner still sees its curve."""
+        is_baseline, asked = trial.id == self.plan.baseline_architecture.id, self._claims[trial.number, None].asked
+        if self.strategy.pruner is None:
+            return not is_baseline and stopping.should_stop(
+                curve, trial.cost, self.search.trials(), self.plan, self._proxy_bar()
+            )
+        with suppress(UpdateFinishedTrialError):
+            asked.report(self._value(replace(trial, accuracy=curve[-1].accuracy)), curve[-1].step)
+            return asked.should_prune() and not is_baseline
+        return True
 
     def _record(self, trial: Trial) -> None:
         claim, totals = self._claims[trial.number, trial.repeat], self.evaluator.timeline.totals()
         elapsed = {
-            name: (total - self._seconds_reported[name]) / self.schedule.workers for name, total in totals.items()
+            name: (total - self._seconds_reported.get(name, 0)) / self.schedule.workers
+            for name, total in totals.items()
         }
-        trial, self._seconds_reported = replace(trial, activity_seconds=elapsed), Counter(totals)
+        trial, self._seconds_reported = replace(trial, activity_seconds=elapsed), totals
         if trial.state == "complete":
-            self._release(claim, trial, TrialState.COMPLETE, value_for_optuna(trial, self.plan))
+            self._release(claim, trial, TrialState.COMPLETE, self._value(trial))
         else:  # rejections too: a sampler learns nothing from a failed trial
             self._release(claim, trial, TrialState.PRUNED)
         self.on_change()
@@ -250,7 +259,8 @@ class Worker:
         # A worker that was given up for dead finds its trial closed, and its result is dropped: the retry counts.
         del self._claims[claim.trial.number, claim.trial.repeat]
         with suppress(UpdateFinishedTrialError):
-            claim.ledger.write(claim.asked, trial)
-            if trial and trial.state == "pruned":
-                claim.asked.report(value_for_optuna(trial, self.plan), trial.curve[-1].step)
-            claim.ledger.tell(claim.asked, claim.sampler, state, value)
+            claim.store.write(claim.asked, trial)
+            # Optuna ranks a pruned trial by its last report, and a pruner learns from the complete ones' too.
+            if trial and trial.state == ("complete" if self.strategy.pruner else "pruned"):
+                claim.asked.report(self._value(trial), trial.curve[-1].step)
+            claim.store.tell(claim.asked, claim.sampler, state, value)

@@ -1,6 +1,8 @@
 """Finding a space by name or path, and choosing one for the user's pictures."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from nas.errors import UserError, allowed
 from nas.files import PathLike, read_yaml
@@ -16,10 +18,12 @@ def is_built_in(space: object) -> bool:
     return isinstance(space, str) and space.lower() in BUILT_IN
 
 
-def load_space(space: SearchSpace | PathLike) -> SearchSpace:
-    """A built-in space by name, or a YAML file."""
+def load_space(space: SearchSpace | Mapping[str, Any] | PathLike) -> SearchSpace:
+    """A built-in space by name, a YAML file, or the mapping that such a file holds."""
     if isinstance(space, SearchSpace):
         return space
+    if isinstance(space, Mapping):
+        return parse_space(dict(space))
     path = _FOLDER / f"{str(space).lower()}.yaml" if is_built_in(space) else Path(space).expanduser()
     if not path.is_file():
         raise UserError(f"there is no space or file named {space}. {allowed(space, BUILT_IN)}, or a YAML file")

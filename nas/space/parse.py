@@ -3,12 +3,13 @@
 from typing import Any
 
 from nas.architecture.value import Stem
-from nas.architecture.vocabulary import STAGE_KEYS
+from nas.blocks import registry
+from nas.blocks.registry import STAGE_KEYS
 from nas.errors import UserError, require
 from nas.files import check_keys, check_version
 from nas.space.space import SearchSpace, StageSpace, read_choices
 
-VERSION = 1
+VERSION = 2  # adds the stage key `activation`, and the keys of block kinds
 _KEYS = ("version", "name", "resolution", "stem", "defaults", "stages", "head", "baseline")
 
 
@@ -28,7 +29,7 @@ def parse_space(document: object, source: str = "space", name: str = "custom") -
             stem=_stem(top["stem"]),
             stages=[_stage(stage, defaults, f"stage {number}") for number, stage in enumerate(top["stages"], 1)],
             head=top["head"],
-            baseline=[check_keys(stage, STAGE_KEYS, f"baseline, stage {n}") for n, stage in enumerate(baseline, 1)],
+            baseline=[_known_keys(stage, f"baseline, stage {n}") for n, stage in enumerate(baseline, 1)],
         )
     except UserError as error:
         raise UserError(f"{source}: {error}") from None
@@ -44,18 +45,31 @@ def _stem(given: object) -> Stem:
 
 
 def _stage(given: object, defaults: dict[str, Any], where: str) -> StageSpace:
-    keys = defaults | _stage_keys(given, where)
+    own = _stage_keys(given, where)
+    keys = defaults | own
     for key in ("channels", "layers"):
         require(key in keys, f"{where}: the key {key} is missing")
-    return StageSpace(**keys)
+    # A default for one kind of block's own choice applies only to the stages that can be of that kind.
+    offered = {key for name in keys.get("block", ()) for key in registry.find(name).choices}
+    extra = {key: value for key, value in keys.items() if key not in STAGE_KEYS and (key in own or key in offered)}
+    try:
+        return StageSpace(**{key: value for key, value in keys.items() if key in STAGE_KEYS}, extra=extra)
+    except UserError as error:
+        raise UserError(f"{where}: {error}") from None
+
+
+def _known_keys(given: object, where: str) -> dict[str, Any]:
+    return check_keys(given, [*STAGE_KEYS, *registry.extra_keys()], where)
 
 
 def _stage_keys(given: object, where: str) -> dict[str, Any]:
-    keys = check_keys(given, STAGE_KEYS, where)
+    # The common keys come first, so that an unregistered block is reported before its own keys are.
     try:
-        return {key: read_choices(key, value) for key, value in keys.items()}
+        pairs = given.items() if isinstance(given, dict) else ()
+        common = {key: read_choices(key, value) for key, value in pairs if key in STAGE_KEYS}
     except UserError as error:
         raise UserError(f"{where}: {error}") from None
+    return _known_keys(given, where) | common
 
 
 def space_document(space: SearchSpace) -> dict[str, Any]:

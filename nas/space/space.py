@@ -4,41 +4,44 @@ import itertools
 import math
 import random
 import re
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from nas.architecture import vocabulary
 from nas.architecture.value import Architecture, Stage, Stem
-from nas.architecture.vocabulary import FUSED, MBCONV
+from nas.blocks import choices as read
+from nas.blocks import fused_mbconv, mbconv, registry
+from nas.blocks.kind import BlockKind
 from nas.errors import UserError, require
 
 Picks = dict[str, Any]  # one value for each open choice, under names such as "stage2.kernel"
+Reader = Callable[[object], Any]
 
-_READERS = {**vocabulary.STAGE_KEYS, "layers": vocabulary.whole_number("number of layers", 0, vocabulary.MAX_LAYERS)}
-_RANGE_STEPS = {"kernel": 2, "channels": 8}
+MBCONV, FUSED = mbconv.KIND.name, fused_mbconv.KIND.name
+_READERS = {**registry.STAGE_KEYS, "layers": read.whole_number("number of layers", 0, read.MAX_LAYERS)}
+_RANGE_STEPS = {"kernel": 2, "channels": 8, "expansion": 1, "stride": 1, "layers": 1}
 
 
-def read_choices(key: str, given: object) -> tuple[Any, ...]:
+def read_choices(key: str, given: object, reader: Reader | None = None) -> tuple[Any, ...]:
     """A list is a choice, `a..b` an inclusive range, and anything else one fixed value."""
     values: list[Any] = []
     try:
         for item in given if isinstance(given, list | tuple | range) else [given]:
-            values += _read_range(key, item) or [_READERS[key](item)]
+            values += _read_range(key, item) or [(reader or _READERS[key])(item)]
         require(bool(values), "the list of choices is empty")
     except UserError as error:
         raise UserError(f"{key}: {error}") from None
     # Sorted, so that the order in which choices are written does not make another space.
-    return tuple(sorted(set(values), key=lambda value: -1 if value is None else value))
+    return tuple(sorted(set(values), key=lambda value: (value is not None, isinstance(value, str), value)))
 
 
 def _read_range(key: str, item: object) -> list[int]:
     ends = re.fullmatch(r"\s*(\d+)\s*\.\.\s*(\d+)\s*", str(item))
-    if ends is None or key in ("block", "se"):
+    if ends is None or key not in _RANGE_STEPS:
         return []
     low, high = map(_READERS[key], ends.groups())
-    step = _RANGE_STEPS.get(key, 1)
+    step = _RANGE_STEPS[key]
     require(low <= high, f"the range {item} runs backwards; write {high}..{low}")
     require((high - low) % step == 0, f"a range of {key} moves in steps of {step}, so {item} misses its end")
     return list(range(low, high + 1, step))
@@ -46,7 +49,10 @@ def _read_range(key: str, item: object) -> list[int]:
 
 @dataclass(frozen=True, kw_only=True)
 class StageSpace:
-    """Each field takes one value, a list of choices, or a range such as `"1..4"`. 0 layers drops the stage."""
+    """Each field takes one value, a list of choices, or a range such as `"1..4"`. 0 layers drops the stage.
+
+    `extra` holds the choices that only some kinds of block have, such as `{"start_kernel": [0, 3]}`.
+    """
 
     channels: Any
     layers: Any
@@ -55,13 +61,26 @@ class StageSpace:
     kernel: Any = (3, 5)
     expansion: Any = (1, 4, 6)
     se: Any = None
+    activation: Any = None
+    extra: Any = ()
 
     def __post_init__(self) -> None:
         for key in _READERS:
             object.__setattr__(self, key, read_choices(key, getattr(self, key)))
+        if not any(registry.find(name).has_expansion for name in self.block):
+            object.__setattr__(self, "expansion", (1,))
+        extra = [(key, read_choices(key, given, self.reader(key))) for key, given in sorted(dict(self.extra).items())]
+        object.__setattr__(self, "extra", tuple(extra))
+
+    def reader(self, key: str) -> Reader:
+        if key in _READERS:
+            return _READERS[key]
+        lists = [kind.choices[key] for kind in map(registry.find, self.block) if key in kind.choices]
+        require(bool(lists), f"{key} is not a choice of {' or '.join(self.block)}")
+        return read.one_of(key, [value for value in lists[0] if all(value in values for values in lists)])
 
     def options(self) -> dict[str, tuple[Any, ...]]:
-        return {key: getattr(self, key) for key in _READERS}
+        return {key: getattr(self, key) for key in _READERS} | dict(self.extra)
 
     def stages(self) -> Iterator[Stage]:
         """Every stage that this can become, other than a dropped one."""
@@ -69,11 +88,15 @@ class StageSpace:
         for values in itertools.product(*options.values()):
             picked = dict(zip(options, values, strict=True))
             if picked["layers"]:
-                yield Stage(**picked)
+                yield Stage.from_choices(picked)
 
     @property
     def size(self) -> int:
-        per_depth = math.prod(len(values) for key, values in self.options().items() if key != "layers")
+        def variants(kind: BlockKind) -> int:
+            keys = {*_READERS, *kind.choices} - {"block", "layers", None if kind.has_expansion else "expansion"}
+            return math.prod(len(values) for key, values in self.options().items() if key in keys)
+
+        per_depth = sum(variants(registry.find(name)) for name in self.block)
         return sum(per_depth if layers else 1 for layers in self.layers)
 
 
@@ -90,12 +113,12 @@ class SearchSpace:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "stages", tuple(self.stages))
-        for key, read in (("resolution", vocabulary.resolution), ("head", vocabulary.channels)):
+        for key, reader in (("resolution", read.resolution), ("head", read.channels)):
             try:
-                object.__setattr__(self, key, read(getattr(self, key)))
+                object.__setattr__(self, key, reader(getattr(self, key)))
             except UserError as error:
                 raise UserError(f"{key}: {error}") from None
-        require(1 <= len(self.stages) <= vocabulary.MAX_STAGES, f"stages: give 1 to {vocabulary.MAX_STAGES} of them")
+        require(1 <= len(self.stages) <= read.MAX_STAGES, f"stages: give 1 to {read.MAX_STAGES} of them")
         require(any(0 not in stage.layers for stage in self.stages), "layers: at least one stage must not allow 0")
         require(
             len(self.baseline) in (0, len(self.stages)),
@@ -115,7 +138,7 @@ class SearchSpace:
             where = f"baseline, stage {index + 1}"
             require(key in options, f"{where}: unknown key {key!r}. Allowed: {', '.join(options)}")
             try:
-                picked[key] = _READERS[key](given)
+                picked[key] = self.stages[index].reader(key)(given)
             except UserError as error:
                 raise UserError(f"{where}: {key}: {error}") from None
             choices = ", ".join(map(str, options[key]))
@@ -147,7 +170,7 @@ class SearchSpace:
         for number, stage in enumerate(self.stages, 1):
             picked = {key: picks.get(f"stage{number}.{key}", values[0]) for key, values in stage.options().items()}
             if picked["layers"]:
-                stages.append(Stage(**picked))
+                stages.append(Stage.from_choices(picked))
         return Architecture(resolution=self.resolution, stem=self.stem, stages=tuple(stages), head=self.head)
 
     def random_picks(self, rng: random.Random) -> Picks:

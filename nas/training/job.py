@@ -1,20 +1,25 @@
 """One short training of one architecture: what is asked for, and what came of it."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from nas.architecture.value import Architecture
 from nas.device.runtime import is_out_of_memory
-from nas.runs.search_record import Checkpoint
+from nas.errors import require
+from nas.heartbeat import heartbeat
+from nas.runs.search_record import CurvePoint
 from nas.training.graph import CaptureError
 from nas.training.scoring import DivergedError
 
-StopRule = Callable[[list[Checkpoint]], bool]
+StopRule = Callable[[list[CurvePoint]], bool]
 
 
 @dataclass(eq=False)
 class TrainingJob:
+    """An evaluator reads the first group of fields, and fills in the rest."""
+
     architecture: Architecture
     steps: int
     seed: int
@@ -22,13 +27,34 @@ class TrainingJob:
     should_stop: StopRule = lambda _: False
     is_finalist: bool = False  # only finalists are scored on the test split
 
-    curve: list[Checkpoint] = field(default_factory=list)
+    curve: list[CurvePoint] = field(default_factory=list)
     test_accuracy: float | None = None
+    was_stopped: bool = False
     failure: str | None = None
     out_of_memory: bool = False
     # Its share of the device's time, so that the jobs of a pack add up to the time that passed.
     training_seconds: float = 0.0
     scoring_seconds: float = 0.0
+
+    def report(self, step: int, accuracy: float, loss: float | None = None) -> bool:
+        """For the user's own evaluator, as often as it likes. True means that it should stop early and return."""
+        heartbeat()
+        if (
+            not self.was_stopped
+            and len(self.curve) < len(self.rungs)
+            and self.rungs[len(self.curve)] <= step < self.steps
+        ):
+            self.add_point(step, accuracy, loss)
+            self.was_stopped = self.should_stop(self.curve)
+        return self.was_stopped
+
+    def add_point(self, step: int, accuracy: float, loss: float | None = None) -> None:
+        require(hasattr(accuracy, "__float__"), f"the evaluator gave {accuracy!r}. It must return the accuracy")
+        accuracy, loss = float(accuracy), float(1 - accuracy if loss is None else loss)
+        if not math.isfinite(accuracy + loss):
+            raise DivergedError(f"the accuracy was {accuracy} and the loss {loss} at step {step}")
+        require(0 <= accuracy <= 1, f"the evaluator gave an accuracy of {accuracy}. It must be a share from 0 to 1")
+        self.curve.append(CurvePoint(int(step), loss, accuracy))
 
     @contextmanager
     def catching_failure(self) -> Iterator[None]:

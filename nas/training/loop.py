@@ -20,7 +20,7 @@ from nas.training.ema import WeightAverage
 from nas.training.losses import Teacher
 from nas.training.optimisation import Optimisation, learning_rate_at
 from nas.training.progressive import augmentation_in, plan_phases
-from nas.training.ranks import ALONE, Ranks
+from nas.training.ranks import SINGLE_PROCESS, Ranks
 from nas.training.scoring import DivergedError, score
 from nas.training.seeds import derive_seed
 from nas.training.step import TrainingStep
@@ -48,17 +48,17 @@ class Trainer:
         runtime: Runtime,
         seed: int,
         teacher: Teacher | None = None,
-        ranks: Ranks = ALONE,
+        ranks: Ranks = SINGLE_PROCESS,
     ) -> None:
         self.phases = plan_phases(recipe, seed)
         self.history: list[Epoch] = []
         self._model, self._recipe, self._train, self._validation = model, recipe, train, validation
         self._runtime, self._seed, self._ranks = runtime, seed, ranks
-        self._update_size = recipe.batch_size * recipe.accumulate * ranks.count
+        self._update_size = recipe.batch_size * recipe.accumulate * ranks.world_size
         self._steps_per_epoch = max(1, round(len(train) / self._update_size))
         self._steps = recipe.epochs * self._steps_per_epoch
-        optimisation, augmentation = optimisation_of(recipe, ranks.count), augmentation_in(self.phases[0], recipe)
-        self._step = TrainingStep(model, runtime, optimisation, augmentation, teacher, distributed=ranks.count > 1)
+        optimisation, augmentation = optimisation_of(recipe, ranks.world_size), augmentation_in(self.phases[0], recipe)
+        self._step = TrainingStep(model, runtime, optimisation, augmentation, teacher, distributed=ranks.world_size > 1)
         self._average = WeightAverage(model, recipe.ema, self._steps) if recipe.ema else None
 
     @property
@@ -97,9 +97,9 @@ class Trainer:
         recipe, started, seed = self._recipe, time.perf_counter(), derive_seed(self._seed, index)
         ranks = self._ranks  # all draw the same batches, and each reads and augments its own share
         batches = self._train.shuffled(
-            self._update_size, self._steps_per_epoch, seed, recipe.balanced, ranks.own, ranks.count
+            self._update_size, self._steps_per_epoch, seed, recipe.balanced, ranks.rank, ranks.world_size
         )
-        own_seed = seed if ranks.leads else derive_seed(seed, ranks.own)
+        own_seed = seed if ranks.is_main else derive_seed(seed, ranks.rank)
         with self._runtime.seeded(own_seed), bar(f"Epoch {index + 1}", self._steps_per_epoch, "steps") as progress:
             for number, (pictures, labels) in enumerate(batches, index * self._steps_per_epoch):
                 rate = learning_rate_at(number, self._steps, self._step.optimisation)
@@ -110,7 +110,7 @@ class Trainer:
         if not math.isfinite(loss := fmean(ranks.gather(self._step.take_mean_loss()))):
             raise DivergedError(f"the loss was {loss} in epoch {index + 1}")
         size = None if phase is self.phases[-1] else phase.size
-        ranks.copy_buffers_from_leader(self.result)
+        ranks.broadcast_buffers(self.result)
         scores = score(self.result, self._validation, self._runtime, recipe.batch_size, size, ranks)
         return Epoch(
             epoch=index + 1,

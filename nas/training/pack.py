@@ -14,7 +14,6 @@ from nas.training.job import TrainingJob
 from nas.training.proxy import ProxyTrainer, ProxyTraining
 from nas.training.timeline import Timeline
 
-MAX_PACK = 16
 BURST_STEPS = 16
 _QUEUED_BURSTS = 3  # enough to outlast a proposal, and few enough that the device is soon quiet for a timing
 _POLL_SECONDS = 0.0005

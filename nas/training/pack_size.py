@@ -1,4 +1,4 @@
-"""How many proxies to train at once on a GPU, found by trying it. The trial also checks the pack's results."""
+"""How many proxies to train at once on a GPU, found by trying it. The same test checks the pack's results."""
 
 import math
 import time
@@ -9,9 +9,10 @@ from nas.device.runtime import unless_out_of_memory
 from nas.device.streams import ConcurrentStream, Stream
 from nas.progress import log
 from nas.training.job import TrainingJob
-from nas.training.pack import BURST_STEPS, MAX_PACK
+from nas.training.pack import BURST_STEPS
 from nas.training.proxy import ProxyTrainer, ProxyTraining
 
+_LARGEST = 16
 _CHECKED_STEPS = 24
 _LOSS_TOLERANCE = 0.05
 _WORTHWHILE = 1.08  # the least gain in speed for which a pack is doubled
@@ -69,9 +70,9 @@ def _fastest(trainer: ProxyTrainer, network: Architecture, wanted: int | None) -
         if not wanted and size > 2 and rates[size] < _WORTHWHILE * rates[size // 2]:
             size //= 2
             break
-        if size >= (wanted or MAX_PACK) or not has_room:
+        if size >= (wanted or _LARGEST) or not has_room:
             break
-        size = min(2 * size, wanted or MAX_PACK)
+        size = min(2 * size, wanted or _LARGEST)
     return Packing(wanted or size, True, rates[size] / rates[1])
 
 

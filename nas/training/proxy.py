@@ -12,11 +12,11 @@ from nas.data.batches import Batches
 from nas.data.catalog import TEST, TRAIN, VALIDATION
 from nas.data.dataset import Examples, ImageData
 from nas.data.decoding import Shape
-from nas.data.portable import for_any_machine
+from nas.data.portable import in_memory
 from nas.device.runtime import Runtime
 from nas.device.streams import Stream
 from nas.models.build import build_model
-from nas.runs.search_record import Checkpoint, Proxy
+from nas.runs.search_record import CurvePoint, Proxy
 from nas.training.job import TrainingJob
 from nas.training.optimisation import Optimisation, learning_rate_at
 from nas.training.scoring import AccuracyCounter, DivergedError
@@ -49,11 +49,11 @@ class ProxyData:
 
     @property
     def bytes(self) -> int:
-        return sum(3 * len(examples) * examples.size**2 for examples in self.splits.values())
+        return sum(len(examples) * examples.input.values for examples in self.splits.values())
 
     def first(self, pictures: int) -> "ProxyData":
         """A sample of each split, small enough to send to another process."""
-        return self.map(lambda examples: for_any_machine(examples.part(slice(pictures))))
+        return self.map(lambda examples: in_memory(examples.part(slice(pictures))))
 
     def map(self, change: Callable[[Examples], Examples]) -> "ProxyData":
         return ProxyData(self.classes, {split: change(examples) for split, examples in self.splits.items()})
@@ -106,7 +106,7 @@ class ProxyTraining:
     def read_accuracy(self) -> float:
         return self._counter.read(self._proxy.balanced)
 
-    def read_curve_point(self) -> Checkpoint:
+    def read_curve_point(self) -> CurvePoint:
         if not math.isfinite(loss := self.step.take_mean_loss()):
             raise DivergedError(f"the loss was {loss} by step {self.steps_done}")
-        return Checkpoint(self.steps_done, loss, self.read_accuracy())
+        return CurvePoint(self.steps_done, loss, self.read_accuracy())

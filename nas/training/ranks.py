@@ -14,8 +14,8 @@ from torch import distributed
 from nas.data.dataset import Examples
 from nas.device.selection import choose_device
 from nas.errors import require
-from nas.launch import under_torchrun
 from nas.progress import log
+from nas.training.torchrun import under_torchrun
 
 T = TypeVar("T")
 _TIMEOUT = timedelta(hours=2)  # one node may decode for much longer than another
@@ -23,42 +23,43 @@ _TIMEOUT = timedelta(hours=2)  # one node may decode for much longer than anothe
 
 @dataclass(frozen=True)
 class Ranks:
-    own: int = 0
-    count: int = 1
+    rank: int = 0
+    world_size: int = 1
     device: str | None = None
 
     @property
-    def leads(self) -> bool:
-        """The first alone writes and speaks."""
-        return self.own == 0
+    def is_main(self) -> bool:
+        """Only rank 0 writes files and logs."""
+        return self.rank == 0
 
     def shard(self, examples: Examples) -> Examples:
         """Shards may differ in length: padding them would count some pictures twice."""
-        return examples.part(slice(self.own, None, self.count))
+        return examples.part(slice(self.rank, None, self.world_size))
 
     def gather(self, value: T) -> list[T]:
-        values: list[Any] = [value] * self.count
-        if self.count > 1:
+        values: list[Any] = [value] * self.world_size
+        if self.world_size > 1:
             distributed.all_gather_object(values, value)
         return values
 
-    def from_leader(self, value: T) -> T:
+    def broadcast(self, value: T) -> T:
+        """Every rank gets rank 0's value."""
         box = [value]
-        if self.count > 1:
+        if self.world_size > 1:
             distributed.broadcast_object_list(box)
         return box[0]
 
-    def copy_buffers_from_leader(self, model: torch.nn.Module) -> None:
-        """Each process has batch-norm statistics of its own, and the leader's are the ones that are saved."""
-        for buffer in model.buffers() if self.count > 1 else ():
+    def broadcast_buffers(self, model: torch.nn.Module) -> None:
+        """Each process has batch-norm statistics of its own, and rank 0's are the ones that are saved."""
+        for buffer in model.buffers() if self.world_size > 1 else ():
             distributed.broadcast(buffer, 0)
 
 
-ALONE = Ranks()
+SINGLE_PROCESS = Ranks()
 
 
 @contextmanager
-def joined(device: str | None) -> Iterator[Ranks]:
+def process_group(device: str | None) -> Iterator[Ranks]:
     if not under_torchrun():
         yield Ranks(device=device)
         return
@@ -73,10 +74,10 @@ def joined(device: str | None) -> Iterator[Ranks]:
         backend = "nccl" if chosen.type == "cuda" and distributed.is_nccl_available() else "gloo"
         distributed.init_process_group(backend, timeout=_TIMEOUT)
     ranks = Ranks(distributed.get_rank(), distributed.get_world_size(), str(chosen))
-    log.setLevel(level if ranks.leads else logging.ERROR)
+    log.setLevel(level if ranks.is_main else logging.ERROR)
     try:
         yield ranks
-        ranks.from_leader(None)  # nobody returns before the model is written
+        ranks.broadcast(None)  # nobody returns before the model is written
     finally:
         log.setLevel(level)
     # Not after an error: it would wait for the other ranks, which are waiting for this one. torchrun ends them.

@@ -1,4 +1,4 @@
-"""Reading recipe files and settling their `auto` values."""
+"""Reading recipe files and resolving their `auto` values."""
 
 import math
 from collections.abc import Mapping
@@ -16,13 +16,13 @@ from nas.runs.recipe import Recipe
 VERSION = 1
 BUILT_IN = ("default", "efficientnetv2", "bag-of-tricks", "finetune")
 _FOLDER = Path(__file__).parent / "recipes"
-_KEYS = [field.name for field in fields(Recipe)]
+RECIPE_KEYS = [field.name for field in fields(Recipe)]
 _MIN_UPDATES_PER_EPOCH = 8
 _PEAK_RATES = {"adamw": 0.005, "sgd": 0.1, "rmsprop": 0.004}  # at 64 pictures an update
 
 
 def read_recipe(recipe: PathLike, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """The default, under the recipe, under the overrides."""
+    """The overrides take precedence over the recipe, and that over the default recipe."""
     path = _FOLDER / f"{recipe}.yaml" if recipe in BUILT_IN else Path(recipe).expanduser()
     if not path.is_file():
         raise UserError(f"there is no recipe or file named {recipe}. {allowed(recipe, BUILT_IN)}, or a YAML file")
@@ -34,18 +34,18 @@ def read_recipe(recipe: PathLike, overrides: Mapping[str, Any]) -> dict[str, Any
     ):
         if isinstance(layer, Mapping):
             layer = {key.lower().replace("-", "_"): value for key, value in layer.items()}
-        values |= check_keys(layer, [*_KEYS, "version"], str(source))
+        values |= check_keys(layer, [*RECIPE_KEYS, "version"], str(source))
         check_version(values.pop("version", VERSION), VERSION, source)
     return {key: value.strip().lower() if isinstance(value, str) else value for key, value in values.items()}
 
 
-def settle_recipe(
+def resolve_recipe(
     values: Mapping[str, Any], spec: ModelSpec, pictures: int, on_gpu: bool, processes: int = 1
 ) -> Recipe:
     """`pictures` is the size of the training split, and `spec` has the resolution that it will be evaluated at."""
     named = {"network": vars(spec.regularisation), "paper": _paper_sizes(spec.resolution)}
     given = {key: named.get(str(value), {}).get(key, value) for key, value in values.items() if value != "auto"}
-    is_rigid = isinstance(spec, TimmModel) and spec.fixed_size
+    has_fixed_size = isinstance(spec, TimmModel) and spec.fixed_size
 
     def with_auto(epochs: int, update: int, optimizer: str, linear: bool, end_size: int) -> Recipe:
         # Regularisers only slow a short run down: none up to 10 epochs, and the network's own strengths from 100.
@@ -60,7 +60,7 @@ def settle_recipe(
             "warmup_epochs": min(5.0, epochs / 10),
             "shift": round(0.125 * min(1.0, 2 * strength), 3),
             "min_area": round(0.8 - 0.55 * strength, 2) if is_photo else 1.0,
-            "resizing": "progressive" if is_photo and epochs >= 8 and not is_rigid else "fixed",
+            "resizing": "progressive" if is_photo and epochs >= 8 and not has_fixed_size else "fixed",
             "start_size": min(128, max(8, round(end_size / 3))),  # the paper's M and L go from 128 to 380
             "end_size": end_size,
         }
@@ -76,7 +76,7 @@ def settle_recipe(
     recipe = with_auto(first.epochs, update, first.optimizer, first.linear_scaling, first.end_size)
     require(recipe.start_size <= recipe.end_size, f"start_size {recipe.start_size} is over end_size {recipe.end_size}")
     require(
-        not is_rigid or (recipe.resizing, recipe.end_size) == ("fixed", spec.resolution),
+        not has_fixed_size or (recipe.resizing, recipe.end_size) == ("fixed", spec.resolution),
         f"{spec.name} takes only {spec.resolution} px. Pass --resizing fixed --set end_size={spec.resolution}",
     )
     if not isinstance(spec, Architecture):

@@ -14,7 +14,7 @@ from nas.device.runtime import Runtime
 from nas.device.streams import CudaStream
 from nas.runs.model_record import Evaluation
 from nas.training.graph import GraphedStep
-from nas.training.ranks import ALONE, Ranks
+from nas.training.ranks import SINGLE_PROCESS, Ranks
 
 
 class DivergedError(ArithmeticError):
@@ -60,7 +60,12 @@ def infer(model: nn.Module, pictures: Tensor, runtime: Runtime) -> Tensor:
 
 
 def score(
-    model: nn.Module, batches: Batches, runtime: Runtime, batch_size: int, size: int | None = None, ranks: Ranks = ALONE
+    model: nn.Module,
+    batches: Batches,
+    runtime: Runtime,
+    batch_size: int,
+    size: int | None = None,
+    ranks: Ranks = SINGLE_PROCESS,
 ) -> Scores:
     """Under torchrun, `batches` is this process's shard, and the scores are of them all."""
     ranked, finite = [], []

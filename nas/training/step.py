@@ -20,7 +20,7 @@ from nas.training.losses import Teacher, distillation_loss, mixed_loss, smoothed
 from nas.training.optimisation import Optimisation, make_optimizer
 
 
-def place(model: nn.Module, runtime: Runtime) -> nn.Module:
+def prepare_model(model: nn.Module, runtime: Runtime) -> nn.Module:
     model.to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     if runtime.depthwise:
         use_depthwise_kernel(model, runtime.depthwise)
@@ -42,7 +42,7 @@ class TrainingStep:
         distributed: bool = False,
         stream: CudaStream | None = None,
     ) -> None:
-        self.model = place(model, runtime)
+        self.model = prepare_model(model, runtime)
         self.runtime = runtime  # as it really runs: it changes if compiling or capturing fails
         self.optimisation = optimisation
         self.augmentation = augmentation
@@ -58,7 +58,7 @@ class TrainingStep:
         self._must_check_compiled = runtime.mode == "compile" and not distributed
         self._teacher = teacher
         if teacher:
-            place(teacher.model, runtime).eval()
+            prepare_model(teacher.model, runtime).eval()
         if runtime.cuda_graph and runtime.precision == "fp16" and optimisation.optimizer == "rmsprop":
             log.warning("fp16's loss scaling makes RMSProp wait for the device, so the step runs eagerly")
             self._stop_capturing()

@@ -80,7 +80,9 @@ function rescore() {
     return value;
   });
   for (const trial of trials.filter((trial) => trial.reward !== null)) {
-    trial.reward = trial.accuracy * (trial.step_ms / data.baseline.step_ms) ** w * (trial.params / data.baseline.params) ** v;
+    // The terms and their logs come from Objective.log_ratios(). Only the two exponents change here.
+    const terms = Object.entries({ ...data.exponents, step_ms: w, params: v });
+    trial.reward = trial.accuracy * Math.exp(terms.reduce((sum, [name, exponent]) => sum + exponent * trial.log_costs[name], 0));
   }
   order = { key: "reward", sign: -1 };
   fillTable();

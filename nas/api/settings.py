@@ -1,0 +1,32 @@
+"""Gathering a workflow's settings from a config file, option objects and keywords."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from nas.config import read_config
+from nas.data.options import DataOptions
+from nas.errors import require
+from nas.files import PathLike, check_keys
+from nas.options import Options
+
+
+def gather(
+    kind: type[Options],
+    config: PathLike | None,
+    objects: Iterable[Options | None],
+    keywords: Mapping[str, Any],
+    positional: Mapping[str, Any],
+    other_keys: Iterable[str] = (),
+) -> dict[str, Any]:
+    """Keywords take precedence over option objects, and those over the file."""
+    settings = read_config(config, (kind, DataOptions), [*positional, *other_keys])
+    check_keys(dict(keywords), [*kind.declared(), *DataOptions.declared(), *other_keys], "the options")
+    for layer in (*(each.given() for each in objects if each), keywords, positional):
+        settings |= {name: value for name, value in layer.items() if value is not None}
+    for name in positional:
+        require(settings.get(name) is not None, f"give {name.upper()}, or a --config file that has the key {name}")
+    return settings
+
+
+def data_options(reading: DataOptions | None, keywords: Mapping[str, Any]) -> DataOptions:
+    return DataOptions.merged(gather(DataOptions, None, [reading], keywords, {}))

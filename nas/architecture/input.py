@@ -1,0 +1,66 @@
+"""What a network takes. The data, the architecture, the trained model and its exports each state theirs."""
+
+from dataclasses import dataclass, replace
+
+from nas.blocks import choices
+from nas.errors import require
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    """The shape of one picture, and the range of its values as floats."""
+
+    __pydantic_config__ = {"extra": "forbid"}  # noqa: RUF012
+
+    channels: int
+    height: int
+    width: int
+    value_range: tuple[float, float] = (0.0, 1.0)
+
+    def __post_init__(self) -> None:
+        for key, read in (
+            ("channels", choices.channels),
+            ("height", choices.resolution),
+            ("width", choices.resolution),
+        ):
+            object.__setattr__(self, key, read(getattr(self, key)))
+        object.__setattr__(self, "value_range", tuple(map(float, self.value_range)))
+        require(
+            len(self.value_range) == 2 and self.value_range[0] < self.value_range[1], "value_range must be (low, high)"
+        )
+
+    @classmethod
+    def rgb(cls, size: int) -> "InputSpec":
+        return cls(3, size, size)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.channels, self.height, self.width
+
+    @property
+    def stored_shape(self) -> tuple[int, int, int]:
+        """Channels last, as decoded pictures are kept."""
+        return self.height, self.width, self.channels
+
+    @property
+    def values(self) -> int:
+        return self.channels * self.height * self.width
+
+    @property
+    def is_square_rgb(self) -> bool:
+        return self == self.rgb(self.height)
+
+    def resized(self, resolution: int) -> "InputSpec":
+        """With this short side, and the same aspect ratio."""
+        factor = choices.resolution(resolution) / min(self.height, self.width)
+        return replace(self, height=round(self.height * factor), width=round(self.width * factor))
+
+    def __str__(self) -> str:
+        low, high = self.value_range
+        colours = "RGB" if self.channels == 3 else f"{self.channels}-channel"
+        return f"{colours} floats in {low:g}..{high:g}" + (
+            "" if self.height == self.width else f", {self.height} by {self.width}"
+        )
+
+
+RGB = InputSpec.rgb(224)

@@ -1,0 +1,93 @@
+"""The values that each part of a network may take, read as people write them. Spaces and architectures share it."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from nas.errors import UserError, allowed
+
+ACTIVATIONS = ("silu", "relu", "gelu", "hardswish")
+DEFAULT_SE = 0.25
+
+MAX_KERNEL = 31
+MAX_EXPANSION = 32
+MAX_CHANNELS = 16_384
+MAX_LAYERS = 256
+MAX_STAGES = 32
+MAX_RESOLUTION = 4096
+MAX_PARAMS = 2_000_000_000
+
+
+def _number(value: object) -> float:
+    """NaN, which fails every range check, for anything that is not a number."""
+    try:
+        return float(str(value))
+    except ValueError:
+        return float("nan")
+
+
+def whole_number(name: str, low: int, high: int) -> Callable[[object], int]:
+    def read(value: object) -> int:
+        number = _number(value)
+        if not (low <= number <= high and number.is_integer()):
+            raise UserError(f"{value!r} is not a valid {name}. Allowed: a whole number from {low} to {high}")
+        return int(number)
+
+    return read
+
+
+def kernel(value: object) -> int:
+    square = re.fullmatch(r"\s*(\d+)\s*[xX×]\s*\1\s*", str(value))
+    size = _number(square[1] if square else value)
+    if not (1 <= size <= MAX_KERNEL and size % 2 == 1):
+        raise UserError(
+            f"{value!r} is not a valid kernel. Allowed: an odd size up to {MAX_KERNEL}, such as 3, 5 or 3x3"
+        )
+    return int(size)
+
+
+def expansion(value: object) -> float:
+    ratio = _number(value)
+    if not 1 <= ratio <= MAX_EXPANSION:
+        raise UserError(f"{value!r} is not a valid expansion. Allowed: 1 to {MAX_EXPANSION}, such as 1, 4 or 6")
+    return int(ratio) if ratio.is_integer() else ratio
+
+
+def se(value: object) -> float | None:
+    """The squeeze-excite ratio. None leaves it to the block kind."""
+    if value is None or str(value).lower() == "auto":
+        return None
+    ratio = DEFAULT_SE * value if isinstance(value, bool) else _number(value)
+    if not 0 <= ratio <= 1:
+        raise UserError(f"{value!r} is not a valid SE ratio. Allowed: 0 to 1 (such as 0.25), true, false or auto")
+    return ratio
+
+
+def activation(value: object) -> str | None:
+    """None leaves it to the block kind."""
+    if value is None or str(value).lower() == "auto":
+        return None
+    name = letters(value)
+    return one_of("activation", ACTIVATIONS)("silu" if name == "swish" else name)
+
+
+def one_of(name: str, values: Sequence[Any]) -> Callable[[object], Any]:
+    def read(value: object) -> Any:
+        for each in values:
+            if str(each).lower() == str(value).strip().lower() or _number(each) == _number(value):
+                return each
+        raise UserError(f"{value!r} is not a valid {name}. {allowed(value, map(str, values))}")
+
+    return read
+
+
+def letters(name: object) -> str:
+    """What is compared when a name is looked up, so that `Fused-MBConv` finds `fused_mbconv`."""
+    return re.sub(r"[\W_]", "", str(name)).lower()
+
+
+stride = whole_number("stride", 1, 2)
+channels = whole_number("number of channels", 1, MAX_CHANNELS)
+layers = whole_number("number of layers", 1, MAX_LAYERS)
+resolution = whole_number("resolution", 8, MAX_RESOLUTION)
+classes = whole_number("number of classes", 1, 1_000_000)

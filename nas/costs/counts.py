@@ -1,0 +1,34 @@
+"""Trainable parameters and multiply-accumulates (convolutions and linear layers), without building the network."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from nas.architecture.input import InputSpec
+from nas.architecture.value import Architecture, Stem
+from nas.blocks import registry
+from nas.blocks.block import Conv
+from nas.blocks.work import Work, total, work_of
+
+
+class Counts(NamedTuple):
+    params: int
+    macs: int
+
+
+def count(architecture: Architecture, classes: int) -> Counts:
+    blocks = architecture.blocks()
+    ends = stem_and_head(architecture.input, architecture.stem, blocks[-1].output_shape, architecture.head, classes)
+    work = total([ends, *map(registry.work, blocks)])
+    return Counts(work.params, work.macs)
+
+
+@lru_cache(maxsize=4096)
+def stem_and_head(input: InputSpec, stem: Stem, features: tuple[int, int, int], head: int, classes: int) -> Work:
+    """With the classifier. `features` is the shape of the last block's output."""
+    return total(
+        [
+            work_of([Conv(input.channels, stem.channels, 3, stem.stride)], input.height, input.width),
+            work_of([Conv(features[0], head)], *features[1:]),
+            Work(params=head * classes + classes, pointwise_macs=head * classes),
+        ]
+    )

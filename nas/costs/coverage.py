@@ -1,0 +1,39 @@
+"""Every block that a space's networks, and their scaled families, can contain."""
+
+from dataclasses import replace
+
+from nas.architecture.value import Stem
+from nas.blocks.block import Block, strided
+from nas.scaling.rule import WIDTH_STEPS, scale_resolution, scale_width
+from nas.space.space import SearchSpace
+
+
+def blocks_of(space: SearchSpace, deepened: bool = False) -> set[Block]:
+    """With `deepened`, also the repeated layer of stages that the space keeps to one."""
+    blocks: set[Block] = set()
+    inputs = {(space.stem.channels, strided(space.resolution, space.stem.stride))}
+    for choices in space.stages:
+        outputs = set(inputs) if 0 in choices.layers else set()
+        for stage in replace(
+            choices, layers=2 if deepened or max(choices.layers) > 1 else max(choices.layers)
+        ).stages():
+            for channels, size in inputs:
+                blocks.update(stage.blocks(channels, size))
+                outputs.add((stage.channels, strided(size, stage.stride)))
+        inputs = outputs
+    return blocks
+
+
+def widened_spaces(space: SearchSpace, max_resolution: int | None) -> list[SearchSpace]:
+    """The space at each width that scaling uses, at both ends of the resolutions that it may then have."""
+    return [
+        replace(
+            space,
+            resolution=resolution,
+            stem=Stem(scale_width(space.stem.channels, growth), space.stem.stride),
+            stages=[replace(s, channels=[scale_width(width, growth) for width in s.channels]) for s in space.stages],
+            baseline=(),
+        )
+        for growth in WIDTH_STEPS
+        for resolution in sorted({space.resolution, scale_resolution(space.resolution, growth, max_resolution)})
+    ]

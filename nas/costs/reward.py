@@ -1,0 +1,99 @@
+"""What a search maximises: A · S^w · P^v, times any of the user's own cost terms, within the user's limits."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from nas.errors import require, require_positive
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Of one network or, with an array in each field, of many."""
+
+    step_ms: Any
+    params: Any
+    custom: dict[str, Any] = field(default_factory=dict, hash=False)  # by the names given to register_cost()
+
+    def by_name(self) -> dict[str, Any]:
+        """Those that are known. The step time is None until it has been measured."""
+        costs = {"params": self.params, "step_ms": self.step_ms, **self.custom}
+        return {name: value for name, value in costs.items() if value is not None}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Objective:
+    w: float = -0.07
+    v: float = -0.05
+    max_params: float | None = None
+    max_step_ms: float | None = None
+    min_accuracy: float | None = None  # for the finalists. See calibration.py for the proxies' lower bar
+    cost_weights: dict[str, float] = field(default_factory=dict, hash=False)
+    cost_limits: dict[str, float] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        custom = {f"--cost-weight {name}": exponent for name, exponent in self.cost_weights.items()}
+        for flag, exponent in {"--w": self.w, "--v": self.v, **custom}.items():
+            require(-10 <= exponent <= 0, f"{flag} must be from -10 to 0, not {exponent}: above 0 it would reward cost")
+        require_positive(max_params=self.max_params, max_step_ms=self.max_step_ms)
+        require_positive(cost_limit=min(self.cost_limits.values(), default=None))
+        require(
+            self.min_accuracy is None or 0 < self.min_accuracy <= 1,
+            f"--min-accuracy is a share from 0 to 1, such as 0.85, not {self.min_accuracy}",
+        )
+
+    @property
+    def exponents(self) -> dict[str, float]:
+        return {"step_ms": self.w, "params": self.v, **self.cost_weights}
+
+    @property
+    def limits(self) -> dict[str, float]:
+        limits = {"params": self.max_params, "step_ms": self.max_step_ms, **self.cost_limits}
+        return {name: limit for name, limit in limits.items() if limit is not None}
+
+    @property
+    def custom_names(self) -> list[str]:
+        return sorted({*self.cost_weights, *self.cost_limits})
+
+    @property
+    def weighs_cost(self) -> bool:
+        return any(self.exponents.values())
+
+    def log_ratios(self, cost: Cost, baseline: Cost) -> dict[str, Any]:
+        own, other = cost.by_name(), baseline.by_name()
+        return {name: np.log(own[name] / other[name]) for name in self.exponents}
+
+    def log_cost_factor(self, cost: Cost, baseline: Cost) -> Any:
+        """The log of all the reward's terms but accuracy. It is higher for a cheaper network."""
+        return sum(self.exponents[name] * ratio for name, ratio in self.log_ratios(cost, baseline).items())
+
+    def reward(self, accuracy: float, cost: Cost, baseline: Cost) -> float:
+        """Costs are divided by the baseline's, so the baseline's reward is its accuracy."""
+        return accuracy * math.exp(self.log_cost_factor(cost, baseline))
+
+    def merit(self, accuracy: float, cost: Cost, baseline: Cost, bar: float | None = None) -> float:
+        """What networks are ranked by. It is the reward, unless there is an accuracy `bar` (by default min_accuracy).
+
+        Networks above the bar rank by cost alone. Those below it rank lower still, by how near they come.
+        """
+        bar = bar or self.min_accuracy
+        if bar is None:
+            return self.reward(accuracy, cost, baseline)
+        if accuracy < bar:
+            return accuracy - bar
+        return self.reward(1 if self.weighs_cost else accuracy, cost, baseline)
+
+    def broken_limit(
+        self, params: float, step_ms: float | None = None, custom: dict[str, float] | None = None
+    ) -> str | None:
+        wording = {
+            "params": "{value:,.0f} parameters is over --max-params {limit:,.0f}",
+            "step_ms": "{value:.3g} ms a step is over --max-step-ms {limit:g}",
+        }
+        for name, value in Cost(step_ms, params, custom or {}).by_name().items():
+            if value > (limit := self.limits.get(name, math.inf)):
+                text = wording.get(name, "{name} {value:.4g} is over --cost-limit {name}={limit:g}")
+                return text.format(name=name, value=value, limit=limit)
+        return None

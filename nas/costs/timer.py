@@ -1,0 +1,117 @@
+"""Timing actions in turn, round after round, so that a machine's drift falls on all of them alike."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.special import bdtr
+
+from nas.device.runtime import Runtime
+from nas.heartbeat import heartbeat
+from nas.training.graph import WARMUP_STEPS
+
+Action = Callable[[], object]
+
+_LEAD_IN_CYCLES = 500_000  # about 0.3 ms
+_MIN_ROUNDS = 6  # the fewest that give a 95% interval for a median
+
+
+class Estimate(NamedTuple):
+    """A median and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    @property
+    def relative_error(self) -> float:
+        return (self.high - self.low) / 2 / self.value
+
+    def times(self, factor: float) -> "Estimate":
+        return Estimate(self.value * factor, self.low * factor, self.high * factor)
+
+
+def median_of(samples: np.ndarray) -> Estimate:
+    """The interval comes from order statistics, so it assumes nothing about the noise's shape."""
+    outside = max(1, int(np.searchsorted(bdtr(np.arange(len(samples)), len(samples), 0.5), 0.025)))
+    ordered = np.sort(samples)
+    return Estimate(float(np.median(samples)), float(ordered[outside - 1]), float(ordered[-outside]))
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Sample until every interval is within ±tolerance, or for `seconds`."""
+
+    tolerance: float
+    seconds: float
+    min_rounds: int = _MIN_ROUNDS
+    gpu_sample_ms: float = 20  # steps are repeated for at least this long in each sample
+
+
+@dataclass(frozen=True)
+class Timings:
+    ms: np.ndarray  # rounds × actions
+    tight: bool
+
+    def relative(self, action: int) -> Estimate:
+        """To the first action, round by round, which cancels drift."""
+        return median_of(self.ms[:, action] / self.ms[:, 0])
+
+    def absolute(self, action: int) -> Estimate:
+        """Centred by the paired ratio, and as wide as the action's own samples make it."""
+        own = median_of(self.ms[:, action])
+        return own.times(self.relative(action).value * float(np.median(self.ms[:, 0])) / own.value)
+
+
+def elapsed_ms(action: Action, runtime: Runtime, repeats: int = 1) -> float:
+    """Per call. On a GPU this covers the queued work, not merely the launching of it."""
+    if not runtime.on_gpu:
+        started = time.perf_counter()
+        for _ in range(repeats):
+            action()
+        runtime.synchronize()
+        return (time.perf_counter() - started) * 1000 / repeats
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    runtime.synchronize()
+    # The GPU spins while the host queues the first step, so that a short sample does not count that launch.
+    torch.cuda._sleep(_LEAD_IN_CYCLES)
+    start.record()
+    for _ in range(repeats):
+        action()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / repeats
+
+
+def warm_up(action: Action, runtime: Runtime) -> None:
+    """Past kernel selection, first allocations, compilation and graph capture."""
+    for _ in range(WARMUP_STEPS + 2 if runtime.on_gpu else 2):
+        heartbeat()
+        action()
+    runtime.synchronize()
+
+
+def time_interleaved(actions: Sequence[Action], runtime: Runtime, sampling: Sampling) -> Timings:
+    """The actions must be warm. One action is judged by its own interval, several by their ratios to the first."""
+    repeats = [
+        math.ceil(sampling.gpu_sample_ms / max(elapsed_ms(a, runtime), 0.02)) if runtime.on_gpu else 1 for a in actions
+    ]
+    deadline = time.perf_counter() + sampling.seconds
+    rounds: list[list[float]] = []
+    next_check = max(sampling.min_rounds, _MIN_ROUNDS)
+    while True:
+        heartbeat()
+        rounds.append([elapsed_ms(action, runtime, count) for action, count in zip(actions, repeats, strict=True)])
+        out_of_time = len(rounds) >= _MIN_ROUNDS and time.perf_counter() > deadline
+        if len(rounds) < next_check and not out_of_time:
+            continue
+        next_check = math.ceil(len(rounds) * 1.25)  # each look is a chance to stop on a lucky interval
+        timings = Timings(np.array(rounds), tight=False)
+        judged = [timings.relative(index) for index in range(1, len(actions))] or [timings.absolute(0)]
+        tight = all(estimate.relative_error <= sampling.tolerance for estimate in judged)
+        if tight or out_of_time:
+            return Timings(timings.ms, tight)

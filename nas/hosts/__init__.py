@@ -1,1 +1,0 @@
-"""Processes that work on a device for us, here or on a Ray cluster."""

@@ -1,0 +1,1 @@
+"""Growing one network into an S, M and L family."""

@@ -1,0 +1,203 @@
+"""The options of a search."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import partial, reduce
+from typing import Any
+
+from nas.costs.reward import Objective
+from nas.data.options import DataOptions
+from nas.errors import allowed, require, require_positive
+from nas.files import PathLike
+from nas.options import DeviceOptions, option
+from nas.runs.conditions import Workload
+from nas.runs.search_record import Budget, Plan
+from nas.space.library import BUILT_IN
+from nas.units import amount, boolean, named_numbers, number, path, seconds, share, text, whole_number
+
+SAMPLERS = ("guided", "tpe", "random")
+MAX_WORKERS = 1024
+MAX_PACK = 16
+HANG_TIMEOUT = 600.0
+_ALL_PICTURES = 10**12
+
+_goal = partial(option, group="what to look for")
+_target = partial(option, group="the network as you will train it")
+_proxy = partial(option, group="the proxy and the finalists")
+_workers = partial(option, group="more than one worker")
+
+
+def _sampler(value: Any) -> Any:
+    if not isinstance(value, str):
+        require(hasattr(value, "sample_independent"), f"{value!r} is neither a name nor an Optuna sampler")
+        return value
+    require(
+        value.lower() in SAMPLERS, f"{value} is unknown. {allowed(value, SAMPLERS)}, or from Python any Optuna sampler"
+    )
+    return value.lower()
+
+
+def _python_object(method: str, what: str) -> Callable[[Any], Any]:
+    def read(value: Any) -> Any:
+        require(hasattr(value, method), f"{value!r} is not {what}. Pass one from Python")
+        return value
+
+    return read
+
+
+def _functions(value: Any) -> tuple[Callable[..., Any], ...]:
+    return tuple(map(_python_object("__call__", "a function"), value if isinstance(value, list | tuple) else [value]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchOptions(DeviceOptions):
+    """None means the default in a new run, and in a resumed one the value that it began with."""
+
+    space: Any = option(f"{', '.join(BUILT_IN)} or a YAML file (default: by the pictures' size)", is_path=True)
+    trials: int | None = option("networks to train (default 20 on a CPU, 100 on a GPU)", whole_number, "N")
+    time: float | None = option("for the whole search, such as 90, 10m or 2h", seconds)
+    out: PathLike | None = option(
+        "default: results/runs/ and the data's name", path, "RUN", is_path=True, repeated=False
+    )
+    seed: int | None = option("default 0", whole_number, "N", recorded="seed")
+    sampler: Any = option("guided (the default), tpe or random", _sampler, recorded="sampler")
+    preset: str | None = option(
+        "the paper's space, 1,000 trials of 10 epochs, 2% held out", choices=("paper",), repeated=False
+    )
+
+    w: float | None = _goal(
+        "the exponent of step time in the reward (-0.07 in a new search)", number, recorded="objective.w"
+    )
+    v: float | None = _goal("the exponent of parameters (-0.05 in a new search)", number, recorded="objective.v")
+    max_params: float | None = _goal(
+        "the most parameters, such as 500k or 2M", amount, "N", recorded="objective.max_params"
+    )
+    max_step_ms: float | None = _goal("the longest training step", number, "MS", recorded="objective.max_step_ms")
+    min_accuracy: float | None = _goal(
+        "find the cheapest network that reaches this as a finalist", share, "A", recorded="objective.min_accuracy"
+    )
+    cost_weights: dict[str, float] | None = _goal(
+        "the exponent of a registered cost in the reward, such as memory_mb=-0.1",
+        named_numbers,
+        "NAME=W",
+        flag="--cost-weight",
+        recorded="objective.cost_weights",
+    )
+    cost_limits: dict[str, float] | None = _goal(
+        "a limit on a registered cost, such as memory_mb=200",
+        named_numbers,
+        "NAME=X",
+        flag="--cost-limit",
+        recorded="objective.cost_limits",
+    )
+
+    resolution: int | None = _target(
+        "default: the space's, or the pictures' if smaller", whole_number, "PX", recorded="target.resolution"
+    )
+    batch_size: int | None = _target("default 64", whole_number, "N", recorded="target.batch_size")
+    profile: Any = _target("predict step times for another device; see `nas profile`", None, "FILE", is_path=True)
+
+    proxy_steps: int | None = _proxy("default: from the data and --time", whole_number, "N", recorded="proxy.steps")
+    proxy_epochs: float | None = _proxy("the same, in epochs", number, "N", repeated=False)
+    proxy_resolution: int | None = _proxy(
+        "default: at most 64 on a CPU, 128 on a GPU", whole_number, "PX", recorded="proxy.resolution"
+    )
+    subset: int | None = _proxy(
+        "training pictures to use (default: at most 50,000)", whole_number, "N", recorded="proxy.subset"
+    )
+    balanced: bool | None = _proxy("balanced accuracy and sampling", boolean, recorded="proxy.balanced")
+    flip: bool | None = _proxy(
+        "do not mirror pictures, for text or digits", boolean, flag="--no-flip", recorded="proxy.flip"
+    )
+    early_stopping: bool | None = _proxy(
+        "train every proxy to its end", boolean, flag="--no-early-stopping", recorded="proxy.early_stopping"
+    )
+    finalists: int | None = _proxy("retrained beside the baseline (default 3)", whole_number, "N", recorded="finalists")
+    finalist_seeds: int | None = _proxy("default 2 on a CPU, 3 on a GPU", whole_number, "N", recorded="finalist_seeds")
+    finalist_steps: int | None = _proxy("default: 2.5 times the proxy's", whole_number, "N", recorded="finalist_steps")
+
+    device: str | None = option(
+        "auto (the default), cpu, cuda, cuda:N, mps, a list such as cuda:0,cuda:1, or all GPUs", text, group="device"
+    )
+    workers: int | None = _workers("processes on the CPU; a GPU has one (see --device)", whole_number, "N")
+    pack: int | None = _workers(
+        "networks that train together on a device (default: 1 on a CPU, measured on a GPU)", whole_number, "K"
+    )
+    storage: str | None = _workers(
+        "postgresql://...; every node's command joins one study", text, "URL", repeated=False
+    )
+    study: str | None = _workers("to keep several searches in one database", text, "NAME", repeated=False)
+    ray: str | None = _workers("place the workers with Ray: HOST:PORT, auto or local", text, "ADDRESS", repeated=False)
+    hang_timeout: float = _workers(
+        "replace a worker that is silent this long (default 10m)", seconds, "TIME", default=HANG_TIMEOUT, repeated=False
+    )
+
+    evaluator: Any = option(
+        "your own training function, which takes a TrainingJob and gives the accuracy",
+        _python_object("__call__", "a function"),
+        python_only=True,
+        recorded="evaluator",
+    )
+    pruner: Any = option(
+        "an Optuna pruner, in place of the built-in early stopping",
+        _python_object("prune", "an Optuna pruner"),
+        python_only=True,
+        recorded="pruner",
+    )
+    callbacks: Sequence[Callable[..., Any]] | None = option(
+        "functions to call with the SearchResult and the Entry of each finished trial",
+        _functions,
+        python_only=True,
+        repeated=False,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        sizes = "trials time workers pack hang_timeout batch_size proxy_steps proxy_epochs subset"
+        sizes += " finalists finalist_seeds finalist_steps"
+        require_positive(**{name: getattr(self, name) for name in sizes.split()})
+        require(self.seed is None or self.seed >= 0, "--seed must be 0 or more")
+        require(not (self.proxy_steps and self.proxy_epochs), "give --proxy-steps or --proxy-epochs, not both")
+        require((self.workers or 1) <= MAX_WORKERS, f"--workers is limited to {MAX_WORKERS:,}")
+        require((self.pack or 1) <= MAX_PACK, f"--pack is limited to {MAX_PACK}")
+        require(self.hang_timeout >= 2, "--hang-timeout must be at least 2 seconds")
+        require(
+            self.storage is not None or self.study is None, "--study names a study in a database, so it needs --storage"
+        )
+        for size in (self.resolution, self.proxy_resolution):  # Workload checks their ranges
+            Workload(resolution=8 if size is None else size, batch_size=self.batch_size or 2, classes=2)
+        self.objective()
+
+    def objective(self) -> Objective:
+        return Objective(
+            **{each.name: getattr(self, each.name) for each in fields(Objective) if each.name in self.given()}
+        )
+
+    @property
+    def budget(self) -> Budget | None:
+        return Budget(trials=self.trials, seconds=self.time) if self.trials or self.time else None
+
+    @property
+    def sampler_name(self) -> str | None:
+        return self.as_recorded("sampler")
+
+    def as_recorded(self, name: str) -> Any:
+        """An option's value in the form that a Plan keeps. Python objects are kept by name."""
+        value = getattr(self, name)
+        if value is None or isinstance(value, str | int | float | dict):
+            return value
+        return getattr(value, "__name__", type(value).__name__)
+
+    @classmethod
+    def recorded_in(cls, plan: Plan) -> dict[str, Any]:
+        places = {name: declared.recorded for name, declared in cls.declared().items() if declared.recorded}
+        return {name: reduce(getattr, place.split("."), plan) for name, place in places.items()}
+
+
+def apply_preset(options: SearchOptions, data_options: DataOptions) -> tuple[SearchOptions, DataOptions]:
+    """`paper` is EfficientNetV2's search. Whatever the user also gave takes precedence."""
+    if options.preset is None:
+        return options, data_options
+    paper = {"space": "efficientnetv2", "subset": _ALL_PICTURES, "early_stopping": False, "trials": 1000}
+    paper |= {} if options.proxy_steps else {"proxy_epochs": 10}
+    return SearchOptions.merged(paper, options), replace(data_options, validation=data_options.validation or 0.02)

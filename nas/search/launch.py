@@ -1,0 +1,170 @@
+"""Running a search: it opens the storage and the workers' pool, and then runs the workers to the end."""
+
+import hashlib
+import shutil
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from optuna.storages.journal import BaseJournalBackend
+
+from nas.costs.custom import cost_functions
+from nas.data.discovery import DataSource
+from nas.data.options import DataOptions
+from nas.data.portable import in_memory, memory_mapped
+from nas.device.memory import available_bytes
+from nas.device.runtime import Runtime
+from nas.errors import require
+from nas.executors import device_lock, ray
+from nas.executors.pool import WorkerDevice, WorkerPool, open_pool
+from nas.progress import duration, log
+from nas.runs.conditions import Conditions
+from nas.runs.search_record import COUNTED, Plan, SearchRecord
+from nas.search.config import SearchOptions
+from nas.search.estimate import estimate_seconds, measure_speed
+from nas.search.evaluator import Evaluator, make_evaluator
+from nas.search.prepare import PreparedSearch, prepare
+from nas.search.reporter import Reporter
+from nas.search.samplers import Strategy
+from nas.search.schedule import Schedule
+from nas.search.storage.folder import FolderStorage, RayJournal, file_journal
+from nas.search.storage.postgres import open_postgres
+from nas.search.study import Study
+from nas.search.supervisor import Supervisor, WorkerSpec
+from nas.search.worker import WORKERS, Worker
+from nas.training.pack_size import Packing, choose_packing
+from nas.training.proxy import ProxyData, ProxyTrainer
+
+T = TypeVar("T")
+_LEAST_ROUNDS = 4
+_SAMPLE_PICTURES = 512
+
+
+def run_search(
+    data: DataSource, data_options: DataOptions, options: SearchOptions, folder: Path, command: str, started: float
+) -> SearchRecord:
+    """The caller holds the folder's lock."""
+    with ExitStack() as stack:
+        storage = FolderStorage(folder)
+        if options.storage is not None:
+            storage = stack.enter_context(open_postgres(folder, options.storage, options.study, options.hang_timeout))
+        placement = (options.device, options.workers, options.ray, options.hang_timeout, _in_process_devices(options))
+        pool = stack.enter_context(open_pool(*placement))
+        search = prepare(data, data_options, options, storage, pool)
+        record = search.record
+        if not record.command.endswith(command):  # a command that extends a run may leave out the first one's options
+            search = replace(search, record=replace(record, command=f"{record.command}\n{command}".lstrip()))
+        return _run_workers(search, options, storage, pool, started)
+
+
+def _in_process_devices(options: SearchOptions) -> list[str]:
+    """After a CUDA error a process is of no use, so even one GPU gets a worker that can be replaced.
+
+    The exception is a search with the user's own Python objects, whose state would not come back from a worker.
+    """
+    if options.workers or options.storage is not None:
+        return []
+    has_objects = options.evaluator or options.pruner or not isinstance(options.sampler, str | None)
+    return ["cpu", "mps", "cuda"] if has_objects else ["cpu", "mps"]
+
+
+def _run_workers(
+    search: PreparedSearch, options: SearchOptions, storage: FolderStorage, pool: WorkerPool, started: float
+) -> SearchRecord:
+    record, workers = search.record, len(search.devices)
+    study, budget = Study(storage.journal(), record.plan), record.budget
+    packing = Packing() if options.evaluator else _test_device(search, options.pack, pool, started)
+    deadline = started + budget.seconds - record.seconds if budget.seconds else None
+    # The sampler learns nothing from trials that run together, so a search needs several rounds of them.
+    at_once = options.pack or max(2, (budget.trials or 10**6) // (_LEAST_ROUNDS * workers))
+    schedule = Schedule(record.plan, budget, deadline, most_trials_at_once=at_once)
+    if not storage.is_shared:  # this command has the folder's lock, so any running trial was left by a killed one
+        study.fail_orphans(lambda _: True, "died", "the search was killed")
+        study.search.set_user_attr(WORKERS, workers)
+    reporter = Reporter(record, storage.folder, schedule, study, started, options.callbacks or ())
+    strategy = Strategy(None if isinstance(options.sampler, str) else options.sampler, options.pruner, search.profile)
+    evaluators = _evaluators(search, options, packing, in_process=not pool.executors)
+    if pool.executors:
+        journal = _journal_opener(storage, through_ray=options.ray is not None)
+        specs = {
+            index: WorkerSpec(schedule, journal, evaluators[index], _device_key(record.plan, device), strategy)
+            for index, device in search.devices.items()
+        }
+        Supervisor(pool, specs, storage, study, reporter).run()
+        for spec in specs.values():
+            shutil.rmtree(device_lock.folder_of(spec.device_key), ignore_errors=True)
+    else:
+        try:
+            Worker("main", schedule, study.search, study.finals, evaluators[0](), strategy, reporter.update).run()
+        except BaseException:
+            reporter.update()
+            raise
+    reporter.update(finished=True)
+    return reporter.record
+
+
+def _test_device(search: PreparedSearch, pack: int | None, pool: WorkerPool, started: float) -> Packing:
+    """Size the pack and estimate the search's time, on the first worker's device."""
+    plan, budget, (index, device) = search.record.plan, search.record.budget, next(iter(search.devices.items()))
+    done, packing = sum(trial.state in COUNTED for trial in search.record.trials), Packing(pack or 1)
+    if device.uuid != "cpu":
+        sample = search.data.first(_SAMPLE_PICTURES)
+        packing = pool.call(partial(_choose_packing, device.conditions, plan, sample, pack), index)
+    if packing.size > 1:
+        gain = f", {packing.speedup:.1f} times as fast as one at a time" if packing.concurrent else ", in turn"
+        log.info("Pack: up to %d networks train together on a device%s", packing.size, gain)
+    # A study in a database may get any number of nodes, so there it cannot be estimated.
+    if budget.trials and budget.trials > done and not budget.seconds and not search.record.study:
+        speed = pool.call(partial(measure_speed, device.conditions, plan), index)
+        seconds = estimate_seconds(
+            plan, range(done, min(budget.trials, plan.search_space.size)), speed, packing.speedup
+        )
+        devices = len({(each.machine, each.uuid) for each in search.devices.values()})
+        log.info("Estimated time: %s", duration(time.time() - started + seconds / devices))
+    return packing
+
+
+def _choose_packing(conditions: Conditions, plan: Plan, sample: ProxyData, size: int | None) -> Packing:
+    trainer = ProxyTrainer(sample, plan.proxy, Runtime.recorded_in(conditions))
+    return choose_packing(trainer, plan.baseline_architecture, size)
+
+
+def _evaluators(
+    search: PreparedSearch, options: SearchOptions, packing: Packing, in_process: bool
+) -> dict[int, Callable[[], Evaluator]]:
+    """For each worker, a function that makes its evaluator in its own process."""
+    plan, data = search.record.plan, search.data
+    fetch: Callable[[], ProxyData] = partial(_identity, data if in_process else data.map(memory_mapped))
+    if options.ray is not None:
+        require(
+            data.bytes < available_bytes() / 3,
+            f"{data.bytes / 1e9:.0f} GB of pictures is too much to send through Ray from this machine. "
+            "Lower --subset or --proxy-resolution, or start the nodes with --storage instead",
+        )
+        fetch = ray.put_in_object_store(data.map(in_memory))
+    sharers = Counter((device.machine, device.uuid) for device in search.devices.values())
+    shared = (plan, fetch, search.profile, packing, cost_functions(plan.objective.custom_names), options.evaluator)
+    return {
+        index: partial(make_evaluator, device.conditions, *shared, sharers[device.machine, device.uuid])
+        for index, device in search.devices.items()
+    }
+
+
+def _journal_opener(storage: FolderStorage, through_ray: bool) -> Callable[[], BaseJournalBackend]:
+    if storage.is_shared:
+        return partial(_identity, storage.journal())
+    return partial(_identity, RayJournal(storage.folder)) if through_ray else partial(file_journal, storage.folder)
+
+
+def _device_key(plan: Plan, device: WorkerDevice) -> str:
+    """The same for all the workers of this run that share a device, even those of another command."""
+    return hashlib.sha256(f"{plan.data.fingerprint} {plan.reference_ms} {device.uuid}".encode()).hexdigest()[:12]
+
+
+def _identity(value: T) -> T:
+    return value

@@ -1,0 +1,136 @@
+"""Making a new run's plan from the user's options, pictures and device."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+from nas.costs.counts import count
+from nas.costs.coverage import blocks_of
+from nas.costs.custom import CostFunction, measure_costs
+from nas.costs.profile import Profile, describe_block
+from nas.costs.reward import Cost
+from nas.costs.step_time import CAREFUL, StepTimer
+from nas.data.catalog import TRAIN, Catalog
+from nas.data.dataset import ImageData, load
+from nas.data.decoding import Shape
+from nas.data.options import DataOptions
+from nas.device.runtime import Runtime, unless_out_of_memory
+from nas.progress import log
+from nas.runs.conditions import DEFAULT_BATCH_SIZE, Conditions, Workload
+from nas.runs.data_record import DataSummary
+from nas.runs.search_record import Budget, Plan, Proxy
+from nas.search.config import SearchOptions
+from nas.search.evaluator import proxy_workload
+from nas.search.limits import refuse_impossible_limits
+from nas.space.library import is_built_in, load_space, space_for
+from nas.space.parse import space_document
+from nas.space.space import SearchSpace
+
+LARGE_DATA = 50_000  # training pictures; a proxy takes a subset of more
+_MIN_STEPS = 10
+_MAX_EPOCHS = 30
+_PROXIES_IN_A_SEARCH = 40
+
+
+def resolve_space(
+    options: SearchOptions, picture_size: int, on_gpu: bool, profile: Profile | None, resumed: Plan | None = None
+) -> SearchSpace:
+    """The space, at the resolution that its networks are timed and counted at. Only this function decides that.
+
+    A built-in space shrinks to the pictures, and the user's own keeps the size that it states.
+    """
+    chosen = options.space or (resumed.search_space if resumed else None)
+    if chosen is None:
+        chosen = profile.space if profile and is_built_in(profile.space) else space_for(picture_size, on_gpu)
+        reason = "the profile" if profile else f"{picture_size} px pictures"
+        log.info("Space: %s, chosen for %s. --space picks another", chosen, reason)
+    space = load_space(chosen)
+    default = profile.workload.resolution if profile else space.resolution
+    if is_built_in(chosen) and not profile:
+        default = resumed.target.resolution if resumed else min(space.resolution, picture_size)
+    space = replace(space, resolution=options.resolution or default)
+    if profile and (missing := sorted(block for block in blocks_of(space) if profile.table.ms(block) is None)):
+        raise profile.not_covered(f"the space {space.name}", describe_block(missing[0]))
+    return space
+
+
+def proxy_resolution(options: SearchOptions, space: SearchSpace, picture_size: int, on_gpu: bool) -> int:
+    return options.proxy_resolution or min(space.resolution, picture_size, 128 if on_gpu else 64)
+
+
+def load_for_proxy(catalog: Catalog, data_options: DataOptions, options: SearchOptions, size: int) -> ImageData:
+    """With a subset, only its own pixels are cached."""
+    whole = len(catalog.pictures) <= (options.subset or LARGE_DATA)
+    return load(catalog, data_options, Shape(size) if whole else None)
+
+
+def resolve_proxy(options: SearchOptions, data: DataSummary, size: int, runtime: Runtime) -> Proxy:
+    available = data.splits[TRAIN]
+    pictures = min(available, options.subset or max(LARGE_DATA, 50 * len(data.classes)))
+    # On a CPU small batches cost little more, and the extra updates rank networks more as long training does.
+    batch_size = min(128 if runtime.on_gpu else 32, max(2, pictures))
+    epoch = pictures / batch_size
+    low, high = (600, 4000) if runtime.on_gpu else (260, 800)
+    usual = max(_MIN_STEPS, round(min(max(2 * epoch, low), high, _MAX_EPOCHS * epoch)))
+    return Proxy(
+        steps=options.proxy_steps or (math.ceil(options.proxy_epochs * epoch) if options.proxy_epochs else usual),
+        resolution=size,
+        batch_size=batch_size,
+        subset=pictures if pictures < available else None,
+        early_stopping=options.early_stopping is not False,
+        balanced=bool(options.balanced),
+        flip=options.flip is not False,
+    )
+
+
+def make_plan(
+    options: SearchOptions,
+    space: SearchSpace,
+    data: DataSummary,
+    budget: Budget,
+    device: Conditions,
+    profile: Profile | None,
+    size: int,
+    costs: Mapping[str, CostFunction],
+) -> Plan:
+    runtime = Runtime.recorded_in(device)
+    proxy, classes = resolve_proxy(options, data, size, runtime), len(data.classes)
+    target_batch = profile.workload.batch_size if profile else options.batch_size or DEFAULT_BATCH_SIZE
+    target = Workload(resolution=space.resolution, batch_size=target_batch, classes=classes)
+    baseline = space.architecture(space.baseline_picks)
+    with unless_out_of_memory("the space's baseline does not fit in memory. Lower --batch-size or --resolution"):
+        timer = StepTimer(runtime, baseline, proxy_workload(proxy, classes))
+        baseline_ms = profile.step_ms(baseline) if profile else timer.step_ms(baseline, target, CAREFUL)
+    refuse_impossible_limits(
+        options.objective(),
+        space,
+        target,
+        profile.step_ms if profile else partial(timer.step_ms, workload=target, sampling=CAREFUL),
+    )
+    steps = proxy.steps
+    if budget.seconds and not (options.proxy_steps or options.proxy_epochs):
+        epoch = (proxy.subset or data.splits[TRAIN]) / proxy.batch_size
+        # Leave time for about 20 trials and the finalists. Any more is split between longer proxies and more trials.
+        affordable = 1000 * budget.seconds / (_PROXIES_IN_A_SEARCH * timer.reference_ms)
+        steps = max(_MIN_STEPS, round(min(affordable, math.sqrt(steps * affordable), _MAX_EPOCHS * epoch)))
+    conditions = timer.runtime.conditions()
+    return Plan(
+        space=space_document(space),
+        data=data,
+        objective=options.objective(),
+        target=target,
+        proxy=replace(proxy, steps=steps),
+        seed=options.seed or 0,
+        sampler=options.sampler_name or "guided",
+        finalists=options.finalists or 3,
+        finalist_seeds=options.finalist_seeds or (3 if runtime.on_gpu else 2),
+        finalist_steps=options.finalist_steps or round(2.5 * steps),
+        trained_on=conditions,
+        timed_on=profile.conditions if profile else conditions,
+        profile_id=profile.id if profile else None,
+        reference_ms=timer.reference_ms,
+        baseline=Cost(baseline_ms, count(baseline, classes).params, measure_costs(costs, baseline, target)),
+        pruner=options.as_recorded("pruner"),
+        evaluator=options.as_recorded("evaluator"),
+    )

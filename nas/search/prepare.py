@@ -1,0 +1,111 @@
+"""Getting a search ready: reading its data, and then making its plan or checking the one that is resumed."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from nas import config
+from nas.blocks import registry
+from nas.costs.custom import cost_functions
+from nas.costs.profile import Profile, load_profile
+from nas.data.catalog import TRAIN
+from nas.data.discovery import DataSource, discover, source_name
+from nas.data.options import DataOptions
+from nas.data.summary import announce, summarise
+from nas.executors.pool import WorkerDevice, WorkerPool
+from nas.progress import count, log
+from nas.runs.search_record import Budget, SearchRecord, is_run, save_record
+from nas.search.config import SearchOptions
+from nas.search.plan import LARGE_DATA, load_for_proxy, make_plan, proxy_resolution, resolve_space
+from nas.search.resume import compatible_devices, refuse_changes
+from nas.search.storage.folder import FolderStorage
+from nas.space.library import is_built_in
+from nas.training.proxy import ProxyData
+
+
+@dataclass(frozen=True)
+class PreparedSearch:
+    record: SearchRecord
+    data: ProxyData
+    devices: dict[int, WorkerDevice]  # by index in the pool
+    profile: Profile | None
+
+
+def prepare(
+    data: DataSource, data_options: DataOptions, options: SearchOptions, storage: FolderStorage, pool: WorkerPool
+) -> PreparedSearch:
+    record, profile = storage.record(), load_profile(options.profile) if options.profile else None
+    seconds_before = record.seconds if record else 0.0  # read now, since other nodes go on adding to it
+    if profile:
+        # These flags describe the target. The proxies here train in whatever way is fastest.
+        keys = ("resolution", "batch_size", "precision", "mode")
+        profile.refuse_other_settings(**{key: getattr(options, key) for key in keys})
+        options = replace(options, precision=None, mode=None)
+    costs = cost_functions((record.plan.objective if record else options.objective()).custom_names)
+    catalog = discover(data, data_options)
+    devices = pool.describe_devices(options.precision, options.mode)
+    on_gpu, picture_size = devices[0].uuid != "cpu", catalog.typical_size()
+    space = resolve_space(options, picture_size, on_gpu, profile, record.plan if record else None)
+    size = record.plan.proxy.resolution if record else proxy_resolution(options, space, picture_size, on_gpu)
+    images = load_for_proxy(catalog, data_options, options, size)
+    announce(summary := summarise(images, source_name(data)))
+    while record is None:
+        with storage.creation_lock():
+            if storage.record() is None:  # another node may have been quicker
+                budget = options.budget or Budget(trials=100 if on_gpu else 20)
+                sent = replace(options, callbacks=None)  # they stay in this process, and need not be picklable
+                plan = pool.call(
+                    partial(make_plan, sent, space, summary, budget, devices[0].conditions, profile, size, costs)
+                )
+                storage.create(SearchRecord(plan=plan, budget=budget))
+                options = replace(options, precision=None, mode=None)  # a graph may have fallen back to eager
+        record = storage.record()
+    refuse_changes(record.plan, options, space, summary, profile, storage.new_run_flags)
+    compatible = compatible_devices(record.plan, devices, options, storage.new_run_flags)
+    if options.budget and options.budget != record.budget:
+        storage.change_budget(options.budget)
+    record = replace(record, budget=options.budget or record.budget, seconds=seconds_before)
+    own_blocks = any(name not in registry.BUILT_IN for stage in space.stages for name in stage.block)
+    settings = _settings_to_repeat(record, options, data_options)
+    if not is_run(storage.folder):  # it marks the folder as a run's, for other nodes that share it
+        save_record(record, storage.folder)
+    config.write_config(storage.folder, "search", settings, plugins=own_blocks or bool(costs))
+    _announce(record, storage, len(compatible))
+    return PreparedSearch(record, ProxyData.of(images, record.plan.proxy), compatible, profile)
+
+
+def _settings_to_repeat(record: SearchRecord, options: SearchOptions, data_options: DataOptions) -> dict[str, Any]:
+    """With the values that the plan chose, so that they do not depend on the next machine's speed."""
+    plan, pictures = record.plan, record.plan.data.splits[TRAIN]
+    return {
+        "data": config.absolute(plan.data.source),
+        **data_options.to_repeat(),
+        "labels": config.absolute(data_options.labels),
+        **{name: value for name, value in options.to_repeat().items() if name != "space"},
+        **SearchOptions.recorded_in(plan),
+        "subset": plan.proxy.subset or (pictures if pictures > LARGE_DATA else None),
+        "trials": record.budget.trials,
+        "time": record.budget.seconds,
+        "precision": plan.timed_on.precision,
+        "profile": "<Profile>" if isinstance(options.profile, Profile) else config.absolute(options.profile),
+        "space": options.space if is_built_in(options.space) else plan.space,
+    }
+
+
+def _announce(record: SearchRecord, storage: FolderStorage, workers: int) -> None:
+    plan, proxy = record.plan, record.plan.proxy
+    log.info("Device: %s%s", plan.trained_on, f"; {workers} workers" if workers > 1 else "")
+    log.info(
+        "Target: %s networks of %s at %d px, batch %d. The baseline has %s parameters and takes %.1f ms a step%s",
+        f"{plan.search_space.size:,}",
+        plan.search_space.name,
+        plan.target.resolution,
+        plan.target.batch_size,
+        count(plan.baseline.params),
+        plan.baseline.step_ms,
+        f" (predicted for {plan.timed_on.device_name})" if plan.profile_id else "",
+    )
+    subset = f", on a stratified subset of {proxy.subset:,} pictures (--subset)" if proxy.subset else ""
+    log.info("Proxy: %d steps of %d pictures at %d px%s", proxy.steps, proxy.batch_size, proxy.resolution, subset)
+    study = f", a copy of the study {record.study}" if record.study else ""
+    log.info("%s %s%s", "Resuming" if record.trials else "Writing to", storage.folder, study)

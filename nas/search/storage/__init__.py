@@ -1,0 +1,1 @@
+"""Where a study is kept: in its run folder, or in a PostgreSQL database that many commands share."""

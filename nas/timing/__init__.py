@@ -1,1 +1,0 @@
-"""The step timer, side-by-side benchmarks and hardware profiles."""

@@ -1,0 +1,51 @@
+"""The options of a training run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from nas.errors import require
+from nas.files import PathLike
+from nas.options import DeviceOptions, option
+from nas.units import boolean, number, path, share, whole_number
+
+_recipe = partial(option, group="the recipe")
+
+
+def _or_auto(read: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda value: "auto" if str(value).strip().lower() == "auto" else read(value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions(DeviceOptions):
+    """From `epochs` on, these are the recipe keys that have flags of their own."""
+
+    out: PathLike | None = option(
+        "default: results/models/ and the names of ARCH and DATA", path, "MODEL", is_path=True, repeated=False
+    )
+    resolution: int | None = option("default: ARCH's, or the pictures' if smaller", whole_number, "PX")
+    init: Any = option("start from this model's weights, or from timm:NAME's", None, "MODEL", is_path=True)
+    teacher: Any = option("distil from this model; timm:NAME is fine-tuned first", None, "MODEL", is_path=True)
+    seed: int = option("default 0", whole_number, "N", default=0)
+    tensorboard: bool = option("write logs to MODEL/tensorboard", boolean, default=False)
+    recipe: PathLike | None = _recipe(
+        "default, efficientnetv2, bag-of-tricks, finetune (with --init) or a YAML file",
+        path,
+        is_path=True,
+        repeated=False,
+    )
+
+    epochs: int | None = _recipe("passes over the training pictures", _or_auto(whole_number), "N")
+    batch_size: int | None = _recipe("pictures in one pass", _or_auto(whole_number), "N")
+    accumulate: int | None = _recipe("batches in one update", whole_number, "N")
+    learning_rate: float | None = _recipe("for 256 pictures an update; it scales", _or_auto(number), "RATE")
+    resizing: str | None = _recipe("how the picture size changes", choices=("auto", "fixed", "progressive", "random"))
+    fit: str | None = _recipe("how a picture is made square", choices=("crop", "pad", "squash"))
+    min_area: float | None = _recipe("of the smallest random crop; 1 for none", _or_auto(share), "SHARE")
+    flip: bool | None = _recipe("do not mirror pictures, for text or digits", boolean, flag="--no-flip")
+    balanced: bool | None = _recipe("balanced accuracy and sampling", boolean)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.seed >= 0, "--seed must be 0 or more")

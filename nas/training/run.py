@@ -1,0 +1,77 @@
+"""Running a training to its end, and keeping its model folder up to date."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from nas.architecture.file import save_architecture
+from nas.architecture.value import Architecture
+from nas.data.batches import Batches
+from nas.data.catalog import TEST, TRAIN, VALIDATION
+from nas.data.dataset import ImageData
+from nas.data.decoding import Shape
+from nas.errors import UserError
+from nas.files import replacing
+from nas.runs.model_record import ARCHITECTURE, CHECKPOINT, SEEN, WEIGHTS, Epoch, ModelRecord, save_model_record
+from nas.training.checkpoint import load_tensors, save_tensors
+from nas.training.config import TrainOptions
+from nas.training.inference import exact_runtime
+from nas.training.loop import Trainer
+from nas.training.losses import Teacher
+from nas.training.monitor import Monitor
+from nas.training.scoring import DivergedError, score
+from nas.training.setup import TrainingSetup, write_config
+
+
+def run_training(
+    setup: TrainingSetup, teacher: Teacher | None, options: TrainOptions, folder: Path, resume: bool
+) -> ModelRecord:
+    """Only rank 0 reads or writes the folder, so other machines need not see it."""
+    record, model, images, runtime, ranks = setup.record, setup.model, setup.images, setup.runtime, setup.ranks
+    recipe, shape = record.recipe, Shape(record.preprocessing.resolution, record.preprocessing.fit)
+    training = Batches(images.examples(TRAIN, shape), runtime.device)
+    validation = Batches(ranks.shard(images.examples(VALIDATION, shape)), runtime.device)
+    trainer = Trainer(model, recipe, training, validation, runtime, record.seed, teacher, ranks)
+    has_checkpoint = ranks.is_main and resume and (folder / CHECKPOINT).exists()
+    if checkpoint := ranks.broadcast(load_tensors(folder / CHECKPOINT) if has_checkpoint else None):
+        trainer.restore(*checkpoint)
+    record = replace(record, history=list(trainer.history))
+    with Monitor(record, folder, options.tensorboard and ranks.is_main) as monitor:
+        if ranks.is_main:
+            _start_folder(record, images, folder)
+            write_config(setup, options, folder)
+        for epoch in _epochs(trainer):
+            record = replace(record, history=list(trainer.history), conditions=trainer.runtime.conditions())
+            if ranks.is_main:
+                trainer.save(folder / CHECKPOINT)
+                save_tensors(trainer.result.network.state_dict(), folder / WEIGHTS)
+                save_model_record(record, folder)
+            monitor.epoch_ended(epoch, trainer.seconds_left())
+    if len(images.splits[TEST]):
+        exact = exact_runtime(str(runtime.device))
+        test = Batches(ranks.shard(images.examples(TEST, shape)), exact.device)
+        scores = score(trainer.result, test, exact, recipe.batch_size, ranks=ranks)
+        record = replace(record, test=scores.evaluation(TEST, record.classes))
+    record = replace(record, finished=True)
+    if ranks.is_main:
+        save_tensors(trainer.result.network.state_dict(), folder / WEIGHTS)
+        save_model_record(record, folder)
+        (folder / CHECKPOINT).unlink()
+    return record
+
+
+def _epochs(trainer: Trainer) -> Iterator[Epoch]:
+    try:
+        yield from trainer.epochs()
+    except DivergedError as error:
+        raise UserError(f"training diverged: {error}. Try a lower --learning-rate, or --precision fp32") from None
+
+
+def _start_folder(record: ModelRecord, images: ImageData, folder: Path) -> None:
+    save_model_record(record, folder)
+    if isinstance(record.spec, Architecture):
+        save_architecture(record.spec, folder / ARCHITECTURE)
+    with replacing(folder / SEEN) as draft:
+        np.save(draft, np.sort(images.digests[np.concatenate([images.splits[TRAIN], images.splits[VALIDATION]])]))

@@ -1,0 +1,65 @@
+"""A model folder, opened."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nas.architecture.input import InputSpec
+from nas.data.decoding import Shape
+from nas.display import Tabular
+from nas.errors import UserError, require
+from nas.files import to_plain
+from nas.models.build import Classifier, build_model
+from nas.runs.model_record import WEIGHTS, ModelRecord
+from nas.training.checkpoint import load_tensors
+
+
+@dataclass(frozen=True, repr=False)
+class TrainedModel(Tabular):
+    """A model folder. It can stand wherever a path to one can."""
+
+    folder: Path
+    record: ModelRecord
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.record.preprocessing.resolution, self.record.preprocessing.fit)
+
+    @property
+    def input(self) -> InputSpec:
+        return self.record.spec.input
+
+    def module(self) -> Classifier:
+        """On the CPU, in eval mode. It takes NCHW floats as `input` describes them, and returns logits."""
+        record, path = self.record, self.folder / WEIGHTS
+        require(path.exists(), f"{self.folder} has no {WEIGHTS}: its training has not finished an epoch")
+        network = build_model(record.spec, len(record.classes)).network
+        try:
+            network.load_state_dict(load_tensors(path)[0])
+        except RuntimeError as error:
+            raise UserError(f"{path} is not of this folder's network: {str(error)[:300]}") from None
+        return Classifier(network, record.preprocessing.mean, record.preprocessing.std).eval()
+
+    def as_json(self) -> dict[str, Any]:
+        record = self.record
+        return {
+            "model": str(self.folder),
+            "device": record.conditions.device,
+            "validation_accuracy": record.history[-1].validation_accuracy,
+            "test_accuracy": record.test_accuracy,
+            "seconds": record.seconds,
+            "params": record.params,
+            "resolution": record.preprocessing.resolution,
+            **{key: value for key, value in to_plain(record).items() if key in ("recipe", "phases", "history")},
+        }
+
+    def _headline(self) -> str:
+        record = self.record
+        accuracy = f", {record.history[-1].validation_accuracy:.1%} validation accuracy" if record.history else ""
+        return f"{record.spec.name} in {self.folder}, {len(record.history)} of {record.recipe.epochs} epochs{accuracy}"
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return list(map(to_plain, self.record.history))

@@ -1,0 +1,22 @@
+version: 1
+data: demo
+trials: 20
+time: 600.0
+seed: 0
+sampler: guided
+w: -0.07
+v: -0.05
+cost_weights:
+  memory_mb: -0.1
+resolution: 28
+batch_size: 64
+proxy_steps: 262
+proxy_resolution: 28
+balanced: false
+flip: true
+early_stopping: true
+finalists: 3
+finalist_seeds: 2
+finalist_steps: 655
+precision: fp32
+space: tiny
