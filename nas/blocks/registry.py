@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 BUILT_IN = (
     "mbconv",
     "fused_mbconv",
+    "uib",
 )
 _KINDS: dict[str, BlockKind] = {name: importlib.import_module(f"nas.blocks.{name}").KIND for name in BUILT_IN}
 
