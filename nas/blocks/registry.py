@@ -21,6 +21,7 @@ BUILT_IN = (
     "mbconv",
     "fused_mbconv",
     "uib",
+    "basic",
 )
 _KINDS: dict[str, BlockKind] = {name: importlib.import_module(f"nas.blocks.{name}").KIND for name in BUILT_IN}
 

@@ -1,0 +1,25 @@
+"""ResNet's basic residual block (He et al., arXiv 1512.03385): two full convolutions, and a shortcut around them."""
+
+from nas.blocks.block import SE, Block, Conv, Layers
+from nas.blocks.kind import DescribedKind
+
+
+def basic(block: Block) -> Layers:
+    branch: dict[str, Conv | SE] = {
+        "first": Conv(block.in_channels, block.channels, block.kernel, block.stride, block.activation),
+        "second": Conv(block.channels, block.channels, block.kernel),
+    }
+    if block.se:
+        branch["se"] = SE(block.channels, block.se_channels, block.activation)
+    shortcut = None if block.keeps_shape else Conv(block.in_channels, block.channels, 1, block.stride)
+    return Layers(branch, shortcut, block.activation)
+
+
+KIND = DescribedKind(
+    name="basic",
+    short_name="Basic",
+    aliases=("basic_block", "residual"),
+    has_expansion=False,
+    default_activation="relu",
+    layers=basic,
+)
