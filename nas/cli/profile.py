@@ -9,7 +9,9 @@ from nas.files import to_plain
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--space", default="tiny", help="tiny (the default), small, efficientnetv2 or a YAML file")
+    parser.add_argument(
+        "--space", default="tiny", help="tiny (the default), small, efficientnetv2, wide or a YAML file"
+    )
     parser.add_argument("--out", metavar="FILE", default="profile.json", help="default: profile.json")
     parser.add_argument("--batch-size", type=int, metavar="N", help="default 64")
     parser.add_argument("--resolution", type=int, metavar="PX", help="default: the space's")

@@ -9,7 +9,7 @@ from nas.files import PathLike, read_yaml
 from nas.space.parse import parse_space
 from nas.space.space import SearchSpace
 
-BUILT_IN = ("tiny", "small", "efficientnetv2")
+BUILT_IN = ("tiny", "small", "efficientnetv2", "wide")
 _IN_WHEEL = Path(__file__).parent / "files"
 _FOLDER = _IN_WHEEL if _IN_WHEEL.is_dir() else Path(__file__).parents[2] / "search_spaces"
 
