@@ -1,4 +1,4 @@
-"""The config file of `search` and `train`: their options as YAML. Each run writes the one that repeats it."""
+"""The YAML config file of `search` and `train`. Each run also writes one that reproduces it."""
 
 import os
 from collections.abc import Iterable, Mapping

@@ -27,7 +27,7 @@ def default_cache() -> Path:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a path to write to. It replaces `path` only once complete, so a kill or a full disk tears nothing."""
+    """Atomic write: yield a temporary path, which replaces `path` only once it is complete."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex[:8]}-{path.name}")
     try:
@@ -84,7 +84,7 @@ def write_document(path: Path, kind: str, version: int, value: object, indent: i
 
 
 def read_document(path: Path, kind: str, version: int, *, typed: bool = False) -> dict[str, Any]:
-    """The body of a versioned JSON file. `typed` marks the kinds that people edit: small, with keys in any case."""
+    """The body of a versioned JSON file. `typed` means hand-edited: the size is limited, and keys ignore case."""
     try:
         document = json.loads(_read_typed(path) if typed else path.read_bytes())
     except (UnicodeDecodeError, json.JSONDecodeError, RecursionError) as error:

@@ -11,11 +11,11 @@ from nas.errors import UserError, allowed, require
 @dataclass(frozen=True)
 class Option:
     help: str
-    read: Callable[[Any], Any] | None = None  # from what the user typed; None leaves the value as it is
+    read: Callable[[Any], Any] | None = None  # parses the user's input; None leaves the value as it is
     metavar: str | None = None
     group: str | None = None  # its heading in --help
     choices: Sequence[str] = ()
-    flag: str | None = None  # if that is not its name with dashes
+    flag: str | None = None  # overrides the default, --name-with-dashes
     python_only: bool = False
     is_path: bool = False  # in a config file, it may be a path relative to that file
     recorded: str | None = None  # where a run's record keeps its final value, such as "proxy.steps"
@@ -62,7 +62,7 @@ class Options:
 
     @classmethod
     def merged(cls, *layers: "Mapping[str, Any] | Options | None") -> Self:
-        """Later layers take precedence. Keys of other options, and values of None, are passed over."""
+        """Later layers take precedence. Unknown keys and None values are ignored."""
         values: dict[str, Any] = {}
         for layer in layers:
             pairs = layer.given() if isinstance(layer, Options) else layer or {}

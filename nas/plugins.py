@@ -1,4 +1,4 @@
-"""Running a file of the user's that registers blocks or costs. Only an explicit --plugin does this, never a file."""
+"""Running a user's Python file that registers blocks or costs. Only --plugin does this, never a config file."""
 
 import runpy
 import traceback

@@ -1,4 +1,4 @@
-"""Getting a network out."""
+"""Exporting a network to other formats."""
 
 import os
 from dataclasses import dataclass
@@ -21,9 +21,9 @@ from nas.runs.model_record import is_model
 class Export:
     format: str
     path: Path
-    files: list[Path]  # with the weights beside a Python file
+    files: list[Path]  # every file written, including a Python export's weights
     trained: bool
-    difference: float  # the largest in logits, between the files as loaded back and their source
+    difference: float  # the largest difference in logits between the reloaded export and its source
 
 
 def export(

@@ -44,7 +44,7 @@ def describe(arch: Arch, *, classes: int | None = None, resolution: int | None =
 
 
 def show(run: PathLike, *, w: float | None = None, v: float | None = None) -> SearchResult:
-    """A run as it stands, finished or not. `w` and `v` re-score it and change nothing on disk."""
+    """Load a run, finished or not. `w` and `v` re-score it and change nothing on disk."""
     folder = Path(run).expanduser()
     record = load_record(folder)
     own = record.plan.objective

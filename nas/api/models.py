@@ -19,7 +19,7 @@ from nas.training.trained import TrainedModel
 
 
 def load_model(model: PathLike, *, module: nn.Module | None = None) -> TrainedModel:
-    """A model that was trained from your own nn.Module needs one like it as `module`, since code is never stored."""
+    """If it was trained from your own nn.Module, pass an instance as `module`: only the weights are stored."""
     record = load_model_record(model)
     if module is None and isinstance(model, TrainedModel):
         module = getattr(model.record.spec, "module", None)
@@ -40,7 +40,7 @@ def evaluate(
 def predict(
     model: PathLike, *paths: PathLike, out: PathLike | None = None, strict: bool = False, device: str | None = None
 ) -> Predictions:
-    """Files, and folders with all that is in them. `out` names a CSV file to write."""
+    """Label picture files, and folders recursively. `out` names a CSV file to write."""
     result = predict_files(load_model(model), paths, strict, exact_runtime(device))
     if out is not None:
         write_csv(Path(out), ("path", "label", "probability"), map(astuple, result.predictions))

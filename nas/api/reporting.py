@@ -12,7 +12,7 @@ from nas.runs.search_record import is_run
 
 
 def report(folder: PathLike, *, out: PathLike | None = None) -> Path:
-    """For a run or a model, finished or not."""
+    """Write the HTML report of a run or a model, finished or not, and return its path."""
     folder = Path(folder).expanduser()
     if is_model(folder):
         page = model_page(load_model_record(folder))

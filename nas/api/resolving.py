@@ -28,7 +28,7 @@ def resolve(arch: Arch) -> ModelSpec:
     """A file, a run (its winner), RUN:TRIAL, a model folder, a published name, timm:NAME or an nn.Module."""
     if isinstance(arch, ModelSpec):
         return arch
-    if hasattr(arch, "state_dict"):  # an nn.Module, told without importing torch
+    if hasattr(arch, "state_dict"):  # detects an nn.Module without importing torch
         from nas.models.user_module import module_spec
 
         return module_spec(arch)  # type: ignore[arg-type]
@@ -75,7 +75,7 @@ def run_behind(arch: Arch) -> tuple[SearchResult, str] | None:
 
 
 def classes_for(arch: Arch, given: int | None, beside: Sequence[Arch] = ()) -> int:
-    """A run or a model knows its classes. Anything else takes those of one `beside` it, or ImageNet's 1,000."""
+    """The number of classes: `given`, else that of the first run or model in `arch` and `beside`, else 1,000."""
     if given is not None:
         return choices.classes(given)
     return next(filter(None, map(_own_classes, (arch, *beside))), 1000)

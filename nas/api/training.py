@@ -71,7 +71,7 @@ def train(
         lock_folder(folder, model_record.FILE_NAME, also_ours=("teacher",)) if ranks.is_main else nullcontext(),
     ):
         catalog = discover(data, data_options)
-        keeps_size = start is not None and not isinstance(start, nn.Module)  # pretrained weights know their own
+        keeps_size = start is not None and not isinstance(start, nn.Module)  # use the pretrained resolution
         size = resolve(start).resolution if keeps_size else min(spec.resolution, catalog.typical_size())
         spec = at_resolution(spec, size if options.resolution is None else options.resolution)
         pretrained = None if start is None else partial(_load_pretrained, start)

@@ -1,4 +1,4 @@
-"""What a network takes. The data, the architecture, the trained model and its exports each state theirs."""
+"""A network's input format. The data, the architecture, the trained model and its exports each carry one."""
 
 from dataclasses import dataclass, replace
 

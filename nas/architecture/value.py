@@ -1,4 +1,4 @@
-"""One frozen value that flows from the space through the search and the scaler to training and export."""
+"""Architecture: the immutable description of a network that search, scaling, training and export share."""
 
 import hashlib
 import json
@@ -95,7 +95,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class Regularisation:
-    """The strengths that a network of this size should end its training with."""
+    """Regularisation strengths for the end of training. Progressive learning ramps up to them."""
 
     __pydantic_config__ = _NO_UNKNOWN_KEYS
 

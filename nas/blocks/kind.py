@@ -18,7 +18,7 @@ class BlockKind(ABC):
     name: str
     short_name: str  # as in MB4k3-24x2
     aliases: tuple[str, ...] = ()
-    choices: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # of its own; each one's first is the default
+    choices: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # extra stage keys; first value is the default
     has_expansion: bool = True
     default_se: float = 0.0
     default_activation: str = "silu"

@@ -27,7 +27,7 @@ def total(parts: Iterable[Work]) -> Work:
 
 
 def work_of(layers: Iterable[Conv | SE], height: int, width: int) -> Work:
-    """Of layers that follow one another, on an input of this size."""
+    """The total Work of these layers, run in sequence on an input of this size."""
     parts = []
     for layer in layers:
         if isinstance(layer, SE):

@@ -48,7 +48,7 @@ def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 
 def given_options(arguments: argparse.Namespace, *kinds: type[Options]) -> dict[str, Any]:
-    """They are checked here too, so that a mistake is reported before torch is imported."""
+    """The options given as flags, validated here so that a mistake is reported before torch is imported."""
     values = given(arguments, *(name for kind in kinds for name in kind.declared()))
     for kind in kinds:
         kind.merged(values)

@@ -81,7 +81,7 @@ class Bench(Tabular):
 
 
 def measure(cases: Sequence[Case], runtime: Runtime, sampling: Sampling, by_stage: bool = False) -> Bench:
-    """All cases take turns. If they do not fit in memory together, they do so in as few groups as fit."""
+    """Time the cases interleaved. If they do not fit in memory together, time them in groups that do."""
     results: list[Measurement] = []
     warnings: list[str] = []
     groups = 0

@@ -55,7 +55,7 @@ class CostModel:
         }
 
     def _fit(self, measured: list[tuple[Picks, float]]) -> np.ndarray:
-        """Least squares on relative errors. The prior is that each kind of work has an even share of the baseline's."""
+        """Least squares on relative errors. The prior splits the baseline's cost evenly over the kinds of work."""
         work, baseline = np.array([self._work(picks) for picks, _ in measured]), measured[0][1]
         scale = np.where(work[0] > 0, work[0], work.max(axis=0) + 1e9 * (work.max(axis=0) == 0))
         rows = work / scale * baseline / np.array([[value] for _, value in measured])
@@ -87,6 +87,6 @@ class CostModel:
 def _stage_work(
     _kind: BlockKind, picked: tuple[tuple[str, Any], ...], shape: tuple[int, int, int]
 ) -> tuple[np.ndarray, tuple[int, int, int]]:
-    """With its output's shape. The kind is part of the cache's key, since a user may register a name again."""
+    """A stage's Work and output shape. `_kind` is only a cache key, since a user may re-register a block name."""
     blocks = Stage.from_choices(dict(picked)).blocks(*shape)
     return np.sum(list(map(registry.work, blocks)), axis=0, dtype=float), blocks[-1].output_shape

@@ -24,7 +24,7 @@ def count(architecture: Architecture, classes: int) -> Counts:
 
 @lru_cache(maxsize=4096)
 def stem_and_head(input: InputSpec, stem: Stem, features: tuple[int, int, int], head: int, classes: int) -> Work:
-    """With the classifier. `features` is the shape of the last block's output."""
+    """The Work of the stem, head and classifier. `features` is the shape of the last block's output."""
     return total(
         [
             work_of([Conv(input.channels, stem.channels, 3, stem.stride)], input.height, input.width),

@@ -9,7 +9,7 @@ from nas.space.space import SearchSpace
 
 
 def blocks_of(space: SearchSpace, deepened: bool = False) -> set[Block]:
-    """With `deepened`, also the repeated layer of stages that the space keeps to one."""
+    """`deepened` also includes the repeated block of one-layer stages, since scaling may add layers to them."""
     blocks: set[Block] = set()
     inputs = {(space.stem.channels, strided(space.resolution, space.stem.stride))}
     for choices in space.stages:
@@ -25,7 +25,7 @@ def blocks_of(space: SearchSpace, deepened: bool = False) -> set[Block]:
 
 
 def widened_spaces(space: SearchSpace, max_resolution: int | None) -> list[SearchSpace]:
-    """The space at each width that scaling uses, at both ends of the resolutions that it may then have."""
+    """A copy of the space for each width step of scaling, at both the base and the scaled resolution."""
     return [
         replace(
             space,

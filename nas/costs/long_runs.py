@@ -39,7 +39,7 @@ def for_long_run(
 
 
 def _measure(spec: ModelSpec, workload: Workload, runtime: Runtime) -> tuple[float, int]:
-    # At another batch size, since cuDNN would keep its untuned choices for the real one.
+    # Use a different batch size: cuDNN caches its algorithm per shape, and would then not autotune the real one.
     nearby = replace(workload, batch_size=max(3, workload.batch_size - 1))
     benchmark = BenchmarkStep(spec, nearby, replace(runtime, mode="graph") if runtime.mode == "compile" else runtime)
     return elapsed_ms(benchmark, runtime, 5), sum(isinstance(layer, nn.Conv2d) for layer in benchmark.model.modules())

@@ -12,11 +12,11 @@ from nas.architecture.input import InputSpec
 from nas.device.runtime import Runtime
 
 _BYTES_PER_PARAMETER = 16  # weight, gradient and two optimizer moments
-_WORKING_ROOM = 1.2  # for the gradients in flight
+_ACTIVATION_MARGIN = 1.2  # for the gradients in flight
 
 
 def estimate_training_bytes(model: nn.Module, input: InputSpec, batch_size: int, precision: str) -> int:
-    """From the tensors that autograd keeps for a batch of two. The model must be on the CPU; it is left unchanged."""
+    """Extrapolated from autograd's saved tensors for a batch of two. The model must be on the CPU; it is unchanged."""
     weights = {parameter.untyped_storage().data_ptr() for parameter in model.parameters()}
     kept: dict[int, Tensor] = {}
 
@@ -30,11 +30,11 @@ def estimate_training_bytes(model: nn.Module, input: InputSpec, batch_size: int,
     activations = sum(tensor.untyped_storage().nbytes() for place, tensor in kept.items() if place not in weights)
     kept.clear()
     per_batch = activations * batch_size / 2 * (1 if precision in ("fp32", "tf32") else 0.5)
-    return int(_WORKING_ROOM * per_batch + _BYTES_PER_PARAMETER * sum(p.numel() for p in model.parameters()))
+    return int(_ACTIVATION_MARGIN * per_batch + _BYTES_PER_PARAMETER * sum(p.numel() for p in model.parameters()))
 
 
 def refuse_if_too_large(model: nn.Module, input: InputSpec, batch_size: int, runtime: Runtime) -> None:
-    """A GPU raises when it runs out. An operating system kills the process instead, so there it is checked first."""
+    """Check host memory up front: the OS kills a process that runs out, whereas CUDA raises a catchable error."""
     if runtime.on_gpu:
         return
     needed, free = estimate_training_bytes(model, input, batch_size, runtime.precision), runtime.free_bytes()

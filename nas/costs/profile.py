@@ -41,7 +41,7 @@ class BlockTable:
         return known.get(block.size**2) or float(np.interp(block.size**2, list(known), list(known.values())))
 
     def terms(self, architecture: Architecture, classes: int) -> list[float]:
-        """What a whole step is a weighted sum of, in the order of TERMS."""
+        """The features whose weighted sum predicts the step time, in the order of TERMS."""
         blocks = architecture.blocks()
         times = [self.ms(block) for block in blocks]
         if None in times:
@@ -73,7 +73,7 @@ class Profile(Tabular):
     workload: Workload
     max_resolution: int  # above the workload's when the scaled family is covered
     ends: list[tuple[int, int, int]]  # the stem channels, stem stride and head width that it was calibrated with
-    error: float  # mean relative, on networks that it was not fitted to
+    error: float  # mean relative error on the held-out networks
     error_p95: float
     spearman: float | None  # None when the space has too few networks to rank
     held_out: int

@@ -85,7 +85,7 @@ def _time_blocks(blocks: Sequence[Block], timer: StepTimer, batch_size: int) -> 
         for start in range(0, len(blocks), at_once):
             group = blocks[start : start + at_once]
             timings = time_interleaved(
-                [timer.reference, *(_part(b, batch_size, runtime) for b in group)], runtime, sampling
+                [timer.reference, *(_block_benchmark(b, batch_size, runtime) for b in group)], runtime, sampling
             )
             timed += [
                 (block, float(f"{timings.relative(n).value * timer.reference_ms:.5g}"))
@@ -96,7 +96,7 @@ def _time_blocks(blocks: Sequence[Block], timer: StepTimer, batch_size: int) -> 
     return timed
 
 
-def _part(block: Block, batch_size: int, runtime: Runtime) -> LayerBenchmark:
+def _block_benchmark(block: Block, batch_size: int, runtime: Runtime) -> LayerBenchmark:
     shape = (batch_size, block.size, block.size, block.in_channels)
     example = torch.randn(shape, device=runtime.device, dtype=DTYPES[runtime.precision]).permute(0, 3, 1, 2)
     return LayerBenchmark(prepare_model(build_block(block), runtime), example, runtime)

@@ -11,14 +11,14 @@ from nas.errors import require, require_positive
 
 @dataclass(frozen=True)
 class Cost:
-    """Of one network or, with an array in each field, of many."""
+    """The costs of one network or, with an array in each field, of many."""
 
     step_ms: Any
     params: Any
     custom: dict[str, Any] = field(default_factory=dict, hash=False)  # by the names given to register_cost()
 
     def by_name(self) -> dict[str, Any]:
-        """Those that are known. The step time is None until it has been measured."""
+        """The known costs by name. The step time is left out until it has been measured."""
         costs = {"params": self.params, "step_ms": self.step_ms, **self.custom}
         return {name: value for name, value in costs.items() if value is not None}
 
@@ -29,7 +29,7 @@ class Objective:
     v: float = -0.05
     max_params: float | None = None
     max_step_ms: float | None = None
-    min_accuracy: float | None = None  # for the finalists. See calibration.py for the proxies' lower bar
+    min_accuracy: float | None = None  # applies to finalists; runs/calibration.py derives the proxies' threshold
     cost_weights: dict[str, float] = field(default_factory=dict, hash=False)
     cost_limits: dict[str, float] = field(default_factory=dict, hash=False)
 
@@ -74,9 +74,9 @@ class Objective:
         return accuracy * math.exp(self.log_cost_factor(cost, baseline))
 
     def merit(self, accuracy: float, cost: Cost, baseline: Cost, bar: float | None = None) -> float:
-        """What networks are ranked by. It is the reward, unless there is an accuracy `bar` (by default min_accuracy).
+        """The ranking score: the reward, unless there is an accuracy threshold `bar` (by default min_accuracy).
 
-        Networks above the bar rank by cost alone. Those below it rank lower still, by how near they come.
+        Networks that reach the threshold rank by cost alone, if any is weighted. The rest rank below, by accuracy.
         """
         bar = bar or self.min_accuracy
         if bar is None:

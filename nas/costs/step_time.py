@@ -11,12 +11,12 @@ from nas.progress import log
 from nas.runs.conditions import Workload
 from nas.training.graph import CaptureError
 
-QUICK = Sampling(tolerance=0.03, seconds=0.3, gpu_sample_ms=4)  # 3% of S is 0.2% of the default reward
+QUICK = Sampling(tolerance=0.03, seconds=0.3, gpu_sample_ms=4)  # a 3% error moves the default reward by 0.2%
 CAREFUL = Sampling(tolerance=0.01, seconds=1.5, min_rounds=12)
 
 
 class StepTimer:
-    """Times are in the milliseconds of the moment when `reference_ms` was measured."""
+    """A step time is its measured ratio to the reference network, times `reference_ms`. This cancels drift."""
 
     def __init__(
         self, runtime: Runtime, reference: Architecture, reference_workload: Workload, reference_ms: float | None = None

@@ -1,4 +1,4 @@
-"""Timing actions in turn, round after round, so that a machine's drift falls on all of them alike."""
+"""Interleaved timing, so that drift in the machine's speed affects all the timed actions equally."""
 
 import math
 import time
@@ -58,17 +58,17 @@ class Timings:
     tight: bool
 
     def relative(self, action: int) -> Estimate:
-        """To the first action, round by round, which cancels drift."""
+        """The median per-round ratio to the first action, which cancels drift."""
         return median_of(self.ms[:, action] / self.ms[:, 0])
 
     def absolute(self, action: int) -> Estimate:
-        """Centred by the paired ratio, and as wide as the action's own samples make it."""
+        """Milliseconds: relative() times the first action's median. The interval comes from its own samples."""
         own = median_of(self.ms[:, action])
         return own.times(self.relative(action).value * float(np.median(self.ms[:, 0])) / own.value)
 
 
 def elapsed_ms(action: Action, runtime: Runtime, repeats: int = 1) -> float:
-    """Per call. On a GPU this covers the queued work, not merely the launching of it."""
+    """Mean milliseconds per call. On a GPU this covers running the kernels, not just launching them."""
     if not runtime.on_gpu:
         started = time.perf_counter()
         for _ in range(repeats):
@@ -88,7 +88,7 @@ def elapsed_ms(action: Action, runtime: Runtime, repeats: int = 1) -> float:
 
 
 def warm_up(action: Action, runtime: Runtime) -> None:
-    """Past kernel selection, first allocations, compilation and graph capture."""
+    """Run the action until kernel selection, first allocations, compilation and graph capture are done."""
     for _ in range(WARMUP_STEPS + 2 if runtime.on_gpu else 2):
         heartbeat()
         action()
@@ -96,7 +96,7 @@ def warm_up(action: Action, runtime: Runtime) -> None:
 
 
 def time_interleaved(actions: Sequence[Action], runtime: Runtime, sampling: Sampling) -> Timings:
-    """The actions must be warm. One action is judged by its own interval, several by their ratios to the first."""
+    """The actions must be warm. The tolerance applies to their ratios to the first, or to a lone action's time."""
     repeats = [
         math.ceil(sampling.gpu_sample_ms / max(elapsed_ms(a, runtime), 0.02)) if runtime.on_gpu else 1 for a in actions
     ]
@@ -109,7 +109,7 @@ def time_interleaved(actions: Sequence[Action], runtime: Runtime, sampling: Samp
         out_of_time = len(rounds) >= _MIN_ROUNDS and time.perf_counter() > deadline
         if len(rounds) < next_check and not out_of_time:
             continue
-        next_check = math.ceil(len(rounds) * 1.25)  # each look is a chance to stop on a lucky interval
+        next_check = math.ceil(len(rounds) * 1.25)  # frequent checks would stop on an interval that is tight by luck
         timings = Timings(np.array(rounds), tight=False)
         judged = [timings.relative(index) for index in range(1, len(actions))] or [timings.absolute(0)]
         tight = all(estimate.relative_error <= sampling.tolerance for estimate in judged)

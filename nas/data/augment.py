@@ -26,7 +26,7 @@ class Augmentation:
 def augment(pictures: Tensor, settings: Augmentation) -> Tensor:
     """uint8 pictures to floats in 0..1."""
     if settings.min_area < 1:
-        # Sampling does not filter, so first shrink until a typical crop has about the output's size.
+        # grid_sample does not antialias, so first shrink until a typical crop has about the output's size.
         typical = round(settings.size / math.sqrt((1 + settings.min_area) / 2))
         images = _crop_and_flip(resize(pictures, min(typical, pictures.shape[2])).float().div_(255), settings)
     else:
@@ -52,7 +52,7 @@ def resize(pictures: Tensor, size: int) -> Tensor:
 
 
 def mix(images: Tensor, labels: Tensor, settings: Augmentation) -> tuple[Tensor, Tensor, Tensor]:
-    """Blend each image with another. Gives the images, the others' labels, and the share of itself that each keeps.
+    """Mixup and CutMix. Returns the mixed images, their partners' labels, and each image's own weight (lambda).
 
     With both mixup and CutMix on, half of the batch gets each.
     """
@@ -79,11 +79,11 @@ def _beta(alpha: float, count: int, device: torch.device) -> Tensor:
 
 
 def _crop_and_flip(images: Tensor, settings: Augmentation) -> Tensor:
-    area, aspect, x, y, turn = torch.rand(5, len(images), device=images.device)
+    area, aspect, x, y, flip_draw = torch.rand(5, len(images), device=images.device)
     area, aspect = settings.min_area + area * (1 - settings.min_area), (4 / 3) ** (2 * aspect - 1)
     width, height = (area * aspect).sqrt().clamp(max=1), (area / aspect).sqrt().clamp(max=1)
     entries = {
-        (0, 0): torch.where(turn < 0.5, -width, width) if settings.flip else width,
+        (0, 0): torch.where(flip_draw < 0.5, -width, width) if settings.flip else width,
         (1, 1): height,
         (0, 2): (2 * x - 1) * (1 - width),
         (1, 2): (2 * y - 1) * (1 - height),
@@ -92,7 +92,7 @@ def _crop_and_flip(images: Tensor, settings: Augmentation) -> Tensor:
 
 
 def _shift_and_flip(pictures: Tensor, settings: Augmentation) -> Tensor:
-    """One gather of whole pixels, so nothing is blurred. What comes in at an edge is its reflection."""
+    """Shift by whole pixels in one gather, so nothing is blurred. Edges are reflection-padded."""
     count, channels, height, width = pictures.shape
     device, reach = pictures.device, round(settings.shift * min(height, width))
     shifts = torch.randint(-reach, reach + 1, (2, count, 1), device=device)

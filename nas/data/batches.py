@@ -15,7 +15,7 @@ from nas.heartbeat import heartbeat
 
 Batch = tuple[Tensor, Tensor]  # N × C × H × W uint8 in channels_last order, and N labels
 
-PADDING = -1  # the label of the copies that fill a last batch up
+PADDING = -1  # the label of the samples that pad the last batch
 
 _RESIDENT_SHARE = 0.25  # of free memory; training needs the rest
 _PREFETCH = 4
@@ -50,7 +50,7 @@ class Batches:
     def shuffled(
         self, batch_size: int, steps: int, seed: int | list[int], balanced: bool = False, part: int = 0, parts: int = 1
     ) -> Iterator[Batch]:
-        """One of `parts` equal parts of `steps` batches. Epochs run into each other, so there is never a short one."""
+        """`steps` full batches, which may span epochs. Each is split into `parts` shards, and `part` is yielded."""
         rng, needed = np.random.default_rng(seed), batch_size * steps
         if balanced:
             weights = 1 / np.bincount(self.examples.labels)[self.examples.labels]
@@ -65,7 +65,7 @@ class Batches:
         """The last batch is padded to full size, since each new shape makes the device choose its kernels again."""
         padding = -len(self) % batch_size
         order = np.arange(len(self) + padding).clip(max=len(self) - 1)
-        positions = torch.arange(len(order), device=self.device).clamp_(max=len(self) - 1)  # a copy would wait
+        positions = torch.arange(len(order), device=self.device).clamp_(max=len(self) - 1)  # avoids a host sync
         labels = torch.cat([self.labels, self.labels.new_full((padding,), PADDING)])
         return self._serve(order, positions, labels, batch_size)
 

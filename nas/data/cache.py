@@ -20,7 +20,7 @@ from nas.progress import bar, log
 
 # The digest is of the full-size pixels, so it is the same at every resolution and in every lossless format.
 _FACTS = np.dtype([("decoded", "?"), ("digest", "u8"), ("width", "u4"), ("height", "u4")])
-_CHUNK = 2048  # pictures between two saved points
+_CHUNK = 2048  # pictures decoded between flushes to disk
 _SPARE_BYTES = 2**29
 _THREADS = min(32, os.cpu_count() or 1)
 
@@ -91,7 +91,7 @@ def _open_pixels(folder: Path, facts: np.memmap, shape: Shape) -> np.memmap | No
 
 
 def _fill(decoded: Decoded, strict: bool) -> None:
-    """Damaged pictures stay undone, so each load tries them again and finds the reason afresh."""
+    """Decode the missing rows. Damaged pictures are never marked decoded, so each load retries and reports them."""
     facts, pixels, shape = np.asarray(decoded.facts), decoded.pixels, decoded.shape
 
     def decode_rows(rows: np.ndarray) -> dict[int, str]:

@@ -20,7 +20,7 @@ def _short_hash(text: str) -> str:
 
 @contextmanager
 def cache_folder(cache: Path, purpose: str, stamp: str) -> Iterator[Path]:
-    """Locked while the block runs, so that workers fill it once between them."""
+    """Holds a file lock during the `with` block, so that only one process fills the folder."""
     family = _short_hash(f"{_LAYOUT_VERSION} {purpose}")
     folder = cache / f"{family}-{_short_hash(stamp)}"
     try:

@@ -83,7 +83,7 @@ def _holds_splits(folders: set[Folder], depth: int, layout: str) -> bool:
         require(bool(splits), f"--layout splits: none of these folders is train, val or test: {', '.join(others[:8])}")
     if layout in ("classes", "splits") or not others or not splits:
         return layout != "classes" and bool(splits)
-    # Among vehicles, `train` is a class.
+    # A lone `train` folder with no subfolders, beside other classes, is a class too (the vehicle).
     if [split_named(name) for name in splits] == [TRAIN] and not any(
         len(folder) > depth + 1 and folder[depth] in splits for folder in folders
     ):

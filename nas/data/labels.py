@@ -105,7 +105,7 @@ def _catalog(listing: Listing, rows: Sequence[_Row], options: DataOptions) -> Ca
 
 
 def _one_spelling(labels: list[str]) -> tuple[dict[str, str], list[str]]:
-    """`Cat` and `cat` are one class, spelled as it mostly is. Single letters stay apart, as `A` and `a` may."""
+    """Merge `Cat` and `cat` under the commoner spelling. One-letter labels keep their case: `A` is not `a`."""
     commonest: dict[str, str] = {}
     spelling = {
         label: commonest.setdefault(" ".join(label.casefold().split()) if len(label) > 1 else label, label)

@@ -1,4 +1,4 @@
-"""Walking a folder for pictures and labels files, past what operating systems and editors leave behind."""
+"""Finding the pictures and labels files under a folder, ignoring hidden and system files."""
 
 import os
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nas.data.decoding import looks_like_picture
 
-# HEIC and DICOM cannot be decoded. They are here so that they are listed as skipped, not passed over.
+# HEIC and DICOM cannot be decoded. They are included so that they are reported as skipped, not silently ignored.
 _PICTURES = {"jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "tif", "tiff", "gif", "ppm", "pgm", "pbm", "pnm",
              "jp2", "avif", "heic", "heif", "dcm"}  # fmt: skip
 _DOCUMENTS = {"txt", "json", "xml", "md", "yaml", "yml", "py", "html", "npy", "pdf", "zip"}

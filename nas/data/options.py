@@ -27,7 +27,7 @@ class DataOptions(Options):
     split_column: str | None = _option("the labels file's split column", text, "COLUMN")
     group: str | None = _option("keep pictures with one value (patient, lot) in one split", text, "COLUMN")
     validation: float | None = _option("a share or a count to hold out (default 15%)", share, "SIZE")
-    # Apart from --seed, so that every command holds out the same test pictures.
+    # Separate from --seed, so that every command holds out the same test pictures.
     split_seed: int = _option("the seed of the splits (default 0)", whole_number, "N", default=0)
     strict: bool = _option("stop at a damaged file instead of skipping it", boolean, default=False, repeated=False)
     cache_dir: PathLike | None = _option(

@@ -18,16 +18,16 @@ Operation = Callable[[Tensor, Tensor], Tensor]
 
 
 def randaugment(images: Tensor, magnitude: float) -> Tensor:
-    """Samples are dealt at random into equal hands, one for each operation: shapes stay fixed, and each is run once."""
+    """Each layer splits the batch at random into equal groups, one per operation, so tensor shapes stay fixed."""
     count, device = len(images), images.device
-    hand = math.ceil(count / len(OPERATIONS))
-    slots = hand * len(OPERATIONS)
+    group_size = math.ceil(count / len(OPERATIONS))
+    slots = group_size * len(OPERATIONS)
     for _ in range(LAYERS):
-        deal = torch.rand(slots, device=device).argsort()
-        hands = images.index_select(0, deal % count).split(hand)  # slots past the end hold copies, dropped below
-        strengths = ((torch.rand(slots, 1, 1, 1, device=device) < 0.5) * 2.0 - 1).mul(magnitude / 10).split(hand)
-        done = torch.cat([operation(*inputs) for operation, *inputs in zip(OPERATIONS, hands, strengths, strict=True)])
-        images = done.index_select(0, deal.argsort()[:count]).clamp_(0, 1)
+        order = torch.rand(slots, device=device).argsort()
+        groups = images.index_select(0, order % count).split(group_size)  # spare slots hold copies, dropped below
+        strengths = ((torch.rand(slots, 1, 1, 1, device=device) < 0.5) * 2.0 - 1).mul(magnitude / 10).split(group_size)
+        done = torch.cat([operation(*inputs) for operation, *inputs in zip(OPERATIONS, groups, strengths, strict=True)])
+        images = done.index_select(0, order.argsort()[:count]).clamp_(0, 1)
     return images
 
 
@@ -35,8 +35,8 @@ def luma(images: Tensor) -> Tensor:
     return 0.299 * images[:, :1] + 0.587 * images[:, 1:2] + 0.114 * images[:, 2:]
 
 
-def _enhance(images: Tensor, dull: Tensor, strength: Tensor) -> Tensor:
-    return dull + (1 + 0.9 * strength).clamp(min=0.1) * (images - dull)
+def _enhance(images: Tensor, degenerate: Tensor, strength: Tensor) -> Tensor:
+    return degenerate + (1 + 0.9 * strength).clamp(min=0.1) * (images - degenerate)
 
 
 def brightness(images: Tensor, strength: Tensor) -> Tensor:
@@ -102,7 +102,7 @@ def cutout(images: Tensor, share_of_side: Tensor | float) -> Tensor:
 def warp(
     images: Tensor, entries: dict[tuple[int, int], Tensor], size: int | None = None, padding: str = "zeros"
 ) -> Tensor:
-    """Sample through the identity's 2 × 3 matrix, with `entries` put in. What lies outside is grey by default."""
+    """Affine warp. `entries` overrides elements of the 2 × 3 identity matrix. The default padding is grey."""
     count, device, size = len(images), images.device, size or images.shape[2]
     matrix = torch.eye(2, 3, device=device).repeat(count, 1, 1)
     for (row, column), values in entries.items():

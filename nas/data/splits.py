@@ -1,4 +1,4 @@
-"""Stratified, seeded splits. They depend on what the pictures show, never on their paths, order or decoded size."""
+"""Stratified, seeded splits. They depend on the pictures' pixels, never on their paths, order or decoded size."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ def shuffled_by_content(digests: np.ndarray, labels: np.ndarray, seed: int) -> n
 
 
 def inseparable_units(digests: np.ndarray, groups: Sequence[str] | None) -> np.ndarray:
-    """A number for each picture, shared by identical pictures and by those of one group."""
+    """A unit id per picture. Duplicates and pictures of one group share an id, so that they stay in one split."""
     units = np.unique(digests, return_inverse=True)[1]
     if groups is None:
         return units
@@ -51,7 +51,7 @@ def complete_splits(
 
 
 def _hold_out(pool: np.ndarray, labels: np.ndarray, units: np.ndarray, quota: np.ndarray, reserve: int) -> np.ndarray:
-    """Take each unit that brings the classes nearer their quotas and leaves `reserve` pictures of each."""
+    """A mask of `pool` to hold out: whole units that move the classes towards `quota` and leave `reserve` of each."""
     pool_units, pool_labels = units[pool], labels[pool]
     order = np.argsort(pool_units, kind="stable")
     _, starts, sizes = np.unique(pool_units[order], return_index=True, return_counts=True)

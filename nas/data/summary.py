@@ -65,8 +65,10 @@ def _warnings(data: ImageData, per_class: np.ndarray, duplicates: list[Duplicate
         warnings.append(
             f"{len(leaked)} picture(s) are in more than one split, which inflates accuracy: {leaked[0].paths[0]}"
         )
-    if torn := [entry for entry in duplicates if len(entry.classes) > 1]:
-        warnings.append(f"{len(torn)} picture(s) are in more than one class: {' and '.join(torn[0].paths[:2])}")
+    if conflicting := [entry for entry in duplicates if len(entry.classes) > 1]:
+        warnings.append(
+            f"{len(conflicting)} picture(s) are in more than one class: {' and '.join(conflicting[0].paths[:2])}"
+        )
     validation = data.splits[VALIDATION]
     if absent := sorted(set(range(len(data.classes))) - set(data.labels[validation].tolist())):
         names = ", ".join(data.classes[label] for label in absent[:5])

@@ -55,7 +55,7 @@ class Table:
 
 
 def read_table(path: Path, index: PictureIndex) -> Table | None:
-    """None if it names no picture. The separator is whichever makes the most cells name one."""
+    """None if no cell names a picture. The separator is the one with which the most rows do."""
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
@@ -101,7 +101,7 @@ def _without_trailing_blanks(row: list[str]) -> list[str]:
 
 
 def _header_place(rows: list[list[str]]) -> int | None:
-    """`rows` ends with the first that names a picture. Titles may precede the header, and stray rows follow it."""
+    """The header's index. `rows` ends at the first that names a picture, and may include titles and stray rows."""
     *above, first = rows
     for place, row in reversed(list(enumerate(rows))):
         if sum(map(bool, row)) > 1 and any(cell and _FILE_NAMES.fullmatch(_letters(cell) or "-") for cell in row):
@@ -124,7 +124,7 @@ def file_column(table: Table, index: PictureIndex, options: DataOptions) -> int:
         for place, column in enumerate(found)
     ]
     places = [place for place, number in enumerate(hits) if number and number >= 0.9 * max(hits)]
-    # A row counter also matches numbered files, so cells with a suffix come first, then a telling title.
+    # A row-number column also matches numbered files, so prefer non-numeric columns, then a header such as `file`.
     places = [place for place in places if not all(row[place].isdecimal() for row in rows)] or places
     places = [place for place in places if place in table.named_like(_FILE_NAMES)] or places
     require(

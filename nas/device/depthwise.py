@@ -91,7 +91,7 @@ class _OneDnnDepthwise(torch.autograd.Function):
 
 
 def _input_gradient(grad: Tensor, x: Tensor, weight: Tensor, stride: int) -> Tensor:
-    """A forward convolution, with the kernel turned round, of the gradient spread back over the input's grid."""
+    """Computed as a forward convolution of the zero-upsampled gradient with the flipped kernel."""
     if stride > 1:
         spread = torch.zeros_like(x)
         spread[:, :, ::stride, ::stride] = grad

@@ -49,7 +49,7 @@ def depthwise_kernel_for(device: torch.device, dtype: torch.dtype) -> str:
     )
     path = default_cache() / f"depthwise-{hashlib.sha256(repr(setup).encode()).hexdigest()[:16]}.txt"
     try:
-        with FileLock(path.with_suffix(".lock")):  # the workers of one machine probe once between them
+        with FileLock(path.with_suffix(".lock")):  # so that only one worker per machine probes
             # A cached kernel is checked again, since Triton needs a C compiler that this machine may lack.
             name = path.read_text() if path.exists() else ""
             if name not in GPU_KERNELS or not _works(name, GPU_KERNELS[name], device, dtype):
@@ -61,7 +61,7 @@ def depthwise_kernel_for(device: torch.device, dtype: torch.dtype) -> str:
 
 
 def best_kernel(times: Mapping[str, KernelTimes]) -> str:
-    """The fastest of those that do not stall."""
+    """The fastest kernel among those that do not stall to compile on a new shape."""
     return min(
         times,
         key=lambda name: (max(times[name].first_call_seconds, STALL_SECONDS), times[name].steady_seconds),

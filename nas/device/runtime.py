@@ -1,4 +1,4 @@
-"""Where and how steps run."""
+"""The device, precision and execution mode that steps run with."""
 
 import gc
 import platform
@@ -25,7 +25,7 @@ class Runtime:
     device: torch.device
     precision: str
     mode: str
-    cuda_graph: bool = False  # whether steps are captured, which compiled ones are too
+    cuda_graph: bool = False  # whether steps are captured as CUDA graphs, in graph or compile mode
     depthwise: str | None = None  # a kernel of nas.device.depthwise; None leaves the choice to PyTorch
     autotune: bool = False  # cuDNN's benchmark mode
 
@@ -36,7 +36,7 @@ class Runtime:
             return choose_runtime(conditions.device, conditions.precision, conditions.mode)
         device, tuning = choose_device(conditions.device), conditions.tuning
         _prepare(device, conditions.mode)
-        # The defaults are what releases did before they recorded these.
+        # Older records lack these keys, and the defaults match how those runs ran.
         graph = tuning.get("cuda_graph", str(conditions.mode == "graph")) == "True"
         kernel = tuning.get("depthwise", "cudnn")
         return cls(device, conditions.arithmetic, conditions.mode, graph, kernel, tuning.get("benchmark") == "True")
@@ -53,7 +53,7 @@ class Runtime:
 
     @contextmanager
     def cudnn_settings(self) -> Iterator[None]:
-        """They are global to the process, and must cover the backward pass too."""
+        """Apply this runtime's cuDNN flags. They are process-wide, and must cover the backward pass too."""
         cudnn = torch.backends.cudnn
         before = cudnn.benchmark, cudnn.allow_tf32
         cudnn.benchmark, cudnn.allow_tf32 = self.autotune, self.precision != "fp32"
@@ -154,7 +154,7 @@ def _prepare(device: torch.device, mode: str) -> None:
 
 
 def allow_recompiling() -> None:
-    """Every network and size shares one forward method, and past these limits torch would quietly run it eagerly."""
+    """Lift Dynamo's recompile limits. All networks share one forward(), so it would soon fall back to eager."""
     torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 10**6
 
 
@@ -192,7 +192,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 @contextmanager
 def unless_out_of_memory(advice: str | None = None) -> Iterator[None]:
-    """Running out of memory ends the block quietly or, given `advice`, as a user's error."""
+    """Suppress an out-of-memory error or, given `advice`, raise it as a UserError."""
     try:
         yield
     except (RuntimeError, MemoryError) as error:

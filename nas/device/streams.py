@@ -22,7 +22,7 @@ class Event(Protocol):
     def has_passed(self) -> bool: ...
 
     def time(self) -> float:
-        """When the device passed it, on time.perf_counter()'s clock."""
+        """When the device reached this event, on time.perf_counter()'s clock."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class _PastEvent:
 
 
 class Stream:
-    """The plain kind, for any device: work is finished by the time that an event is recorded."""
+    """A synchronous stream for any device: record() waits for the work to finish."""
 
     cuda: "CudaStream | None" = None
 
@@ -63,7 +63,7 @@ class Stream:
 
 
 class CudaStream:
-    """A CUDA stream that no other holder has, for as long as this object lives.
+    """Reserves one of torch's pooled CUDA streams for as long as this object lives.
 
     cuBLAS keeps one workspace for each stream, and torch frees it when any graph captured on that stream is destroyed.
     Graphs that run at the same time, or that die at different times, must therefore not share a stream.
@@ -80,7 +80,7 @@ class CudaStream:
 
 
 class ConcurrentStream(Stream):
-    """Work is only queued, and the GPU runs it beside that of other streams."""
+    """An asynchronous CUDA stream, whose work overlaps with that of other streams."""
 
     cuda: CudaStream
 
@@ -123,7 +123,7 @@ class _CudaEvent:
 
 @cache
 def _clock_origin(device: torch.device) -> tuple[torch.cuda.Event, float]:
-    """One moment on both the GPU's clock and the host's."""
+    """A CUDA event and its host time, for converting event times to time.perf_counter()'s clock."""
     event = torch.cuda.Event(enable_timing=True)
     event.record(torch.cuda.current_stream(device))
     event.synchronize()

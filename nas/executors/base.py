@@ -38,7 +38,7 @@ class Done:
 
 @dataclass(frozen=True)
 class Failed:
-    """The task met a user's error, such as a full disk. A new process would meet it too."""
+    """The task raised a UserError or OSError, such as a full disk. Restarting the process would not help."""
 
     reason: str
 

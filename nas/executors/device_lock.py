@@ -20,7 +20,7 @@ _POLL_SECONDS = 0.02
 
 
 def folder_of(key: str) -> Path:
-    """Local to the machine, as the device is."""
+    """The folder of lock files. It is machine-local, since only workers on one machine share a device."""
     user = ""
     with suppress(KeyError, OSError):  # a container's user may have no name
         user = getpass.getuser()

@@ -74,7 +74,7 @@ class WorkerPool:
         return cls(devices, partial(ProcessExecutor, hang_timeout))
 
     def submit(self, index: int, task: Task) -> None:
-        """The user's blocks go with each task, since the executor may be a new process."""
+        """Send the user's block kinds with every task, since a restarted executor has not registered them."""
         self.executors[index].submit(partial(_run_with_blocks, registry.user_kinds(), task))
 
     def restart(self, index: int) -> None:

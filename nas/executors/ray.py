@@ -31,7 +31,7 @@ def _ray() -> Any:
 
 @contextmanager
 def connected(address: str) -> Iterator[None]:
-    """A connection that the caller made is used, and left open."""
+    """Connect to Ray. If the caller is already connected, reuse that connection and leave it open."""
     require(
         not address.startswith("ray://"),
         "--ray takes the head's HOST:PORT, auto or local, not a Ray Client address. Run it on a node of the cluster",
@@ -60,7 +60,7 @@ def _connect(ray: Any, address: str) -> None:
 
 
 def placement(device: str | None, workers: int | None) -> tuple[list[str], dict[str, float]]:
-    """A device for each worker, and what each asks of Ray: every free GPU, or else one worker on each machine."""
+    """Each worker's device, and the Ray resources per worker. Default: one worker per free GPU, else per machine."""
     name = str(device or "auto").strip().lower()
     require(name in ("auto", "all", "cuda", "cpu"), f"with --ray, --device is auto, cuda or cpu, not {device}")
     machines = [node["Resources"] for node in _ray().nodes() if node["Alive"]]

@@ -35,7 +35,7 @@ class _Collector:
             raise UserError(f"{name} cannot be copied, since it is not defined at the top level of a file. {_ADVICE}")
 
     def _add(self, file: str, name: str) -> bool:
-        """Whether the file's top level binds this name."""
+        """Copy the definition of `name` and its dependencies. False if the file's top level does not bind it."""
         if self._file_of.get(name) == file:
             return True
         lines = linecache.getlines(file)
@@ -64,7 +64,7 @@ class _Collector:
 
 
 def _source_file(thing: Any) -> str:
-    """From a function's code where there is one, since a plugin's module is not kept in sys.modules."""
+    """Prefer a function's co_filename: inspect.getfile() fails on plugin classes, which are not in sys.modules."""
     members = vars(thing).values() if inspect.isclass(thing) else [thing]
     own = [m for m in members if inspect.isfunction(m) and m.__module__ == getattr(thing, "__module__", None)]
     if files := [member.__code__.co_filename for member in own if linecache.getlines(member.__code__.co_filename)]:
@@ -87,7 +87,7 @@ def _bound_names(statement: ast.stmt) -> set[str]:
 
 
 def _global_names(statement: ast.stmt) -> set[str]:
-    """Those that it reads and does not bind itself, as a variable or an argument."""
+    """The names that the statement reads but does not bind as a variable or an argument."""
     arguments = {node.arg for node in ast.walk(statement) if isinstance(node, ast.arg)}
     return _names(statement, ast.Load) - _names(statement, ast.Store) - arguments
 

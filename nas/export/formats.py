@@ -23,7 +23,7 @@ TOLERANCE = 1e-4  # on logits, relative to the largest where that is over 1
 
 
 def _run(path: Path) -> dict[str, Any]:
-    """Not as a module, so that nothing is left registered with timm."""
+    """Execute an exported file without importing it, so that it registers nothing with timm."""
     names: dict[str, Any] = {"__name__": "stepnas_export", "__file__": str(path)}
     exec(compile(path.read_bytes(), path.name, "exec"), names)
     return names
@@ -78,7 +78,7 @@ FORMATS = {
 
 
 def write_verified(source: Source, format: str, path: Path) -> tuple[list[Path], float]:
-    """The files written, and the largest difference in logits. Nothing is put in place unless that is within bounds."""
+    """Returns the files and the largest difference in logits. Nothing is written if that exceeds TOLERANCE."""
     require(format in FORMATS, f"--format {format} is unknown. {allowed(format, FORMATS)}")
     require(not path.is_dir(), f"--out {path} is a folder. Name a file")
     if FORMATS[format].suffix == ".py" and not source.is_trained:

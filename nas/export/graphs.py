@@ -14,7 +14,7 @@ from nas.export.source import Reloaded, Source
 
 
 def _trace(source: Source) -> torch.export.ExportedProgram:
-    example = torch.zeros(2, *source.spec.input.shape)  # a batch of 1 would be frozen in
+    example = torch.zeros(2, *source.spec.input.shape)  # torch.export would treat a batch size of 1 as static
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.export.export(source.model, (example,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))

@@ -1,4 +1,4 @@
-"""One readable file that needs only torch: the network's own source, followed by its table."""
+"""Export as one Python file that needs only torch: the network's source, then its table of stages."""
 
 from dataclasses import astuple
 from itertools import groupby
@@ -48,7 +48,7 @@ def build_model(num_classes: int = {classes}, weights=None) -> Model:
 
 
 def python_source(source: Source) -> str:
-    """Users' text enters only through repr(), so it stays text."""
+    """User-supplied strings go through repr(), so they cannot inject code."""
     spec, strengths, (mean, std) = source.spec, source.spec.regularisation, source.model.normalisation
     constants = f"FIT = {source.fit!r}  # how a picture is brought to that size\n"
     constants += f"CLASSES = {pformat(list(source.class_names), compact=True)}\n" if source.is_trained else ""

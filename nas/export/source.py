@@ -9,7 +9,7 @@ from torch import Tensor
 from nas.architecture.specs import ModelSpec
 from nas.models.build import Classifier
 
-# What a format's writer gives back: the files that it wrote, loaded afresh.
+# What a format's writer returns: the model, loaded back from the files that it wrote.
 Reloaded = Callable[[Tensor], Tensor]
 
 

@@ -63,7 +63,7 @@ def build_model(num_classes=CONFIG["num_classes"], pretrained={trained}, **optio
 if __name__ in sys.modules:
     timm.models.register_model({entry})
 """
-_STOCK = """
+_TIMM_MODEL = """
 
 def {entry}(pretrained=False, **options):
     options["pretrained_cfg"] = options.get("pretrained_cfg") or dict(CONFIG)
@@ -74,7 +74,7 @@ def {entry}(pretrained=False, **options):
 
 
 def timm_file(source: Source, weights: str | None = None) -> str:
-    """`weights` is the name of a file beside it. Users' text enters only through repr(), so it stays text."""
+    """`weights` names a file in the same folder. User strings go through repr(), so they cannot inject code."""
     spec, (mean, std) = source.spec, source.model.normalisation
     config: dict[str, Any] = {
         "input_size": spec.input.shape,
@@ -90,11 +90,11 @@ def timm_file(source: Source, weights: str | None = None) -> str:
         entry = f"stepnas_{spec.id}"
         config, builder = config | {"first_conv": "conv_stem", "classifier": "classifier"}, _builder(spec, entry)
     else:
-        name = _stock_name(spec)
-        entry, stock = "stepnas_" + re.sub(r"\W", "_", name), import_extra("timm", "timm").get_pretrained_cfg(name)
-        config |= {"first_conv": stock.first_conv, "classifier": stock.classifier}
-        extra = {"img_size": spec.resolution} if stock.fixed_input_size else {}
-        builder = _STOCK.format(entry=entry, timm_name=name, extra=extra)
+        name = _timm_name(spec)
+        entry, timm_cfg = "stepnas_" + re.sub(r"\W", "_", name), import_extra("timm", "timm").get_pretrained_cfg(name)
+        config |= {"first_conv": timm_cfg.first_conv, "classifier": timm_cfg.classifier}
+        extra = {"img_size": spec.resolution} if timm_cfg.fixed_input_size else {}
+        builder = _TIMM_MODEL.format(entry=entry, timm_name=name, extra=extra)
     return (
         _HEADING.format(
             entry=entry, trained=bool(weights), name=spec.name, config=pformat(config, width=110, compact=True)
@@ -105,7 +105,7 @@ def timm_file(source: Source, weights: str | None = None) -> str:
     )
 
 
-def _stock_name(spec: ResNet | TimmModel | UserModule) -> str:
+def _timm_name(spec: ResNet | TimmModel | UserModule) -> str:
     if isinstance(spec, UserModule):
         raise UserError(f"timm has no {spec.name}. Use --format onnx")
     if isinstance(spec, TimmModel):

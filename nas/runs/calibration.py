@@ -1,7 +1,7 @@
-"""--min-accuracy is a bar for the finalists. Proxies train for less long, so theirs has to be lower.
+"""--min-accuracy applies to the finalists. Proxies train for fewer steps, so their threshold ("bar") must be lower.
 
-The first few retrainings show by how much. They are of the search's leaders, since small networks gain less from long
-training than the baseline does, and a leader owes some of its proxy accuracy to luck.
+A few calibration runs at the finalists' length measure the gap. They retrain the best trials so far, not the baseline:
+small networks gain less from long training, and a top trial owes some of its proxy accuracy to luck.
 """
 
 from collections.abc import Sequence
@@ -38,6 +38,6 @@ def proxy_bar(objective: Objective, trials: Sequence[Trial], retrainings: Sequen
         return objective.min_accuracy
     shrinkage = min(1.0, max(0.25, geometric_mean(shrinkages[1:] or shrinkages)))
     estimate = 1 - (1 - objective.min_accuracy) / shrinkage
-    # One unlucky leader could lift the estimate above every trial, and steer the search to very large networks.
+    # One unlucky calibration could lift the estimate above every trial, and steer the search to very large networks.
     known_to_suffice = [short[trial.id] for trial in cleared(objective, retrainings) if trial.id in short]
     return max(0.001, min([estimate, *known_to_suffice]))

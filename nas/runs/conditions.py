@@ -35,7 +35,7 @@ class Conditions:
 
     @property
     def arithmetic(self) -> str:
-        """The precision really used. A GPU record that says fp32 and has no tf32 key had PyTorch's default, TF32."""
+        """The effective precision. A GPU record with fp32 and no tf32 key ran with PyTorch's default, TF32."""
         is_unstated = self.precision == "fp32" and self.device.startswith("cuda") and "tf32" not in self.tuning
         return "tf32" if is_unstated else self.precision
 

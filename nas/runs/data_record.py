@@ -36,7 +36,7 @@ class DataSummary(Tabular):
     ignored: int
     duplicates: list[Duplicate]
     warnings: list[str]
-    flags: list[str] = field(default_factory=list)  # that it was read with
+    flags: list[str] = field(default_factory=list)  # the command-line flags that it was read with
 
     @property
     def headline(self) -> str:

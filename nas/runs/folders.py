@@ -27,9 +27,9 @@ def lock_folder(
     """
     is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
-    strangers = [path for path in folder.iterdir() if not path.name.startswith((".", *also_ours))]
+    other_files = [path for path in folder.iterdir() if not path.name.startswith((".", *also_ours))]
     require(
-        (folder / record_name).exists() or not strangers,
+        (folder / record_name).exists() or not other_files,
         f"{folder} holds other files. Give --out a new or empty folder",
     )
     lock = FileLock(folder / _LOCK)

@@ -50,7 +50,7 @@ class Entry:
 
 
 def pareto_front(trials: Sequence[Trial]) -> set[str]:
-    """The complete trials that no other beats or equals in accuracy, time and size at once."""
+    """The ids of the complete trials that are not dominated in accuracy, step time and parameters."""
     points = sorted(
         (-t.accuracy, t.cost.step_ms, t.params, t.id) for t in trials if t.state == "complete" and t.accuracy
     )
@@ -94,7 +94,7 @@ class SearchResult(Tabular):
         entries = [self._entry(proxies.get(id, runs[0]), runs, id in front) for id, runs in self.finalist_runs.items()]
 
         def rank(entry: Entry) -> tuple[object, ...]:
-            # One that was admitted, and is over the limit only when timed again, goes behind those that are not.
+            # A finalist that met the limits as a trial but breaks one when measured again ranks after the rest.
             is_borderline = bool(self.objective.broken_limit(entry.params, entry.step_ms, entry.custom_costs))
             return is_borderline, *self._rank(entry)
 
@@ -126,7 +126,7 @@ class SearchResult(Tabular):
         return plan.search_space.architecture(found.popitem()[1].picks)
 
     def entry_of(self, trial: Trial) -> Entry:
-        """For one training alone, which may be one seed of a finalist."""
+        """The Entry of a single training run: a trial, or one seed of a finalist."""
         return self._entry(trial, [trial], trial.id in pareto_front(self.record.trials))
 
     def _entry(self, trial: Trial, runs: list[Trial], pareto: bool) -> Entry:
@@ -172,7 +172,7 @@ class SearchResult(Tabular):
         """Where the run's time went. With several workers, it is their average."""
         totals = dict.fromkeys(("training", "timing", "scoring", "proposing"), 0.0)
         for trial in self.record.trials + self.record.retrainings:
-            # Older records tell only training from timing.
+            # Older records split the time only into training and timing.
             older = {"training": trial.training_seconds, "timing": trial.seconds - trial.training_seconds}
             for activity, seconds in (trial.activity_seconds or older).items():
                 totals[activity] += seconds

@@ -23,7 +23,7 @@ COUNTED = ("complete", "pruned")
 
 @dataclass(frozen=True, kw_only=True)
 class Proxy:
-    """The short training that gives A."""
+    """Settings of the short training run that estimates a network's accuracy."""
 
     steps: int
     resolution: int
@@ -53,7 +53,7 @@ class Plan:
     profile_id: str | None  # set when step times are predicted
     reference_ms: float  # the baseline's proxy step, which corrects timings for drift
     baseline: Cost
-    pruner: str | None = None  # the names of the user's own, which a resumed run must be given again
+    pruner: str | None = None  # the name of the user's pruner; a resume must pass it again, as for `evaluator`
     evaluator: str | None = None
 
     @cached_property
@@ -95,10 +95,10 @@ class Trial:
     curve: list[CurvePoint] = field(default_factory=list)
     seconds: float = 0.0
     training_seconds: float = 0.0  # the part of `seconds` that grows with the steps
-    # What the worker did since its previous result, divided by the number of workers. These add up to the run's time.
+    # The worker's seconds per activity since its last result, over the number of workers, so they sum to wall time.
     activity_seconds: dict[str, float] | None = None
     reason: str | None = None
-    lost: Literal["interrupted", "died"] | None = None  # failed through no fault of the network's; it is tried again
+    lost: Literal["interrupted", "died"] | None = None  # its worker was interrupted or died, so it is retried
     worker: str = ""
 
     @property

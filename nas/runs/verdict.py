@@ -13,7 +13,7 @@ _SATURATED = 0.985
 @dataclass(frozen=True, kw_only=True)
 class Contender:
     id: str
-    accuracy: float  # validation, which also chose the winner and so flatters it a little
+    accuracy: float  # on validation, which also chose the winner, so it is slightly optimistic
     accuracy_interval: Interval | None  # over seeds; None with a single seed
     test_accuracy: Interval | None  # the interval covers the seeds and the test split's size
     step_ms: float
@@ -22,7 +22,7 @@ class Contender:
 
 @dataclass(frozen=True, kw_only=True)
 class Verdict:
-    outcome: str  # better, tied, baseline, untested, unmet, or within limits (which the baseline is not)
+    outcome: str  # better, tied, baseline, untested, unmet, or "within limits"; see _outcome()
     summary: str
     winner: Contender
     baseline: Contender | None
@@ -39,12 +39,12 @@ class _SeedNoise:
         from scipy.special import stdtrit  # slow to import
 
         self._samples = samples
-        freedom = sum(len(values) - 1 for values in samples.values())
+        dof = sum(len(values) - 1 for values in samples.values())
         squares = sum(len(values) * pstdev(values) ** 2 for values in samples.values())
-        self._margin = float(stdtrit(freedom, 0.975)) * math.sqrt(squares / freedom) if freedom else None
+        self._margin = float(stdtrit(dof, 0.975)) * math.sqrt(squares / dof) if dof else None
 
     def interval(self, id: str, minus: str | None = None) -> Interval | None:
-        """Of a mean, or of the difference between two."""
+        """The 95% interval of the mean of `id`, or of its difference from that of `minus`."""
         if self._margin is None:
             return None
         value = fmean(self._samples[id]) - (fmean(self._samples[minus]) if minus else 0)
@@ -140,7 +140,7 @@ def _contender(entry: Entry, result: SearchResult, noise: _SeedNoise) -> Contend
 
 
 def _sampling_margin(accuracy: float, pictures: int) -> float:
-    """Agresti and Coull's, which stays above zero at 100%."""
+    """The 95% Agresti-Coull margin, which stays above zero at 100% accuracy."""
     share = (accuracy * pictures + 2) / (pictures + 4)
     return 1.96 * math.sqrt(share * (1 - share) / (pictures + 4))
 

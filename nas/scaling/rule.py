@@ -1,4 +1,4 @@
-"""Non-uniform scaling of one network into a family. A single number, the growth, moves it along a fixed path."""
+"""Non-uniform scaling of one network into a family. One number, the growth, sets depth, width and resolution."""
 
 import bisect
 import math
@@ -80,7 +80,7 @@ def scale_to_budgets(
     step_ms: Callable[[Architecture], float],
     max_resolution: int | None = None,
 ) -> dict[str, Architecture]:
-    """For each budget, the largest network on the path that costs no more."""
+    """For each step-time budget, the largest scaled network within it."""
     if len(budgets) != len(GROWTH) or list(budgets) != sorted(set(budgets)):
         raise UserError("--step-ms takes three rising budgets, for S, M and L, such as 20,40,80")
     if (smallest := step_ms(grow(base, 0, max_resolution))) > budgets[0]:
@@ -100,7 +100,7 @@ def _largest_within(
         return eighths[bisect.bisect(eighths, budget, lo=1, key=lambda value: step_ms(network_at(value))) - 1]
 
     growth = furthest(MAX_GROWTH, lambda value: grow(base, value, max_resolution))
-    # Where the next step in width is too much, layers fill the gap.
+    # If the next width step is over budget, spend what is left on more layers.
     deeper = furthest(2, lambda value: grow(base, growth, max_resolution, value))
     return grow(base, growth, max_resolution, deeper)
 

@@ -64,7 +64,7 @@ class Encoding:
         return rows
 
     def views(self, rows: np.ndarray, costs: Predicted) -> list[np.ndarray]:
-        """Four groups of features: size, each kind of choice summed over the stages, its trends, and every choice."""
+        """Four standardised feature groups: log costs, each kind of choice summed over stages, trends, raw choices."""
         raw = self._raw_views(rows, costs)
         return [
             (view - mean) / spread / np.sqrt(len(mean)) for view, (mean, spread) in zip(raw, self._norms, strict=True)

@@ -1,4 +1,4 @@
-"""How long a search will take, from a short test of the device and from how searches usually go."""
+"""Estimating a search's duration from a short device benchmark and constants for a typical search."""
 
 import math
 import random
@@ -21,12 +21,12 @@ from nas.search.limits import least
 from nas.search.stopping import rung_steps
 from nas.training.graph import CaptureError
 
-# Where networks lie between the space's fastest (0) and its baseline (1), on a log scale of step time.
-_EXPLORING = 0.75  # the guided sampler's first trials, and the most accurate finalist
-_SETTLED_WITHOUT_COSTS = 1.1  # its later trials with w = v = 0
-_SETTLED_BY_DEFAULT = 0.2
+# Typical step times, as positions on a log scale from the space's fastest network (0) to its baseline (1).
+_EARLY_POSITION = 0.75  # the guided sampler's first trials, and the most accurate finalist
+_LATE_POSITION_NO_COSTS = 1.1  # its later trials with w = v = 0
+_LATE_POSITION_DEFAULT = 0.2
 _DEFAULT_EXPONENTS = 0.12  # -(w + v)
-# The share of their steps that later trials take, under early stopping. Guided ones are alike, so fewer stop.
+# The mean share of steps that later trials run under early stopping. Guided trials are similar, so fewer stop.
 _STEPS_TAKEN = {"guided": 0.8, "other": 0.6}
 _FORWARD_SHARE = 0.27  # of a training step
 _WRITING_SECONDS = 2.0
@@ -72,11 +72,11 @@ def estimate_seconds(plan: Plan, trials: range, speed: DeviceSpeed, pack_speedup
         training = step_ms * (steps + _FORWARD_SHARE * scored_batches) / 1000 / pack_speedup
         return training + (0 if plan.profile_id else timing)
 
-    def at(place: float) -> float:
-        return min(slowest_ms, speed.fastest_ms * (plan.reference_ms / speed.fastest_ms) ** place)
+    def at(position: float) -> float:
+        return min(slowest_ms, speed.fastest_ms * (plan.reference_ms / speed.fastest_ms) ** position)
 
-    leader_ms = at(_settled_place(plan))
-    early_ms, late_ms = (at(_EXPLORING), leader_ms) if is_guided else (min(slowest_ms, speed.random_ms),) * 2
+    leader_ms = at(_late_position(plan))
+    early_ms, late_ms = (at(_EARLY_POSITION), leader_ms) if is_guided else (min(slowest_ms, speed.random_ms),) * 2
     if not is_guided:
         leader_ms = math.sqrt(leader_ms * late_ms)
     scorings = len(rung_steps(plan)) + 1
@@ -94,11 +94,11 @@ def estimate_seconds(plan: Plan, trials: range, speed: DeviceSpeed, pack_speedup
     return total + sum(seconds(step_ms, plan.finalist_steps, validation + test) for step_ms in retrainings)
 
 
-def _settled_place(plan: Plan) -> float:
-    if plan.objective.min_accuracy:  # it depends on the bar, which may be anywhere
-        return _EXPLORING
-    pressure = -(plan.objective.w + plan.objective.v) / _DEFAULT_EXPONENTS
-    return max(0.05, _SETTLED_WITHOUT_COSTS + pressure * (_SETTLED_BY_DEFAULT - _SETTLED_WITHOUT_COSTS))
+def _late_position(plan: Plan) -> float:
+    if plan.objective.min_accuracy:  # the position depends on the threshold, so it cannot be predicted
+        return _EARLY_POSITION
+    cost_weight = -(plan.objective.w + plan.objective.v) / _DEFAULT_EXPONENTS
+    return max(0.05, _LATE_POSITION_NO_COSTS + cost_weight * (_LATE_POSITION_DEFAULT - _LATE_POSITION_NO_COSTS))
 
 
 def _held_out(subset: int | None, splits: dict[str, int]) -> tuple[int, int]:

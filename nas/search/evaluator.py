@@ -22,9 +22,9 @@ from nas.training.timeline import Timeline
 
 
 class Evaluator(ABC):
-    """What a worker needs of a device."""
+    """The interface through which a worker times and trains networks."""
 
-    capacity = 1  # the jobs that it takes at once
+    capacity = 1  # how many jobs it can train at once
 
     @cached_property
     def timeline(self) -> Timeline:
@@ -38,7 +38,7 @@ class Evaluator(ABC):
 
     @abstractmethod
     def take_finished(self, wait: bool) -> list[TrainingJob]:
-        """With `wait`, at least one, unless there are no jobs."""
+        """Remove and return the finished jobs. With `wait`, block until one finishes, unless there are no jobs."""
 
     def custom_costs(self, architecture: Architecture) -> dict[str, float]:
         return {}
@@ -95,7 +95,7 @@ class DeviceEvaluator(Evaluator):
     profile: Profile | None
     packing: Packing = field(default_factory=Packing)
     costs: Mapping[str, CostFunction] = field(default_factory=dict)
-    training_threads: int | None = None  # a share of the CPU; timing has all of it
+    training_threads: int | None = None  # this worker's share of the CPU threads; timing uses them all
 
     def __post_init__(self) -> None:
         self.capacity = self.packing.size
@@ -110,7 +110,7 @@ class DeviceEvaluator(Evaluator):
         return step_timer_for(self.plan, self.runtime)
 
     def measure(self, architecture: Architecture) -> tuple[float, dict[str, float]]:
-        self._pack.top_up()  # the pack trains on while the network is built and captured
+        self._pack.top_up()  # keep the GPU training while the network is built and captured
         costs = super().measure(architecture)
         self._pack.top_up()
         return costs

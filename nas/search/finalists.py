@@ -8,13 +8,13 @@ from nas.runs.search_record import Plan, Trial
 
 
 def choose_finalists(trials: Sequence[Trial], retrainings: Sequence[Trial], plan: Plan) -> list[str]:
-    """The best few, one place being kept for the most accurate; then the baseline. Every worker gets the same list."""
+    """The ids of the top trials, with one slot for the most accurate, then the baseline. Equal on every worker."""
     ranked = best_first(trials, retrainings, plan)
     if not ranked:
         return []
     baseline, bar = plan.baseline_architecture.id, plan.objective.min_accuracy
     most_accurate = max(ranked, key=lambda trial: trial.accuracy or 0)
-    # A network retrained for calibration needs no finalist's place. It is added if it reached --min-accuracy.
+    # A calibrated network uses no finalist slot. It is added as an extra if it reached --min-accuracy.
     tested = {trial.id for trial in calibrations(retrainings)} if bar else set()
     untested = [trial for trial in ranked if trial.id not in tested]
     contenders = [trial for trial in untested if _could_win(trial, retrainings, plan)]
@@ -28,15 +28,15 @@ def choose_finalists(trials: Sequence[Trial], retrainings: Sequence[Trial], plan
 def best_first(trials: Sequence[Trial], retrainings: Sequence[Trial], plan: Plan) -> list[Trial]:
     bar = proxy_bar(plan.objective, trials, retrainings)
 
-    def standing(trial: Trial) -> tuple[bool, float]:
+    def rank_key(trial: Trial) -> tuple[bool, float]:
         merit = plan.objective.merit(trial.accuracy or 0, trial.cost, plan.baseline, bar)
         return _could_win(trial, retrainings, plan), merit
 
-    return sorted((trial for trial in trials if trial.state == "complete"), key=standing, reverse=True)
+    return sorted((trial for trial in trials if trial.state == "complete"), key=rank_key, reverse=True)
 
 
 def _could_win(trial: Trial, retrainings: Sequence[Trial], plan: Plan) -> bool:
-    """Once a network has cleared the bar at the finalists' length, a costlier one loses however accurate it is."""
+    """False if a cheaper network has already reached --min-accuracy in a calibration run."""
     merit = plan.objective.merit
     return all(
         merit(1, trial.cost, plan.baseline) >= merit(1, rival.cost, plan.baseline)
@@ -45,12 +45,12 @@ def _could_win(trial: Trial, retrainings: Sequence[Trial], plan: Plan) -> bool:
 
 
 def _safer_choices(ranked: Sequence[Trial]) -> list[Trial]:
-    """Costlier but more accurate trials, middle one first, in case the cheapest cleared the bar only by luck."""
-    ladder = [ranked[0]]
+    """Costlier but more accurate trials, middle one first, in case the cheapest met the threshold only by luck."""
+    front = [ranked[0]]
     for trial in ranked:
-        if (trial.accuracy or 0) > (ladder[-1].accuracy or 0):
-            ladder.append(trial)
-    return [ladder[place] for place in sorted(range(len(ladder)), key=lambda place: abs(place - (len(ladder) - 1) / 2))]
+        if (trial.accuracy or 0) > (front[-1].accuracy or 0):
+            front.append(trial)
+    return [front[place] for place in sorted(range(len(front)), key=lambda place: abs(place - (len(front) - 1) / 2))]
 
 
 def retraining_seconds(id: str, trials: Sequence[Trial], plan: Plan) -> float:
@@ -63,7 +63,7 @@ def retraining_seconds(id: str, trials: Sequence[Trial], plan: Plan) -> float:
 
 
 def finals_seconds(trials: Sequence[Trial], retrainings: Sequence[Trial], plan: Plan) -> float:
-    """What is left to do, were the search to stop now."""
+    """Estimated seconds of calibration and finalist training that would remain if the search stopped now."""
     done = {(trial.id, trial.repeat) for trial in retrainings if trial.state != "running" and not trial.lost}
     ids = choose_finalists(trials, retrainings, plan)
     to_calibrate = len(CALIBRATE_AFTER) - len(calibrations(retrainings)) if plan.objective.min_accuracy and ids else 0

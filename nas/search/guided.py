@@ -24,7 +24,7 @@ _UCB_DEVIATIONS = 2.5  # added to the predicted accuracy, to reward exploring
 _RANDOM_STARTS = 100
 _CLIMBS = 2
 _CLIMB_STEPS = 12
-_MAX_OBSERVATIONS = 500  # the best half and the latest half, which bounds the time that a proposal takes
+_MAX_OBSERVATIONS = 500  # half the best trials, half the latest; bounds the time of a proposal
 _OVER_LIMIT = 1000.0
 
 
@@ -84,7 +84,7 @@ class GuidedSampler(optuna.samplers.BaseSampler):
 
 
 class _Acquisition:
-    """Scores rows of choices. Until there is enough to model, any quick network within the limits will do."""
+    """The acquisition function. With too few results to fit the GP, it only penalises slow or over-limit networks."""
 
     def __init__(self, plan: Plan, encoding: Encoding, trials: Sequence[Trial], bar: float | None) -> None:
         self._plan, self._encoding, self._bar = plan, encoding, bar
@@ -119,12 +119,12 @@ class _Acquisition:
         excess = np.zeros(len(rows))
         for name, limit in objective.limits.items():
             excess += np.log(costs.cost.by_name()[name] / limit).clip(0)
-        score = self._upper_bound(rows, costs) if self._model else self._quickness(costs)
+        score = self._upper_bound(rows, costs) if self._model else self._slowness_penalty(costs)
         # The penalty grows with the excess, so that hill climbing finds its way back within the limits.
         return np.where(excess > 0, -_OVER_LIMIT * (1 + excess), np.maximum(score, -_OVER_LIMIT))
 
-    def _quickness(self, costs: Predicted) -> np.ndarray:
-        """Penalises slow networks. A random one can be much slower than the baseline, and teaches no more."""
+    def _slowness_penalty(self, costs: Predicted) -> np.ndarray:
+        """Penalise slow networks. A random one can be much slower than the baseline, and is no more informative."""
         if self._quick_ms is None:  # the first rows to be scored are random ones
             self._quick_ms = max(self._plan.baseline.step_ms, float(np.quantile(costs.cost.step_ms, 0.25)))
         return -np.log(costs.cost.step_ms / self._quick_ms).clip(0)
@@ -138,13 +138,13 @@ class _Acquisition:
         clears = log_ndtr((mean - np.log(self._bar)) / np.hypot(deviation, self._model.noise))
         if self._cheapest_above_bar is None:
             return clears + cheapness
-        # The expected saving over the cheapest network that has cleared the bar.
+        # The log expected cost saving over the cheapest network that has reached the accuracy threshold.
         saving = cheapness - self._cheapest_above_bar
         return clears + np.log(saving.clip(1e-4)) + 100 * saving.clip(max=0)
 
 
 def _observations(trials: Sequence[Trial]) -> tuple[list[Trial], np.ndarray, np.ndarray]:
-    """Trials, their final accuracy, and its error beyond a finished run's. A stopped trial gives its forecast."""
+    """The GP's data: trials, final accuracies and extra standard errors. A pruned trial uses its forecast."""
     found = {trial.number: (trial, trial.accuracy or 0.0, 0.0) for trial in trials if trial.state == "complete"}
     worst = min((accuracy for _, accuracy, _ in found.values()), default=None)
     for rung in range(len(RUNGS)):

@@ -63,7 +63,7 @@ def run_search(
 
 
 def _in_process_devices(options: SearchOptions) -> list[str]:
-    """After a CUDA error a process is of no use, so even one GPU gets a worker that can be replaced.
+    """Device types whose single worker may run in this process. Not CUDA: its errors need a process restart.
 
     The exception is a search with the user's own Python objects, whose state would not come back from a worker.
     """
@@ -80,7 +80,7 @@ def _run_workers(
     study, budget = Study(storage.journal(), record.plan), record.budget
     packing = Packing() if options.evaluator else _test_device(search, options.pack, pool, started)
     deadline = started + budget.seconds - record.seconds if budget.seconds else None
-    # The sampler learns nothing from trials that run together, so a search needs several rounds of them.
+    # Concurrent trials cannot inform each other's proposals, so cap the pack to leave several rounds of them.
     at_once = options.pack or max(2, (budget.trials or 10**6) // (_LEAST_ROUNDS * workers))
     schedule = Schedule(record.plan, budget, deadline, most_trials_at_once=at_once)
     if not storage.is_shared:  # this command has the folder's lock, so any running trial was left by a killed one

@@ -12,7 +12,7 @@ from nas.space.space import SearchSpace
 
 
 def least(space: SearchSpace, measure: Callable[[Architecture], float]) -> Architecture:
-    """By changing one choice at a time, from the first value of each, for as long as that helps."""
+    """The network that minimises `measure`, by coordinate descent from the first value of each choice."""
     picks = {name: values[0] for name, values in space.choices.items()}
     while True:
         before = dict(picks)

@@ -27,7 +27,7 @@ from nas.space.library import is_built_in, load_space, space_for
 from nas.space.parse import space_document
 from nas.space.space import SearchSpace
 
-LARGE_DATA = 50_000  # training pictures; a proxy takes a subset of more
+LARGE_DATA = 50_000  # with more training pictures than this, proxies use a subset
 _MIN_STEPS = 10
 _MAX_EPOCHS = 30
 _PROXIES_IN_A_SEARCH = 40

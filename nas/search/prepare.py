@@ -75,7 +75,7 @@ def prepare(
 
 
 def _settings_to_repeat(record: SearchRecord, options: SearchOptions, data_options: DataOptions) -> dict[str, Any]:
-    """With the values that the plan chose, so that they do not depend on the next machine's speed."""
+    """The settings for config.yaml, with the plan's resolved values so that they do not depend on machine speed."""
     plan, pictures = record.plan, record.plan.data.splits[TRAIN]
     return {
         "data": config.absolute(plan.data.source),

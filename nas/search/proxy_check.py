@@ -22,8 +22,8 @@ from nas.training.pack import Pack
 from nas.training.proxy import ProxyData, ProxyTrainer
 from nas.training.seeds import derive_seed
 
-LONG = 4  # times the proxy's steps
-ENOUGH = 0.75  # of the ceiling
+LONG = 4  # a long run has this many times the proxy's steps
+ENOUGH = 0.75  # a proxy is good enough at this share of the tau between two long runs
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Checking that a resumed run is the one that it was, and naming the difference if not."""
+"""Checking that a resumed run's settings match its plan, and naming any difference."""
 
 import math
 from collections.abc import Sequence
@@ -45,7 +45,7 @@ def refuse_changes(
 def compatible_devices(
     plan: Plan, devices: Sequence[WorkerDevice], options: SearchOptions, new_run_flags: str
 ) -> dict[int, WorkerDevice]:
-    """Those whose step times can be compared with the run's, by index in the pool. With a profile, any will do."""
+    """The devices whose step times are comparable with the run's, by pool index. With a profile, all are."""
     if plan.profile_id:
         return dict(enumerate(devices))
     before, compatible, refused = plan.trained_on, {}, []

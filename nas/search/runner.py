@@ -18,13 +18,13 @@ class _Attempt:
     slowest_ms: float
     exclusive: bool  # it must have the device to itself
     job: TrainingJob | None = None  # None until it starts
-    had_company: bool = False
-    joined_pack_of: int = 0  # the others that were training when it first started
-    was_crowded_out: bool = False
+    had_company: bool = False  # it shared the pack with another trial
+    joined_pack_of: int = 0  # how many other trials were training when it first started
+    was_crowded_out: bool = False  # it ran out of memory in a pack, and is being retried alone
 
 
 class TrialRunner:
-    """Running out of memory in a pack may be the others' doing, so such a trial is repeated alone before it fails."""
+    """A trial that runs out of memory in a pack is retried alone, since the other trials may be the cause."""
 
     def __init__(
         self, plan: Plan, evaluator: Evaluator, should_stop: Callable[[Trial, list[CurvePoint]], bool]
@@ -38,7 +38,7 @@ class TrialRunner:
         return len(self._attempts) < min(self.capacity, limit) and not any(a.exclusive for a in self._attempts)
 
     def in_progress(self) -> list[tuple[Trial, float]]:
-        """Each trial, and the seconds that it has had so far."""
+        """Each running trial, and the seconds spent on it so far."""
         return [(a.trial, a.trial.seconds + (a.job.training_seconds if a.job else 0)) for a in self._attempts]
 
     def start(self, trial: Trial, slowest_ms: float, exclusive: bool = False) -> None:
@@ -121,7 +121,7 @@ def _reason_to_reject(attempt: _Attempt, plan: Plan) -> str | None:
     trial = attempt.trial
     if trial.params > MAX_PARAMS:
         return f"over the limit of {MAX_PARAMS:,} parameters"
-    if trial.repeat is not None:  # a finalist has been admitted once already
+    if trial.repeat is not None:  # a finalist already passed these checks as a trial
         return None
     if reason := plan.objective.broken_limit(trial.params, trial.step_ms, trial.custom_costs):
         return reason

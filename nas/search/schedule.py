@@ -14,8 +14,8 @@ from nas.search.finalists import best_first, choose_finalists, finals_seconds, r
 MAX_ATTEMPTS = 3  # for a trial whose worker dies
 MAX_FAILURES_IN_A_ROW = 8
 MAX_REJECTIONS_IN_A_ROW = 300
-_OVERTIME = 0.08  # of --time
-_MOST_FOR_ONE_NETWORK = 0.3
+_OVERTIME = 0.08  # the allowed overrun, as a share of --time
+_MAX_NETWORK_SHARE = 0.3  # the largest share of --time for one network's proxy and retraining
 
 
 @dataclass(frozen=True)
@@ -25,13 +25,13 @@ class Schedule:
     deadline: float | None  # on time.time()'s clock
     workers: int = 1
     most_trials_at_once: float = float("inf")  # in one worker's pack
-    backlog: Sequence[tuple[Trial, float]] = ()  # that pack's trials, and the seconds that each has had
+    backlog: Sequence[tuple[Trial, float]] = ()  # that pack's trials, and the seconds spent on each
 
     def with_backlog(self, backlog: Sequence[tuple[Trial, float]]) -> "Schedule":
         return replace(self, backlog=backlog)
 
     def _backlog_seconds(self, trials: Sequence[Trial], finalists: bool) -> float:
-        """What the pack's proxies, or its finalists, still need."""
+        """Estimated seconds left for the proxies in this worker's pack, or for its finalists."""
         usual = fmean([trial.seconds for trial in trials if trial.state in COUNTED] or [0])
         return sum(
             max(0, (retraining_seconds(trial.id, trials, self.plan) if finalists else usual) - spent)
@@ -50,7 +50,7 @@ class Schedule:
         return time.time() + self._backlog_seconds(trials, finalists=False) + needed > self.deadline
 
     def slowest_ms(self, trials: Sequence[Trial], retrainings: Sequence[Trial]) -> float:
-        """The longest step that there is time for, were the network to become a finalist."""
+        """The largest step time at which a new network could still be trained, and retrained as a finalist, in time."""
         plan, trained = self.plan, [trial for trial in trials if trial.curve]
         if self.deadline is None or self.budget.seconds is None or not trained:
             return float("inf")
@@ -60,7 +60,7 @@ class Schedule:
         left = self._seconds_to_spare() - others - self._backlog_seconds(trials, finalists=False)
         pace = fmean(trial.training_seconds / trial.curve[-1].step / trial.cost.step_ms for trial in trained)
         steps = plan.proxy.steps + max(1, plan.finalist_seeds / self.workers) * plan.finalist_steps
-        return max(plan.baseline.step_ms, min(left, _MOST_FOR_ONE_NETWORK * self.budget.seconds) / (pace * steps))
+        return max(plan.baseline.step_ms, min(left, _MAX_NETWORK_SHARE * self.budget.seconds) / (pace * steps))
 
     def seconds_left(self, trials: Sequence[Trial], retrainings: Sequence[Trial]) -> float:
         recent = [trial.seconds for trial in trials if trial.state in COUNTED][-10:] or [0.0]
@@ -70,7 +70,7 @@ class Schedule:
     def calibration(
         self, trials: Sequence[Trial], retrainings: Sequence[Trial], all_due: bool = False
     ) -> tuple[str, int] | None:
-        """Under an accuracy bar, the leader is retrained a few times during the search, to set the proxies' own bar."""
+        """The calibration run that is due, as (id, repeat): the best trial not yet retrained. See calibration.py."""
         made, counted = calibrations(retrainings), sum(trial.state in COUNTED for trial in trials)
         due = sum(all_due or counted >= after for after in CALIBRATE_AFTER)
         if (
@@ -84,7 +84,7 @@ class Schedule:
 
     def next_retraining(self, trials: Sequence[Trial], retrainings: Sequence[Trial]) -> tuple[str, int] | None:
         """Seed by seed, so that a run which is out of time drops whole seeds and the finalists stay comparable."""
-        # The finalists depend on the calibrations, so those come first, and alone.
+        # The choice of finalists depends on the calibration runs, so those must finish first.
         if self.plan.objective.min_accuracy and _any_running(calibrations(retrainings)):
             return None
         if job := self.calibration(trials, retrainings, all_due=True):
@@ -115,14 +115,14 @@ def _any_running(trials: Sequence[Trial]) -> bool:
 
 
 def taken_jobs(trials: Sequence[Trial]) -> set[tuple[str, int | None]]:
-    """Those that are done, under way, or lost too often to try again."""
-    deaths = Counter((trial.id, trial.repeat) for trial in trials if trial.lost == "died")
-    given_up = {job for job, number in deaths.items() if number >= MAX_ATTEMPTS}
+    """The (id, repeat) pairs not to start again: finished, running, or out of attempts."""
+    crashes = Counter((trial.id, trial.repeat) for trial in trials if trial.lost == "died")
+    given_up = {job for job, number in crashes.items() if number >= MAX_ATTEMPTS}
     return given_up | {(trial.id, trial.repeat) for trial in trials if not trial.lost}
 
 
 def is_stuck(trials: Sequence[Trial]) -> bool:
-    """Whether the latest trials were all turned away. Raises if they failed, or if nothing ever got through."""
+    """Whether the last MAX_REJECTIONS_IN_A_ROW trials were all rejected or failed. Raises on too many failures."""
     taken = taken_jobs(trials)
     latest = {trial.id: trial for trial in trials if (trial.id, None) in taken}  # a trial awaiting a retry is not over
     ended = sorted((trial for trial in latest.values() if trial.state != "running"), key=lambda trial: trial.number)

@@ -8,7 +8,7 @@ from nas.costs.reward import Cost
 from nas.runs.search_record import CurvePoint, Plan, Trial
 
 RUNGS = (0.3, 0.6)  # shares of the proxy's steps
-MIN_COMPLETE = 4  # to learn from, before anything is stopped
+MIN_COMPLETE = 4  # complete trials needed to fit the forecast; until then none is stopped
 _MIN_STEPS = 20
 _RIDGE = 0.3
 
@@ -19,7 +19,7 @@ def rung_steps(plan: Plan) -> list[int]:
 
 
 def forecast(points: Sequence[CurvePoint], rung: int, trials: Sequence[Trial]) -> tuple[np.ndarray, float] | None:
-    """Final accuracies for these points at a rung, and the forecast's error, from the trials that ran to the end.
+    """Predict final accuracies from curve points at a rung, with the residual error. Fitted to complete trials.
 
     Training loss is the better predictor: validation accuracy swings while the learning rate is high.
     """
@@ -51,6 +51,6 @@ def should_stop(
     if accuracies[-1] >= accuracies.max() or curve[rung].accuracy >= max(point.accuracy for point in points):
         return False  # the most accurate trial is never stopped
     costs = [trial.cost for trial in rivals] + [cost]
-    # Under an accuracy bar, a network that may yet clear it gets the benefit of the doubt.
+    # Add the forecast's error, so that a network that may still reach the accuracy threshold is ranked as if it does.
     merits = [plan.objective.merit(a + error, c, plan.baseline, bar) for a, c in zip(accuracies, costs, strict=True)]
     return bool(merits[-1] < np.median(merits))

@@ -31,7 +31,7 @@ def value_for_optuna(trial: Trial, plan: Plan, bar: float | None = None) -> floa
 
 
 class TrialStore:
-    """One Optuna study. An Optuna trial without a record is a proposal that was never taken up, such as a duplicate."""
+    """One Optuna study. An Optuna trial without a record is a withdrawn proposal, such as a duplicate."""
 
     def __init__(self, storage: BaseStorage, name: str) -> None:
         self.storage = storage
@@ -63,7 +63,7 @@ class TrialStore:
         return trial
 
     def proposals(self) -> int:
-        """Those not lost to a crash. The count seeds the next proposal, so that a restart repeats or skips none."""
+        """The number of non-failed Optuna trials. It seeds the next proposal, so a restart repeats or skips none."""
         return sum(frozen.state != TrialState.FAIL for frozen in self.study.get_trials(deepcopy=False))
 
     def write(self, running: optuna.Trial, trial: Trial | None) -> None:
@@ -85,7 +85,7 @@ class TrialStore:
         reason: str,
         value_of: Callable[[Trial], float],
     ) -> None:
-        """Close the open trials of workers that are gone. One that had recorded its result keeps it."""
+        """Fail the running trials of dead workers. A trial whose result was already recorded keeps it."""
         for frozen in self.study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
             trial = self._read(frozen)
             if not is_gone(trial.worker if trial else ""):

@@ -56,7 +56,7 @@ class _WorkerState:
 
 
 class Supervisor:
-    """`specs` has one for each executor that is to work, by its index in the pool."""
+    """`specs` maps the pool index of each executor in use to its WorkerSpec."""
 
     def __init__(
         self,
@@ -101,7 +101,7 @@ class Supervisor:
     def _start(self, index: int) -> None:
         worker = self._workers[index]
         worker.name, worker.has_device_lock = f"{self._node}.{next(self._numbers)}", False
-        # The lock comes first, since even the worker's imports would disturb another one's timing.
+        # Join the device lock first, since even the worker's imports would disturb another worker's timing.
         self._pool.executors[index].submit(partial(device_lock.join, worker.spec.device_key))
 
     def _restart(self, index: int) -> None:
@@ -131,7 +131,7 @@ class Supervisor:
     def _replace(self, index: int, lost: Lost) -> None:
         worker, device = self._workers[index], self._pool.devices[index]
         self._pool.executors[index].kill()
-        self._send_heartbeat()  # a kill can be slow, and other nodes must not take this one for dead
+        self._send_heartbeat()  # a kill can be slow, and other nodes must not declare this one dead
         self._study.fail_orphans(worker.name.__eq__, "interrupted" if lost.interrupted else "died", lost.reason)
         worker.losses_in_a_row = 1 if self._study.has_results_of(worker.name) else worker.losses_in_a_row + 1
         if worker.losses_in_a_row < MAX_FAILURES_IN_A_ROW:

@@ -1,4 +1,4 @@
-"""A Gaussian process for log accuracy, over four views of a network: size, habits, their trends, and each choice."""
+"""A Gaussian process for log accuracy, with a linear and an RBF kernel for each feature group of Encoding.views()."""
 
 from collections.abc import Sequence
 
@@ -8,10 +8,10 @@ from scipy.spatial.distance import cdist
 
 Views = Sequence[np.ndarray]  # for each view, networks × features, scaled to a squared length of about 1
 
-# Prior standard deviations of log accuracy: a straight and a curved part for each view, then the noise between seeds.
+# Prior standard deviations of log accuracy: linear and RBF for each view, then the noise between seeds.
 _PRIOR = np.array([0.03, 0.025, 0.018, 0.007, 0.014, 0.004, 0.011, 0.005, 0.007])
-_PRIOR_WIDTH = 0.5  # of each log deviation, given the common scale
-_SCALE_WIDTH = 1.0  # of that scale: datasets differ far more than the parts' shares do
+_PRIOR_WIDTH = 0.5  # the prior spread of each log standard deviation, around a scale that they share
+_SCALE_WIDTH = 1.0  # the prior spread of that log scale, which varies much more between datasets
 _LENGTH = 1.5
 _MAX_FITTED = 120  # networks used to fit the deviations
 
@@ -25,7 +25,7 @@ def _kernels(first: Views, second: Views) -> list[np.ndarray]:
 
 class Surrogate:
     def __init__(self, views: Views, values: np.ndarray, extra_noise: np.ndarray) -> None:
-        """`extra_noise` is the variance by which each value is less sure than a finished training."""
+        """`extra_noise` is each value's added noise variance: 0 for a complete trial, more for a forecast."""
         self._views, self._values, self._extra, self._centre = views, values, extra_noise, values.mean()
         fitted = np.linspace(0, len(values) - 1, min(len(values), _MAX_FITTED)).astype(int)
         some = [view[fitted] for view in views]
@@ -38,7 +38,7 @@ class Surrogate:
 
     def _covariance(self, first: Views, second: Views) -> np.ndarray:
         parts = zip(self._variances, _kernels(first, second), strict=False)
-        return sum((variance * kernel for variance, kernel in parts), np.array(_level(self._variances)))
+        return sum((variance * kernel for variance, kernel in parts), np.array(_mean_variance(self._variances)))
 
     def _factorise(self) -> None:
         covariance = self._covariance(self._views, self._views) + np.diag(self._variances[-1] + self._extra)
@@ -48,15 +48,15 @@ class Surrogate:
     def predict(self, views: Views) -> tuple[np.ndarray, np.ndarray]:
         """The mean and standard deviation, without the noise."""
         cross = self._covariance(views, self._views)
-        prior = _level(self._variances) + sum(
-            straight * (view**2).sum(axis=1) + curved
-            for view, straight, curved in zip(views, self._variances[:-1:2], self._variances[1::2], strict=True)
+        prior = _mean_variance(self._variances) + sum(
+            linear * (view**2).sum(axis=1) + rbf
+            for view, linear, rbf in zip(views, self._variances[:-1:2], self._variances[1::2], strict=True)
         )
         explained = (linalg.solve_triangular(self._root, cross.T, lower=True, check_finite=False) ** 2).sum(axis=0)
         return self._centre + cross @ self._weights, np.sqrt(np.maximum(prior - explained, 1e-12))
 
     def add_pending(self, views: Views) -> None:
-        """For networks still in training, so that parallel proposals go elsewhere."""
+        """Add running trials with pessimistic values (mean - 1 std), so that parallel proposals avoid them."""
         mean, deviation = self.predict(views)
         self._views = [np.vstack(pair) for pair in zip(self._views, views, strict=True)]
         self._values = np.concatenate([self._values, mean - deviation])
@@ -64,8 +64,8 @@ class Surrogate:
         self._factorise()
 
 
-def _level(variances: np.ndarray) -> float:
-    """The variance of the overall mean, which the networks tried so far do not pin down."""
+def _mean_variance(variances: np.ndarray) -> float:
+    """The variance of the constant kernel, which models the unknown overall mean."""
     return float(4 * variances.sum())
 
 

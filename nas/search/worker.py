@@ -1,4 +1,4 @@
-"""The one worker function. It claims a network's hash before training it, so any number can share a study."""
+"""The worker loop. A worker claims a network's hash before training it, so any number can share a study."""
 
 import math
 import random
@@ -35,7 +35,7 @@ WORKERS = "workers"  # a user attribute of the study: how many there are, over a
 _CLOSED = "closed"
 _MAX_DUPLICATES_IN_A_ROW = 5
 _WAIT_SECONDS = 0.25
-_SURE_TO_FIT = 0.9  # the sampler's step times are only predicted
+_STEP_MS_MARGIN = 0.9  # a margin on the step-time limit, since the sampler's times are only predicted
 
 
 def stopped_by(search: TrialStore, schedule: Schedule) -> str | None:
@@ -83,16 +83,16 @@ class Worker:
         self.search.study.pruner = self.strategy.pruner or self.search.study.pruner
 
     def run(self, earlier_trials: int | None = None) -> None:
-        """Until nothing is left to do, and no other worker holds a trial that may yet come back."""
+        """Run until nothing is left to start and no other worker has a running trial, which might need a retry."""
         self._earlier_trials = len(self.search.trials()) if earlier_trials is None else earlier_trials
         try:
             self._fill_pack_with(self._start_trial, self.schedule.most_trials_at_once)
             self._fill_pack_with(self._start_retraining, math.inf)
-        except (KeyboardInterrupt, UserError, OSError) as error:  # not the networks' doing, so no attempt is spent
-            self._give_back("interrupted", str(error) or "interrupted")
+        except (KeyboardInterrupt, UserError, OSError) as error:  # does not count towards MAX_ATTEMPTS
+            self._fail_claims("interrupted", str(error) or "interrupted")
             raise
         except Exception as error:
-            self._give_back("died", describe_error(error))
+            self._fail_claims("died", describe_error(error))
             raise
 
     def _fill_pack_with(self, start_one: Callable[[], _Next], limit: float) -> None:
@@ -108,7 +108,7 @@ class Worker:
                 self._record(trial)
 
     def _start_trial(self) -> _Next:
-        # In this order, every claim that was made before the search closed is among the trials.
+        # Read the closed flag first, so that `trials` includes every claim made before the search closed.
         is_closed, trials = stopped_by(self.search, self.schedule), self.search.trials()
         running = any(trial.state == "running" for trial in trials)
         if is_closed or self.schedule.trials_left(trials, (*COUNTED, "running")) <= 0:
@@ -126,13 +126,13 @@ class Worker:
                 return _Next.WAIT if running else self._close("exhausted")
             claim = self._claim(self.search, sampler, None, None)
         others = [trial for trial in self.search.trials() if trial.number != claim.trial.number]
-        twins = [trial for trial in others if trial.id == claim.trial.id]
-        twin = next((trial for trial in twins if not trial.lost), twins[-1]) if taken_jobs(twins) else None
+        same = [trial for trial in others if trial.id == claim.trial.id]
+        duplicate = next((trial for trial in same if not trial.lost), same[-1]) if taken_jobs(same) else None
         is_surplus = self.schedule.trials_left(others, (*COUNTED, "running")) <= 0
-        self._duplicates = self._duplicates + 1 if twin else 0
-        if twin or is_surplus or stopped_by(self.search, self.schedule):
-            return self._withdraw(claim, twin)
-        return self._start(claim, twins)
+        self._duplicates = self._duplicates + 1 if duplicate else 0
+        if duplicate or is_surplus or stopped_by(self.search, self.schedule):
+            return self._withdraw(claim, duplicate)
+        return self._start(claim, same)
 
     def _start_retraining(self) -> _Next:
         trials, retrainings = self.search.trials(), self.finals.trials()
@@ -143,8 +143,8 @@ class Worker:
     def _retrain(self, id: str, repeat: int) -> _Next:
         picks = next((t.picks for t in self.search.trials() if t.id == id), self.plan.search_space.baseline_picks)
         claim = self._claim(self.finals, self.finals.study.sampler, picks, repeat)
-        twins = [t for t in self.finals.trials() if (t.id, t.repeat) == (id, repeat) and t.number != claim.trial.number]
-        return self._withdraw(claim, None) if taken_jobs(twins) else self._start(claim, twins)
+        same = [t for t in self.finals.trials() if (t.id, t.repeat) == (id, repeat) and t.number != claim.trial.number]
+        return self._withdraw(claim, None) if taken_jobs(same) else self._start(claim, same)
 
     def _close(self, reason: str) -> _Next:
         self.search.set_user_attr(_CLOSED, {"reason": reason, "budget": to_plain(self.schedule.budget)})
@@ -171,13 +171,13 @@ class Worker:
         return self.schedule.slowest_ms(self.search.trials(), self.finals.trials())
 
     def _plan_within_time(self) -> Plan:
-        """So that the sampler does not propose what there is no time for."""
+        """The plan with max_step_ms lowered, so that the sampler avoids networks too slow for the time left."""
         plan = self.plan
-        limit = min(_SURE_TO_FIT * self._slowest_ms(), plan.objective.max_step_ms or math.inf)
+        limit = min(_STEP_MS_MARGIN * self._slowest_ms(), plan.objective.max_step_ms or math.inf)
         return plan if math.isinf(limit) else replace(plan, objective=replace(plan.objective, max_step_ms=limit))
 
     def _claim(self, store: TrialStore, sampler: BaseSampler, picks: Picks | None, repeat: int | None) -> _Claim:
-        """Write first, then look for rivals: of two workers that race, at least one sees the other and withdraws."""
+        """Record a running trial. Callers check for duplicates afterwards, so in a race at least one withdraws."""
         space, asked = self.plan.search_space, store.ask(sampler)
         try:
             picks = suggest(asked, space) if picks is None else picks
@@ -201,19 +201,19 @@ class Worker:
             store.write(asked, trial)
         return claim
 
-    def _withdraw(self, claim: _Claim, twin: Trial | None) -> _Next:
-        """A sampler that repeats a finished trial is told that trial's result."""
-        if twin and twin.state == "complete":
-            self._release(claim, None, TrialState.COMPLETE, self._value(twin))
+    def _withdraw(self, claim: _Claim, duplicate: Trial | None) -> _Next:
+        """Drop a claim. If it duplicates a complete trial, the sampler is told that trial's value."""
+        if duplicate and duplicate.state == "complete":
+            self._release(claim, None, TrialState.COMPLETE, self._value(duplicate))
         else:
             self._release(claim, None, TrialState.PRUNED)
-        if not twin or (twin.state == "running" and twin.worker != self.name):
+        if not duplicate or (duplicate.state == "running" and duplicate.worker != self.name):
             time.sleep(random.SystemRandom().uniform(0, _WAIT_SECONDS))  # both may have withdrawn, and would race again
         return _Next.LOOK_AGAIN
 
     def _start(self, claim: _Claim, earlier_attempts: list[Trial]) -> _Next:
         self.on_change()
-        # A crash takes a whole pack with it, so the last attempt is made alone, where only the culprit fails.
+        # A crash loses every trial in the pack, so the last attempt runs alone and cannot fail the others.
         is_last = sum(trial.lost == "died" for trial in earlier_attempts) >= MAX_ATTEMPTS - 1
         self._runner.start(claim.trial, self._slowest_ms(), exclusive=is_last)
         return _Next.LOOK_AGAIN
@@ -251,16 +251,16 @@ class Worker:
             self._release(claim, trial, TrialState.PRUNED)
         self.on_change()
 
-    def _give_back(self, lost: Literal["interrupted", "died"], reason: str) -> None:
+    def _fail_claims(self, lost: Literal["interrupted", "died"], reason: str) -> None:
         for claim in list(self._claims.values()):
             self._release(claim, replace(claim.trial, state="failed", lost=lost, reason=reason), TrialState.FAIL)
 
     def _release(self, claim: _Claim, trial: Trial | None, state: TrialState, value: float | None = None) -> None:
-        # A worker that was given up for dead finds its trial closed, and its result is dropped: the retry counts.
+        # If this worker was declared dead, its trial is already closed. The result is dropped, and the retry counts.
         del self._claims[claim.trial.number, claim.trial.repeat]
         with suppress(UpdateFinishedTrialError):
             claim.store.write(claim.asked, trial)
-            # Optuna ranks a pruned trial by its last report, and a pruner learns from the complete ones' too.
+            # Report the last value: Optuna ranks pruned trials by it, and a user's pruner needs it for complete ones.
             if trial and trial.state == ("complete" if self.strategy.pruner else "pruned"):
                 claim.asked.report(self._value(trial), trial.curve[-1].step)
             claim.store.tell(claim.asked, claim.sampler, state, value)

@@ -147,7 +147,7 @@ class SearchSpace:
 
     @cached_property
     def choices(self) -> dict[str, tuple[Any, ...]]:
-        """The open choices, flat."""
+        """The choices that have more than one value, under flat names such as `stage2.kernel`."""
         return {
             f"stage{number}.{key}": values
             for number, stage in enumerate(self.stages, 1)
@@ -157,7 +157,7 @@ class SearchSpace:
 
     @property
     def size(self) -> int:
-        """The number of stage tables. A few may be one network, where neighbouring stages can be identical."""
+        """The number of combinations of choices. A few may give the same network, if adjacent stages can be equal."""
         return math.prod(stage.size for stage in self.stages)
 
     @property

@@ -13,7 +13,7 @@ _GRADIENT_FACTOR = 2.0  # loose, since rounding differences grow through a deep,
 
 
 def compiled(module: nn.Module) -> Callable[[Tensor], Tensor]:
-    # With eager's own random numbers, dropout falls alike in both, so they can be compared.
+    # fallback_random gives the same dropout masks as eager mode, so that the two can be compared.
     return torch.compile(module, dynamic=False, options={"fallback_random": True})
 
 

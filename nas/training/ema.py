@@ -11,7 +11,7 @@ _SHARE_OF_RUN = 0.05
 
 
 class WeightAverage:
-    """It looks back over at most 5% of the run. The paper's 0.9999 would leave a short run at its initial weights."""
+    """The averaging window is at most 5% of the run. The paper's 0.9999 would keep a short run's initial weights."""
 
     def __init__(self, model: Classifier, highest_decay: float, total_steps: int) -> None:
         self.model = copy.deepcopy(model).requires_grad_(False).eval()

@@ -96,7 +96,7 @@ class GraphedStep:
 
 @contextmanager
 def _recording_synchronisation() -> Iterator[list[warnings.WarningMessage]]:
-    """A step that synchronises would break the capture, which can then spoil the allocator and the random generator."""
+    """Detect host syncs in warm-up. One during capture would fail it, and may corrupt the allocator and the RNG."""
     before = torch.cuda.get_sync_debug_mode()
     with warnings.catch_warnings(record=True, action="always") as recorded:
         torch.cuda.set_sync_debug_mode(before or "warn")

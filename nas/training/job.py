@@ -1,4 +1,4 @@
-"""One short training of one architecture: what is asked for, and what came of it."""
+"""One short training run of one architecture: its inputs and its results."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -37,7 +37,7 @@ class TrainingJob:
     scoring_seconds: float = 0.0
 
     def report(self, step: int, accuracy: float, loss: float | None = None) -> bool:
-        """For the user's own evaluator, as often as it likes. True means that it should stop early and return."""
+        """A user's evaluator may call this at any step. True means that it should stop early and return."""
         heartbeat()
         if (
             not self.was_stopped
@@ -58,7 +58,7 @@ class TrainingJob:
 
     @contextmanager
     def catching_failure(self) -> Iterator[None]:
-        """What is wrong with the network ends this job. What is wrong with the device or the program is raised."""
+        """Record divergence, a failed capture or out-of-memory as this job's failure. Other errors propagate."""
         try:
             yield
         except (DivergedError, CaptureError) as error:

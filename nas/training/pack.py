@@ -15,7 +15,7 @@ from nas.training.proxy import ProxyTrainer, ProxyTraining
 from nas.training.timeline import Timeline
 
 BURST_STEPS = 16
-_QUEUED_BURSTS = 3  # enough to outlast a proposal, and few enough that the device is soon quiet for a timing
+_QUEUED_BURSTS = 3  # enough to keep the GPU busy during a proposal, few enough to drain quickly before a timing
 _POLL_SECONDS = 0.0005
 _SET_UP, _READ_RESULTS = "set up", "read results"
 
@@ -82,7 +82,7 @@ class Pack:
         return [member.job for member in finished]
 
     def train(self, *jobs: TrainingJob) -> None:
-        """To their ends."""
+        """Train the jobs until all have finished."""
         for job in jobs:
             self.add(job)
         while self._members:

@@ -1,4 +1,4 @@
-"""How many proxies to train at once on a GPU, found by trying it. The same test checks the pack's results."""
+"""Choosing how many proxies to train at once on a GPU by benchmark, after checking that packing keeps results right."""
 
 import math
 import time
@@ -15,7 +15,7 @@ from nas.training.proxy import ProxyTrainer, ProxyTraining
 _LARGEST = 16
 _CHECKED_STEPS = 24
 _LOSS_TOLERANCE = 0.05
-_WORTHWHILE = 1.08  # the least gain in speed for which a pack is doubled
+_MIN_SPEEDUP = 1.08  # the least gain in speed for which a pack is doubled
 _MEMORY_SHARE = 0.3  # for copies of the baseline; candidates may be several times as large
 
 
@@ -66,8 +66,8 @@ def _fastest(trainer: ProxyTrainer, network: Architecture, wanted: int | None) -
         _train_together(trainings, BURST_STEPS // 2)  # past warm-up and capture
         rates[size] = size / _train_together(trainings, BURST_STEPS)
         has_room = 2 * (free_before - runtime.free_bytes()) < _MEMORY_SHARE * free_before
-        # A second member always pays, since it trains while the host prepares the next network.
-        if not wanted and size > 2 and rates[size] < _WORTHWHILE * rates[size // 2]:
+        # A pack of two is always worthwhile: one trains while the host prepares the next network.
+        if not wanted and size > 2 and rates[size] < _MIN_SPEEDUP * rates[size // 2]:
             size //= 2
             break
         if size >= (wanted or _LARGEST) or not has_room:

@@ -23,7 +23,7 @@ from nas.training.scoring import AccuracyCounter, DivergedError
 from nas.training.step import TrainingStep
 
 _MAX_HELD_OUT = 25_000
-_EPOCHS_BEFORE_SHIFTING = 10  # in a shorter run, shifts only slow the fit down
+_EPOCHS_BEFORE_SHIFTING = 10  # in a shorter run, shift augmentation only slows convergence
 
 
 def proxy_optimisation(batch_size: int) -> Optimisation:
@@ -77,11 +77,11 @@ class ProxyTrainer:
 
 
 class ProxyTraining:
-    """One job in progress. It must be built and used with its stream current. Only the read_ methods wait."""
+    """One job in progress. Build and use it with its stream current. Only the read_ methods wait for the device."""
 
     def __init__(self, trainer: ProxyTrainer, job: TrainingJob, stream: Stream) -> None:
         proxy, runtime = trainer.proxy, trainer.runtime
-        with torch.random.fork_rng([]):  # the stream's random numbers are kept for augmentation, the same for all
+        with torch.random.fork_rng([]):  # keeps weight init from changing the augmentation's random numbers
             torch.default_generator.manual_seed(job.seed)
             model = build_model(job.architecture, trainer.data.classes)
         self.stream, self.steps_done = stream, 0

@@ -66,7 +66,7 @@ def resolve_recipe(
         }
         return from_plain(Recipe, auto | given, "recipe")
 
-    # Once to check what was given, and again to derive the rest from it.
+    # Resolve twice: first to validate the given values, then to derive the `auto` ones from them.
     first = with_auto(round(min(100, max(30, 300_000 / pictures))), 64, "adamw", True, spec.resolution)
     batch_size = min(first.batch_size, max(2, pictures // processes))
     accumulate = max(1, min(first.accumulate, pictures // (processes * batch_size * _MIN_UPDATES_PER_EPOCH)))
@@ -87,6 +87,6 @@ def resolve_recipe(
 
 
 def _paper_sizes(resolution: int) -> dict[str, int]:
-    """From 128 to about 20% under the evaluation size: 300 for 384 and 380 for 480. Smaller networks keep S's ratio."""
+    """EfficientNetV2's training sizes: from 128 (less for small inputs) to about 80% of the evaluation size."""
     end = 20 * int(0.8 * resolution / 20) if resolution >= 200 else max(8, round(0.8 * resolution))
     return {"start_size": min(128, max(8, round(end * 128 / 300))), "end_size": end}

@@ -67,7 +67,7 @@ def score(
     size: int | None = None,
     ranks: Ranks = SINGLE_PROCESS,
 ) -> Scores:
-    """Under torchrun, `batches` is this process's shard, and the scores are of them all."""
+    """Under torchrun, `batches` is this rank's shard, and the scores cover all ranks."""
     ranked, finite = [], []
     for pictures, _ in batches.in_order(batch_size) if len(batches) else ():
         logits = infer(model, resize(pictures, size) if size else pictures, runtime)

@@ -112,18 +112,18 @@ class TrainingStep:
             images, *mixture = mix(images, labels, settings)
         with self.runtime.autocast():
             logits = forward(images).float()
-            taught = self._teacher.logits(images) if self._teacher else None
+            teacher_logits = self._teacher.logits(images) if self._teacher else None
         losses = (
             mixed_loss(logits, labels, mixture[0], mixture[1], smoothing)
             if mixture
             else smoothed_loss(logits, labels, smoothing)
         )
-        if self._teacher and taught is not None:
-            return losses.mean() + distillation_loss(logits, taught, self._teacher.temperature)
+        if self._teacher and teacher_logits is not None:
+            return losses.mean() + distillation_loss(logits, teacher_logits, self._teacher.temperature)
         return losses.mean()
 
     def take_mean_loss(self) -> float:
-        """Over the steps since it was last taken. This waits for the device."""
+        """The mean loss since the last reset, which this also does. It waits for the device."""
         mean = self._loss_sum.item() / max(1, self._steps_summed)
         self.forget_loss()
         return mean

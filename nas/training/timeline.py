@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-# Of two that overlap, the earlier here gets the time: a proposal made while the GPU trains has cost nothing.
+# Overlapping time goes to the activity listed first, so proposing while the GPU trains counts as training.
 ACTIVITIES = ("training", "scoring", "timing", "proposing")
 
 
@@ -39,7 +39,7 @@ class Timeline:
 
 
 def _union(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Of rows of (start, end), as rows that do not overlap."""
+    """Merge two arrays of (start, end) intervals into non-overlapping ones."""
     starts, ends = np.sort(np.vstack([first, second]), axis=0).T
     gaps = np.flatnonzero(starts[1:] > ends[:-1])
     return np.column_stack([np.r_[starts[:1], starts[gaps + 1]], np.r_[ends[gaps], ends[-1:]]])

@@ -4,12 +4,12 @@ import os
 
 
 def under_torchrun() -> bool:
-    # Schedulers set WORLD_SIZE for jobs that are no business of ours, so that alone is not enough.
+    # Cluster schedulers also set WORLD_SIZE for non-torchrun jobs, so that alone is not enough.
     return int(os.environ.get("WORLD_SIZE") or 1) > 1 and {"RANK", "LOCAL_RANK", "MASTER_ADDR"} <= set(os.environ)
 
 
 def launcher() -> str:
-    """What stood before `nas` on the command line, as far as it affects the result."""
+    """The torchrun prefix of the command line, with only the flags that affect the result. Empty without torchrun."""
     if not under_torchrun():
         return ""
     processes = int(os.environ["WORLD_SIZE"])

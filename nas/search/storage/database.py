@@ -1,4 +1,4 @@
-"""One connection to PostgreSQL, which outlasts the server's restarts."""
+"""One PostgreSQL connection, which reconnects after a server restart."""
 
 import os
 import re
@@ -26,7 +26,7 @@ def connection_settings(url: str) -> dict[str, Any]:
     if not found:
         raise UserError(f"--storage must be {_FORM}. Leave it out to keep the study in the run folder")
     require(not re.search(r"[@/?].*@", found[1]), f"--storage has an @ in an unexpected place. {_PASSWORD_ADVICE}")
-    # Among the settings, it also reaches Ray's workers, which do not have our environment.
+    # Copy PGPASSWORD into the settings, because Ray's workers do not inherit our environment.
     password = {"password": os.environ["PGPASSWORD"]} if "PGPASSWORD" in os.environ else {}
     try:
         return _TIMEOUTS | password | psycopg.conninfo.conninfo_to_dict(f"postgresql://{found[1]}")
@@ -44,7 +44,7 @@ class Database:
         return Database, (self.settings, self.retry_seconds)
 
     def run(self, statement: str, *values: object) -> list[Any]:
-        """The statement may be repeated after an outage, so it must do no harm twice."""
+        """The statement may be retried after an outage, so it must be idempotent."""
         psycopg, deadline = import_extra("psycopg", "postgres"), None
         while True:
             try:
@@ -65,7 +65,7 @@ class Database:
 
     @contextmanager
     def advisory_lock(self) -> Iterator[None]:
-        """One command at a time, over all machines. The lock goes with the connection, so it cannot go stale."""
+        """A lock across all machines. The server releases it when the connection closes, so it cannot go stale."""
         self.run("SELECT pg_advisory_lock(%s)", _LOCK)
         try:
             yield

@@ -19,7 +19,7 @@ _LOCK = ".study.lock"
 
 
 class FolderStorage:
-    """The folder's lock keeps every other command out, so the methods about other nodes have nothing to do."""
+    """Single-node storage. The folder's lock keeps other commands out, so the multi-node methods are no-ops."""
 
     is_shared = False
     new_run_flags = "--out"  # what to change, to start another run
@@ -46,7 +46,7 @@ class FolderStorage:
         save_record(record, self.folder)
 
     def change_budget(self, budget: Budget) -> None:
-        """It is saved with the next run.json."""
+        """A no-op: the budget is saved with the next run.json."""
 
     def journal(self) -> BaseJournalBackend:
         return file_journal(self.folder)
@@ -59,7 +59,7 @@ class FolderStorage:
         pass
 
     def shorten_retries(self) -> None:
-        """The command is stopping, and must not wait long for anything."""
+        """Called on shutdown, so that a storage outage does not delay the exit."""
 
 
 class _JournalLock:

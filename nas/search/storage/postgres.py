@@ -1,7 +1,7 @@
 """A study in PostgreSQL: its plan, Optuna's journal, and a heartbeat for each command that works on it.
 
 Optuna's own SQL storage is not used. Its writes cannot be repeated after a restart of the server, which also ends its
-heartbeat thread, and it reads every running trial afresh at each look.
+heartbeat thread, and it re-reads every running trial on each poll.
 """
 
 import json
@@ -57,9 +57,9 @@ class PostgresJournal(BaseJournalBackend):
         return [json.loads(entry) for (entry,) in self.database.run(statement, self.name, log_number_from)]
 
     def append_logs(self, logs: list[dict[str, Any]]) -> None:
-        """Numbers have no gaps: of two writers that take the same one, the loser tries again."""
+        """Entries are numbered without gaps. If two writers race for a number, the loser retries."""
         for entry in logs:
-            token = uuid.uuid4()  # shows whether a write whose answer was lost went through
+            token = uuid.uuid4()  # detects an insert that committed but whose reply was lost
             while not self.database.run(_APPEND, self.name, token, json.dumps(entry), self.name):
                 if self.database.run("SELECT 1 FROM stepnas_journal WHERE token = %s", token):
                     break
@@ -77,7 +77,7 @@ class PostgresStorage(FolderStorage):
         self._last_heartbeat = self._connected_since = float("-inf")
 
     def record(self) -> SearchRecord | None:
-        """Without its trials, which are in the journal."""
+        """The stored record, without its trials, which are in the journal."""
         own, record = load_record(self.folder) if is_run(self.folder) else None, self._stored_record()
         require(
             own is None or (record is not None and (own.study, own.plan) == (record.study, record.plan)),
@@ -133,7 +133,7 @@ class PostgresStorage(FolderStorage):
         return dict(self._database.run(statement, self._grace, self._name))
 
     def leave(self, node: str, seconds: float) -> None:
-        """Also leaves a copy of the journal in the folder, for optuna-dashboard."""
+        """Mark this node as stopped, and copy the journal to the run folder for optuna-dashboard."""
         self._database.run(_HEARTBEAT, self._name, node, 0, seconds)
         write_text(self.folder / JOURNAL, "".join(f"{json.dumps(entry)}\n" for entry in self.journal().read_logs(0)))
 
