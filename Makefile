@@ -8,7 +8,7 @@ demo: $(VENV)/installed
 	$(BIN)/nas search demo
 
 test: $(VENV)/installed-dev
-	$(BIN)/python -m pytest -n 2 -rs
+	$(BIN)/python -m pytest -n 2 --dist worksteal -rs
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -118,12 +118,13 @@ def test_nodes_share_a_study_through_a_restart_and_a_death(nas, server, pictures
     assert "not this database's study" in nas.error(*commands[0], "--study", "another")
 
 
-def test_the_kept_sample_of_a_database_opens(server, tmp_path):
-    study = open_study(server, "sample")
-    study.database.run((SAMPLES / "study-v1.sql").read_text())
-    record = PostgresStorage(tmp_path, study.database, "sample", 60).record()
+@pytest.mark.parametrize(("file", "name"), [("study-v1.sql", "sample"), ("study-v2.sql", "sample-v2")])
+def test_the_kept_samples_of_a_database_open(server, tmp_path, file, name):
+    study = open_study(server, name)
+    study.database.run((SAMPLES / file).read_text())
+    record = PostgresStorage(tmp_path, study.database, name, 60).record()
     trials = Study(study, record.plan).search.trials()
-    assert record.study == "sample" and record.seconds > 0
+    assert record.study == name and record.seconds > 0
     assert [trial.state for trial in trials] == ["complete"] * record.budget.trials
 
 

@@ -2,17 +2,16 @@
 
 import json
 import shutil
-from dataclasses import replace
 
 import pytest
-from helpers import SAMPLES, picture, save, small_space
+from helpers import SAMPLES, counted, picture, save, small_space
 
 from nas import api, load_architecture, load_space
 from nas.costs.profile import load_profile
 from nas.device.runtime import choose_runtime
 from nas.files import to_plain
 from nas.runs.model_record import load_model_record
-from nas.runs.search_record import load_record, save_record
+from nas.runs.search_record import load_record
 
 
 def holds(whole, part):
@@ -30,6 +29,10 @@ def holds(whole, part):
         ("profile-v1.json", "", load_profile),
         ("run-v1", "run.json", load_record),
         ("model-v1", "model.json", load_model_record),
+        ("architecture-v2.json", "", load_architecture),
+        ("profile-v2.json", "", load_profile),
+        ("run-v2", "run.json", load_record),
+        ("model-v2", "model.json", load_model_record),
     ],
 )
 def test_samples_open_whole(name, file, load):
@@ -49,9 +52,35 @@ def test_samples_mean_what_they_meant(tmp_path):
     assert (found.label, found.probability) == ("red", pytest.approx(0.9205, abs=1e-3))
 
 
-def test_the_sample_run_can_be_extended(pictures, tmp_path):
-    folder = shutil.copytree(SAMPLES / "run-v1", tmp_path / "run")
-    stored = load_record(folder)
-    save_record(replace(stored, plan=replace(stored.plan, trained_on=choose_runtime("cpu").conditions())), folder)
-    longer = api.search(pictures, out=folder, trials=4, device="cpu")
-    assert longer.record.trials[:3] == stored.trials and longer.counted == 4
+def test_version_2_samples_mean_what_they_meant(tmp_path):
+    assert load_architecture(SAMPLES / "architecture-v2.json").id == "f76682d2b456"
+    assert load_space(SAMPLES / "space-v2.yaml").size == 16_000_232_030_208
+    best = api.show(SAMPLES / "run-v2").best
+    assert (best.id, best.reward) == ("f09f241942dd", pytest.approx(0.998652))
+    (found,) = api.predict(SAMPLES / "model-v2", save(picture("red", 0), tmp_path / "a.png")).predictions
+    assert (found.label, found.probability) == ("red", pytest.approx(0.9447, abs=1e-3))
+
+
+def test_profiles_keep_the_ids_that_runs_know_them_by():
+    assert [load_profile(SAMPLES / f"profile-v{n}.json").id for n in (1, 2)] == ["113179d1bf48", "b16b4e8088ad"]
+
+
+@pytest.mark.parametrize("name", ["run-v1", "run-v1-interrupted"])
+def test_a_version_1_run_resumes(pictures, tmp_path, name):
+    folder = shutil.copytree(SAMPLES / name, tmp_path / "run")
+    document = json.loads((folder / "run.json").read_text())
+    document["plan"]["trained_on"] = to_plain(choose_runtime("cpu").conditions())  # as if it had run on this machine
+    (folder / "run.json").write_text(json.dumps(document))
+    stored = counted(load_record(folder))
+    resumed = api.search(pictures, out=folder, trials=4, device="cpu")
+    assert counted(resumed.record)[: len(stored)] == stored and resumed.counted == 4 and resumed.record.finished
+    assert sum(resumed.seconds.values()) == pytest.approx(resumed.record.seconds)
+
+
+def test_an_interrupted_version_1_training_ends_as_it_would_have(pictures, tmp_path):
+    folder = shutil.copytree(SAMPLES / "model-v1-interrupted", tmp_path / "model")
+    before = load_model_record(folder).history
+    history = api.train(folder, pictures, out=folder, epochs=8, precision="fp32", device="cpu").record.history
+    assert history[:3] == before
+    unbroken = [0.663505, 0.608068, 0.573913, 0.576180, 0.546099]  # the same training, by release 0.1.0
+    assert [epoch.loss for epoch in history[3:]] == pytest.approx(unbroken, abs=2e-3)
