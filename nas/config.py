@@ -38,13 +38,20 @@ def read_config(file: PathLike | None, kinds: Iterable[type[Options]], other_key
     return values
 
 
+class _Dumper(yaml.SafeDumper):
+    """Writes a list of plain values on one line."""
+
+    def represent_sequence(self, tag: str, sequence: Any, flow_style: bool | None = None) -> yaml.SequenceNode:
+        return super().represent_sequence(tag, sequence, not any(isinstance(item, dict) for item in sequence))
+
+
 def write_config(folder: Path, command: str, values: Mapping[str, Any], plugins: bool = False) -> None:
     heading = f"# To repeat this run: nas {command} --config {FILE_NAME} --out NEW_FOLDER\n"
     heading += "# It uses blocks or costs of your own, so pass --plugin FILE too.\n" * plugins
     plain = {
         name: os.fspath(v) if isinstance(v, os.PathLike) else v for name, v in values.items() if v not in (None, {})
     }
-    text = yaml.safe_dump({"version": VERSION, **plain}, sort_keys=False, allow_unicode=True)
+    text = yaml.dump({"version": VERSION, **plain}, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
     write_text(folder / FILE_NAME, heading + text)
 
 

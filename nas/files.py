@@ -18,7 +18,7 @@ from nas.errors import UserError, allowed
 
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
-MAX_TYPED_FILE_BYTES = 1_000_000
+MAX_EDITED_FILE_BYTES = 1_000_000
 
 
 def default_cache() -> Path:
@@ -83,13 +83,13 @@ def write_document(path: Path, kind: str, version: int, value: object, indent: i
     write_text(path, json.dumps(document, indent=indent) + "\n")
 
 
-def read_document(path: Path, kind: str, version: int, *, typed: bool = False) -> dict[str, Any]:
-    """The body of a versioned JSON file. `typed` means hand-edited: the size is limited, and keys ignore case."""
+def read_document(path: Path, kind: str, version: int, *, hand_edited: bool = False) -> dict[str, Any]:
+    """The body of a versioned JSON file. `hand_edited` means hand-edited: the size is limited, and keys ignore case."""
     try:
-        document = json.loads(_read_typed(path) if typed else path.read_bytes())
+        document = json.loads(_read_small(path) if hand_edited else path.read_bytes())
     except (UnicodeDecodeError, json.JSONDecodeError, RecursionError) as error:
         raise UserError(f"{path} is not valid UTF-8 JSON: {error}") from None
-    if typed:
+    if hand_edited:
         document = lower_keys(document, path)
     found = document.pop("format", None) if isinstance(document, dict) else None
     if str(found).lower() != f"stepnas-{kind}":
@@ -118,25 +118,27 @@ class _StrictLoader(yaml.SafeLoader):
 
 def read_yaml(path: Path) -> Any:
     try:
-        return lower_keys(yaml.load(_read_typed(path), _StrictLoader), path)
+        return lower_keys(yaml.load(_read_small(path), _StrictLoader), path)
     except (yaml.YAMLError, RecursionError) as error:
         raise UserError(f"{path} is not valid YAML (UTF-8, indented with spaces): {error}") from None
 
 
-def _read_typed(path: Path) -> bytes:
-    if path.stat().st_size > MAX_TYPED_FILE_BYTES:
-        raise UserError(f"{path} is over the {MAX_TYPED_FILE_BYTES:,}-byte limit for such a file. Is it the right one?")
+def _read_small(path: Path) -> bytes:
+    if path.stat().st_size > MAX_EDITED_FILE_BYTES:
+        raise UserError(
+            f"{path} is over the {MAX_EDITED_FILE_BYTES:,}-byte limit for such a file. Is it the right one?"
+        )
     return path.read_bytes()
 
 
 def lower_keys(document: Any, source: object) -> Any:
-    remaining = MAX_TYPED_FILE_BYTES // 10
+    remaining = MAX_EDITED_FILE_BYTES // 10
 
     def walk(value: Any) -> Any:
         nonlocal remaining
         remaining -= 1
         if remaining < 0:  # YAML aliases can make a small file expand without bound
-            raise UserError(f"{source} is over the limit of {MAX_TYPED_FILE_BYTES // 10:,} values")
+            raise UserError(f"{source} is over the limit of {MAX_EDITED_FILE_BYTES // 10:,} values")
         if isinstance(value, dict):
             lowered = {str(key).strip().lower(): walk(item) for key, item in value.items()}
             if len(lowered) < len(value):

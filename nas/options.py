@@ -19,7 +19,7 @@ class Option:
     python_only: bool = False
     is_path: bool = False  # in a config file, it may be a path relative to that file
     recorded: str | None = None  # where a run's record keeps its final value, such as "proxy.steps"
-    repeated: bool = True  # whether a run writes it to its config file
+    in_config_file: bool = True  # whether a run writes it to its config file
 
     def parse(self, value: Any) -> Any:
         if self.choices:
@@ -57,8 +57,8 @@ class Options:
         """The values that are not the defaults."""
         return {each.name: value for each in fields(self) if (value := getattr(self, each.name)) != each.default}
 
-    def to_repeat(self) -> dict[str, Any]:
-        return {name: value for name, value in self.given().items() if self.declared()[name].repeated}
+    def for_config_file(self) -> dict[str, Any]:
+        return {name: value for name, value in self.given().items() if self.declared()[name].in_config_file}
 
     @classmethod
     def merged(cls, *layers: "Mapping[str, Any] | Options | None") -> Self:

@@ -182,7 +182,7 @@ def test_ray_places_workers_ships_the_data_and_replaces_a_dead_one(needs, pictur
 def test_a_task_that_a_ray_worker_cannot_load_is_refused(needs):
     needs(find_spec("ray"), "the ray extra")
     out = subprocess.run([sys.executable, "-c", UNLOADABLE_TASK], capture_output=True, text=True, check=True).stdout
-    assert "Failed" in out and "No module named 'only_here'" in out
+    assert "TaskError" in out and "No module named 'only_here'" in out
 
 
 UNLOADABLE_TASK = """

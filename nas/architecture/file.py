@@ -13,5 +13,5 @@ def save_architecture(architecture: Architecture, path: PathLike) -> None:
 
 
 def load_architecture(path: PathLike) -> Architecture:
-    body = read_document(Path(path), "architecture", VERSION, typed=True)
+    body = read_document(Path(path), "architecture", VERSION, hand_edited=True)
     return from_plain(Architecture, {"name": Path(path).stem, **body}, path)

@@ -27,6 +27,11 @@ VERSION = 2  # a block may also list its activation and the choices of its kind
 TERMS = ("mbconv_ms", "fused_ms", "blocks", "params", "input_pixels", "stem_outputs", "head_outputs")
 
 
+def _stored(block: Block) -> list[object]:
+    """An expansion of 4 is written as 4.0, as it is read back, so that saving a profile does not change its id."""
+    return without_defaults(block._replace(expansion=float(block.expansion)))
+
+
 class BlockTable:
     def __init__(self, blocks: list[tuple[Block, float]]) -> None:
         self._by_size: dict[Block, dict[int, float]] = defaultdict(dict)
@@ -78,7 +83,7 @@ class Profile(Tabular):
     spearman: float | None  # None when the space has too few networks to rank
     held_out: int
     weights: dict[str, float]
-    blocks: list[tuple[Annotated[Block, PlainSerializer(without_defaults)], float]]
+    blocks: list[tuple[Annotated[Block, PlainSerializer(_stored)], float]]
 
     def __post_init__(self) -> None:
         require(set(self.weights) == set(TERMS), f"weights must have the keys {', '.join(TERMS)}")

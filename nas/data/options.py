@@ -29,9 +29,11 @@ class DataOptions(Options):
     validation: float | None = _option("a share or a count to hold out (default 15%)", share, "SIZE")
     # Separate from --seed, so that every command holds out the same test pictures.
     split_seed: int = _option("the seed of the splits (default 0)", whole_number, "N", default=0)
-    strict: bool = _option("stop at a damaged file instead of skipping it", boolean, default=False, repeated=False)
+    strict: bool = _option(
+        "stop at a damaged file instead of skipping it", boolean, default=False, in_config_file=False
+    )
     cache_dir: PathLike | None = _option(
-        "for decoded pictures (default: the user's cache folder)", path, "DIR", is_path=True, repeated=False
+        "for decoded pictures (default: the user's cache folder)", path, "DIR", is_path=True, in_config_file=False
     )
 
     def __post_init__(self) -> None:
@@ -41,7 +43,7 @@ class DataOptions(Options):
 
     def flags(self) -> list[str]:
         """The command-line words that give the same pictures, labels and splits again."""
-        return [f"{self.flag(name)}={value}" for name, value in self.to_repeat().items()]
+        return [f"{self.flag(name)}={value}" for name, value in self.for_config_file().items()]
 
     @property
     def cache(self) -> Path:

@@ -37,7 +37,7 @@ class Done:
 
 
 @dataclass(frozen=True)
-class Failed:
+class TaskError:
     """The task raised a UserError or OSError, such as a full disk. Restarting the process would not help."""
 
     reason: str
@@ -51,7 +51,7 @@ class Lost:
     interrupted: bool = False  # by a signal or pre-emption, so that the trial was not at fault
 
 
-Outcome = Done | Failed | Lost
+Outcome = Done | TaskError | Lost
 Message = Heartbeat | LogLine | Outcome
 
 
@@ -115,7 +115,7 @@ class TaskRunner(logging.Handler):
         try:
             self._send(Done(task()))
         except (UserError, OSError) as error:
-            self._send(Failed(str(error)))
+            self._send(TaskError(str(error)))
         except Exception as error:
             self._send(LogLine(traceback.format_exc().rstrip(), logging.WARNING))
             self._send(Lost(describe_error(error)))

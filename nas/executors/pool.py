@@ -16,7 +16,7 @@ from nas.device.runtime import choose_runtime
 from nas.device.selection import choose_device, usable_gpus
 from nas.errors import UserError, require
 from nas.executors import ray
-from nas.executors.base import Done, Executor, Failed, Lost, Task
+from nas.executors.base import Done, Executor, Lost, Task, TaskError
 from nas.executors.process import ProcessExecutor
 from nas.runs.conditions import Conditions
 
@@ -103,7 +103,7 @@ class WorkerPool:
             match self.executors[index].poll():
                 case Done(value):
                     return value
-                case Failed(reason):
+                case TaskError(reason):
                     raise UserError(reason)
                 case Lost(reason):
                     losses += 1

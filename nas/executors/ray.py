@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from unittest.mock import patch
 
 from nas.errors import UserError, import_extra, require
-from nas.executors.base import Executor, Failed, Lost, Message, Task, TaskRunner
+from nas.executors.base import Executor, Lost, Message, Task, TaskError, TaskRunner
 
 T = TypeVar("T")
 _ON_THIS_MACHINE_ONLY = {
@@ -130,7 +130,7 @@ class RayExecutor(Executor):
         try:
             ray.get(delivery)
         except ray.exceptions.RayTaskError as error:  # such as a sampler whose module that node lacks
-            self._inbox.put(Failed(f"a Ray worker cannot load its task: {_one_line(error)}"))
+            self._inbox.put(TaskError(f"a Ray worker cannot load its task: {_one_line(error)}"))
         except ray.exceptions.RayError:
             pass  # the listener reports a dead actor
 

@@ -18,6 +18,7 @@ VERSION = 2  # adds custom costs, evaluators, pruners and activity_seconds. Vers
 FILE_NAME = "run.json"
 
 State = Literal["running", "complete", "pruned", "rejected", "failed"]
+_MOST_TEST_PICTURES = 25_000
 COUNTED = ("complete", "pruned")
 
 
@@ -32,6 +33,10 @@ class Proxy:
     early_stopping: bool = True
     balanced: bool = False
     flip: bool = True
+
+    def test_pictures(self, available: int) -> int:
+        """How many of the test split the finalists are scored on."""
+        return min(available, self.subset, _MOST_TEST_PICTURES) if self.subset else available
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -57,12 +57,12 @@ class SearchOptions(DeviceOptions):
     trials: int | None = option("networks to train (default 20 on a CPU, 100 on a GPU)", whole_number, "N")
     time: float | None = option("for the whole search, such as 90, 10m or 2h", seconds)
     out: PathLike | None = option(
-        "default: results/runs/ and the data's name", path, "RUN", is_path=True, repeated=False
+        "default: results/runs/ and the data's name", path, "RUN", is_path=True, in_config_file=False
     )
     seed: int | None = option("default 0", whole_number, "N", recorded="seed")
     sampler: Any = option("guided (the default), tpe or random", _sampler, recorded="sampler")
     preset: str | None = option(
-        "the paper's space, 1,000 trials of 10 epochs, 2% held out", choices=("paper",), repeated=False
+        "the paper's space, 1,000 trials of 10 epochs, 2% held out", choices=("paper",), in_config_file=False
     )
 
     w: float | None = _goal(
@@ -98,7 +98,7 @@ class SearchOptions(DeviceOptions):
     profile: Any = _target("predict step times for another device; see `nas profile`", None, "FILE", is_path=True)
 
     proxy_steps: int | None = _proxy("default: from the data and --time", whole_number, "N", recorded="proxy.steps")
-    proxy_epochs: float | None = _proxy("the same, in epochs", number, "N", repeated=False)
+    proxy_epochs: float | None = _proxy("the same, in epochs", number, "N", in_config_file=False)
     proxy_resolution: int | None = _proxy(
         "default: at most 64 on a CPU, 128 on a GPU", whole_number, "PX", recorded="proxy.resolution"
     )
@@ -124,12 +124,18 @@ class SearchOptions(DeviceOptions):
         "networks that train together on a device (default: 1 on a CPU, measured on a GPU)", whole_number, "K"
     )
     storage: str | None = _workers(
-        "postgresql://...; every node's command joins one study", text, "URL", repeated=False
+        "postgresql://...; every node's command joins one study", text, "URL", in_config_file=False
     )
-    study: str | None = _workers("to keep several searches in one database", text, "NAME", repeated=False)
-    ray: str | None = _workers("place the workers with Ray: HOST:PORT, auto or local", text, "ADDRESS", repeated=False)
+    study: str | None = _workers("to keep several searches in one database", text, "NAME", in_config_file=False)
+    ray: str | None = _workers(
+        "place the workers with Ray: HOST:PORT, auto or local", text, "ADDRESS", in_config_file=False
+    )
     hang_timeout: float = _workers(
-        "replace a worker that is silent this long (default 10m)", seconds, "TIME", default=HANG_TIMEOUT, repeated=False
+        "replace a worker that is silent this long (default 10m)",
+        seconds,
+        "TIME",
+        default=HANG_TIMEOUT,
+        in_config_file=False,
     )
 
     evaluator: Any = option(
@@ -148,7 +154,7 @@ class SearchOptions(DeviceOptions):
         "functions to call with the SearchResult and the Entry of each finished trial",
         _functions,
         python_only=True,
-        repeated=False,
+        in_config_file=False,
     )
 
     def __post_init__(self) -> None:

@@ -3,6 +3,7 @@
 import math
 import random
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -59,10 +60,12 @@ def measure_speed(conditions: Conditions, plan: Plan) -> DeviceSpeed:
     return DeviceSpeed(step_ms(fastest), random_ms, time.perf_counter() - started)
 
 
-def estimate_seconds(plan: Plan, trials: range, speed: DeviceSpeed, pack_speedup: float) -> float:
-    """On one device, for the trials with these numbers and then the finalists."""
-    proxy, splits, is_guided = plan.proxy, plan.data.splits, plan.sampler == "guided"
-    validation, test = (math.ceil(size / proxy.batch_size) for size in _held_out(proxy.subset, splits))
+def estimate_seconds(
+    plan: Plan, scored: Mapping[str, int], trials: range, speed: DeviceSpeed, pack_speedup: float
+) -> float:
+    """On one device, for the trials with these numbers and then the finalists. `scored` has each split's size."""
+    proxy, is_guided = plan.proxy, plan.sampler == "guided"
+    validation, test = (math.ceil(scored.get(split, 0) / proxy.batch_size) for split in ("validation", "test"))
     target_factor = plan.baseline.step_ms / plan.reference_ms
     slowest_ms = (plan.objective.max_step_ms or math.inf) / target_factor
 
@@ -99,8 +102,3 @@ def _late_position(plan: Plan) -> float:
         return _EARLY_POSITION
     cost_weight = -(plan.objective.w + plan.objective.v) / _DEFAULT_EXPONENTS
     return max(0.05, _LATE_POSITION_NO_COSTS + cost_weight * (_LATE_POSITION_DEFAULT - _LATE_POSITION_NO_COSTS))
-
-
-def _held_out(subset: int | None, splits: dict[str, int]) -> tuple[int, int]:
-    validation, test = splits["validation"], splits["test"]
-    return (min(validation, subset // 4), min(test, subset)) if subset else (validation, test)

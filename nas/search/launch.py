@@ -121,8 +121,9 @@ def _test_device(search: PreparedSearch, pack: int | None, pool: WorkerPool, sta
     # A study in a database may get any number of nodes, so there it cannot be estimated.
     if budget.trials and budget.trials > done and not budget.seconds and not search.record.study:
         speed = pool.call(partial(measure_speed, device.conditions, plan), index)
+        sizes = {split: len(examples) for split, examples in search.data.splits.items()}
         seconds = estimate_seconds(
-            plan, range(done, min(budget.trials, plan.search_space.size)), speed, packing.speedup
+            plan, sizes, range(done, min(budget.trials, plan.search_space.size)), speed, packing.speedup
         )
         devices = len({(each.machine, each.uuid) for each in search.devices.values()})
         log.info("Estimated time: %s", duration(time.time() - started + seconds / devices))

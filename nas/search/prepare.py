@@ -66,7 +66,7 @@ def prepare(
         storage.change_budget(options.budget)
     record = replace(record, budget=options.budget or record.budget, seconds=seconds_before)
     own_blocks = any(name not in registry.BUILT_IN for stage in space.stages for name in stage.block)
-    settings = _settings_to_repeat(record, options, data_options)
+    settings = _config_file_settings(record, options, data_options)
     if not is_run(storage.folder):  # it marks the folder as a run's, for other nodes that share it
         save_record(record, storage.folder)
     config.write_config(storage.folder, "search", settings, plugins=own_blocks or bool(costs))
@@ -74,14 +74,14 @@ def prepare(
     return PreparedSearch(record, ProxyData.of(images, record.plan.proxy), compatible, profile)
 
 
-def _settings_to_repeat(record: SearchRecord, options: SearchOptions, data_options: DataOptions) -> dict[str, Any]:
+def _config_file_settings(record: SearchRecord, options: SearchOptions, data_options: DataOptions) -> dict[str, Any]:
     """The settings for config.yaml, with the plan's resolved values so that they do not depend on machine speed."""
     plan, pictures = record.plan, record.plan.data.splits[TRAIN]
     return {
         "data": config.absolute(plan.data.source),
-        **data_options.to_repeat(),
+        **data_options.for_config_file(),
         "labels": config.absolute(data_options.labels),
-        **{name: value for name, value in options.to_repeat().items() if name != "space"},
+        **{name: value for name, value in options.for_config_file().items() if name != "space"},
         **SearchOptions.recorded_in(plan),
         "subset": plan.proxy.subset or (pictures if pictures > LARGE_DATA else None),
         "trials": record.budget.trials,

@@ -12,7 +12,7 @@ from optuna.storages.journal import BaseJournalBackend
 
 from nas.errors import UserError
 from nas.executors import device_lock
-from nas.executors.base import Done, Failed, Lost
+from nas.executors.base import Done, Lost, TaskError
 from nas.executors.pool import WorkerPool
 from nas.progress import log
 from nas.search.evaluator import Evaluator
@@ -122,7 +122,7 @@ class Supervisor:
             case Done():
                 worker.has_device_lock = True
                 self._pool.submit(index, partial(worker.spec.run, worker.name, self._earlier_trials))
-            case Failed(reason):
+            case TaskError(reason):
                 raise UserError(reason)
             case Lost() as lost:
                 self._replace(index, lost)

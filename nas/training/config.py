@@ -22,7 +22,7 @@ class TrainOptions(DeviceOptions):
     """From `epochs` on, these are the recipe keys that have flags of their own."""
 
     out: PathLike | None = option(
-        "default: results/models/ and the names of ARCH and DATA", path, "MODEL", is_path=True, repeated=False
+        "default: results/models/ and the names of ARCH and DATA", path, "MODEL", is_path=True, in_config_file=False
     )
     resolution: int | None = option("default: ARCH's, or the pictures' if smaller", whole_number, "PX")
     init: Any = option("start from this model's weights, or from timm:NAME's", None, "MODEL", is_path=True)
@@ -33,7 +33,7 @@ class TrainOptions(DeviceOptions):
         "default, efficientnetv2, bag-of-tricks, finetune (with --init) or a YAML file",
         path,
         is_path=True,
-        repeated=False,
+        in_config_file=False,
     )
 
     epochs: int | None = _recipe("passes over the training pictures", _or_auto(whole_number), "N")

@@ -39,13 +39,10 @@ class TrainingJob:
     def report(self, step: int, accuracy: float, loss: float | None = None) -> bool:
         """A user's evaluator may call this at any step. True means that it should stop early and return."""
         heartbeat()
-        if (
-            not self.was_stopped
-            and len(self.curve) < len(self.rungs)
-            and self.rungs[len(self.curve)] <= step < self.steps
-        ):
-            self.add_point(step, accuracy, loss)
-            self.was_stopped = self.should_stop(self.curve)
+        for rung in self.rungs[len(self.curve) :]:  # a late report stands for every rung that it has passed
+            if rung <= step < self.steps and not self.was_stopped:
+                self.add_point(rung, accuracy, loss)
+                self.was_stopped = self.should_stop(self.curve)
         return self.was_stopped
 
     def add_point(self, step: int, accuracy: float, loss: float | None = None) -> None:

@@ -22,7 +22,6 @@ from nas.training.optimisation import Optimisation, learning_rate_at
 from nas.training.scoring import AccuracyCounter, DivergedError
 from nas.training.step import TrainingStep
 
-_MAX_HELD_OUT = 25_000
 _EPOCHS_BEFORE_SHIFTING = 10  # in a shorter run, shift augmentation only slows convergence
 
 
@@ -42,7 +41,7 @@ class ProxyData:
         limits = {
             TRAIN: proxy.subset,
             VALIDATION: proxy.subset // 4 if proxy.subset and data.options.validation is None else None,
-            TEST: proxy.subset and min(proxy.subset, _MAX_HELD_OUT),
+            TEST: proxy.test_pictures(len(data.splits[TEST])),
         }
         shape, present = Shape(proxy.resolution), [split for split in limits if len(data.splits[split])]
         return cls(len(data.classes), {split: data.examples(split, shape, limits[split]) for split in present})

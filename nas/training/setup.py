@@ -124,9 +124,9 @@ def write_config(setup: TrainingSetup, options: TrainOptions, folder: Path) -> N
     settings = {
         "arch": ARCHITECTURE if stages else spec.name,
         "data": config.absolute(record.data.source),
-        **data_options.to_repeat(),
+        **data_options.for_config_file(),
         "labels": config.absolute(data_options.labels),
-        **options.to_repeat(),
+        **options.for_config_file(),
         "init": config.absolute(record.init),
         "teacher": config.absolute(record.teacher),
         "resolution": spec.resolution,
