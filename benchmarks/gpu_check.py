@@ -6,6 +6,7 @@ crash or a part that is stopped fails the check. A missed target is only reporte
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -27,12 +28,13 @@ PARTS = {
         "benchmarks/gpu_search.py DATA --trials 32 --plain-seconds 5",
         {"ratio": "10 or more", "training_share": "no target at 32 trials"},
     ),
-    "tests": ("-m pytest -q --durations=5 -m gpu tests/test_gpu.py", {}),
+    "tests": ("-m pytest -q --durations=5 tests/test_gpu.py --deselect tests/test_gpu.py::test_every_trick", {}),
     "first-step": ("benchmarks/first_step.py", {"chosen_ms": "under 100"}),
     "search-64": (
         "benchmarks/gpu_search.py DATA --plain-seconds 0",
         {"training_share": "0.75 or more", "trials_per_second": "2 on an H100"},
     ),
+    "recipe-tests": ("-m pytest -q --durations=5 tests/test_gpu.py -k every_trick", {}),
     "repeatability": ("benchmarks/repeatability.py --runs 4 --max-seconds 1", {"ratio": "0.01 or less"}),
     "profile": ("-m nas profile --held-out 15 --out SCRATCH", {"error": "under 0.03"}),
     "compile": ("benchmarks/compile_gain.py", {"ratio": "above 1.1"}),
@@ -45,6 +47,17 @@ def demo_at_64_px(path):
     images = [np.asarray(catalog.pictures.open(index).resize((64, 64))) for index in range(len(catalog.labels))]
     np.savez(path, images=np.stack(images), labels=np.array(catalog.labels))
     return path
+
+
+def choose_kernel_once(arguments):
+    """So that no part pays for the probe. In a process of its own, since this one must leave the GPU alone."""
+    script = "import sys, nas.device.runtime as r; print(r.choose_runtime(sys.argv[1]).depthwise)"
+    words = [sys.executable, "-c", script, arguments.device]
+    kernel = subprocess.run(
+        words, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True, timeout=arguments.part_seconds
+    ).stdout
+    os.environ["STEPNAS_DEPTHWISE"] = kernel.strip()
+    print(f"The depthwise kernel is {kernel.strip()}", flush=True)
 
 
 def run_part(name, places, arguments):
@@ -92,6 +105,7 @@ def main():
         return 0
     arguments.results.mkdir(parents=True, exist_ok=True)
     deadline, passed = time.monotonic() + arguments.seconds, True
+    choose_kernel_once(arguments)
     with tempfile.TemporaryDirectory() as scratch:
         data = arguments.data.resolve() if arguments.data else demo_at_64_px(Path(scratch, "demo.npz"))
         for name in arguments.parts or PARTS:

@@ -24,8 +24,8 @@ common.quiet()
 megabytes, release = [], DeviceEvaluator.release_memory
 
 
-def release_and_read(evaluator):
-    release(evaluator)
+def release_and_read(evaluator, after_failure):
+    release(evaluator, after_failure)
     megabytes.append(round(psutil.Process().memory_info().rss / 1e6))
 
 

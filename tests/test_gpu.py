@@ -109,12 +109,13 @@ def test_every_depthwise_kernel_agrees_with_the_cpu():
         assert probe._works(name, GPU_KERNELS[name], runtime.device, DTYPES[runtime.precision])
 
 
-def test_networks_in_a_pack_train_as_they_do_alone():
+def test_networks_in_a_pack_train_as_they_do_alone(capsys):
     proxy, runtime = Proxy(steps=100, resolution=28, batch_size=128), choose_runtime("cuda")
     data = ProxyData.of(load(discover("demo", DataOptions()), DataOptions(), Shape(28)), proxy)
     packed, alone = ([TrainingJob(network, 100, 0, (30,)) for network in load_space("tiny").sample(4)] for _ in "ab")
     Pack(ProxyTrainer(data, proxy, runtime), concurrent=True).train(*packed)
     Pack(ProxyTrainer(data, proxy, replace(runtime, mode="eager", cuda_graph=False))).train(*alone)
+    assert "eagerly" not in capsys.readouterr().err
     for ours, plain in zip(packed, alone, strict=True):
         assert ours.curve[-1].loss == pytest.approx(plain.curve[-1].loss, rel=0.05)
         assert ours.curve[-1].accuracy == pytest.approx(plain.curve[-1].accuracy, abs=0.04)

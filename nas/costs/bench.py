@@ -22,6 +22,7 @@ from nas.progress import bar
 from nas.runs.conditions import Conditions, Workload
 from nas.training.scoring import infer
 
+_MOST_GRAPHS = 16  # each needs a stream of its own, and so does each stage; torch has 32
 _ENERGY_WINDOW_MS = 2500  # the counter moves only every 100 ms
 
 
@@ -102,7 +103,7 @@ def measure(cases: Sequence[Case], runtime: Runtime, sampling: Sampling, by_stag
             runtime.release_memory()
             progress.update(len(results) - progress.n)
     if groups > 1:
-        warnings.append("the models did not fit in memory together, so drift between their groups is not corrected")
+        warnings.append("the models could not all be timed together, so drift between their groups is not corrected")
         results = [replace(result, relative=None) for result in results]
     return Bench(runtime.conditions(), results, list(dict.fromkeys(warnings)))
 
@@ -110,7 +111,7 @@ def measure(cases: Sequence[Case], runtime: Runtime, sampling: Sampling, by_stag
 def _as_many_as_fit(cases: Sequence[Case], runtime: Runtime) -> list[BenchmarkStep]:
     benchmarks: list[BenchmarkStep] = []
     with unless_out_of_memory():
-        for case in cases:
+        for case in cases[: _MOST_GRAPHS if runtime.cuda_graph else None]:
             benchmarks.append(BenchmarkStep(case.spec, case.workload, runtime))
     runtime.release_memory()
     return benchmarks

@@ -29,7 +29,7 @@ CALIBRATION_NETWORKS = 20
 HELD_OUT_NETWORKS = 30
 _BLOCKS_AT_ONCE = 8
 _BLOCK_SAMPLING = Sampling(tolerance=0.02, seconds=1.5, min_rounds=8)
-_NETWORK_SAMPLING = Sampling(tolerance=0.015, seconds=1.0, min_rounds=8)
+_NETWORK_SAMPLING = Sampling(tolerance=0.015, seconds=1.0, min_rounds=8, gpu_sample_ms=10)
 
 
 def make_profile(
@@ -80,7 +80,9 @@ def _time_blocks(blocks: Sequence[Block], timer: StepTimer, batch_size: int) -> 
     runtime, timed = timer.runtime, []
     # On a GPU each captured block holds its own memory, and there is little drift to cancel.
     at_once = 2 if runtime.on_gpu else _BLOCKS_AT_ONCE
-    sampling = replace(_BLOCK_SAMPLING, seconds=0.3, min_rounds=6) if runtime.on_gpu else _BLOCK_SAMPLING
+    sampling = (
+        replace(_BLOCK_SAMPLING, seconds=0.3, min_rounds=6, gpu_sample_ms=5) if runtime.on_gpu else _BLOCK_SAMPLING
+    )
     with bar("Blocks", len(blocks), "blocks") as progress:
         for start in range(0, len(blocks), at_once):
             group = blocks[start : start + at_once]
@@ -91,7 +93,7 @@ def _time_blocks(blocks: Sequence[Block], timer: StepTimer, batch_size: int) -> 
                 (block, float(f"{timings.relative(n).value * timer.reference_ms:.5g}"))
                 for n, block in enumerate(group, 1)
             ]
-            runtime.release_memory()
+            runtime.release_memory(only_if_scarce=True)
             progress.update(len(group))
     return timed
 
@@ -108,7 +110,7 @@ def _time_networks(networks: Sequence[Architecture], timer: StepTimer, workload:
         for network in networks:
             with unless_out_of_memory():
                 measured[network] = timer.step_ms(network, workload, _NETWORK_SAMPLING)
-            timer.runtime.release_memory()
+            timer.runtime.release_memory(only_if_scarce=True)
             progress.update()
     return measured
 

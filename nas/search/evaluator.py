@@ -48,7 +48,7 @@ class Evaluator(ABC):
         with self.timeline.during("timing"):
             return self.step_ms(architecture), self.custom_costs(architecture)
 
-    def release_memory(self) -> None:  # noqa: B027
+    def release_memory(self, after_failure: bool) -> None:  # noqa: B027
         """Called after each trial."""
 
 
@@ -136,8 +136,9 @@ class DeviceEvaluator(Evaluator):
         with using_threads(self.training_threads):
             return self._pack.take_finished(wait)
 
-    def release_memory(self) -> None:
-        self.runtime.release_memory(only_if_scarce=True)
+    def release_memory(self, after_failure: bool) -> None:
+        # An exception leaves the network in a reference cycle, which only a full collection frees.
+        self.runtime.release_memory(only_if_scarce=not after_failure)
 
 
 class UserEvaluator(SequentialEvaluator):
@@ -158,8 +159,8 @@ class UserEvaluator(SequentialEvaluator):
         if not job.was_stopped:
             job.add_point(job.steps, accuracy)
 
-    def release_memory(self) -> None:
-        self._device.release_memory()
+    def release_memory(self, after_failure: bool) -> None:
+        self._device.release_memory(after_failure)
 
 
 def make_evaluator(

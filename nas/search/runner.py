@@ -91,7 +91,7 @@ class TrialRunner:
         if job.out_of_memory and attempt.had_company:
             attempt.was_crowded_out = True
             attempt.job, attempt.exclusive, attempt.had_company = None, True, False
-            self._evaluator.release_memory()
+            self._evaluator.release_memory(after_failure=True)
         elif job.out_of_memory:
             reason = f"{job.failure} (a smaller --batch-size or --resolution needs less)"
             self._finish(attempt, replace(trial, state="rejected", reason=reason))
@@ -114,7 +114,7 @@ class TrialRunner:
     def _finish(self, attempt: _Attempt, trial: Trial) -> None:
         self._attempts.remove(attempt)
         self._finished.append(trial)
-        self._evaluator.release_memory()
+        self._evaluator.release_memory(after_failure=bool(attempt.job and attempt.job.failure))
 
 
 def _reason_to_reject(attempt: _Attempt, plan: Plan) -> str | None:

@@ -86,6 +86,8 @@ class TrainingStep:
             log.warning("torch.compile is not used: %s", problem)
             self._forward = self.model
             self.runtime = replace(self.runtime, mode="graph" if self.runtime.cuda_graph else "eager")
+        # The compiler leaves this pass's autograd nodes in reference cycles, and a capture must not reuse them.
+        self.runtime.release_memory()
 
     def reconfigure(self, augmentation: Augmentation) -> None:
         """Call this after changing the model's dropout too: a graph has both frozen into it."""
