@@ -163,7 +163,7 @@ def test_a_faulty_device_leaves_the_last_attempt_to_another_worker(tmp_path, inl
 def test_a_device_that_has_vanished_costs_only_its_own_worker():
     plan, host = fake_plan(), InlineExecutor()
     host.submit(
-        partial(make_evaluator, replace(plan.trained_on, device="cuda:63"), plan, None, None, None, {}, None, 1)
+        partial(make_evaluator, replace(plan.trained_on, device="cuda:63"), plan, None, None, None, {}, None, None, 1)
     )
     assert isinstance(lost := host.poll(), Lost) and "its device is gone" in lost.reason
 

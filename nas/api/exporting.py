@@ -53,7 +53,7 @@ def _source(arch: Arch, classes: int | None, resolution: int | None) -> Source:
         trained = load_model(arch)
         names = trained.record.classes
         require(classes in (None, len(names)), f"this model has {len(names)} classes. Leave out --classes")
-        return Source(spec, trained.module(), len(names), names, trained.shape.fit)
+        return Source(spec, trained.module(), len(names), names, trained.shape.fit, trained.record.inheritance)
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
         return Source(spec, build_model(spec, classes_for(arch, classes)).eval(), classes_for(arch, classes))

@@ -1,6 +1,5 @@
 """From an architecture and pictures to a model folder."""
 
-import os
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
@@ -10,6 +9,7 @@ from typing import Any
 
 from torch import nn
 
+from nas.api.initial_weights import donor_for, init_for, is_timm, load_pretrained, name_of
 from nas.api.models import load_model
 from nas.api.reporting import report
 from nas.api.resolving import Arch, at_resolution, resolve
@@ -21,7 +21,6 @@ from nas.data.options import DataOptions
 from nas.device.runtime import unless_out_of_memory
 from nas.errors import require
 from nas.files import PathLike
-from nas.models.build import Classifier, build_model
 from nas.progress import log
 from nas.runs import model_record
 from nas.runs.folders import default_folder, lock_folder
@@ -59,13 +58,14 @@ def train(
     settings = gather(TrainOptions, config, [reading], given, {"arch": arch, "data": data}, RECIPE_KEYS)
     options, data_options = TrainOptions.merged(settings), DataOptions.merged(settings)
     spec, data, teacher = resolve(settings["arch"]), settings["data"], options.teacher
-    start = options.init if options.init is not None else _own_weights(settings["arch"], options.recipe)
+    folder = Path(options.out).expanduser() if options.out else default_folder("models", spec.name, source_name(data))
+    donor = donor_for(settings["arch"], options)
+    start = init_for(settings["arch"], options, folder, donor)
     keys = {
         key: value for key, value in (settings | options.given()).items() if key in RECIPE_KEYS and value is not None
     }
-    values = read_recipe(options.recipe or ("default" if start is None else "finetune"), keys)
-    options = replace(options, init=_name_of(start), teacher=_name_of(teacher))
-    folder = Path(options.out).expanduser() if options.out else default_folder("models", spec.name, source_name(data))
+    values = read_recipe(options.recipe or ("default" if start is None and donor is None else "finetune"), keys)
+    options = replace(options, init=name_of(start), teacher=name_of(teacher))
     with (
         process_group(options.device) as ranks,
         lock_folder(folder, model_record.FILE_NAME, also_ours=("teacher",)) if ranks.is_main else nullcontext(),
@@ -74,8 +74,10 @@ def train(
         keeps_size = start is not None and not isinstance(start, nn.Module)  # use the pretrained resolution
         size = resolve(start).resolution if keeps_size else min(spec.resolution, catalog.typical_size())
         spec = at_resolution(spec, size if options.resolution is None else options.resolution)
-        pretrained = None if start is None else partial(_load_pretrained, start)
-        setup = set_up(spec, catalog, source_name(data), data_options, options, values, ranks, pretrained, command)
+        pretrained = None if start is None else partial(load_pretrained, start)
+        setup = set_up(
+            spec, catalog, source_name(data), data_options, options, values, ranks, pretrained, donor, command
+        )
         record = setup.record
         earlier = ranks.broadcast(load_model(folder).record if ranks.is_main and is_model(folder) else None)
         if earlier and earlier.history:
@@ -83,7 +85,7 @@ def train(
             if earlier.finished:
                 log.info("%s is already trained", folder)
                 return TrainedModel(folder, replace(earlier, spec=spec))
-        if isinstance(teacher, nn.Module) or _is_timm(teacher):
+        if isinstance(teacher, nn.Module) or is_timm(teacher):
             teacher = _fine_tuned(teacher, data, data_options, options, record, folder / "teacher")
         with unless_out_of_memory(_TOO_LARGE):
             workload, may_compile = setup.workload, options.mode in (None, "auto") and ranks.world_size == 1
@@ -96,34 +98,6 @@ def train(
         if ranks.is_main:
             report(folder)
     return TrainedModel(folder, record)
-
-
-def _is_timm(model: object) -> bool:
-    return isinstance(model, str) and model.lower().startswith("timm:")
-
-
-def _name_of(model: PathLike | nn.Module | None) -> str | None:
-    return f"<{type(model).__name__}>" if isinstance(model, nn.Module) else os.fspath(model) if model else None
-
-
-def _own_weights(arch: Arch, recipe: PathLike | None) -> Any:
-    """Under the finetune recipe, an ARCH that has weights is its own --init."""
-    if recipe != "finetune":
-        return None
-    if isinstance(arch, nn.Module) or (isinstance(arch, str | os.PathLike) and is_model(arch)):
-        return arch
-    name = resolve(arch).name
-    require(_is_timm(name), "--recipe finetune needs weights to start from. Pass --init MODEL or timm:NAME")
-    return name
-
-
-def _load_pretrained(init: Any) -> Classifier:
-    if isinstance(init, nn.Module):
-        return Classifier(init)
-    if _is_timm(init):
-        return build_model(resolve(init), 1000, pretrained=True)
-    require(is_model(init), f"--init {init} is neither a folder that `nas train` wrote nor timm:NAME")
-    return load_model(init).module()
 
 
 def _fine_tuned(

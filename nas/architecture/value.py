@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, PlainSerializer
 
 from nas.architecture.input import RGB, InputSpec
 from nas.blocks import choices, registry
-from nas.blocks.block import Block, strided, without_defaults
+from nas.blocks.block import Block, Conv, strided, without_defaults
 from nas.errors import require
 
 _NO_UNKNOWN_KEYS = {"extra": "forbid"}
@@ -23,14 +23,31 @@ Extra = Annotated[Mapping[str, Any] | tuple[tuple[str, Any], ...], PlainSerializ
 
 @dataclass(frozen=True)
 class Stem:
+    """A 3 × 3 convolution with SiLU. The kind `resnet` is a 7 × 7 one with ReLU, followed by max pooling."""
+
     __pydantic_config__ = _NO_UNKNOWN_KEYS
 
     channels: int
     stride: int = 2
+    kind: str = "conv"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "channels", choices.channels(self.channels))
         object.__setattr__(self, "stride", choices.stride(self.stride))
+        object.__setattr__(self, "kind", choices.one_of("stem kind", ("conv", "resnet"))(self.kind))
+        require(self.stride == 2 or not self.has_pool, "a resnet stem has a stride of 2")
+
+    @property
+    def has_pool(self) -> bool:
+        return self.kind == "resnet"
+
+    @property
+    def reduction(self) -> int:
+        return self.stride * (2 if self.has_pool else 1)
+
+    def conv(self, in_channels: int) -> Conv:
+        kernel, activation = (7, "relu") if self.has_pool else (3, "silu")
+        return Conv(in_channels, self.channels, kernel, self.stride, activation)
 
 
 @dataclass(frozen=True)
@@ -129,7 +146,7 @@ class Architecture:
         object.__setattr__(self, "stages", tuple(self.stages))
         object.__setattr__(self, "resolution", choices.resolution(self.resolution))
         object.__setattr__(self, "input", self.input.resized(self.resolution))
-        object.__setattr__(self, "head", choices.channels(self.head))
+        object.__setattr__(self, "head", choices.head(self.head))
         require(1 <= len(self.stages) <= choices.MAX_STAGES, f"there must be 1 to {choices.MAX_STAGES} stages")
         if not self.name:
             object.__setattr__(self, "name", self.id)
@@ -138,12 +155,12 @@ class Architecture:
     def id(self) -> str:
         """A hash of the network itself: its name, regularisation and grouping into stages play no part."""
         blocks = list(map(without_defaults, self.blocks()))
-        network = [self.resolution, self.stem.channels, self.stem.stride, blocks, self.head]
+        network = [self.resolution, self.stem.channels, self.stem.reduction, blocks, self.head]
         network += [] if self.input.is_square_rgb else [astuple(self.input)]
         return hashlib.sha256(json.dumps(network).encode()).hexdigest()[:12]
 
     def blocks_by_stage(self) -> list[list[Block]]:
-        shape = (self.stem.channels, *(strided(side, self.stem.stride) for side in self.input.shape[1:]))
+        shape = (self.stem.channels, *(strided(side, self.stem.reduction) for side in self.input.shape[1:]))
         stages = []
         for stage in self.stages:
             stages.append(stage.blocks(*shape))

@@ -88,6 +88,7 @@ def letters(name: object) -> str:
 
 stride = whole_number("stride", 1, 2)
 channels = whole_number("number of channels", 1, MAX_CHANNELS)
+head = whole_number("head width", 0, MAX_CHANNELS)  # 0 leaves the head's convolution out
 layers = whole_number("number of layers", 1, MAX_LAYERS)
 resolution = whole_number("resolution", 8, MAX_RESOLUTION)
 classes = whole_number("number of classes", 1, 1_000_000)

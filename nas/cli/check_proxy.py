@@ -11,6 +11,7 @@ from nas.search.config import SearchOptions
 
 _SEARCH_OPTIONS = (
     "space",
+    "donor",
     "seed",
     "resolution",
     "proxy_steps",

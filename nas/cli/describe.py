@@ -19,13 +19,14 @@ def execute(arguments: argparse.Namespace) -> Output:
     found = api.describe(arguments.arch, classes=arguments.classes, resolution=arguments.resolution)
     spec, stages = found.spec, None
     if isinstance(spec, Architecture):
+        stem = spec.stem.conv(spec.input.channels)
         rows = [
-            ("stem", "conv", 3, None, spec.stem.stride, spec.stem.channels, 1, None, "silu", None),
+            ("stem", spec.stem.kind, stem.kernel, None, stem.stride, stem.channels, 1, None, stem.activation, None),
             *(
                 (number, *(getattr(stage, key) for key in STAGE_KEYS), _extra(stage))
                 for number, stage in enumerate(spec.stages, 1)
             ),
-            ("head", "conv", 1, None, 1, spec.head, 1, None, "silu", None),
+            *[("head", "conv", 1, None, 1, spec.head, 1, None, "silu", None)] * bool(spec.head),
         ]
         stages = table(("stage", *STAGE_KEYS, "extra"), rows, (0, 1))
     totals = f"{found.params:,} parameters with {found.classes:,} classes; {found.macs:,} MACs at {spec.resolution} px"

@@ -43,6 +43,7 @@ def present(result: SearchResult, every_trial: bool = False) -> Output:
         f"Reward = accuracy * step^{objective.w:g} * params^{objective.v:g}{custom}, each relative to the baseline\n"
         f"Step times {source} {plan.timed_on}, batch {plan.target.batch_size} at {plan.target.resolution} px"
     )
+    heading += f"\nEvery network started from the weights of {plan.donor}" if plan.donor else ""
     complete = [entry for entry in result.trials if entry.state == "complete"]
     shown = result.trials if every_trial else [e for place, e in enumerate(complete) if place < _ROWS or e.pareto]
     verdict = judge(result)
@@ -92,6 +93,7 @@ def _next_steps(result: SearchResult) -> str | None:
             arch,
             plan.data.source,
             *plan.data.flags,
+            *["--donor", plan.donor] * bool(plan.donor),
             *["--balanced"] * plan.proxy.balanced,
             *["--no-flip"] * (not plan.proxy.flip),
         ),

@@ -66,7 +66,7 @@ class CostModel:
     def _work(self, picks: Picks) -> np.ndarray:
         """The blocks' Work, then a 1 for the constant. For speed, it builds no Architecture."""
         space, work = self._space, np.zeros(len(Work._fields) + 1)
-        shape = (space.stem.channels, *(strided(side, space.stem.stride) for side in self._input.shape[1:]))
+        shape = (space.stem.channels, *(strided(side, space.stem.reduction) for side in self._input.shape[1:]))
         for stage in self._stages:
             picked = {key: picks.get(name, only) for key, (name, only) in stage.items()}
             if picked["layers"]:

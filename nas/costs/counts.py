@@ -25,10 +25,11 @@ def count(architecture: Architecture, classes: int) -> Counts:
 @lru_cache(maxsize=4096)
 def stem_and_head(input: InputSpec, stem: Stem, features: tuple[int, int, int], head: int, classes: int) -> Work:
     """The Work of the stem, head and classifier. `features` is the shape of the last block's output."""
+    last = head or features[0]
     return total(
         [
-            work_of([Conv(input.channels, stem.channels, 3, stem.stride)], input.height, input.width),
-            work_of([Conv(features[0], head)], *features[1:]),
-            Work(params=head * classes + classes, pointwise_macs=head * classes),
+            work_of([stem.conv(input.channels)], input.height, input.width),
+            work_of([Conv(features[0], head)] if head else [], *features[1:]),
+            Work(params=last * classes + classes, pointwise_macs=last * classes),
         ]
     )

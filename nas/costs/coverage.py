@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from nas.architecture.value import Stem
 from nas.blocks.block import Block, strided
 from nas.scaling.rule import WIDTH_STEPS, scale_resolution, scale_width
 from nas.space.space import SearchSpace
@@ -11,7 +10,7 @@ from nas.space.space import SearchSpace
 def blocks_of(space: SearchSpace, deepened: bool = False) -> set[Block]:
     """`deepened` also includes the repeated block of one-layer stages, since scaling may add layers to them."""
     blocks: set[Block] = set()
-    inputs = {(space.stem.channels, strided(space.resolution, space.stem.stride))}
+    inputs = {(space.stem.channels, strided(space.resolution, space.stem.reduction))}
     for choices in space.stages:
         outputs = set(inputs) if 0 in choices.layers else set()
         for stage in replace(
@@ -30,7 +29,7 @@ def widened_spaces(space: SearchSpace, max_resolution: int | None) -> list[Searc
         replace(
             space,
             resolution=resolution,
-            stem=Stem(scale_width(space.stem.channels, growth), space.stem.stride),
+            stem=replace(space.stem, channels=scale_width(space.stem.channels, growth)),
             stages=[replace(s, channels=[scale_width(width, growth) for width in s.channels]) for s in space.stages],
             baseline=(),
         )

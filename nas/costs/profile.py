@@ -102,8 +102,8 @@ class Profile(Tabular):
             require(architecture.input.is_square_rgb, str(architecture.input))
             require(low <= architecture.resolution <= self.max_resolution, f"{architecture.resolution} px")
             require(
-                (stem.channels, stem.stride, architecture.head) in self.ends,
-                f"a stem of {stem.channels} channels and stride {stem.stride} with a head of {architecture.head}",
+                (stem.channels, stem.reduction, architecture.head) in self.ends,
+                f"a stem of {stem.channels} channels and stride {stem.reduction} with a head of {architecture.head}",
             )
             terms = self.table.terms(architecture, self.workload.classes)
         except UserError as missing:

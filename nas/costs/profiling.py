@@ -59,7 +59,7 @@ def make_profile(
         conditions=timer.runtime.conditions(),
         workload=workload,
         max_resolution=max(each.resolution for each in spaces),
-        ends=sorted({(each.stem.channels, each.stem.stride, each.head) for each in spaces}),
+        ends=sorted({(each.stem.channels, each.stem.reduction, each.head) for each in spaces}),
         error=float(errors.mean()),
         error_p95=float(np.quantile(errors, 0.95)),
         spearman=float(stats.spearmanr(predicted, truth).statistic) if len(set(predicted)) > 2 else None,

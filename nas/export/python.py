@@ -1,6 +1,5 @@
 """Export as one Python file that needs only torch: the network's source, then its table of stages."""
 
-from dataclasses import astuple
 from itertools import groupby
 from pprint import pformat
 
@@ -52,10 +51,12 @@ def python_source(source: Source) -> str:
     spec, strengths, (mean, std) = source.spec, source.spec.regularisation, source.model.normalisation
     constants = f"FIT = {source.fit!r}  # how a picture is brought to that size\n"
     constants += f"CLASSES = {pformat(list(source.class_names), compact=True)}\n" if source.is_trained else ""
+    if source.inheritance:
+        constants += f"DONOR = {(source.inheritance.donor, source.inheritance.licence)!r}  # and its licence\n"
     if isinstance(spec, Architecture):
         code, table = _code_and_table(spec)
         constants, base = constants + table, "Network"
-        arguments = f"{spec.input.channels}, {astuple(spec.stem)}, STAGES, build_block, {spec.head}, num_classes"
+        arguments = f"STEM, {spec.stem.has_pool}, STAGES, build_block, {spec.head}, num_classes"
         arguments += f", {strengths.dropout}, {strengths.stochastic_depth}"
     elif isinstance(spec, ResNet):
         code, base = standalone_source([resnet.ResNet]), "ResNet"
@@ -84,7 +85,8 @@ def python_source(source: Source) -> str:
 
 def _code_and_table(architecture: Architecture) -> tuple[str, str]:
     builders = {stage.block: registry.find(stage.block).python() for stage in architecture.stages}
-    table = "STAGES = [\n    # kind, kernel, expansion, stride, in_channels, channels, se, size\n"
+    table = f"STEM = {architecture.stem.conv(architecture.input.channels)!r}\n"
+    table += "STAGES = [\n    # kind, kernel, expansion, stride, in_channels, channels, se, size\n"
     for blocks in architecture.blocks_by_stage():
         runs = [f"{len(list(run))} * [Block{tuple(without_defaults(block))!r}]" for block, run in groupby(blocks)]
         table += f"    {' + '.join(runs)},\n"

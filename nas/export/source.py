@@ -8,6 +8,7 @@ from torch import Tensor
 
 from nas.architecture.specs import ModelSpec
 from nas.models.build import Classifier
+from nas.runs.model_record import Inheritance
 
 # What a format's writer returns: the model, loaded back from the files that it wrote.
 Reloaded = Callable[[Tensor], Tensor]
@@ -20,6 +21,7 @@ class Source:
     classes: int
     class_names: Sequence[str] = ()  # empty if it is untrained
     fit: str = "crop"
+    inheritance: Inheritance | None = None
 
     @property
     def is_trained(self) -> bool:
@@ -34,4 +36,5 @@ class Source:
             "value_range": json.dumps(self.spec.input.value_range),
             "fit": self.fit,
             "trained": json.dumps(self.is_trained),
+            **({"donor": given.donor, "donor_licence": str(given.licence)} if (given := self.inheritance) else {}),
         }

@@ -123,6 +123,8 @@ def _timm_name(spec: ResNet | TimmModel | UserModule) -> str:
 
 
 def _builder(architecture: Architecture, entry: str) -> str:
+    is_plain = architecture.head and not architecture.stem.has_pool
+    require(bool(is_plain), "timm's EfficientNet has no resnet stem, and always has a head. Use --format python")
     strides = sum(stage.stride > 1 for stage in architecture.stages)
     stages = [list(map(_block_arguments, blocks)) for blocks in architecture.blocks_by_stage()]
     return _BUILDER.format(

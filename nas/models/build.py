@@ -1,7 +1,6 @@
 """A ModelSpec as a module that takes pictures as its InputSpec describes them."""
 
 from collections.abc import Sequence
-from dataclasses import astuple
 from statistics import fmean
 from typing import Any
 
@@ -18,6 +17,7 @@ from nas.errors import UserError, import_extra, require
 from nas.models import resnet
 from nas.models.network import Network
 from nas.models.user_module import with_classes
+from nas.progress import log
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -75,7 +75,14 @@ def build_model(
     else:
         params = count(spec, classes).params
         require(params <= MAX_PARAMS, f"{spec.name} has {params:,} parameters, over the limit of {MAX_PARAMS:,}")
-        layout = (spec.input.channels, astuple(spec.stem), spec.blocks_by_stage(), build_block, spec.head, classes)
+        layout = (
+            spec.stem.conv(spec.input.channels),
+            spec.stem.has_pool,
+            spec.blocks_by_stage(),
+            build_block,
+            spec.head,
+            classes,
+        )
         network = Network(*layout, stochastic_depth=stochastic_depth, zero_gamma=zero_gamma)
     return Classifier(network, *_normalisation(spec.input))
 
@@ -115,6 +122,8 @@ def _build_timm(spec: TimmModel, classes: int, zero_gamma: bool, pretrained: boo
     options["in_chans"] = spec.input.channels
     if not zero_gamma and timm.models.is_model_in_modules(spec.timm_name, ["resnet"]):
         options["zero_init_last"] = False
+    if pretrained:
+        log.info("Loading the weights of %s, which are downloaded from the Hugging Face Hub the first time", spec.name)
     try:
         network = timm.create_model(spec.timm_name, pretrained=pretrained, num_classes=classes, **options)
     except Exception as error:  # the hub client raises many unrelated kinds

@@ -9,12 +9,12 @@ from nas.blocks.modules import ResidualBlock, conv_bn, global_pool
 
 
 class Network(nn.Module):
-    """A 3 × 3 stem, stages of blocks, a 1 × 1 head and a linear classifier. `stem` is (channels, stride)."""
+    """A stem, stages of blocks, a 1 × 1 head (none if `head` is 0) and a linear classifier."""
 
     def __init__(
         self,
-        in_channels: int,
-        stem: tuple[int, int],
+        stem: Conv,
+        max_pool: bool,
         stages: Sequence[Sequence[Block]],
         build_block: Callable[[Block], nn.Module],
         head: int,
@@ -24,11 +24,14 @@ class Network(nn.Module):
         zero_gamma: bool = True,
     ) -> None:
         super().__init__()
-        self.stem = conv_bn(Conv(in_channels, stem[0], 3, stem[1], "silu"))
+        self.stem = conv_bn(stem)
+        if max_pool:
+            self.stem.add_module("pool", nn.MaxPool2d(3, 2, 1))
         self.stages = nn.Sequential(*(nn.Sequential(*map(build_block, stage)) for stage in stages))
-        self.head = conv_bn(Conv(stages[-1][-1].channels, head, activation="silu"))
+        width = stages[-1][-1].channels
+        self.head = conv_bn(Conv(width, head, activation="silu")) if head else nn.Identity()
         self.dropout = nn.Dropout(dropout)
-        self.classifier = nn.Linear(head, num_classes)
+        self.classifier = nn.Linear(head or width, num_classes)
 
         blocks = [block for stage in self.stages for block in stage.children()]
         for index, block in enumerate(blocks):
@@ -37,6 +40,8 @@ class Network(nn.Module):
                 if zero_gamma:
                     block.zero_gamma()
 
+    def features(self, x: Tensor) -> Tensor:
+        return self.head(self.stages(self.stem(x)))
+
     def forward(self, x: Tensor) -> Tensor:
-        features = self.head(self.stages(self.stem(x)))
-        return self.classifier(self.dropout(global_pool(features)))
+        return self.classifier(self.dropout(global_pool(self.features(x))))

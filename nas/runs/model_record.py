@@ -12,7 +12,7 @@ from nas.runs.conditions import Conditions
 from nas.runs.data_record import DataSummary
 from nas.runs.recipe import Recipe
 
-VERSION = 2  # adds the spec's `input`, and the user's own modules. Version 1 reads as RGB
+VERSION = 2  # adds `inheritance`, the spec's `input`, and the user's own modules. Version 1 reads as RGB
 FILE_NAME = "model.json"
 ARCHITECTURE = "architecture.json"
 WEIGHTS = "weights.safetensors"
@@ -69,6 +69,13 @@ class Evaluation(Tabular):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Inheritance:
+    donor: str
+    licence: str | None  # of the donor's weights, as timm states it
+    share: float  # of the parameters, that came from the donor
+
+
+@dataclass(frozen=True, kw_only=True)
 class ModelRecord:
     spec: ModelSpec
     classes: list[str]
@@ -81,6 +88,7 @@ class ModelRecord:
     data: DataSummary
     conditions: Conditions
     phases: list[Phase]
+    inheritance: Inheritance | None = None
     command: str = ""
     processes: int = 1  # under torchrun; each takes the recipe's batch
     history: list[Epoch] = field(default_factory=list)

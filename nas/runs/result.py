@@ -37,6 +37,7 @@ class Entry:
     pareto: bool = False
     seed_accuracies: tuple[float, ...] = ()
     reason: str | None = None
+    inherited: float | None = None  # the share of its parameters that came from the donor
     custom_costs: dict[str, float] = field(default_factory=dict, hash=False)
 
     @property
@@ -154,6 +155,7 @@ class SearchResult(Tabular):
             pareto=pareto,
             seed_accuracies=tuple(accuracies) if runs[0].repeat is not None else (),
             reason=runs[0].reason,
+            inherited=runs[0].inherited,
             custom_costs=cost.custom,
         )
 
@@ -194,6 +196,8 @@ class SearchResult(Tabular):
             "step_ms_source": "predicted" if plan.profile_id else "measured",
             "space": plan.search_space.name,
             "sampler": plan.sampler,
+            "donor": plan.donor,
+            "inherited": self.best and self.best.inherited,
             "target": to_plain(plan.target),
             "proxy": to_plain(plan.proxy),
             "baseline": {"id": plan.baseline_architecture.id, **to_plain(plan.baseline)},

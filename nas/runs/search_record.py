@@ -14,7 +14,7 @@ from nas.runs.data_record import DataSummary
 from nas.space.parse import parse_space
 from nas.space.space import SearchSpace
 
-VERSION = 2  # adds custom costs, evaluators, pruners and activity_seconds. Version 1 reads as their defaults
+VERSION = 2  # adds donors, custom costs, evaluators, pruners and activity_seconds. Version 1 reads as their defaults
 FILE_NAME = "run.json"
 
 State = Literal["running", "complete", "pruned", "rejected", "failed"]
@@ -60,6 +60,7 @@ class Plan:
     baseline: Cost
     pruner: str | None = None  # the name of the user's pruner; a resume must pass it again, as for `evaluator`
     evaluator: str | None = None
+    donor: str | None = None  # the pretrained model that every network starts from
 
     @cached_property
     def search_space(self) -> SearchSpace:
@@ -96,6 +97,7 @@ class Trial:
     step_ms: float | None = None
     custom_costs: dict[str, float] = field(default_factory=dict)
     accuracy: float | None = None  # on the validation split, where training ended
+    inherited: float | None = None  # the share of its parameters that came from the donor
     test_accuracy: float | None = None  # finalists only; reported, never used to choose
     curve: list[CurvePoint] = field(default_factory=list)
     seconds: float = 0.0

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from nas.architecture.value import Architecture, Regularisation, Stem
+from nas.architecture.value import Architecture, Regularisation
 from nas.errors import UserError
 
 MAX_RESOLUTION = 480
@@ -46,7 +46,7 @@ def grow(base: Architecture, growth: float, max_resolution: int | None = None, d
         base,
         name="",
         resolution=scale_resolution(resolution, growth, max_resolution),
-        stem=Stem(scale_width(base.stem.channels, growth), base.stem.stride),
+        stem=replace(base.stem, channels=scale_width(base.stem.channels, growth)),
         stages=tuple(
             replace(stage, channels=scale_width(stage.channels, growth), layers=stage.layers + gain)
             for stage, gain in zip(base.stages, gains, strict=True)

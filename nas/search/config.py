@@ -61,6 +61,11 @@ class SearchOptions(DeviceOptions):
     )
     seed: int | None = option("default 0", whole_number, "N", recorded="seed")
     sampler: Any = option("guided (the default), tpe or random", _sampler, recorded="sampler")
+    donor: Any = option(
+        "start every network from this pretrained model's weights; without --space, its stages give the space",
+        metavar="timm:NAME|none",
+        recorded="donor",
+    )
     preset: str | None = option(
         "the paper's space, 1,000 trials of 10 epochs, 2% held out", choices=("paper",), in_config_file=False
     )
@@ -172,6 +177,10 @@ class SearchOptions(DeviceOptions):
         )
         for size in (self.resolution, self.proxy_resolution):  # Workload checks their ranges
             Workload(resolution=8 if size is None else size, batch_size=self.batch_size or 2, classes=2)
+        require(
+            self.evaluator is None or self.donor in (None, "none"),
+            "an evaluator builds its own networks, so it cannot use a donor",
+        )
         self.objective()
 
     def objective(self) -> Objective:

@@ -12,6 +12,7 @@ from nas.costs.step_time import StepTimer
 from nas.device.runtime import Runtime, using_threads
 from nas.errors import UserError
 from nas.executors import device_lock
+from nas.models.donor import Donor
 from nas.runs.conditions import Conditions, Workload
 from nas.runs.search_record import Plan, Proxy
 from nas.training.job import TrainingJob
@@ -95,6 +96,7 @@ class DeviceEvaluator(Evaluator):
     profile: Profile | None
     packing: Packing = field(default_factory=Packing)
     costs: Mapping[str, CostFunction] = field(default_factory=dict)
+    donor: Donor | None = None
     training_threads: int | None = None  # this worker's share of the CPU threads; timing uses them all
 
     def __post_init__(self) -> None:
@@ -103,7 +105,7 @@ class DeviceEvaluator(Evaluator):
     @cached_property
     def _pack(self) -> Pack:
         concurrent = self.packing.concurrent and self.runtime.cuda_graph
-        return Pack(ProxyTrainer(self.data, self.plan.proxy, self.runtime), concurrent, self.timeline)
+        return Pack(ProxyTrainer(self.data, self.plan.proxy, self.runtime, self.donor), concurrent, self.timeline)
 
     @cached_property
     def _timer(self) -> StepTimer:
@@ -171,6 +173,7 @@ def make_evaluator(
     packing: Packing,
     costs: Mapping[str, CostFunction],
     function: Callable[[TrainingJob], float] | None,
+    donor: Donor | None,
     sharers: int,
 ) -> Evaluator:
     """For the device that `expected` describes, which `sharers` workers use."""
@@ -183,5 +186,5 @@ def make_evaluator(
         raise RuntimeError(f"this worker has {found}, and the run's step times are from {expected}")
     device_lock.set_synchronize(runtime.synchronize)
     threads = found.threads and max(1, found.threads // sharers)
-    device = DeviceEvaluator(plan, fetch(), runtime, profile, packing, costs, threads)
+    device = DeviceEvaluator(plan, fetch(), runtime, profile, packing, costs, donor, threads)
     return UserEvaluator(function, device) if function else device

@@ -149,7 +149,15 @@ def _evaluators(
         )
         fetch = ray.put_in_object_store(data.map(in_memory))
     sharers = Counter((device.machine, device.uuid) for device in search.devices.values())
-    shared = (plan, fetch, search.profile, packing, cost_functions(plan.objective.custom_names), options.evaluator)
+    shared = (
+        plan,
+        fetch,
+        search.profile,
+        packing,
+        cost_functions(plan.objective.custom_names),
+        options.evaluator,
+        search.donor,
+    )
     return {
         index: partial(make_evaluator, device.conditions, *shared, sharers[device.machine, device.uuid])
         for index, device in search.devices.items()

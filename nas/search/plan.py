@@ -16,6 +16,7 @@ from nas.data.dataset import ImageData, load
 from nas.data.decoding import Shape
 from nas.data.options import DataOptions
 from nas.device.runtime import Runtime, unless_out_of_memory
+from nas.models.donor import Donor
 from nas.progress import log
 from nas.runs.conditions import DEFAULT_BATCH_SIZE, Conditions, Workload
 from nas.runs.data_record import DataSummary
@@ -23,6 +24,7 @@ from nas.runs.search_record import Budget, Plan, Proxy
 from nas.search.config import SearchOptions
 from nas.search.evaluator import proxy_workload
 from nas.search.limits import refuse_impossible_limits
+from nas.space.derived import space_from
 from nas.space.library import is_built_in, load_space, space_for
 from nas.space.parse import space_document
 from nas.space.space import SearchSpace
@@ -34,13 +36,21 @@ _PROXIES_IN_A_SEARCH = 40
 
 
 def resolve_space(
-    options: SearchOptions, picture_size: int, on_gpu: bool, profile: Profile | None, resumed: Plan | None = None
+    options: SearchOptions,
+    picture_size: int,
+    on_gpu: bool,
+    profile: Profile | None,
+    donor: Donor | None,
+    resumed: Plan | None = None,
 ) -> SearchSpace:
     """The space, at the resolution that its networks are timed and counted at. Only this function decides that.
 
     A built-in space shrinks to the pictures, and the user's own keeps the size that it states.
     """
     chosen = options.space or (resumed.search_space if resumed else None)
+    if chosen is None and donor:
+        chosen = space_from(donor.architecture, picture_size)
+        log.info("Space: made from the stages of %s. --space picks another", donor.name)
     if chosen is None:
         chosen = profile.space if profile and is_built_in(profile.space) else space_for(picture_size, on_gpu)
         reason = "the profile" if profile else f"{picture_size} px pictures"
@@ -131,6 +141,7 @@ def make_plan(
         profile_id=profile.id if profile else None,
         reference_ms=timer.reference_ms,
         baseline=Cost(baseline_ms, count(baseline, classes).params, measure_costs(costs, baseline, target)),
+        donor=None if str(options.donor).lower() == "none" else options.as_recorded("donor"),
         pruner=options.as_recorded("pruner"),
         evaluator=options.as_recorded("evaluator"),
     )

@@ -13,6 +13,7 @@ from nas.data.discovery import DataSource, discover, source_name
 from nas.data.options import DataOptions
 from nas.data.summary import announce, summarise
 from nas.executors.pool import WorkerDevice, WorkerPool
+from nas.models.donor import Donor, load_donor
 from nas.progress import count, log
 from nas.runs.search_record import Budget, SearchRecord, is_run, save_record
 from nas.search.config import SearchOptions
@@ -29,6 +30,7 @@ class PreparedSearch:
     data: ProxyData
     devices: dict[int, WorkerDevice]  # by index in the pool
     profile: Profile | None
+    donor: Donor | None
 
 
 def prepare(
@@ -42,10 +44,11 @@ def prepare(
         profile.refuse_other_settings(**{key: getattr(options, key) for key in keys})
         options = replace(options, precision=None, mode=None)
     costs = cost_functions((record.plan.objective if record else options.objective()).custom_names)
+    donor = load_donor(_donor_to_use(options, record))
     catalog = discover(data, data_options)
     devices = pool.describe_devices(options.precision, options.mode)
     on_gpu, picture_size = devices[0].uuid != "cpu", catalog.typical_size()
-    space = resolve_space(options, picture_size, on_gpu, profile, record.plan if record else None)
+    space = resolve_space(options, picture_size, on_gpu, profile, donor, record.plan if record else None)
     size = record.plan.proxy.resolution if record else proxy_resolution(options, space, picture_size, on_gpu)
     images = load_for_proxy(catalog, data_options, options, size)
     announce(summary := summarise(images, source_name(data)))
@@ -71,7 +74,13 @@ def prepare(
         save_record(record, storage.folder)
     config.write_config(storage.folder, "search", settings, plugins=own_blocks or bool(costs))
     _announce(record, storage, len(compatible))
-    return PreparedSearch(record, ProxyData.of(images, record.plan.proxy), compatible, profile)
+    return PreparedSearch(record, ProxyData.of(images, record.plan.proxy), compatible, profile, donor)
+
+
+def _donor_to_use(options: SearchOptions, record: SearchRecord | None) -> Any:
+    """A resumed run loads its own again. One that was a module must be passed, which refuse_changes() checks."""
+    recorded = record.plan.donor if record else None
+    return recorded if options.donor is None and str(recorded).lower().startswith("timm:") else options.donor
 
 
 def _config_file_settings(record: SearchRecord, options: SearchOptions, data_options: DataOptions) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from nas.data.summary import announce, summarise
 from nas.device.runtime import choose_runtime
 from nas.display import Tabular
 from nas.errors import require, require_positive
+from nas.models.donor import load_donor
 from nas.progress import log
 from nas.runs.agreement import Interval, kendall_tau, share_of_ceiling
 from nas.runs.conditions import Conditions
@@ -67,14 +68,15 @@ def run_check(
     require_positive(budgets=min(budgets))
     runtime, catalog = choose_runtime(options.device, options.precision, options.mode), discover(data, data_options)
     picture_size = catalog.typical_size()
-    space = resolve_space(options, picture_size, runtime.on_gpu, None)
+    donor = load_donor(options.donor)
+    space = resolve_space(options, picture_size, runtime.on_gpu, None, donor)
     sample = space.sample(networks, options.seed or 0)
     require(len(sample) >= 4, "a ranking needs at least 4 networks: raise --networks, or use a larger space")
     size = proxy_resolution(options, space, picture_size, runtime.on_gpu)
     images = load_for_proxy(catalog, data_options, options, size)
     announce(summary := summarise(images, source_name(data)))
     proxy = resolve_proxy(options, summary, size, runtime)
-    trainer, long_steps = ProxyTrainer(ProxyData.of(images, proxy), proxy, runtime), LONG * proxy.steps
+    trainer, long_steps = ProxyTrainer(ProxyData.of(images, proxy), proxy, runtime, donor), LONG * proxy.steps
     short_steps = sorted({max(1, round(multiple * proxy.steps)) for multiple in budgets})
     log.info(
         "Training %d networks for %s steps and twice for %d, on %s",

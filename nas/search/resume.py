@@ -27,7 +27,7 @@ def refuse_changes(
     if (profile.id if profile else None) != plan.profile_id:
         changes.append("--profile is not the one it began with" if plan.profile_id else "it began without --profile")
     pictures = plan.proxy.subset or plan.data.splits[TRAIN]
-    recorded = SearchOptions.recorded_in(plan) | {"subset": pictures}
+    recorded = SearchOptions.recorded_in(plan) | {"subset": pictures, "donor": plan.donor or "none"}
     given = {name: options.as_recorded(name) for name in recorded}
     given["subset"] = options.subset and min(options.subset, plan.data.splits[TRAIN])
     if options.proxy_epochs:
@@ -39,6 +39,8 @@ def refuse_changes(
     for name in ("sampler", "pruner", "evaluator"):
         if given[name] is None and recorded[name] not in (None, *SAMPLERS):
             changes.append(f"it needs its {recorded[name]} passed as {name}, from Python")
+    if given["donor"] is None and plan.donor and not plan.donor.lower().startswith("timm:"):
+        changes.append(f"it needs its {plan.donor} passed as donor, from Python")
     require(not changes, _refusal(changes, new_run_flags))
 
 

@@ -106,6 +106,7 @@ class TrialRunner:
                 accuracy=job.curve[-1].accuracy,
                 test_accuracy=job.test_accuracy,
                 curve=job.curve,
+                inherited=job.inherited,
                 training_seconds=job.training_seconds,
                 seconds=trial.seconds + job.training_seconds + job.scoring_seconds,
             )

@@ -1,5 +1,6 @@
 """A space to and from the mapping that its YAML file holds."""
 
+from dataclasses import asdict
 from typing import Any
 
 from nas.architecture.value import Stem
@@ -36,7 +37,7 @@ def parse_space(document: object, source: str = "space", name: str = "custom") -
 
 
 def _stem(given: object) -> Stem:
-    keys = check_keys(given, ("channels", "stride"), "stem")
+    keys = check_keys(given, ("channels", "stride", "kind"), "stem")
     require("channels" in keys, "stem: the key channels is missing")
     try:
         return Stem(**keys)
@@ -77,7 +78,7 @@ def space_document(space: SearchSpace) -> dict[str, Any]:
         "version": VERSION,
         "name": space.name,
         "resolution": space.resolution,
-        "stem": {"channels": space.stem.channels, "stride": space.stem.stride},
+        "stem": asdict(space.stem),
         "stages": [{key: list(values) for key, values in stage.options().items()} for stage in space.stages],
         "head": space.head,
         "baseline": [dict(stage) for stage in space.baseline],

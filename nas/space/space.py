@@ -113,7 +113,7 @@ class SearchSpace:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "stages", tuple(self.stages))
-        for key, reader in (("resolution", read.resolution), ("head", read.channels)):
+        for key, reader in (("resolution", read.resolution), ("head", read.head)):
             try:
                 object.__setattr__(self, key, reader(getattr(self, key)))
             except UserError as error:

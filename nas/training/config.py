@@ -26,6 +26,10 @@ class TrainOptions(DeviceOptions):
     )
     resolution: int | None = option("default: ARCH's, or the pictures' if smaller", whole_number, "PX")
     init: Any = option("start from this model's weights, or from timm:NAME's", None, "MODEL", is_path=True)
+    donor: Any = option(
+        "cut or grow this pretrained model's weights to fit ARCH (default: the donor of ARCH's search)",
+        metavar="timm:NAME|none",
+    )
     teacher: Any = option("distil from this model; timm:NAME is fine-tuned first", None, "MODEL", is_path=True)
     seed: int = option("default 0", whole_number, "N", default=0)
     tensorboard: bool = option("write logs to MODEL/tensorboard", boolean, default=False)

@@ -29,6 +29,7 @@ class TrainingJob:
 
     curve: list[CurvePoint] = field(default_factory=list)
     test_accuracy: float | None = None
+    inherited: float | None = None  # the share of its parameters that came from a donor
     was_stopped: bool = False
     failure: str | None = None
     out_of_memory: bool = False

@@ -16,6 +16,8 @@ from nas.data.portable import in_memory
 from nas.device.runtime import Runtime
 from nas.device.streams import Stream
 from nas.models.build import build_model
+from nas.models.donor import Donor
+from nas.models.inheritance import inherit
 from nas.runs.search_record import CurvePoint, Proxy
 from nas.training.job import TrainingJob
 from nas.training.optimisation import Optimisation, learning_rate_at
@@ -25,8 +27,8 @@ from nas.training.step import TrainingStep
 _EPOCHS_BEFORE_SHIFTING = 10  # in a shorter run, shift augmentation only slows convergence
 
 
-def proxy_optimisation(batch_size: int) -> Optimisation:
-    return Optimisation(learning_rate=0.008 * math.sqrt(min(batch_size, 256) / 64))
+def proxy_optimisation(batch_size: int, is_pretrained: bool = False) -> Optimisation:
+    return Optimisation(learning_rate=(0.004 if is_pretrained else 0.008) * math.sqrt(min(batch_size, 256) / 64))
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ class ProxyTrainer:
     data: ProxyData
     proxy: Proxy
     runtime: Runtime
+    donor: Donor | None = None
 
     def __post_init__(self) -> None:
         batches = {split: Batches(examples, self.runtime.device) for split, examples in self.data.splits.items()}
@@ -83,8 +86,13 @@ class ProxyTraining:
         with torch.random.fork_rng([]):  # keeps weight init from changing the augmentation's random numbers
             torch.default_generator.manual_seed(job.seed)
             model = build_model(job.architecture, trainer.data.classes)
+        if trainer.donor:
+            model, job.inherited = inherit(model, job.architecture, trainer.donor)
         self.stream, self.steps_done = stream, 0
-        optimisation, augmentation = proxy_optimisation(proxy.batch_size), trainer.augmentation(job.steps)
+        optimisation, augmentation = (
+            proxy_optimisation(proxy.batch_size, trainer.donor is not None),
+            trainer.augmentation(job.steps),
+        )
         self.step = TrainingStep(model, runtime, optimisation, augmentation, stream=stream.cuda)
         self._counter = AccuracyCounter(model, runtime, trainer.data.classes, stream.cuda)
         self._proxy, self._steps = proxy, job.steps

@@ -15,12 +15,15 @@ from nas.data.decoding import Shape
 from nas.data.options import DataOptions
 from nas.data.summary import announce, summarise
 from nas.device.runtime import Runtime, choose_runtime
-from nas.errors import require
+from nas.errors import UserError, require
 from nas.files import to_plain
 from nas.models.build import Classifier, build_model
+from nas.models.donor import Donor
+from nas.models.inheritance import inherit
 from nas.models.pretrained import transfer_weights
+from nas.progress import log
 from nas.runs.conditions import Workload
-from nas.runs.model_record import ARCHITECTURE, ModelRecord, Preprocessing
+from nas.runs.model_record import ARCHITECTURE, Inheritance, ModelRecord, Preprocessing
 from nas.training.config import TrainOptions
 from nas.training.progressive import plan_phases
 from nas.training.ranks import Ranks
@@ -54,6 +57,7 @@ def set_up(
     recipe_values: Mapping[str, Any],
     ranks: Ranks,
     pretrained: Callable[[], Classifier] | None,
+    donor: Donor | None,
     command: str,
 ) -> TrainingSetup:
     """`spec` has its final resolution. `options.init` and `options.teacher` are names here, for the record."""
@@ -73,6 +77,13 @@ def set_up(
         )
         if pretrained:
             model = transfer_weights(model, pretrained(), f"{spec.name} and --init {options.init}")
+    inheritance = None
+    if donor:
+        if not isinstance(spec, Architecture):
+            raise UserError(f"--donor needs a network made of stepnas's stages, which {spec.name} is not. Use --init")
+        model, share = inherit(model, spec, donor)
+        inheritance = Inheritance(donor=donor.name, licence=donor.licence, share=share)
+        log.info("%.0f%% of the parameters start from %s", 100 * share, donor.name)
     mean, std = model.normalisation
     record = ModelRecord(
         spec=spec,
@@ -86,6 +97,7 @@ def set_up(
         data=summary,
         conditions=runtime.conditions(),
         phases=plan_phases(recipe, options.seed),
+        inheritance=inheritance,
         command=command,
         processes=ranks.world_size,
     )
@@ -106,6 +118,7 @@ def refuse_changes(before: ModelRecord, now: ModelRecord, folder: Path) -> None:
         return {
             "the network": spec.id if isinstance(spec, Architecture) else spec.name,
             "the module": getattr(spec, "module_digest", None),
+            "donor": record.inheritance and record.inheritance.donor,
             "resolution": spec.resolution,
             "the data": record.data.fingerprint,
             **{name: getattr(record, name) for name in ("seed", "init", "teacher", "processes")},
@@ -128,6 +141,7 @@ def write_config(setup: TrainingSetup, options: TrainOptions, folder: Path) -> N
         "labels": config.absolute(data_options.labels),
         **options.for_config_file(),
         "init": config.absolute(record.init),
+        "donor": record.inheritance and record.inheritance.donor,
         "teacher": config.absolute(record.teacher),
         "resolution": spec.resolution,
         "precision": record.conditions.precision,

@@ -52,6 +52,8 @@ class TrainedModel(Tabular):
             "test_accuracy": record.test_accuracy,
             "seconds": record.seconds,
             "params": record.params,
+            "donor": record.inheritance and record.inheritance.donor,
+            "inherited": record.inheritance and record.inheritance.share,
             "resolution": record.preprocessing.resolution,
             **{key: value for key, value in to_plain(record).items() if key in ("recipe", "phases", "history")},
         }

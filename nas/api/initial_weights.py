@@ -1,0 +1,64 @@
+"""What a training starts from: fresh weights, another model's, or a donor's."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from nas.api.models import load_model
+from nas.api.resolving import Arch, resolve, run_behind
+from nas.errors import require
+from nas.files import PathLike
+from nas.models.build import Classifier, build_model
+from nas.models.donor import Donor, load_donor
+from nas.progress import log
+from nas.runs.model_record import is_model, load_model_record
+from nas.training.config import TrainOptions
+
+
+def is_timm(model: object) -> bool:
+    return isinstance(model, str) and model.lower().startswith("timm:")
+
+
+def name_of(model: PathLike | nn.Module | None) -> str | None:
+    return f"<{type(model).__name__}>" if isinstance(model, nn.Module) else os.fspath(model) if model else None
+
+
+def init_for(arch: Arch, options: TrainOptions, folder: Path, donor: Donor | None) -> Any:
+    """--init. An ARCH is its own under the finetune recipe, and so is a timm name with a pretrained tag."""
+    if options.init is not None:
+        return options.init
+    name = resolve(arch).name
+    if options.recipe == "finetune" and donor is None:
+        if isinstance(arch, nn.Module) or (isinstance(arch, str | os.PathLike) and is_model(arch)):
+            return arch
+        require(is_timm(name), "--recipe finetune needs weights to start from. Pass --init MODEL or timm:NAME")
+        return name
+    if not (is_timm(name) and "." in name):
+        return None
+    if is_model(folder) and load_model_record(folder).init is None:
+        log.warning("%s began from random weights, not those of %s, and goes on from there", folder, name)
+        return None
+    return name
+
+
+def donor_for(arch: Arch, options: TrainOptions) -> Donor | None:
+    """--donor. A network from a search with a donor takes that one, since the search ranked it with those weights."""
+    donor = options.donor
+    if donor is None and options.init is None:
+        # RUN/best.json and RUN/family/M.json are the run's too.
+        places = [arch, *Path(arch).parents[:2]] if isinstance(arch, str | os.PathLike) else [arch]
+        donor = next((run[0].record.plan.donor for run in map(run_behind, places) if run), None)
+        require(donor is None or is_timm(donor), f"its search used your own {donor} as donor. Pass that again, or none")
+    require(options.init is None or donor in (None, "none"), "give --init or --donor, not both")
+    return load_donor(donor)
+
+
+def load_pretrained(init: Any) -> Classifier:
+    if isinstance(init, nn.Module):
+        return Classifier(init)
+    if is_timm(init):
+        return build_model(resolve(init), 1000, pretrained=True)
+    require(is_model(init), f"--init {init} is neither a folder that `nas train` wrote nor timm:NAME")
+    return load_model(init).module()

@@ -1,0 +1,148 @@
+"""Starting a network from a donor's weights, cut or grown to its own depth, width, expansion and kernels.
+
+After Fang et al. (arXiv 2001.02525) and Xu et al. (arXiv 2311.18823). A selection lists the donor's channels that a
+layer keeps. If the layer is wider than that, its other channels are new, and the inherited ones ignore them at first.
+"""
+
+from itertools import accumulate
+from operator import mul
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from nas.architecture.value import Architecture
+from nas.blocks.modules import ResidualBlock
+from nas.models.build import Classifier
+from nas.models.donor import Donor
+
+
+@torch.no_grad()
+def inherit(model: Classifier, architecture: Architecture, donor: Donor) -> tuple[Classifier, float]:
+    """Changes the model's weights. Gives it with the donor's normalisation, and the share of them that it inherited."""
+    own: Any = model.network
+    theirs: Any = donor.model.network
+    copier = _Copier()
+    selection = _strongest(theirs.stem.bn.weight.abs(), architecture.stem.channels)
+    copier.conv_bn(own.stem, theirs.stem, selection, torch.arange(3))
+    matches = match_stages(architecture, donor.architecture)
+    previous: int | None = -1
+    for layout, blocks, match in zip(architecture.blocks_by_stage(), own.stages, matches, strict=True):
+        sources = [] if match is None else list(theirs.stages[match])
+        if match is not None:
+            first = donor.architecture.blocks_by_stage()[match][0]
+            if previous != match - 1:  # its input is not the one that the donor's stage had
+                selection = torch.arange(min(first.in_channels, layout[0].in_channels))
+            # All the blocks that add to one residual path keep the same channels of it.
+            importance = sum(_convs(source)[-1].bn.weight.abs() for source in sources)
+            continues_path = first.keeps_shape and layout[0].keeps_shape
+            outputs = selection if continues_path else _strongest(importance, layout[0].channels)
+            for block, source in zip(blocks, sources, strict=False):
+                copier.block(block, source, selection, outputs)
+                selection = outputs
+        previous = match
+        for block in blocks[len(sources) :]:
+            if isinstance(block, ResidualBlock):
+                block.zero_gamma()  # an added block starts as the identity
+    if architecture.head and donor.architecture.head and matches[-1] == len(theirs.stages) - 1:
+        copier.conv_bn(own.head, theirs.head, _strongest(theirs.head.bn.weight.abs(), architecture.head), selection)
+    return Classifier(own, *donor.model.normalisation), copier.copied / sum(p.numel() for p in own.parameters())
+
+
+def match_stages(architecture: Architecture, donor: Architecture) -> list[int | None]:
+    """For each stage, the donor's next one that has been strided as often, if there is one."""
+    own, theirs = (list(accumulate((stage.stride for stage in each.stages), mul)) for each in (architecture, donor))
+    matches: list[int | None] = []
+    for stride in own:
+        unused = (index for index, other in enumerate(theirs) if other == stride and index not in matches)
+        matches.append(next(unused, None))
+    return matches
+
+
+def _strongest(importance: Any, count: int) -> Tensor:
+    """In the donor's order, so that keeping every channel changes nothing."""
+    return importance.topk(min(count, len(importance))).indices.sort().values
+
+
+def _convs(block: Any) -> list[Any]:
+    return [layer for layer in block.branch if hasattr(layer, "conv")]
+
+
+def _scale(layer: Any) -> Tensor:
+    """What its batch norm multiplies each channel by."""
+    return layer.bn.weight / (layer.bn.running_var + layer.bn.eps).sqrt()
+
+
+class _Copier:
+    def __init__(self) -> None:
+        self.copied = 0  # parameters
+
+    def block(self, own: Any, source: Any, inputs: Tensor, outputs: Tensor) -> None:
+        """A block with no counterpart for the donor's layers keeps its fresh weights."""
+        if not isinstance(own, ResidualBlock):
+            return
+        mine, theirs = (dict(block.branch.named_children()) for block in (own, source))
+        names, their_names = (set(layers) - {"se"} for layers in (mine, theirs))
+        *earlier, last = _convs(source)
+        inner = inputs
+        if names & {"expand", "first"} and earlier:
+            importance = earlier[-1].bn.weight.abs() * last.conv.weight[outputs].transpose(0, 1).flatten(1).norm(dim=1)
+            inner = _strongest(importance, _convs(own)[-1].conv.in_channels)
+        if names == their_names:
+            for name in names:
+                is_last = theirs[name] is last
+                self.conv_bn(mine[name], theirs[name], outputs if is_last else inner, inner if is_last else inputs)
+        elif "depthwise" in their_names and names == their_names - {"depthwise"}:
+            self._fuse(mine, theirs, inputs, inner, outputs)
+        else:
+            own.zero_gamma()
+            return
+        if "se" in mine and "se" in theirs:
+            self._squeeze_excite(mine["se"], theirs["se"], inner)
+        if own.shortcut and source.shortcut:
+            self.conv_bn(own.shortcut, source.shortcut, outputs, inputs)
+        elif own.shortcut and source.has_skip:  # a narrower stage picks its channels out of the donor's identity
+            weight = own.shortcut.get_parameter("conv.weight")
+            weight[: len(outputs)] = 0
+            weight[: len(outputs), : len(inputs), 0, 0] = (outputs[:, None] == inputs).float()
+
+    def _fuse(self, mine: Any, theirs: Any, inputs: Tensor, inner: Tensor, outputs: Tensor) -> None:
+        """A full convolution that equals a depthwise and a 1 × 1 one, but for the activation between them."""
+        depthwise = theirs["depthwise"]
+        if "expand" in mine:
+            weight = (
+                theirs["expand"].conv.weight * _scale(theirs["expand"])[:, None, None, None] * depthwise.conv.weight
+            )
+            self.conv_bn(mine["expand"], depthwise, inner, inputs, weight)
+            self.conv_bn(mine["project"], theirs["project"], outputs, inner)
+        else:
+            taps = depthwise.conv.weight * _scale(depthwise)[:, None, None, None]
+            self.conv_bn(
+                mine["project"], theirs["project"], outputs, inputs, theirs["project"].conv.weight * taps[:, 0]
+            )
+
+    def conv_bn(self, own: Any, source: Any, outputs: Tensor, inputs: Tensor, weight: Tensor | None = None) -> None:
+        """`weight` stands in for the source's convolution."""
+        weight = source.conv.weight if weight is None else weight
+        margin = (own.conv.kernel_size[0] - weight.shape[-1]) // 2  # zeros are added, or the centre is kept
+        columns = torch.arange(1) if own.conv.groups > 1 else inputs
+        self._rows(own.conv.weight, F.pad(weight, (margin,) * 4)[outputs][:, columns])
+        for name in ("weight", "bias", "running_mean", "running_var"):
+            self._rows(getattr(own.bn, name), getattr(source.bn, name)[outputs])
+
+    def _squeeze_excite(self, own: Any, source: Any, inner: Tensor) -> None:
+        squeezed = _strongest(source.expand.weight[inner].norm(dim=0), own.reduce.out_features)
+        for layer, other, rows, columns in (
+            (own.reduce, source.reduce, squeezed, inner),
+            (own.expand, source.expand, inner, squeezed),
+        ):
+            self._rows(layer.weight, other.weight[rows][:, columns])
+            self._rows(layer.bias, other.bias[rows])
+
+    def _rows(self, target: Tensor, values: Tensor) -> None:
+        """Fill the first rows. Columns beyond the values' are for new channels, and start at zero."""
+        values = values[tuple(slice(size) for size in target.shape)]
+        target[: len(values)] = 0
+        target[tuple(slice(size) for size in values.shape)] = values
+        self.copied += values.numel() * isinstance(target, nn.Parameter)

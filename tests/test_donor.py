@@ -1,0 +1,155 @@
+"""Inheriting a donor's weights. The donors are timm's networks with random weights, so nothing is downloaded."""
+
+from dataclasses import replace
+from functools import cache
+
+import pytest
+import timm
+import torch
+from helpers import QUICK, with_lived_in_weights
+from hypothesis import given, settings
+from strategies import architectures
+
+from nas import UserError, api
+from nas.costs.counts import count
+from nas.costs.traced_counts import count_module
+from nas.models.build import build_model
+from nas.models.donor import load_donor
+from nas.models.inheritance import inherit
+from nas.space.derived import space_from
+
+IMAGES = torch.randn(2, 3, 40, 40, generator=torch.Generator().manual_seed(0))
+
+
+def calibrated(model):
+    """With batch-norm statistics of real activations. Otherwise the input fades out, and every mistake with it."""
+    for module in with_lived_in_weights(model).modules():
+        module.momentum = 1.0
+    with torch.no_grad():
+        model.train()(torch.randn(16, 3, 40, 40))
+    return model.eval()
+
+
+@cache
+def original(name):
+    return calibrated(timm.create_model(name))
+
+
+@cache
+def donor(name="efficientnet_b0"):
+    return load_donor(original(name))
+
+
+def inherited(architecture, source):
+    model, share = inherit(build_model(architecture, 3), architecture, source)
+    return model.eval().network, share
+
+
+def with_stage(architecture, index, **changes):
+    stages = list(architecture.stages)
+    stages[index] = replace(stages[index], **changes)
+    return replace(architecture, stages=stages)
+
+
+@pytest.mark.parametrize("name", ["efficientnet_b0", "resnet18"])
+def test_the_donors_own_shape_inherits_exactly(name, tmp_path):
+    shape = replace(donor(name).architecture, resolution=40)
+    network, share = inherited(shape, donor(name))
+    torch.testing.assert_close(network.features(IMAGES), original(name).forward_features(IMAGES), atol=1e-3, rtol=1e-3)
+    assert share == 1 - sum(p.numel() for p in network.classifier.parameters()) / count(shape, 3).params
+    assert count(shape, 1000) == count_module(original(name), shape.input)
+    assert api.export(shape, out=tmp_path / "a.py").difference < 1e-4
+
+
+@pytest.mark.parametrize("growth", [{"layers": 4}, {"kernel": 5}, {"expansion": 8}, {"channels": 32}])
+def test_growing_leaves_the_function_as_it_was(growth):
+    network, share = inherited(with_stage(donor().architecture, 1, **growth), donor())
+    expected = original("efficientnet_b0").forward_features(IMAGES)
+    torch.testing.assert_close(network.features(IMAGES), expected, atol=1e-3, rtol=1e-3)
+    assert 0.9 < share < 1
+
+
+def test_cutting_drops_the_channels_that_do_nothing():
+    source = calibrated(timm.create_model("efficientnet_b0"))
+    with torch.no_grad():
+        for block in source.blocks[2]:  # a third of its inner channels, and a fifth of its residual path
+            for norm, dead in ((block.bn2, slice(0, None, 3)), (block.bn3, slice(0, None, 5))):
+                norm.weight[dead] = norm.bias[dead] = 0
+    sparse = load_donor(source)
+    cut = with_stage(sparse.architecture, 2, channels=32, expansion=5, se=0.32)  # the second block keeps 160 of 240
+    network, alive = inherited(cut, sparse)[0], [channel for channel in range(40) if channel % 5]
+    expected = source.blocks[:3](source.bn1(source.conv_stem(IMAGES)))[:, alive]
+    torch.testing.assert_close(network.stages[:3](network.stem(IMAGES)), expected, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("stage", [0, 1])
+def test_a_fused_convolution_is_the_product_of_the_two_that_it_replaces(stage):
+    fused = inherited(with_stage(donor().architecture, stage, block="fused_mbconv", se=0), donor())[0].stages[stage][0]
+    block = original("efficientnet_b0").blocks[stage][0]
+    first, second = (block.conv_pw, block.conv_dw) if stage else (block.conv_dw, block.conv_pw)
+    x = torch.randn(2, first.in_channels, 9, 9, generator=torch.Generator().manual_seed(0))
+    scale = block.bn1.weight / (block.bn1.running_var + block.bn1.eps).sqrt()
+    torch.testing.assert_close(fused.branch[0].conv(x), second(first(x) * scale[:, None, None]), atol=1e-3, rtol=1e-3)
+
+
+@settings(max_examples=10)
+@given(architectures(widths=(8, 24, 48)))
+def test_any_network_can_inherit_from_either_family(architecture):
+    for source in (donor(), donor("resnet18")):
+        network, share = inherited(architecture, source)
+        assert network(IMAGES).isfinite().all() and 0 < share < 1
+
+
+@pytest.mark.parametrize("name", ["efficientnet_b0", "resnet18"])
+def test_every_block_of_the_derived_space_inherits(name):
+    space = space_from(donor(name).architecture, 64)
+    for architecture in space.sample(6):
+        network, share = inherited(architecture, donor(name))
+        new = [network.head, network.classifier, network.stages[0][0].shortcut or torch.nn.Identity()]
+        fresh = sum(weight.numel() for module in new for weight in module.parameters())
+        assert share >= 0.97 * (1 - fresh / count(architecture, 3).params)
+
+
+@pytest.mark.parametrize("name", ["tf_efficientnet_b0", "mobilenetv2_050", "test_vit", "resnet18d"])
+def test_a_donor_that_computes_something_else_is_refused(name):
+    with pytest.raises(UserError, match="cannot reproduce"):
+        load_donor(with_lived_in_weights(timm.create_model(name)))
+
+
+@pytest.fixture
+def offline_hub(monkeypatch):
+    """timm gives random weights, the same each time, where it would download them. The list notes each download."""
+    create, downloads = timm.create_model, []
+
+    def create_model(name, pretrained=False, **options):
+        downloads.extend([name] * pretrained)
+        torch.manual_seed(0)
+        return create(name, **options)
+
+    monkeypatch.setattr(timm, "create_model", create_model)
+    return downloads
+
+
+def test_a_searchs_donor_reaches_its_proxies_its_model_and_the_export(nas, offline_hub, pictures, tmp_path):
+    name = "timm:efficientnet_b0.ra_in1k"
+    result = api.search(pictures, donor=name, out=tmp_path / "run", trials=2, **QUICK | {"finalist_seeds": 1})
+    shown = nas("show", "run")
+    assert (shown["space"], shown["donor"]) == ("donor", name) and shown["inherited"] > 0.5
+    assert "--donor was timm:eff" in nas.error("search", pictures, "--out", "run", "--donor", "none")
+    found = nas("train", "run/family/S.json", pictures, "--epochs", 1, "--learning-rate", 1e-9, "--out", "model")
+    assert (found["donor"], found["inherited"]) == (name, result.best.inherited)
+    stem = api.load_model("model").module().network.stem.conv.weight
+    torch.testing.assert_close(stem, timm.create_model(name[5:]).conv_stem.weight)
+    assert "apache-2.0" in (tmp_path / "model" / "report.html").read_text()
+    exported = api.export("model", out=tmp_path / "a.py").path.read_text()
+    assert f"DONOR = ('{name}', 'apache-2.0')" in exported and "import timm" not in exported
+    assert nas("train", "run", pictures, "--donor", "none", "--epochs", 1, "--out", "scratch")["donor"] is None
+
+
+def test_a_pretrained_tag_never_trains_from_random_weights(nas, offline_hub, pictures):
+    words = (pictures, "--epochs", 1, "--resolution", 16)
+    nas("train", "timm:test_resnet", *words, "--out", "plain")
+    assert offline_hub == []
+    nas("train", "timm:test_resnet.r160_in1k", *words, "--recipe", "default", "--out", "tagged")
+    assert offline_hub == ["test_resnet.r160_in1k"] and "downloaded" in nas.stderr
+    assert "must be timm:NAME" in nas.error("train", "efficientnet-b0", pictures, "--donor", "resnet18")
