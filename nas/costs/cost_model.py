@@ -21,6 +21,7 @@ from nas.space.space import Picks
 
 _PRIOR_STRENGTH = 0.15
 _PROFILE_SAMPLES = 40
+_SCALE_OF_UNSEEN_WORK = 1e9  # so large that work which no known network does is predicted to cost almost nothing
 _PARAMS, _ACTIVATIONS, _MACS = Work._fields.index("params"), Work._fields.index("activations"), slice(1, 4)
 
 
@@ -54,21 +55,24 @@ class CostModel:
             for name in ("step_ms", *plan.baseline.custom)
         }
 
-    def _fit(self, measured: list[tuple[Picks, float]]) -> np.ndarray:
-        """Least squares on relative errors. The prior splits the baseline's cost evenly over the kinds of work."""
-        work, baseline = np.array([self._work(picks) for picks, _ in measured]), measured[0][1]
-        scale = np.where(work[0] > 0, work[0], work.max(axis=0) + 1e9 * (work.max(axis=0) == 0))
-        rows = work / scale * baseline / np.array([[value] for _, value in measured])
-        prior, kinds = _PRIOR_STRENGTH * np.eye(len(scale)), len(scale)
-        wanted = np.concatenate([np.ones(len(rows)), np.full(kinds, _PRIOR_STRENGTH / kinds)])
-        return optimize.nnls(np.vstack([rows, prior]), wanted)[0] * baseline / scale
+    def _fit(self, known: list[tuple[Picks, float]]) -> np.ndarray:
+        """Least squares on relative errors. The first of `known` is the baseline.
+
+        The prior is that each term has an even share of the baseline's cost.
+        """
+        work, baseline_value = np.array([self._work(picks) for picks, _ in known]), known[0][1]
+        scale = np.where(work[0] > 0, work[0], work.max(axis=0) + _SCALE_OF_UNSEEN_WORK * (work.max(axis=0) == 0))
+        rows = work / scale * baseline_value / np.array([[value] for _, value in known])
+        prior, terms = _PRIOR_STRENGTH * np.eye(len(scale)), len(scale)
+        wanted = np.concatenate([np.ones(len(rows)), np.full(terms, _PRIOR_STRENGTH / terms)])
+        return optimize.nnls(np.vstack([rows, prior]), wanted)[0] * baseline_value / scale
 
     def _work(self, picks: Picks) -> np.ndarray:
-        """The blocks' Work, then a 1 for the constant. For speed, it builds no Architecture."""
+        """The blocks' Work, plus the stem's and head's parameters and the head's activations, then a constant 1."""
         space, work = self._space, np.zeros(len(Work._fields) + 1)
         shape = (space.stem.channels, *(strided(side, space.stem.reduction) for side in self._input.shape[1:]))
         for stage in self._stages:
-            picked = {key: picks.get(name, only) for key, (name, only) in stage.items()}
+            picked = {key: picks.get(name, default) for key, (name, default) in stage.items()}
             if picked["layers"]:
                 stage_work, shape = _stage_work(registry.find(picked["block"]), tuple(picked.items()), shape)
                 work[:-1] += stage_work

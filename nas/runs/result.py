@@ -33,7 +33,7 @@ class Entry:
     steps: int
     stages: str
     baseline: bool
-    within_limits: bool
+    within_limits: bool  # as first measured, also for a finalist
     pareto: bool = False
     seed_accuracies: tuple[float, ...] = ()
     reason: str | None = None
@@ -83,21 +83,24 @@ class SearchResult(Tabular):
 
     @cached_property
     def finalist_runs(self) -> dict[str, list[Trial]]:
-        runs = {
+        trainings = {
             id: [trial for trial in self.record.retrainings if trial.id == id and trial.state == "complete"]
             for id in self.record.finalist_ids
         }
-        return {id: trials for id, trials in runs.items() if trials}
+        return {id: trials for id, trials in trainings.items() if trials}
 
     @cached_property
     def finalists(self) -> list[Entry]:
         proxies, front = {trial.id: trial for trial in self.record.trials}, pareto_front(self.record.trials)
-        entries = [self._entry(proxies.get(id, runs[0]), runs, id in front) for id, runs in self.finalist_runs.items()]
+        entries = [
+            self._entry(proxies.get(id, trainings[0]), trainings, id in front)
+            for id, trainings in self.finalist_runs.items()
+        ]
 
         def rank(entry: Entry) -> tuple[object, ...]:
             # A finalist that met the limits as a trial but breaks one when measured again ranks after the rest.
-            is_borderline = bool(self.objective.broken_limit(entry.params, entry.step_ms, entry.custom_costs))
-            return is_borderline, *self._rank(entry)
+            is_over_limit = bool(self.objective.broken_limit(entry.params, entry.step_ms, entry.custom_costs))
+            return is_over_limit, *self._rank(entry)
 
         return sorted(entries, key=rank)
 
@@ -130,32 +133,32 @@ class SearchResult(Tabular):
         """The Entry of a single training run: a trial, or one seed of a finalist."""
         return self._entry(trial, [trial], trial.id in pareto_front(self.record.trials))
 
-    def _entry(self, trial: Trial, runs: list[Trial], pareto: bool) -> Entry:
+    def _entry(self, trial: Trial, trainings: list[Trial], pareto: bool) -> Entry:
         plan = self.record.plan
-        accuracies = [run.accuracy for run in runs if run.accuracy is not None]
-        times = [run.step_ms for run in runs if run.step_ms is not None]
+        accuracies = [run.accuracy for run in trainings if run.accuracy is not None]
+        times = [run.step_ms for run in trainings if run.step_ms is not None]
         accuracy, step_ms = fmean(accuracies) if accuracies else None, fmean(times) if times else None
-        measured = [run.custom_costs for run in runs if run.custom_costs]
+        measured = [run.custom_costs for run in trainings if run.custom_costs]
         cost = Cost(
             step_ms, trial.params, {name: fmean(each[name] for each in measured) for name in next(iter(measured), ())}
         )
         return Entry(
             id=trial.id,
             number=trial.number,
-            state=runs[0].state,
+            state=trainings[0].state,
             accuracy=accuracy,
             step_ms=step_ms,
             params=trial.params,
             macs=trial.macs,
             reward=None if accuracy is None else self.objective.reward(accuracy, cost, plan.baseline),
-            steps=runs[0].curve[-1].step if runs[0].curve else 0,
+            steps=trainings[0].curve[-1].step if trainings[0].curve else 0,
             stages=str(plan.search_space.architecture(trial.picks)),
             baseline=trial.id == plan.baseline_architecture.id,
             within_limits=not self.objective.broken_limit(trial.params, trial.step_ms, trial.custom_costs),
             pareto=pareto,
-            seed_accuracies=tuple(accuracies) if runs[0].repeat is not None else (),
-            reason=runs[0].reason,
-            inherited=runs[0].inherited,
+            seed_accuracies=tuple(accuracies) if trainings[0].repeat is not None else (),
+            reason=trainings[0].reason,
+            inherited=trainings[0].inherited,
             custom_costs=cost.custom,
         )
 
@@ -167,11 +170,12 @@ class SearchResult(Tabular):
 
     @property
     def counted(self) -> int:
+        """The trials that count towards --trials: the complete and the pruned."""
         return sum(trial.state in COUNTED for trial in self.record.trials)
 
     @property
     def seconds(self) -> dict[str, float]:
-        """Where the run's time went. With several workers, it is their average."""
+        """The time spent training, timing steps, scoring on held-out pictures and proposing, averaged over workers."""
         totals = dict.fromkeys(("training", "timing", "scoring", "proposing"), 0.0)
         for trial in self.record.trials + self.record.retrainings:
             # Older records split the time only into training and timing.
@@ -201,7 +205,7 @@ class SearchResult(Tabular):
             "target": to_plain(plan.target),
             "proxy": to_plain(plan.proxy),
             "baseline": {"id": plan.baseline_architecture.id, **to_plain(plan.baseline)},
-            "reward": to_plain(self.objective),
+            "reward": to_plain(self.objective),  # its settings, not a score
             "best": self.best and to_plain(self.best),
             "finalists": list(map(to_plain, self.finalists)),
             "trials": list(map(to_plain, self.trials)),

@@ -31,7 +31,8 @@ def load_space(space: SearchSpace | Mapping[str, Any] | PathLike) -> SearchSpace
 
 
 def space_for(picture_size: int, has_gpu: bool) -> str:
+    """`picture_size` is the pictures' median short side, in pixels."""
     if picture_size < 48:
         return "tiny"
-    # One network of the paper's space would take a CPU hours.
+    # Training one network of the efficientnetv2 space takes hours on a CPU.
     return "efficientnetv2" if picture_size > 200 and has_gpu else "small"
