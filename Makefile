@@ -5,10 +5,11 @@ BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 .PHONY: demo test lint gpu-check
 
 demo: $(VENV)/installed
-	$(BIN)/nas search demo
+	$(BIN)/nas fit demo --time 3m
 
+# One process more than CI has cores, since many tests wait for other processes.
 test: $(VENV)/installed-dev
-	$(BIN)/python -m pytest -n 2 --dist worksteal -rs
+	$(BIN)/python -m pytest -n 3 --dist worksteal -rs
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

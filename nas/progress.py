@@ -27,6 +27,11 @@ def warn_once(text: str) -> None:
     log.warning("%s", text)
 
 
+@functools.cache
+def inform_once(text: str) -> None:
+    log.info("%s", text)
+
+
 def bar(description: str, total: int, unit: str, initial: int = 0) -> "tqdm[Any]":
     hidden = None if log.isEnabledFor(logging.INFO) else True
     return tqdm(desc=description, total=total, unit=f" {unit}", initial=initial, leave=False, delay=1, disable=hidden)

@@ -56,6 +56,10 @@ def whole_numbers(value: object) -> list[int]:
     return list(map(whole_number, _items(value)))
 
 
+def words(value: object) -> list[str]:
+    return [str(item).strip() for item in _items(value)]
+
+
 def boolean(value: object) -> bool:
     word = str(value).strip().lower()
     require(word in ("true", "yes", "on", "1", "false", "no", "off", "0"), f"{value!r} is not true or false")

@@ -11,7 +11,10 @@ import torch
 
 from nas.cli import main
 from nas.costs import profiling, step_time
+from nas.progress import inform_once
+from nas.startup import collect_garbage_less_often
 
+collect_garbage_less_often()
 sys.path.insert(0, str(Path(__file__).parents[1] / "benchmarks"))
 if find_spec("hypothesis"):  # `make gpu-check` does without it
     from hypothesis import settings
@@ -109,3 +112,20 @@ def trained(tmp_path_factory, pictures, isolated, brief_timings):
     return api.train(
         small_network(), pictures, out=tmp_path_factory.mktemp("model"), epochs=8, learning_rate=0.2, device="cpu"
     )
+
+
+@pytest.fixture
+def offline_hub(monkeypatch):
+    """timm gives random weights, the same each time, where it would download them. The list notes each download."""
+    import timm
+
+    inform_once.cache_clear()
+    create, downloads = timm.create_model, []
+
+    def create_model(name, pretrained=False, **options):
+        downloads.extend([name] * pretrained)
+        torch.manual_seed(0)
+        return create(name, **options)
+
+    monkeypatch.setattr(timm, "create_model", create_model)
+    return downloads

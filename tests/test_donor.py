@@ -116,20 +116,6 @@ def test_a_donor_that_computes_something_else_is_refused(name):
         load_donor(with_lived_in_weights(timm.create_model(name)))
 
 
-@pytest.fixture
-def offline_hub(monkeypatch):
-    """timm gives random weights, the same each time, where it would download them. The list notes each download."""
-    create, downloads = timm.create_model, []
-
-    def create_model(name, pretrained=False, **options):
-        downloads.extend([name] * pretrained)
-        torch.manual_seed(0)
-        return create(name, **options)
-
-    monkeypatch.setattr(timm, "create_model", create_model)
-    return downloads
-
-
 def test_a_searchs_donor_reaches_its_proxies_its_model_and_the_export(nas, offline_hub, pictures, tmp_path):
     name = "timm:efficientnet_b0.ra_in1k"
     result = api.search(pictures, donor=name, out=tmp_path / "run", trials=2, **QUICK | {"finalist_seeds": 1})

@@ -10,6 +10,7 @@ from nas import api, load_architecture, load_space
 from nas.costs.profile import load_profile
 from nas.device.runtime import choose_runtime
 from nas.files import to_plain
+from nas.runs.fit_record import load_fit_record
 from nas.runs.model_record import load_model_record
 from nas.runs.search_record import load_record
 
@@ -33,6 +34,7 @@ def holds(whole, part):
         ("profile-v2.json", "", load_profile),
         ("run-v2", "run.json", load_record),
         ("model-v2", "model.json", load_model_record),
+        ("fit-v1", "fit.json", load_fit_record),
     ],
 )
 def test_samples_open_whole(name, file, load):

@@ -206,8 +206,10 @@ def test_a_kill_in_the_middle_of_a_pack_loses_and_repeats_no_finished_trial(nas,
     process = start_nas(*words)
     wait_until(partial(is_under_way, run, 4), process)
     process.send_signal(getattr(signal, "SIGKILL", signal.SIGTERM))
-    process.communicate()
+    assert "Traceback" not in process.communicate()[1] and not nas("show", run)["finished"]
     kept = counted(load_record(run))
+    with (run / "study.log").open("ab") as journal:
+        journal.write(b'{"op_code":8,"worker_id":"torn')
     shown = nas(*words)
     assert_exact(record := load_record(run), 9)
     assert all(trial in record.trials for trial in kept) and any(trial.lost for trial in record.trials)

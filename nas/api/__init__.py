@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from nas.api.checking import check_proxy as check_proxy
     from nas.api.datasets import inspect_data as inspect_data
     from nas.api.exporting import export as export
+    from nas.api.fitting import fit as fit
     from nas.api.inspecting import describe as describe
     from nas.api.inspecting import judge as judge
     from nas.api.inspecting import show as show
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from nas.api.timing import bench as bench
     from nas.api.timing import profile as profile
     from nas.api.training import train as train
+    from nas.fitting.config import FitOptions as FitOptions
     from nas.search.config import SearchOptions as SearchOptions
     from nas.training.config import TrainOptions as TrainOptions
     from nas.training.job import TrainingJob as TrainingJob
@@ -46,6 +48,8 @@ _MODULES = {
     "search": "nas.api.searching",
     "bench": "nas.api.timing",
     "profile": "nas.api.timing",
+    "fit": "nas.api.fitting",
+    "FitOptions": "nas.fitting.config",
     "SearchOptions": "nas.search.config",
     "TrainOptions": "nas.training.config",
     "TrainingJob": "nas.training.job",

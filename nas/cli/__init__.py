@@ -17,6 +17,7 @@ from nas.cli import (
     describe,
     evaluate,
     export,
+    fit,
     predict,
     profile,
     report,
@@ -30,7 +31,22 @@ from nas.passwords import hide_passwords
 from nas.plugins import load_plugin
 from nas.startup import collect_garbage_less_often
 
-_COMMANDS = (search, show, describe, scale, bench, profile, data, check_proxy, train, evaluate, predict, export, report)
+_COMMANDS = (
+    fit,
+    search,
+    show,
+    describe,
+    scale,
+    bench,
+    profile,
+    data,
+    check_proxy,
+    train,
+    evaluate,
+    predict,
+    export,
+    report,
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -58,7 +74,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="nas",
         description="Find the network that trains fastest and smallest for its accuracy, on your images and your GPU.",
-        epilog="To try it: nas search demo",
+        epilog="To try it: nas fit demo --time 3m",
     )
     parser.add_argument("--version", action="version", version=f"stepnas {nas.__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND", parser_class=_CommandParser)
@@ -101,7 +117,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: {hide_passwords(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt as stop:
-        print("\nStopped. The same command resumes a search or a training run.", file=sys.stderr)
+        print("\nStopped. The same command resumes a fit, a search or a training run.", file=sys.stderr)
         return 143 if isinstance(stop, _Terminated) else 130
     finally:
         signal.signal(signal.SIGTERM, previous)

@@ -23,7 +23,7 @@ def add_options(parser: argparse.ArgumentParser, kind: type[Options], names: Ite
         settings: dict[str, Any] = {"metavar": declared.metavar}
         if declared.read is units.boolean:
             settings = {"action": "store_const", "const": not flag.startswith("--no-")}
-        elif declared.read is units.named_numbers:
+        elif declared.read in (units.named_numbers, units.words):
             settings["action"] = "append"
         elif declared.choices:
             settings |= {"type": str.lower, "choices": declared.choices}

@@ -7,6 +7,7 @@ from nas import api
 from nas.api.resolving import classes_for
 from nas.cli import arguments as flags
 from nas.cli.output import Output, paragraphs, table
+from nas.data.options import DataOptions
 from nas.progress import count
 
 
@@ -20,12 +21,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--profile", metavar="FILE", help="predict them from a profile made with --family")
     parser.add_argument("--batch-size", type=int, metavar="N", help="default: a run's, else 64")
     parser.add_argument("--classes", type=int, metavar="N", help="default: a run's, else 1000")
+    parser.add_argument("--data", help="the pictures that RUN searched on; each step of growth is then trained briefly")
+    parser.add_argument("--time", help="for that, such as 10m (default: until growth stops paying)")
     flags.add_device(parser)
+    flags.add_options(parser, DataOptions)
 
 
 def execute(arguments: argparse.Namespace) -> Output:
-    names = ("out", "max_resolution", "step_ms", "profile", "batch_size", "classes", *flags.DEVICE)
-    family = api.scale(arguments.arch, **flags.given(arguments, *names))
+    names = ("out", "max_resolution", "step_ms", "profile", "batch_size", "classes", "data", "time", *flags.DEVICE)
+    reading = DataOptions.merged(vars(arguments))
+    family = api.scale(arguments.arch, reading=reading, **flags.given(arguments, *names))
     classes, times = classes_for(arguments.arch, arguments.classes), family.step_ms or {}
     sizes = {size: api.describe(architecture, classes=classes) for size, architecture in family.sizes.items()}
     header = ["size", "params", "MACs", "px", *["step ms"] * bool(times), "stages"]
@@ -40,14 +45,21 @@ def execute(arguments: argparse.Namespace) -> Output:
         )
         for size, d in sizes.items()
     ]
+    growth = family.growth
+    steps = (
+        [(s.grew, f"{s.step_ms:.1f}", f"{s.accuracy:.1%}", f"{s.gain:+.1%}") for s in growth.steps] if growth else []
+    )
     source = "predicted for" if arguments.profile else "measured on"
     return Output(
         {
             size: {**found.as_json(), "step_ms": times.get(size), "path": str(Path(arguments.out, f"{size}.json"))}
             for size, found in sizes.items()
-        },
+        }
+        | ({"steps": [step.as_json() for step in growth.steps], "stopped_by": growth.stopped_by} if growth else {}),
         paragraphs(
             table(header, rows, (0, -1)),
+            table(("grew", "step ms", "accuracy", "estimated gain"), steps) if growth else None,
+            growth.summary if growth else None,
             f"Step times {source} {family.conditions}" if times else None,
             f"Written to {arguments.out}",
         ),

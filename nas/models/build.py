@@ -17,7 +17,7 @@ from nas.errors import UserError, import_extra, require
 from nas.models import resnet
 from nas.models.network import Network
 from nas.models.user_module import with_classes
-from nas.progress import log
+from nas.progress import inform_once
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -123,7 +123,7 @@ def _build_timm(spec: TimmModel, classes: int, zero_gamma: bool, pretrained: boo
     if not zero_gamma and timm.models.is_model_in_modules(spec.timm_name, ["resnet"]):
         options["zero_init_last"] = False
     if pretrained:
-        log.info("Loading the weights of %s, which are downloaded from the Hugging Face Hub the first time", spec.name)
+        inform_once(f"Loading the weights of {spec.name}, which are downloaded from Hugging Face the first time")
     try:
         network = timm.create_model(spec.timm_name, pretrained=pretrained, num_classes=classes, **options)
     except Exception as error:  # the hub client raises many unrelated kinds

@@ -11,7 +11,6 @@ from nas.errors import UserError, import_extra
 from nas.models.build import Classifier, build_model, timm_spec
 from nas.models.pretrained import transfer_weights
 
-DEFAULT_DONOR = "timm:efficientnet_b0.ra_in1k"
 _FAMILIES = "A donor is one of timm's EfficientNets without tf_ in its name, or a ResNet-18 or -34"
 
 
@@ -30,7 +29,7 @@ def load_donor(donor: str | nn.Module | None) -> Donor | None:
     if isinstance(donor, nn.Module):
         return _convert(f"<{type(donor).__name__}>", donor)
     if not donor.lower().startswith("timm:"):
-        raise UserError(f"--donor {donor} must be timm:NAME, such as {DEFAULT_DONOR}, or none")
+        raise UserError(f"--donor {donor} must be timm:NAME, such as timm:efficientnet_b0.ra_in1k, or none")
     return _convert(donor, build_model(timm_spec(donor[5:]), 1000, pretrained=True).network)
 
 

@@ -16,6 +16,7 @@ from nas.costs.counts import count
 from nas.files import to_plain
 from nas.progress import count as short_count
 from nas.progress import duration
+from nas.runs.fit_record import FitResult
 from nas.runs.model_record import ModelRecord
 from nas.runs.result import Entry, SearchResult
 from nas.runs.verdict import judge
@@ -87,6 +88,10 @@ def _choice_averages(result: SearchResult) -> dict[str, list[dict[str, Any]]]:
                 }
                 stages.setdefault(stage.replace("stage", "Stage "), []).append(row)
     return stages
+
+
+def fit_page(result: FitResult) -> str:
+    return _render("fit.html", result=result, record=result.record, charts=None)
 
 
 def model_page(record: ModelRecord) -> str:

@@ -10,8 +10,8 @@ import torch
 
 from nas.data.batches import Batches
 from nas.data.cache import refuse_skipped
-from nas.data.catalog import TEST, Skipped
-from nas.data.dataset import load
+from nas.data.catalog import TEST, VALIDATION, Skipped
+from nas.data.dataset import ImageData, load
 from nas.data.decoding import UnreadableError, fit_picture, open_picture
 from nas.data.discovery import DataSource, discover
 from nas.data.listing import list_folder
@@ -49,6 +49,13 @@ def evaluate_model(trained: TrainedModel, data: DataSource, options: DataOptions
     log.info("Evaluating %d %s pictures on %s", len(indices), split, runtime.conditions())
     batches = Batches(images.select(indices, trained.shape), runtime.device)
     return score(prepare_model(trained.module(), runtime), batches, runtime, _BATCH_SIZE).evaluation(split, classes)
+
+
+def validation_mistakes(trained: TrainedModel, images: ImageData, runtime: Runtime) -> list[int]:
+    """The positions in the validation split of the pictures that it gets wrong."""
+    batches = Batches(images.examples(VALIDATION, trained.shape), runtime.device)
+    scores = score(prepare_model(trained.module(), runtime), batches, runtime, trained.record.recipe.batch_size)
+    return np.flatnonzero(scores.ranked[:, 0] != scores.labels).tolist()
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,76 @@
+"""From pictures to a recommended model: search, scale, train, compare with stock networks, and export."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from nas.api.exporting import export
+from nas.api.reporting import report
+from nas.api.scaling import scale
+from nas.api.searching import search
+from nas.api.settings import gather
+from nas.api.training import train
+from nas.costs.latency import onnx_latency_ms
+from nas.data.dataset import load
+from nas.data.discovery import DataSource, discover, source_name
+from nas.data.options import DataOptions
+from nas.device.runtime import Runtime
+from nas.errors import UserError
+from nas.files import PathLike
+from nas.fitting.config import FitOptions
+from nas.fitting.planner import Planner, search_settings
+from nas.fitting.progress import FitProgress
+from nas.runs import fit_record
+from nas.runs.fit_record import FitResult
+from nas.runs.folders import default_folder, lock_folder
+from nas.search.config import SearchOptions
+from nas.training.trained import TrainedModel
+
+
+def fit(
+    data: DataSource = None,
+    *,
+    config: PathLike | None = None,
+    reading: DataOptions | None = None,
+    command: str = "",
+    started: float | None = None,
+    **keywords: Any,
+) -> FitResult:
+    """Fit, or resume the fit in `out`. The keywords are the fields of FitOptions and DataOptions."""
+    started, settings = started or time.time(), gather(FitOptions, config, [reading], keywords, {"data": data})
+    options, reading, data = FitOptions.merged(settings), DataOptions.merged(settings), settings["data"]
+    folder = Path(options.out).expanduser() if options.out else default_folder("fits", source_name(data))
+    with lock_folder(folder, fit_record.FILE_NAME):
+        catalog = discover(data, reading)
+        images, progress = load(catalog, reading), FitProgress(folder, options, command, started)
+        progress.update()
+        donor, run = progress.record.donor or "none", progress.search_folder
+        own = replace(SearchOptions.merged(options.given()), donor=donor, out=run)
+        # A finished search only checks that the data and the options are still those that it began with.
+        more = (
+            {}
+            if progress.record.validation_pictures
+            else search_settings(options, catalog.typical_size(), progress.record.budget_seconds)
+        )
+        plan = search(data, options=replace(own, time=None), reading=reading, **more).record.plan
+        if not progress.record.finished:
+            progress.update(objective=plan.objective, validation_pictures=plan.data.splits["validation"])
+            planner = Planner(progress, images, plan, Runtime.recorded_in(plan.trained_on))
+            if progress.record.growth is None:
+                growing = {"data": data, "reading": reading, "device": plan.trained_on.device, "out": folder / "family"}
+                progress.update(growth=scale(run, time=planner.growth_seconds(), **growing).growth)
+            for planned in planner.models_to_train():
+                trained = train(planned.tuner.spec, data, reading=reading, **planned.settings)
+                planner.add_result(planned, trained, _export_and_time(trained, progress))
+            progress.update(finished=True)
+        report(folder)
+    return FitResult(folder, progress.record)
+
+
+def _export_and_time(trained: TrainedModel, progress: FitProgress) -> float | None:
+    try:
+        return onnx_latency_ms(export(trained, out=trained.folder / "model.onnx").path)
+    except UserError as error:
+        progress.note(f"An ONNX file and its latency are left out: {error}")
+        return None

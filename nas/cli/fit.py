@@ -1,0 +1,52 @@
+"""Go from pictures to a recommended, exported model within a time. The same command resumes."""
+
+import argparse
+
+from nas import api
+from nas.cli import arguments as flags
+from nas.cli.output import Output, command, paragraphs, table
+from nas.data.options import DataOptions
+from nas.fitting.config import SEARCH_ONLY, FitOptions
+from nas.progress import count, duration
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    first = ["time", "out", "donor", "references"]
+    flags.add_options(
+        parser,
+        FitOptions,
+        [name for name in dict.fromkeys([*first, *FitOptions.declared()]) if name not in SEARCH_ONLY],
+    )
+    flags.add_data(parser, configurable=True)
+
+
+def execute(arguments: argparse.Namespace) -> Output:
+    options = flags.given_options(arguments, FitOptions, DataOptions)
+    result = api.fit(
+        arguments.data, config=arguments.config, command=command(*arguments.argv), started=arguments.started, **options
+    )
+    rows = [
+        (
+            model.name,
+            model.kind,
+            f"{model.accuracy:.1%}",
+            None if model.test_accuracy is None else f"{model.test_accuracy:.1%}",
+            model.resolution,
+            count(model.params),
+            f"{model.step_ms:.1f}",
+            model.latency_ms and f"{model.latency_ms:.2f}",
+            duration(model.seconds),
+        )
+        for model in result.record.models
+    ]
+    header = ("model", "kind", "validation", "test", "px", "params", "step ms", "latency ms", "training")
+    chosen = result.folder / result.recommended.folder
+    next_steps = [command("predict", chosen, "PICTURES"), f"# or open {result.folder / 'report.html'}"]
+    text = paragraphs(
+        f"{result.folder}: finished in {duration(result.record.seconds)}",
+        table(header, rows, (0, 1)),
+        result.summary,
+        f"It is exported as {chosen / 'model.onnx'}." if result.recommended.latency_ms else None,
+        "Next:\n  " + "\n  ".join(next_steps),
+    )
+    return Output(result.as_json(), text)

@@ -1,0 +1,113 @@
+"""Choosing a model's resolution, learning rate and epochs within a time. The references are tuned as ours are."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+
+from nas.architecture.specs import ModelSpec
+from nas.costs.benchmark_step import BenchmarkStep
+from nas.costs.timer import elapsed_ms
+from nas.data.batches import Batches
+from nas.data.catalog import TRAIN, VALIDATION
+from nas.data.dataset import ImageData
+from nas.data.decoding import Shape
+from nas.device.runtime import Runtime, unless_out_of_memory
+from nas.models.build import Classifier
+from nas.progress import log
+from nas.runs.conditions import Workload
+from nas.runs.fit_record import TrainingPlan
+from nas.runs.recipe import Recipe
+from nas.training.loop import Trainer
+from nas.training.recipe_files import read_recipe, resolve_recipe
+from nas.training.scoring import DivergedError
+
+_TUNING_SHARE = 0.25
+_RATE_FACTORS = (1 / 3, 3)  # tried beside the recipe's own rate
+_FEWEST_TUNING_STEPS = 12  # shorter trials say less than the defaults do
+FEWEST_EPOCHS = 3  # that a resolution must leave time for
+_MOST_EPOCHS = 200
+_FORWARD_SHARE = 0.3  # of a training step's time
+
+
+@dataclass(eq=False)
+class Tuner:
+    spec: ModelSpec
+    build: Callable[[ModelSpec], Classifier]  # with its initial weights
+    recipe_name: str
+    recipe_keys: dict[str, bool]
+    images: ImageData
+    runtime: Runtime
+    seed: int
+
+    def __post_init__(self) -> None:
+        self.step_ms = cache(self._step_ms)
+
+    def recipe(self, resolution: int, **keys: object) -> Recipe:
+        values = read_recipe(self.recipe_name, {**self.recipe_keys, **keys})
+        spec = replace(self.spec, resolution=resolution)
+        return resolve_recipe(values, spec, len(self.images.splits[TRAIN]), self.runtime.on_gpu)
+
+    def _step_ms(self, resolution: int, batch_size: int) -> float:
+        workload = Workload(resolution=resolution, batch_size=batch_size, classes=len(self.images.classes))
+        with unless_out_of_memory():
+            step = BenchmarkStep(replace(self.spec, resolution=resolution), workload, self.runtime)
+            return elapsed_ms(step, self.runtime, 10 if self.runtime.on_gpu else 2)
+        return math.inf
+
+    def epoch_seconds(self, resolution: int) -> float:
+        splits, batch_size = self.images.splits, self.recipe(resolution).batch_size
+        steps = (len(splits[TRAIN]) + _FORWARD_SHARE * len(splits[VALIDATION])) / batch_size
+        return steps * self.step_ms(resolution, batch_size) / 1000
+
+    def plan(self, resolutions: Sequence[int], seconds: float, tuning_seconds: float | None = None) -> TrainingPlan:
+        """Tuning is part of the `seconds`. It tries the two largest of the rising `resolutions` that fit in them."""
+        started, smallest = time.monotonic(), resolutions[0]
+        tuning_seconds = _TUNING_SHARE * seconds if tuning_seconds is None else tuning_seconds
+        # Judged from the pixels, since timing a large model at every size would use the time up.
+        largest = smallest * math.sqrt((seconds - tuning_seconds) / FEWEST_EPOCHS / self.epoch_seconds(smallest))
+        sizes = [size for size in resolutions if size <= largest][-2:] or [smallest]
+        size, rate = self._best(sizes, tuning_seconds)
+        return self.fitted_to(size, rate, seconds - (time.monotonic() - started))
+
+    def fitted_to(self, resolution: int, learning_rate: float, seconds: float) -> TrainingPlan:
+        epochs = min(_MOST_EPOCHS, max(1, round(seconds / self.epoch_seconds(resolution))))
+        return TrainingPlan(resolution=resolution, learning_rate=learning_rate, epochs=epochs)
+
+    def _best(self, sizes: Sequence[int], seconds: float) -> tuple[int, float]:
+        """First the size, at the recipe's rate, and then the rate. Every trial takes the same share of the data."""
+        default = self.recipe(sizes[-1])
+        whole = sum(map(self.epoch_seconds, [*sizes, *[sizes[-1]] * len(_RATE_FACTORS)]))
+        share = min(1.0, seconds / whole / 1.5)  # a trial scores more pictures than its share of an epoch would
+        if share * len(self.images.splits[TRAIN]) < _FEWEST_TUNING_STEPS * default.batch_size:
+            return sizes[-1], default.learning_rate
+        scores = {(size, default.learning_rate): self._accuracy(size, default.learning_rate, share) for size in sizes}
+        size, rate = max(scores, key=scores.__getitem__)
+        scores |= {(size, rate * factor): self._accuracy(size, rate * factor, share) for factor in _RATE_FACTORS}
+        return max(scores, key=scores.__getitem__)
+
+    def _accuracy(self, size: int, learning_rate: float, share: float) -> float:
+        shape, splits, device = Shape(size), self.images.splits, self.runtime.device
+        train, validation = (
+            Batches(self.images.examples(split, shape).part(slice(round(part * len(splits[split])))), device)
+            for split, part in ((TRAIN, share), (VALIDATION, max(0.5, share)))
+        )
+        with self.runtime.seeded(self.seed):
+            model = self.build(replace(self.spec, resolution=size))
+        recipe, accuracy = self.recipe(size, epochs=1, learning_rate=learning_rate), 0.0
+        with suppress(DivergedError):
+            (epoch,) = Trainer(model, recipe, train, validation, self.runtime, self.seed).epochs()
+            accuracy = epoch.validation_accuracy
+        log.info("tuning %s: %5.1f%% at %d px with a rate of %.2g", self.spec.name, 100 * accuracy, size, learning_rate)
+        return accuracy
+
+
+def resolutions_for(spec: ModelSpec, picture_size: int, is_pretrained: bool) -> list[int]:
+    """A pretrained model often gains from enlarged pictures, which come nearer the size that it was trained on."""
+    if getattr(spec, "fixed_size", False):
+        return [spec.resolution]
+    largest = min(spec.resolution, max(64, 2 * picture_size) if is_pretrained else picture_size)
+    smallest = min(64, picture_size)
+    return sorted({smallest, largest, *(size for size in (48, 64, 96, 128, 160, 224) if smallest < size < largest)})

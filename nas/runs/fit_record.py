@@ -1,0 +1,158 @@
+"""fit.json: what `nas fit` has decided and trained so far, and the recommendation that follows from it."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from nas.costs.reward import Objective
+from nas.display import Tabular
+from nas.files import PathLike, from_plain, read_document, to_plain, write_document
+from nas.runs.agreement import Interval
+from nas.scaling.growth import Growth
+
+VERSION = 1
+FILE_NAME = "fit.json"
+Kind = Literal["searched", "stock", "finetuned"]
+_MOST_GIVEN_UP = 0.02  # of accuracy for speed, even where noise would allow more
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingPlan:
+    resolution: int
+    learning_rate: float
+    epochs: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class FittedModel:
+    name: str
+    kind: Kind
+    folder: str  # inside the fit's own
+    resolution: int
+    accuracy: float  # on the validation split
+    test_accuracy: float | None
+    params: int
+    inherited: float | None  # the share of them that came from the donor
+    step_ms: float
+    latency_ms: float | None  # of one picture, in ONNX Runtime on one CPU thread
+    seconds: float  # of training
+    mistakes: list[int] = field(repr=False)  # the positions of the validation pictures that it got wrong
+
+    @property
+    def cost_ms(self) -> float:
+        return self.latency_ms or self.step_ms
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitRecord:
+    budget_seconds: float
+    donor: str | None
+    references: list[str]
+    command: str = ""
+    notes: list[str] = field(default_factory=list)  # what was left out, and why
+    objective: Objective = field(default_factory=Objective)
+    validation_pictures: int = 0
+    seconds: float = 0.0
+    growth: Growth | None = None
+    plans: dict[str, TrainingPlan] = field(default_factory=dict)  # by the model's name
+    models: list[FittedModel] = field(default_factory=list)
+    finished: bool = False
+
+
+def is_fit(folder: PathLike) -> bool:
+    return (Path(folder).expanduser() / FILE_NAME).is_file()
+
+
+def save_fit_record(record: FitRecord, folder: Path) -> None:
+    write_document(folder / FILE_NAME, "fit", VERSION, record)
+
+
+def load_fit_record(folder: Path) -> FitRecord:
+    return from_plain(FitRecord, read_document(folder / FILE_NAME, "fit", VERSION), folder / FILE_NAME)
+
+
+@dataclass(frozen=True, repr=False)
+class FitResult(Tabular):
+    """Every choice here is made on the validation split."""
+
+    folder: Path
+    record: FitRecord
+
+    @property
+    def most_accurate(self) -> FittedModel:
+        return max(self._within_limits(), key=lambda model: model.accuracy)
+
+    @property
+    def recommended(self) -> FittedModel:
+        """The fastest that reaches --min-accuracy or, without one, that cannot be told from the most accurate."""
+        best, bar = self.most_accurate, self.record.objective.min_accuracy
+        good = [
+            model
+            for model in self._within_limits()
+            if (
+                model.accuracy >= bar
+                if bar
+                else self.gap(model).high >= 0 and best.accuracy - model.accuracy <= _MOST_GIVEN_UP
+            )
+        ]
+        have_latency = all(model.latency_ms for model in good)
+        return min(good, key=lambda model: model.cost_ms if have_latency else model.step_ms, default=best)
+
+    def gap(self, model: FittedModel) -> Interval:
+        """Its accuracy minus the most accurate model's, with a 95% interval from the pictures that they disagree on."""
+        own, best, pictures = set(model.mistakes), set(self.most_accurate.mistakes), self.record.validation_pictures
+        difference = model.accuracy - self.most_accurate.accuracy
+        margin = 1.96 * math.sqrt(len(own ^ best) - (len(own) - len(best)) ** 2 / pictures) / pictures
+        return Interval(difference, difference - margin, difference + margin)
+
+    def _within_limits(self) -> list[FittedModel]:
+        """The searched networks were held to the limits as they were found. A reference may break them."""
+        broken_limit = self.record.objective.broken_limit
+        return [m for m in self.record.models if m.kind == "searched" or not broken_limit(m.params, m.step_ms)]
+
+    @property
+    def summary(self) -> str:
+        chosen, best, bar = self.recommended, self.most_accurate, self.record.objective.min_accuracy
+        lines = [f"Recommended: {chosen.name}, with {chosen.accuracy:.1%} validation accuracy."]
+        if bar:
+            reached = chosen.accuracy >= bar
+            lines.append(
+                f"{'It is the fastest that reaches' if reached else 'No model reached'} --min-accuracy {bar:.1%}."
+            )
+        elif chosen is not best:
+            lines.append(f"It is faster than {best.name}, whose {best.accuracy:.1%} is within noise of it.")
+        if chosen.kind != "searched":
+            lines.append("No searched network was a better choice than this stock one, in the time given.")
+        for is_tied, words in ((True, "Within noise of"), (False, "Less accurate, by more than noise, than")):
+            if names := [m.name for m in self.record.models if m is not best and (self.gap(m).high >= 0) == is_tied]:
+                lines.append(f"{words} {best.name}: {', '.join(names)}.")
+        lines.append("Noise here is that of the validation pictures. Each model was trained once, so seeds add more.")
+        return "\n".join([*lines, *([self.record.growth.summary] if self.record.growth else []), *self.record.notes])
+
+    def as_json(self) -> dict[str, Any]:
+        record, searched = self.record, [model for model in self.record.models if model.kind == "searched"]
+        return {
+            "fit": str(self.folder),
+            "models": self._rows(),
+            "recommended": self.recommended.name,
+            "summary": self.summary,
+            "seconds": record.seconds,
+            "donor": record.donor,
+            "inherited": searched[0].inherited,
+            "steps": [step.as_json() for step in record.growth.steps] if record.growth else [],
+        }
+
+    def _headline(self) -> str:
+        return f"{len(self.record.models)} models in {self.folder}; {self.recommended.name} is recommended"
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return [
+            {
+                **{key: value for key, value in to_plain(model).items() if key not in ("folder", "mistakes")},
+                "gap_low": self.gap(model).low,
+                "gap_high": self.gap(model).high,
+                "path": str(self.folder / model.folder),
+            }
+            for model in self.record.models
+        ]

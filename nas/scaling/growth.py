@@ -1,0 +1,164 @@
+"""Measured scaling: grow one thing at a time, and keep the step that buys most accuracy for its cost.
+
+After X3D (Feichtenhofer, arXiv 2004.04730). One short training is too noisy to judge a step by, so every training feeds
+one Bayesian regression, in which steps of one kind share evidence. It builds no network: it is given the measurements.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nas.architecture.value import Architecture
+from nas.errors import require
+
+# A gain is the fall in log error rate for each unit of log step time. At 0.25, twice the time makes 16% fewer errors.
+USUAL_GAIN = 0.25
+_GAIN_DEVIATIONS = (0.25, 0.25, 0.15)  # of the part that all axes share, that of one kind, and that of one axis
+_DIMINISHING = 0.04  # the prior mean, and deviation, of the gain that is lost for each unit of growth
+_WORTHWHILE_GAIN = 0.05
+_TRIED_IN_A_ROUND = 3
+_MOST_ROUNDS = 12
+_LEAST_LOG_COST = 0.03  # the timer's noise; it keeps a free step from having an infinite gain
+
+
+class Axis(NamedTuple):
+    kind: str  # depth, width, expansion or resolution
+    stage: int | None = None  # from 1
+
+    def __str__(self) -> str:
+        return f"the {self.kind} of stage {self.stage}" if self.stage else f"the {self.kind}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class GrowthStep:
+    grew: str  # "nothing" for the starting point
+    architecture: Architecture
+    step_ms: float
+    accuracy: float  # of its own short training
+    gain: float  # in accuracy over the previous step, as estimated from all the trainings
+
+    def as_json(self) -> dict[str, Any]:
+        network = self.architecture
+        facts = {name: value for name, value in vars(self).items() if name != "architecture"}
+        return {**facts, "id": network.id, "resolution": network.resolution, "stages": str(network)}
+
+
+@dataclass(frozen=True)
+class Growth:
+    steps: list[GrowthStep]
+    stopped_by: str  # "no gain", "time" or "limits"
+
+    @property
+    def sizes(self) -> dict[str, GrowthStep]:
+        """L is the last step, and M the one nearest midway in step time. After fewer than two steps, some are equal."""
+        first, *between, last = self.steps if len(self.steps) > 1 else self.steps * 2
+        middle = math.log(first.step_ms * last.step_ms) / 2
+        medium = min(between, key=lambda step: abs(math.log(step.step_ms) - middle), default=last)
+        return {"S": first, "M": medium, "L": last}
+
+    @property
+    def summary(self) -> str:
+        ending = {
+            "no gain": "no further step bought any accuracy in a short training",
+            "time": "its time was up",
+            "limits": "every further step would break a limit",
+        }
+        return f"Growth stopped after {len(self.steps) - 1} step(s), because {ending[self.stopped_by]}."
+
+
+def log_accuracy(accuracy: float) -> float:
+    """Minus the log of the error rate, which stays informative near 100%."""
+    return -math.log(1.005 - accuracy)
+
+
+def candidates(network: Architecture, max_resolution: int) -> dict[Axis, Architecture]:
+    def with_stage(index: int, **changes: int) -> Architecture:
+        stages = [replace(stage, **changes) if n == index else stage for n, stage in enumerate(network.stages)]  # type: ignore[arg-type]
+        return replace(network, name="", stages=tuple(stages))
+
+    resolution = max(network.resolution, min(max_resolution, 8 * math.ceil(network.resolution * 4 / 3 / 8)))
+    expanded = [replace(s, expansion=min(6, s.expansion + 2)) if 1 < s.expansion < 6 else s for s in network.stages]
+    grown = {
+        Axis("resolution"): replace(network, name="", resolution=resolution),
+        Axis("expansion"): replace(network, name="", stages=tuple(expanded)),
+    }
+    for index, stage in reversed(list(enumerate(network.stages))):  # of equally promising stages, later ones go first
+        grown[Axis("depth", index + 1)] = with_stage(index, layers=stage.layers + min(2, stage.layers))
+        grown[Axis("width", index + 1)] = with_stage(index, channels=8 * math.ceil(stage.channels * 1.5 / 8))
+    return {axis: candidate for axis, candidate in grown.items() if candidate.id != network.id}
+
+
+class _Evidence:
+    """log_accuracy = a constant + each axis's gain × the log step time spent on it − diminishing returns."""
+
+    def __init__(self, axes: list[Axis], validation_pictures: int) -> None:
+        self._axes, self._pictures = axes, validation_pictures
+        shared, by_kind, own = np.square(_GAIN_DEVIATIONS)
+        same_kind = np.array([[a.kind == b.kind for b in axes] for a in axes])
+        self._mean = np.r_[np.full(len(axes), USUAL_GAIN), _DIMINISHING, 0]
+        self._covariance = np.diag(np.r_[np.zeros(len(axes)), _DIMINISHING**2, 100])
+        self._covariance[:-2, :-2] = shared + by_kind * same_kind + own * np.eye(len(axes))
+
+    def _row(self, spent: Counter[Axis]) -> np.ndarray:
+        return np.r_[[spent[axis] for axis in self._axes], -(spent.total() ** 2) / 2, 1]
+
+    def add(self, spent: Counter[Axis], accuracy: float) -> None:
+        """One Kalman update. The noise is that of counting errors in the validation pictures."""
+        row, noise = self._row(spent), max(accuracy, 0.5) / (self._pictures * (1.005 - accuracy))
+        weights = self._covariance @ row / (row @ self._covariance @ row + noise)
+        self._mean = self._mean + weights * (log_accuracy(accuracy) - row @ self._mean)
+        self._covariance = self._covariance - np.outer(weights, row @ self._covariance)
+
+    def accuracy(self, spent: Counter[Axis]) -> float:
+        return 1.005 - math.exp(-self._row(spent) @ self._mean)
+
+    def gain(self, axis: Axis, spent: Counter[Axis], deviations: float = 0) -> float:
+        """Of a little more growth along this axis, plus so many standard deviations."""
+        slope = np.r_[[axis == other for other in self._axes], -spent.total(), 0]
+        return float(slope @ self._mean + deviations * math.sqrt(slope @ self._covariance @ slope))
+
+
+def grow_by_measuring(
+    start: Architecture,
+    step_ms: Callable[[Architecture], float | None],
+    accuracy: Callable[[Architecture], float],
+    has_time_for: Callable[[float], bool],
+    max_resolution: int,
+    validation_pictures: int,
+) -> Growth:
+    """`step_ms` gives None for a network over a limit, and `has_time_for` takes a step time."""
+    stages = range(1, len(start.stages) + 1)
+    axes = [Axis("resolution"), Axis("expansion"), *(Axis(kind, n) for kind in ("depth", "width") for n in stages)]
+    evidence, spent = _Evidence(axes, validation_pictures), Counter[Axis]()
+    first_ms = step_ms(start)
+    require(first_ms is not None, f"{start.name} is already over a limit, or does not fit in memory, so it cannot grow")
+    path = [GrowthStep(grew="nothing", architecture=start, step_ms=first_ms or 0, accuracy=accuracy(start), gain=0)]
+    evidence.add(spent, path[0].accuracy)
+    for _ in range(_MOST_ROUNDS):
+        last, reason = path[-1], "limits"
+        tried: dict[Axis, tuple[GrowthStep, Counter[Axis]]] = {}
+        untried = candidates(last.architecture, max_resolution)
+        while untried and len(tried) < _TRIED_IN_A_ROUND:
+            if not has_time_for(last.step_ms):
+                reason = "time"
+                break
+            axis = max(untried, key=lambda each: evidence.gain(each, spent, deviations=1))
+            network = untried.pop(axis)
+            if (ms := step_ms(network)) is not None:
+                more = spent + Counter({axis: max(_LEAST_LOG_COST, math.log(ms / last.step_ms))})  # type: ignore[dict-item]
+                step = GrowthStep(grew=str(axis), architecture=network, step_ms=ms, accuracy=accuracy(network), gain=0)
+                evidence.add(more, step.accuracy)
+                tried[axis] = step, more
+        if not tried:
+            return Growth(path, reason)
+        best = max(tried, key=lambda each: evidence.gain(each, spent))
+        if evidence.gain(best, spent) < _WORTHWHILE_GAIN:
+            return Growth(path, "no gain")
+        step, more = tried[best]
+        path.append(replace(step, gain=evidence.accuracy(more) - evidence.accuracy(spent)))
+        spent = more
+    return Growth(path, "time")

@@ -1,0 +1,85 @@
+"""Measured scaling of a search's result: it times and trains the candidates as the search's proxies were."""
+
+import math
+import time
+from dataclasses import replace
+from functools import lru_cache
+
+from nas.architecture.value import Architecture
+from nas.costs.counts import count
+from nas.costs.custom import cost_functions, measure_costs
+from nas.costs.step_time import StepTimer
+from nas.data.catalog import VALIDATION
+from nas.data.dataset import ImageData
+from nas.device.runtime import Runtime, unless_out_of_memory
+from nas.errors import require
+from nas.models.donor import Donor
+from nas.progress import log
+from nas.runs.result import SearchResult
+from nas.scaling.growth import USUAL_GAIN, Growth, grow_by_measuring, log_accuracy
+from nas.search.evaluator import proxy_workload
+from nas.training.job import TrainingJob
+from nas.training.pack import Pack
+from nas.training.proxy import ProxyData, ProxyTrainer
+from nas.training.seeds import derive_seed
+
+
+def starting_point(result: SearchResult) -> Architecture:
+    """The best of the search's front: a slower finalist beats the winner if it gains more than growing would."""
+    entries = [entry for entry in result.finalists if entry.within_limits and entry.accuracy and entry.step_ms]
+    if not entries or result.objective.min_accuracy:  # there the winner is the cheapest that is good enough
+        return result.winner
+    best = max(entries, key=lambda e: log_accuracy(e.accuracy or 0) - USUAL_GAIN * math.log(e.step_ms or 1))
+    return result.architecture(best.id)
+
+
+def measure_growth(
+    result: SearchResult,
+    start: Architecture,
+    images: ImageData,
+    runtime: Runtime,
+    donor: Donor | None,
+    max_resolution: int,
+    seconds: float | None,
+) -> Growth:
+    plan, started = result.record.plan, time.monotonic()
+    require(images.fingerprint == plan.data.fingerprint, f"--data is not the data that {result.folder} searched on")
+    is_ours = plan.profile_id is None and plan.evaluator is None
+    require(is_ours, "--data times and trains here, so it cannot continue a search that used a profile or an evaluator")
+    timer = StepTimer(runtime, plan.baseline_architecture, proxy_workload(plan.proxy, plan.target.classes))
+    costs, step_times, trainings = cost_functions(plan.objective.custom_names), [], []
+
+    @lru_cache(maxsize=2)
+    def trainer_at(resolution: int) -> ProxyTrainer:
+        proxy = replace(plan.proxy, resolution=resolution)
+        return ProxyTrainer(ProxyData.of(images, proxy), proxy, runtime, donor)
+
+    def step_ms(network: Architecture) -> float | None:
+        params, workload = (
+            count(network, plan.target.classes).params,
+            replace(plan.target, resolution=network.resolution),
+        )
+        if not plan.objective.broken_limit(params):
+            with unless_out_of_memory():
+                step_times.append(timer.step_ms(network, workload))
+                broken = plan.objective.broken_limit(params, step_times[-1], measure_costs(costs, network, workload))
+                return None if broken and network is not start else step_times[-1]
+        return None
+
+    def accuracy(network: Architecture) -> float:
+        # A seed that the search did not use, since its starting point was chosen partly for its luck with those.
+        Pack(trainer_at(network.resolution)).train(
+            job := TrainingJob(network, plan.proxy.steps, derive_seed(plan.seed, 0, 0))
+        )
+        trainings.append(step_times[-1])
+        runtime.release_memory()
+        found = 0.0 if job.failure else job.curve[-1].accuracy
+        log.info("growth: %5.1f%%  %7.1f ms  %d px  %s", 100 * found, step_times[-1], network.resolution, network)
+        return found
+
+    def has_time_for(ms: float) -> bool:
+        elapsed = time.monotonic() - started
+        return seconds is None or elapsed + elapsed / sum(trainings) * ms <= seconds
+
+    pictures = len(trainer_at(start.resolution).data.splits[VALIDATION])
+    return grow_by_measuring(start, step_ms, accuracy, has_time_for, max_resolution, pictures)

@@ -1,0 +1,136 @@
+"""Measured scaling, and `nas fit` with its recommendation."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from unittest.mock import Mock
+
+import numpy as np
+import onnxruntime
+import pytest
+import timm
+from helpers import small_network, small_space
+from scipy import stats
+
+from nas import UserError, api, load_architecture
+from nas.costs.reward import Objective
+from nas.fitting import planner, progress, tuning
+from nas.fitting.config import FitOptions
+from nas.runs.fit_record import FitRecord, FitResult, FittedModel, load_fit_record
+from nas.scaling.growth import grow_by_measuring
+
+
+def step_ms(network):
+    return network.resolution**2 * sum(s.layers * s.channels * s.expansion**0.5 for s in network.stages) / 1000
+
+
+def grow(error_rate, seed=0, limit=math.inf, trainings=math.inf):
+    rng, done = np.random.default_rng(seed), []
+
+    def accuracy(network):
+        done.append(network)
+        return rng.binomial(2000, 1 - error_rate(network)) / 2000
+
+    def within_limit(network):
+        return step_ms(network) if step_ms(network) <= limit else None
+
+    return grow_by_measuring(small_network(), within_limit, accuracy, lambda _: len(done) < trainings, 96, 2000)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("kind", ["resolution", "depth"])
+def test_growth_follows_what_buys_accuracy_through_noise(kind, seed):
+    def size(network):
+        return network.resolution / 16 if kind == "resolution" else len(network.blocks()) / 3
+
+    growth = grow(lambda network: 0.4 / size(network), seed, trainings=13)
+    steps, (small, medium, large) = growth.steps[1:], growth.sizes.values()
+    assert sum(kind in step.grew for step in steps) >= 0.75 * len(steps) and growth.stopped_by == "time"
+    assert small.step_ms < medium.step_ms < large.step_ms and large.architecture.resolution <= 96
+    # The estimates are shrunk towards the usual gain, which is a quarter of the true one here.
+    assert sum(step.gain for step in steps) == pytest.approx(0.4 - 0.4 / size(large.architecture), rel=0.35)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_growth_stops_when_it_buys_nothing_and_says_so(seed):
+    growth = grow(lambda _: 0.3, seed)
+    assert len(growth.steps) <= 4 and "no further step bought any accuracy" in growth.summary
+
+
+def test_growth_keeps_within_a_limit():
+    limit = 1.6 * step_ms(small_network())
+    growth = grow(lambda network: 0.4 * step_ms(small_network()) / step_ms(network), limit=limit)
+    assert growth.stopped_by == "limits" and growth.steps[0].step_ms < growth.sizes["L"].step_ms <= limit
+
+
+def test_scale_with_data(nas, finished_run, pictures):
+    found = nas("scale", finished_run.folder, "--data", pictures, "--time", 1)
+    assert found["steps"][0]["grew"] == "nothing" and found["steps"][0]["id"] in [
+        entry.id for entry in finished_run.finalists
+    ]
+    assert load_architecture("family/L.json").id == found["steps"][-1]["id"] and found["L"]["resolution"] == 16
+    assert "not the data" in nas.error("scale", finished_run.folder, "--data", pictures, "--split-seed", 1)
+    assert "Give a RUN" in nas.error("scale", "efficientnet-b0", "--data", pictures)
+
+
+def result_of(*rows, **objective):
+    """Each row is a name, the pictures that it gets wrong of 1,000, and its latency."""
+    models = [
+        FittedModel(
+            name=name, kind="searched" if name in "SML" else "finetuned", folder=name, resolution=8, inherited=None,
+            accuracy=1 - len(wrong) / 1000, test_accuracy=len(wrong) / 1000, params=round(1000 * latency), step_ms=1,
+            latency_ms=latency, seconds=1, mistakes=list(wrong),
+        )
+        for name, wrong, latency in rows
+    ]  # fmt: skip
+    record = FitRecord(budget_seconds=1, donor=None, references=[], validation_pictures=1000, models=models)
+    return FitResult(Path(), replace(record, objective=Objective(**objective)))
+
+
+def test_the_fastest_model_within_noise_of_the_best_is_recommended():
+    rows = [("S", range(150), 1), ("M", range(20, 128), 2), ("resnet", range(100), 20)]
+    result = result_of(*rows)
+    assert result.recommended.name == "M" and "by more than noise, than resnet: S." in result.summary
+    right = [~np.isin(np.arange(1000), wrong) * 1.0 for _, wrong, _ in rows]
+    gap = result.gap(result.recommended)
+    assert (gap.low, gap.high) == pytest.approx(stats.ttest_rel(right[1], right[2]).confidence_interval(), abs=1e-4)
+    assert result_of(*rows, min_accuracy=0.8).recommended.name == "S"
+    beaten = result_of(rows[0], rows[2])
+    assert beaten.recommended.name == "resnet" and "No searched network was a better choice" in beaten.summary
+    assert result_of(rows[0], rows[2], max_params=5000).recommended.name == "S"
+
+
+def test_offline_the_defaults_are_left_out_but_a_chosen_model_is_an_error(monkeypatch, tmp_path):
+    def unreachable(*_, **__):
+        raise ConnectionError("no network")
+
+    monkeypatch.setattr(timm, "create_model", unreachable)
+    record = progress.FitProgress(tmp_path, FitOptions(), "", 0).record
+    assert (record.donor, record.references) == (None, []) and ["no network" in note for note in record.notes] == [
+        True
+    ] * 3
+    with pytest.raises(UserError, match="could not fetch resnet18"):
+        progress.FitProgress(tmp_path, FitOptions(references="timm:resnet18"), "", 0)
+
+
+def test_a_fit_resumes_and_ends_with_exported_models(nas, offline_hub, pictures, tmp_path, monkeypatch):
+    monkeypatch.setattr(planner, "STOCK", "timm:test_resnet")
+    monkeypatch.setattr(tuning, "_MOST_EPOCHS", 4)
+    monkeypatch.setattr(tuning, "_FEWEST_TUNING_STEPS", 1)
+    monkeypatch.setattr("nas.scaling.growth._MOST_ROUNDS", 0)
+    settings = {"space": small_space(), "trials": 2, "proxy_steps": 10, "batch_size": 8, "device": "cpu", "out": "fit"}
+    settings |= {"donor": "none", "references": "timm:test_resnet.r160_in1k", "time": "10m"}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(planner.Planner, "_plan_reference", Mock(side_effect=KeyboardInterrupt))
+        api.fit(pictures, **settings)
+    (before,) = load_fit_record(tmp_path / "fit").models
+    assert "began with --time" in nas.error("fit", pictures, "--out", "fit", "--time", "20m")
+    found = nas("fit", pictures, "--out", "fit", "--device", "cpu")
+    assert [model["kind"] for model in found["models"]] == ["searched", "stock", "finetuned"]
+    assert load_fit_record(tmp_path / "fit").models[0] == before and "tuning timm:test_resnet" in nas.stderr
+    for model in found["models"]:
+        assert api.evaluate(model["path"], pictures).accuracy == model["test_accuracy"] and model["latency_ms"] > 0
+        assert onnxruntime.InferenceSession(f"{model['path']}/model.onnx").get_outputs()[0].shape == ["batch", 3]
+    assert api.load_model(found["models"][2]["path"]).record.init == "timm:test_resnet.r160_in1k"
+    assert f"Recommended: {found['recommended']}" in (tmp_path / "fit" / "report.html").read_text()
+    assert "latency ms" in nas.text("fit", pictures, "--out", "fit", "--device", "cpu")
