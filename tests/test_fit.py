@@ -95,6 +95,10 @@ def test_the_fastest_model_within_noise_of_the_best_is_recommended():
     gap = result.gap(result.recommended)
     assert (gap.low, gap.high) == pytest.approx(stats.ttest_rel(right[1], right[2]).confidence_interval(), abs=1e-4)
     assert result_of(*rows, min_accuracy=0.8).recommended.name == "S"
+    assert (
+        "did not pay" not in result.summary
+        and "from S to M did not pay" in result_of(rows[0], ("M", range(145), 2)).summary
+    )
     beaten = result_of(rows[0], rows[2])
     assert beaten.recommended.name == "resnet" and "No searched network was a better choice" in beaten.summary
     assert result_of(rows[0], rows[2], max_params=5000).recommended.name == "S"

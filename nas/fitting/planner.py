@@ -102,6 +102,8 @@ class Planner:
         progress.update(plans={**progress.record.plans, name: (plan := tuner.plan(sizes, seconds))})
         if plan.epochs < FEWEST_EPOCHS:
             progress.note(f"{name} had time for only {plan.epochs} epoch(s), so this understates it. Raise --time.")
+        elif plan.resolution < min(sizes[-1], progress.record.plans["S"].resolution):
+            progress.note(f"{name} was trained at {plan.resolution} px, less than ours, which may understate it.")
         return True
 
     def _tuner(self, spec: ModelSpec, kind: Kind) -> Tuner:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,6 +15,7 @@ from nas.scaling.growth import Growth
 VERSION = 1
 FILE_NAME = "fit.json"
 Kind = Literal["searched", "stock", "finetuned"]
+_WORTHWHILE_GROWTH = 0.01
 _MOST_GIVEN_UP = 0.02  # of accuracy for speed, even where noise would allow more
 
 
@@ -127,6 +129,10 @@ class FitResult(Tabular):
         for is_tied, words in ((True, "Within noise of"), (False, "Less accurate, by more than noise, than")):
             if names := [m.name for m in self.record.models if m is not best and (self.gap(m).high >= 0) == is_tied]:
                 lines.append(f"{words} {best.name}: {', '.join(names)}.")
+        searched = [model for model in self.record.models if model.kind == "searched"]
+        for smaller, larger in pairwise(searched):
+            if larger.accuracy < smaller.accuracy + _WORTHWHILE_GROWTH:
+                lines.append(f"Growth from {smaller.name} to {larger.name} did not pay: it gained under a point.")
         lines.append("Noise here is that of the validation pictures. Each model was trained once, so seeds add more.")
         return "\n".join([*lines, *([self.record.growth.summary] if self.record.growth else []), *self.record.notes])
 
