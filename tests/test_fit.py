@@ -9,6 +9,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import timm
+from fakes import fake_plan
 from helpers import small_network, small_space
 from scipy import stats
 
@@ -17,7 +18,10 @@ from nas.costs.reward import Objective
 from nas.fitting import planner, progress, tuning
 from nas.fitting.config import FitOptions
 from nas.runs.fit_record import FitRecord, FitResult, FittedModel, load_fit_record
-from nas.scaling.growth import grow_by_measuring
+from nas.runs.search_record import CurvePoint, Trial
+from nas.runs.smoothing import AccuracyEstimator
+from nas.scaling.growth import candidates, grow_by_measuring
+from nas.space.derived import space_from
 
 
 def step_ms(network):
@@ -61,6 +65,24 @@ def test_growth_keeps_within_a_limit():
     limit = 1.6 * step_ms(small_network())
     growth = grow(lambda network: 0.4 * step_ms(small_network()) / step_ms(network), limit=limit)
     assert growth.stopped_by == "limits" and growth.steps[0].step_ms < growth.sizes["L"].step_ms <= limit
+
+
+def test_growth_with_a_donor_takes_only_steps_that_inherit():
+    donor = api.resolve("efficientnet-b0")
+    space = space_from(donor, 32)
+    grown = candidates(space.architecture(space.baseline_picks), 32, donor)
+    assert {axis.kind for axis in grown} == {"depth", "stem's resolution", "number of stages"}
+    for network in grown.values():
+        assert all(own.layers <= theirs.layers for own, theirs in zip(network.stages, donor.stages, strict=False))
+
+
+def test_training_loss_sharpens_noisy_accuracies():
+    rng, plan = np.random.default_rng(0), fake_plan()
+    plan, true = replace(plan, data=replace(plan.data, splits={"validation": 400})), rng.normal(0.8, 0.015, 60)
+    ends = [CurvePoint(9, 3 - 2 * each + rng.normal(0, 0.01), rng.binomial(400, each) / 400) for each in true]
+    trials = [Trial(number=0, id="", state="complete", picks={}, params=1, macs=1, curve=[end]) for end in ends]
+    estimates = list(map(AccuracyEstimator(trials, plan), ends))
+    assert np.abs(estimates - true).mean() < 0.6 * np.abs([end.accuracy for end in ends] - true).mean()
 
 
 def test_scale_with_data(nas, finished_run, pictures):
@@ -125,13 +147,13 @@ def test_a_fit_resumes_and_ends_with_exported_models(nas, offline_hub, pictures,
     settings = {"space": small_space(), "trials": 2, "proxy_steps": 10, "batch_size": 8, "device": "cpu", "out": "fit"}
     settings |= {"donor": "none", "references": "timm:test_resnet.r160_in1k", "time": "10m"}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(planner.Planner, "_plan_reference", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr(planner.Planner, "_plan_family", Mock(side_effect=KeyboardInterrupt))
         api.fit(pictures, **settings)
-    (before,) = load_fit_record(tmp_path / "fit").models
+    before = load_fit_record(tmp_path / "fit").models
     assert "began with --time" in nas.error("fit", pictures, "--out", "fit", "--time", "20m")
     found = nas("fit", pictures, "--out", "fit", "--device", "cpu")
     assert [model["kind"] for model in found["models"]] == ["searched", "stock", "finetuned"]
-    assert load_fit_record(tmp_path / "fit").models[0] == before and "tuning timm:test_resnet" in nas.stderr
+    assert load_fit_record(tmp_path / "fit").models[1:] == before and "tuning" in nas.stderr
     for model in found["models"]:
         assert api.evaluate(model["path"], pictures).accuracy == model["test_accuracy"] and model["latency_ms"] > 0
         assert onnxruntime.InferenceSession(f"{model['path']}/model.onnx").get_outputs()[0].shape == ["batch", 3]

@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from nas.api.models import load_model
-from nas.api.resolving import Arch, resolve, run_behind
+from nas.api.resolving import Arch, resolve, resolve_architecture, run_behind
 from nas.errors import require
 from nas.files import PathLike
 from nas.models.build import Classifier, build_model
@@ -52,7 +52,11 @@ def donor_for(arch: Arch, options: TrainOptions) -> Donor | None:
         donor = next((run[0].record.plan.donor for run in map(run_behind, places) if run), None)
         require(donor is None or is_timm(donor), f"its search used your own {donor} as donor. Pass that again, or none")
     require(options.init is None or donor in (None, "none"), "give --init or --donor, not both")
-    return load_donor(donor)
+    if isinstance(donor, str | os.PathLike) and is_model(donor):
+        trained = load_model(donor)
+        licence = trained.record.inheritance.licence if trained.record.inheritance else None
+        return Donor(os.fspath(donor), licence, resolve_architecture(trained, "a donor"), trained.module())
+    return load_donor(os.fspath(donor) if isinstance(donor, os.PathLike) else donor)
 
 
 def load_pretrained(init: Any) -> Classifier:

@@ -9,6 +9,7 @@ from typing import Any
 
 from torch import nn
 
+import nas
 from nas.api.initial_weights import donor_for, init_for, is_timm, load_pretrained, name_of
 from nas.api.models import load_model
 from nas.api.reporting import report
@@ -26,7 +27,7 @@ from nas.runs import model_record
 from nas.runs.folders import default_folder, lock_folder
 from nas.runs.model_record import ModelRecord, is_model
 from nas.training.config import TrainOptions
-from nas.training.losses import Teacher
+from nas.training.distillation import Teacher
 from nas.training.ranks import process_group
 from nas.training.recipe_files import RECIPE_KEYS, read_recipe
 from nas.training.run import run_training
@@ -70,6 +71,9 @@ def train(
         process_group(options.device) as ranks,
         lock_folder(folder, model_record.FILE_NAME, also_ours=("teacher",)) if ranks.is_main else nullcontext(),
     ):
+        earlier = ranks.broadcast(load_model(folder).record if ranks.is_main and is_model(folder) else None)
+        if earlier and earlier.history and earlier.conditions.versions["stepnas"] != nas.__version__:
+            values = vars(earlier.recipe) | keys  # the defaults may have changed since it began
         catalog = discover(data, data_options)
         keeps_size = start is not None and not isinstance(start, nn.Module)  # use the pretrained resolution
         size = resolve(start).resolution if keeps_size else min(spec.resolution, catalog.typical_size())
@@ -79,7 +83,6 @@ def train(
             spec, catalog, source_name(data), data_options, options, values, ranks, pretrained, donor, command
         )
         record = setup.record
-        earlier = ranks.broadcast(load_model(folder).record if ranks.is_main and is_model(folder) else None)
         if earlier and earlier.history:
             refuse_changes(earlier, record, folder)
             if earlier.finished:
@@ -117,4 +120,4 @@ def _teacher(folder: PathLike | None, student: ModelRecord) -> Teacher | None:
     teacher = load_model(folder)
     odd = sorted(set(teacher.record.classes) ^ set(student.classes))
     require(not odd, f"the teacher was trained on other classes: only one of the two has {', '.join(odd[:5])}")
-    return Teacher(teacher.module(), teacher.shape.size, student.recipe.temperature)
+    return Teacher(teacher.module(), teacher.shape.size, student.recipe.temperature, student.recipe.feature_matching)

@@ -5,6 +5,8 @@ import json
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass, field
 from functools import cached_property
+from itertools import accumulate
+from operator import mul
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, PlainSerializer
@@ -172,3 +174,13 @@ class Architecture:
 
     def __str__(self) -> str:
         return " ".join(map(str, self.stages))
+
+
+def match_stages(architecture: Architecture, donor: Architecture) -> list[int | None]:
+    """For each stage, the donor's next one that has been strided as often, if there is one."""
+    own, theirs = (list(accumulate((stage.stride for stage in each.stages), mul)) for each in (architecture, donor))
+    matches: list[int | None] = []
+    for stride in own:
+        unused = (index for index, other in enumerate(theirs) if other == stride and index not in matches)
+        matches.append(next(unused, None))
+    return matches

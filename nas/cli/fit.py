@@ -11,7 +11,7 @@ from nas.progress import count, duration
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    first = ["time", "out", "donor", "references"]
+    first = ["time", "out", "donor", "references", "unlabelled"]
     flags.add_options(
         parser,
         FitOptions,

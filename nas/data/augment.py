@@ -43,10 +43,10 @@ def augment(pictures: Tensor, settings: Augmentation) -> Tensor:
 
 
 def resize(pictures: Tensor, size: int) -> Tensor:
-    """uint8 to uint8, antialiased."""
+    """Antialiased, and to the same type."""
     if pictures.shape[2] == size:
         return pictures
-    if not pictures.is_cpu:  # only the CPU has a uint8 kernel
+    if pictures.dtype == torch.uint8 and not pictures.is_cpu:  # only the CPU has a uint8 kernel
         return F.interpolate(pictures.float(), size, mode="bilinear", antialias=True).round_().byte()
     return F.interpolate(pictures, size, mode="bilinear", antialias=True)
 

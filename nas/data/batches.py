@@ -53,7 +53,8 @@ class Batches:
         """`steps` full batches, which may span epochs. Each is split into `parts` shards, and `part` is yielded."""
         rng, needed = np.random.default_rng(seed), batch_size * steps
         if balanced:
-            weights = 1 / np.bincount(self.examples.labels)[self.examples.labels]
+            _, classes, counts = np.unique(self.examples.labels, return_inverse=True, return_counts=True)
+            weights = 1 / counts[classes]
             order = rng.choice(len(self), needed, p=weights / weights.sum())
         else:
             order = np.concatenate([rng.permutation(len(self)) for _ in range(-(-needed // len(self)))])[:needed]

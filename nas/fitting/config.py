@@ -30,6 +30,12 @@ class FitOptions(SearchOptions):
         "timm:NAME|none",
         flag="--reference",
     )
+    unlabelled: PathLike | None = option(
+        "a folder or archive of more pictures, from which the searched networks learn through a teacher",
+        units.path,
+        "PATH",
+        is_path=True,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

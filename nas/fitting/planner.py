@@ -4,17 +4,20 @@ import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from nas.architecture.published import PUBLISHED
 from nas.architecture.specs import ModelSpec
 from nas.architecture.value import Architecture
+from nas.data.catalog import TRAIN
 from nas.data.dataset import ImageData
+from nas.data.unlabelled import read_unlabelled
 from nas.device.runtime import Runtime
 from nas.executors.pool import local_devices
 from nas.fitting.config import STOCK, FitOptions
 from nas.fitting.progress import FitProgress
-from nas.fitting.tuning import FEWEST_EPOCHS, Tuner, resolutions_for
+from nas.fitting.tuning import FEWEST_EPOCHS, FORWARD_SHARE, Tuner, resolutions_for
 from nas.models.build import Classifier, build_model, timm_spec
 from nas.models.donor import load_donor
 from nas.models.inheritance import inherit
@@ -24,8 +27,10 @@ from nas.runs.search_record import Plan
 from nas.training.inference import validation_mistakes
 from nas.training.trained import TrainedModel
 
-_SEARCH_SHARE = 0.25  # of the whole budget
+_SEARCH_SHARE = 0.2  # of the whole budget
 _FAMILY_TUNING_SHARE = 0.15  # of the family's time; one rate serves all three sizes
+_EPOCHS_TO_DISTIL = 30  # in a shorter run, the teacher's time is better spent on more epochs
+_DISTILLING = {"temperature": 2}
 _SEARCH_RESOLUTION = {"cpu": 96, "gpu": 160}  # at most; measured scaling may raise it
 
 
@@ -63,17 +68,28 @@ class Planner:
         return self.progress.seconds_for("growth", ["family", *self._references.values()], 3 + len(self._references))
 
     def models_to_train(self) -> Iterator[PlannedModel]:
-        """Each is planned only when it is asked for, from the time that is left then."""
-        later: list[str] = list(self._references.values())
-        for size, tuner in self._plan_family(later).items():
-            yield from self._unless_trained(size, "searched", tuner)
+        """Each is planned only when it is asked for, from the time that is left then.
+
+        The references go first, since one of them may teach the family.
+        """
+        later: list[str] = [*self._references.values(), "family"]
         for name, kind in self._references.items():
             later.remove(kind)
             tuner = self._tuner(PUBLISHED.get(name) or timm_spec(name[5:]), kind)
             if name in self.progress.record.plans or self._plan_reference(name, kind, tuner, later):
                 yield from self._unless_trained(name, kind, tuner)
+        family = self._plan_family()
+        teacher, donor = self.progress.record.teacher, self.progress.record.donor
+        for size in sorted(family, key=lambda size: size != teacher):
+            more: dict[str, Any] = {"donor": donor}
+            if teacher not in (None, size):
+                more |= {"teacher": self._folder(str(teacher)), "unlabelled": self.progress.record.unlabelled}
+                more |= _DISTILLING
+            yield from self._unless_trained(size, "searched", family[size], **more)
+            if self.progress.record.donor is None and teacher not in family:
+                donor = str(self._folder(size))  # with no pretrained weights, each size grows from the one before
 
-    def _plan_family(self, later: list[str]) -> dict[str, Tuner]:
+    def _plan_family(self) -> dict[str, Tuner]:
         """With one learning rate, tuned on S, and equal epochs. A size that equals a smaller one is left out."""
         progress, tuners = self.progress, dict[str, Tuner]()
         assert progress.record.growth is not None
@@ -81,20 +97,38 @@ class Planner:
             if all(tuner.spec != step.architecture for tuner in tuners.values()):
                 tuners[size] = self._tuner(step.architecture, "searched")
         if "S" not in progress.record.plans:
-            deadline = time.monotonic() + (seconds := progress.seconds_for("family", later, len(tuners) + len(later)))
-            rate = (
-                tuners["S"].plan([tuners["S"].spec.resolution], seconds, _FAMILY_TUNING_SHARE * seconds).learning_rate
-            )
+            deadline = time.monotonic() + (seconds := progress.seconds_for("family", [], len(tuners)))
+            small = tuners["S"]
+            rate = small.plan([small.spec.resolution], seconds, _FAMILY_TUNING_SHARE * seconds).learning_rate
             costs = {size: tuner.epoch_seconds(tuner.spec.resolution) for size, tuner in tuners.items()}
-            epochs = (deadline - time.monotonic()) / sum(costs.values())
+            teacher, epoch_seconds = self._choose_teacher(costs, deadline - time.monotonic())
+            epochs = (deadline - time.monotonic()) / epoch_seconds
             plans = {size: t.fitted_to(t.spec.resolution, rate, epochs * costs[size]) for size, t in tuners.items()}
-            progress.update(plans=plans)
+            progress.update(plans={**progress.record.plans, **plans}, teacher=teacher)
         return tuners
+
+    def _choose_teacher(self, costs: dict[str, float], seconds: float) -> tuple[str | None, float]:
+        """The model to distil from, if that pays, and the seconds that an epoch of the whole family then takes."""
+        record, alone = self.progress.record, sum(costs.values())
+        assert record.growth is not None
+        pictures, reached = len(self.images.splits[TRAIN]), record.growth.sizes["L"].accuracy
+        better = [model for model in record.models if model.kind == "finetuned" and model.accuracy > reached]
+        if best := max(better, key=lambda model: model.accuracy, default=None):
+            name, teaching = best.name, FORWARD_SHARE * best.seconds / record.plans[best.name].epochs
+        else:
+            name, teaching = list(costs)[-1], FORWARD_SHARE * list(costs.values())[-1]
+        # On a CPU the sizes share the teacher's passes.
+        taught = alone + teaching * (len(costs) if self.runtime.on_gpu else 1)
+        if record.unlabelled and (best or len(costs) > 1):
+            return name, taught * (1 + len(read_unlabelled(record.unlabelled, self.images, None).rows) / pictures)
+        if record.unlabelled:
+            self.progress.note("--unlabelled is not used, since no model is better than S and could teach it.")
+        return (name, taught) if best and seconds / taught >= _EPOCHS_TO_DISTIL else (None, alone)
 
     def _plan_reference(self, name: str, kind: Kind, tuner: Tuner, later: list[str]) -> bool:
         """Whether there is time for it."""
         progress = self.progress
-        seconds = progress.seconds_for(kind, later, 1 + len(later))
+        seconds = progress.seconds_for(kind, later, 3 + len(later))
         sizes = resolutions_for(tuner.spec, self.plan.data.picture_size, kind == "finetuned")
         if (needed := tuner.epoch_seconds(sizes[0])) > 2 * seconds:
             progress.note(f"{name} is left out: an epoch takes {duration(needed)}, and it had {duration(seconds)}.")
@@ -102,7 +136,7 @@ class Planner:
         progress.update(plans={**progress.record.plans, name: (plan := tuner.plan(sizes, seconds))})
         if plan.epochs < FEWEST_EPOCHS:
             progress.note(f"{name} had time for only {plan.epochs} epoch(s), so this understates it. Raise --time.")
-        elif plan.resolution < min(sizes[-1], progress.record.plans["S"].resolution):
+        elif plan.resolution < min(sizes[-1], self.plan.target.resolution):
             progress.note(f"{name} was trained at {plan.resolution} px, less than ours, which may understate it.")
         return True
 
@@ -117,13 +151,16 @@ class Planner:
         keys = {"flip": self.plan.proxy.flip, "balanced": self.plan.proxy.balanced}
         return Tuner(spec, build, recipe, keys, self.images, self.runtime, self.plan.seed)
 
-    def _unless_trained(self, name: str, kind: Kind, tuner: Tuner) -> Iterator[PlannedModel]:
+    def _folder(self, name: str) -> Path:
+        return self.progress.folder / "models" / re.sub(r"[^\w.-]+", "-", name.removeprefix("timm:"))
+
+    def _unless_trained(self, name: str, kind: Kind, tuner: Tuner, **more: Any) -> Iterator[PlannedModel]:
         record = self.progress.record
         if all(model.name != name for model in record.models):
             settings = {
-                "out": self.progress.folder / "models" / re.sub(r"[^\w.-]+", "-", name.removeprefix("timm:")),
+                "out": self._folder(name),
                 "recipe": tuner.recipe_name,
-                "donor": record.donor if kind == "searched" else None,
+                **more,
                 "seed": self.plan.seed,
                 "device": str(self.runtime.device),
                 "precision": self.runtime.precision,
@@ -140,10 +177,11 @@ class Planner:
             accuracy=record.history[-1].validation_accuracy,
             test_accuracy=record.test_accuracy,
             params=record.params,
-            inherited=record.inheritance.share if record.inheritance else None,
+            inherited=record.inheritance.share if record.inheritance and self.progress.record.donor else None,
             step_ms=planned.tuner.step_ms(record.spec.resolution, self.plan.target.batch_size),
             latency_ms=latency_ms,
             seconds=record.seconds,
             mistakes=validation_mistakes(trained, self.images, self.runtime),
         )
-        self.progress.update(models=[*self.progress.record.models, model])
+        order = ["S", "M", "L", *self._references]
+        self.progress.update(models=sorted([*self.progress.record.models, model], key=lambda m: order.index(m.name)))

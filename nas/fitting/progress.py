@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from nas.config import absolute
 from nas.errors import UserError, require
 from nas.fitting.config import DEFAULT_DONOR, DEFAULT_REFERENCES, DEFAULT_SECONDS, FitOptions
 from nas.models.build import build_model, timm_spec
@@ -13,15 +14,17 @@ from nas.runs.fit_record import FitRecord, is_fit, load_fit_record, save_fit_rec
 from nas.runs.search_record import is_run
 
 # The weights of the stages after the search. Each pretrained reference has the last one.
-_WEIGHTS = {"growth": 12, "family": 24, "stock": 8, "finetuned": 14}
-_SECONDS_TO_FINISH_A_MODEL = 8.0  # scoring, exporting and timing it
+_WEIGHTS = {"growth": 12, "family": 30, "stock": 6, "finetuned": 16}
+_SECONDS_TO_FINISH_A_MODEL = 6.0  # scoring, exporting and timing it
 
 
 class FitProgress:
     def __init__(self, folder: Path, options: FitOptions, command: str, started: float) -> None:
         self.folder, self.search_folder = folder, folder / "search"
-        has_begun = is_fit(folder) and is_run(self.search_folder)  # a refused option leaves nothing to keep
-        self.record = _resumed(folder, options) if has_begun else _new(options, command)
+        earlier = load_fit_record(folder) if is_fit(folder) else None
+        # Without a search, it ended at a refused option, and there is nothing to keep.
+        has_begun = is_run(self.search_folder)
+        self.record = _resumed(earlier, folder, options) if earlier and has_begun else _new(options, command)
         self._origin = started - self.record.seconds
 
     def update(self, **changes: Any) -> None:
@@ -58,14 +61,24 @@ def _new(options: FitOptions, command: str) -> FitRecord:
     donors = available([options.donor or DEFAULT_DONOR], options.donor is not None)
     references = available(list(dict.fromkeys(options.references or DEFAULT_REFERENCES)), bool(options.references))
     budget, donor = options.time or DEFAULT_SECONDS, next(iter(donors), None)
-    return FitRecord(budget_seconds=budget, donor=donor, references=references, command=command, notes=notes)
+    require(
+        not options.unlabelled or Path(options.unlabelled).expanduser().exists(), "--unlabelled: there is no such path"
+    )
+    return FitRecord(
+        budget_seconds=budget,
+        donor=donor,
+        references=references,
+        unlabelled=absolute(options.unlabelled),
+        command=command,
+        notes=notes,
+    )
 
 
-def _resumed(folder: Path, options: FitOptions) -> FitRecord:
+def _resumed(record: FitRecord, folder: Path, options: FitOptions) -> FitRecord:
     """The search checks the other options itself."""
-    record = load_fit_record(folder)
     for flag, given, before in (
         ("--time", options.time, record.budget_seconds),
+        ("--unlabelled", absolute(options.unlabelled), record.unlabelled),
         ("--donor", options.donor, record.donor or "none"),
         ("--reference", options.references, record.references or ["none"]),
     ):

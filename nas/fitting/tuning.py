@@ -23,13 +23,14 @@ from nas.runs.recipe import Recipe
 from nas.training.loop import Trainer
 from nas.training.recipe_files import read_recipe, resolve_recipe
 from nas.training.scoring import DivergedError
+from nas.training.step import reset_batch_norm_statistics
 
 _TUNING_SHARE = 0.25
 _RATE_FACTORS = (1 / 3, 3)  # tried beside the recipe's own rate
 _FEWEST_TUNING_STEPS = 12  # shorter trials say less than the defaults do
 FEWEST_EPOCHS = 3  # that a resolution must leave time for
 _MOST_EPOCHS = 200
-_FORWARD_SHARE = 0.3  # of a training step's time
+FORWARD_SHARE = 0.3  # of a training step's time
 
 
 @dataclass(eq=False)
@@ -59,7 +60,7 @@ class Tuner:
 
     def epoch_seconds(self, resolution: int) -> float:
         splits, batch_size = self.images.splits, self.recipe(resolution).batch_size
-        steps = (len(splits[TRAIN]) + _FORWARD_SHARE * len(splits[VALIDATION])) / batch_size
+        steps = (len(splits[TRAIN]) + FORWARD_SHARE * len(splits[VALIDATION])) / batch_size
         return steps * self.step_ms(resolution, batch_size) / 1000
 
     def plan(self, resolutions: Sequence[int], seconds: float, tuning_seconds: float | None = None) -> TrainingPlan:
@@ -98,7 +99,9 @@ class Tuner:
             model = self.build(replace(self.spec, resolution=size))
         recipe, accuracy = self.recipe(size, epochs=1, learning_rate=learning_rate), 0.0
         with suppress(DivergedError):
-            (epoch,) = Trainer(model, recipe, train, validation, self.runtime, self.seed).epochs()
+            trainer = Trainer(model, recipe, train, validation, self.runtime, self.seed)
+            reset_batch_norm_statistics(model, next(train.in_order(recipe.batch_size))[0] / 255, self.runtime)
+            (epoch,) = trainer.epochs()
             accuracy = epoch.validation_accuracy
         log.info("tuning %s: %5.1f%% at %d px with a rate of %.2g", self.spec.name, 100 * accuracy, size, learning_rate)
         return accuracy

@@ -4,15 +4,13 @@ After Fang et al. (arXiv 2001.02525) and Xu et al. (arXiv 2311.18823). A selecti
 layer keeps. If the layer is wider than that, its other channels are new, and the inherited ones ignore them at first.
 """
 
-from itertools import accumulate
-from operator import mul
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nas.architecture.value import Architecture
+from nas.architecture.value import Architecture, match_stages
 from nas.blocks.modules import ResidualBlock
 from nas.models.build import Classifier
 from nas.models.donor import Donor
@@ -48,16 +46,6 @@ def inherit(model: Classifier, architecture: Architecture, donor: Donor) -> tupl
     if architecture.head and donor.architecture.head and matches[-1] == len(theirs.stages) - 1:
         copier.conv_bn(own.head, theirs.head, _strongest(theirs.head.bn.weight.abs(), architecture.head), selection)
     return Classifier(own, *donor.model.normalisation), copier.copied / sum(p.numel() for p in own.parameters())
-
-
-def match_stages(architecture: Architecture, donor: Architecture) -> list[int | None]:
-    """For each stage, the donor's next one that has been strided as often, if there is one."""
-    own, theirs = (list(accumulate((stage.stride for stage in each.stages), mul)) for each in (architecture, donor))
-    matches: list[int | None] = []
-    for stride in own:
-        unused = (index for index, other in enumerate(theirs) if other == stride and index not in matches)
-        matches.append(next(unused, None))
-    return matches
 
 
 def _strongest(importance: Any, count: int) -> Tensor:

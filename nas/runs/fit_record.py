@@ -51,6 +51,8 @@ class FitRecord:
     budget_seconds: float
     donor: str | None
     references: list[str]
+    unlabelled: str | None = None
+    teacher: str | None = None  # the name of the model that the family is distilled from
     command: str = ""
     notes: list[str] = field(default_factory=list)  # what was left out, and why
     objective: Objective = field(default_factory=Objective)
@@ -133,6 +135,8 @@ class FitResult(Tabular):
         for smaller, larger in pairwise(searched):
             if larger.accuracy < smaller.accuracy + _WORTHWHILE_GROWTH:
                 lines.append(f"Growth from {smaller.name} to {larger.name} did not pay: it gained under a point.")
+        if self.record.teacher:
+            lines.append(f"The searched networks were distilled from {self.record.teacher}.")
         lines.append("Noise here is that of the validation pictures. Each model was trained once, so seeds add more.")
         return "\n".join([*lines, *([self.record.growth.summary] if self.record.growth else []), *self.record.notes])
 
@@ -145,6 +149,7 @@ class FitResult(Tabular):
             "summary": self.summary,
             "seconds": record.seconds,
             "donor": record.donor,
+            "teacher": record.teacher,
             "inherited": searched[0].inherited,
             "steps": [step.as_json() for step in record.growth.steps] if record.growth else [],
         }

@@ -89,6 +89,7 @@ class ModelRecord:
     conditions: Conditions
     phases: list[Phase]
     inheritance: Inheritance | None = None
+    unlabelled: str | None = None
     command: str = ""
     processes: int = 1  # under torchrun; each takes the recipe's batch
     history: list[Epoch] = field(default_factory=list)

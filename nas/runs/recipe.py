@@ -18,7 +18,7 @@ class Recipe:
     batch_size: Annotated[int, Field(ge=2)]
     accumulate: Count  # batches in one update
 
-    optimizer: Literal["adamw", "sgd", "rmsprop"]
+    optimizer: Literal["adamw", "muon", "sgd", "rmsprop"]
     learning_rate: Annotated[float, Field(gt=0)]  # under linear scaling, for 256 pictures an update
     linear_scaling: bool
     momentum: Share
@@ -51,3 +51,5 @@ class Recipe:
     resize_every: Count  # epochs, under random resizing
     start_size: Annotated[int, Field(ge=8, le=4096)]
     end_size: Annotated[int, Field(ge=8, le=4096)]
+    feature_matching: Annotated[float, Field(ge=0)] = 0.0  # its weight in the loss, when there is a teacher
+    min_steps: Annotated[int, Field(ge=0)] = 0  # `auto` epochs are raised until the run has this many updates

@@ -8,6 +8,7 @@ from nas.runs.agreement import Interval
 from nas.runs.result import Entry, SearchResult
 
 _SATURATED = 0.985
+_FEWEST_TRIALS, _FEWEST_STEPS = 8, 50
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,7 +173,8 @@ def _warnings(result: SearchResult, winner: Entry) -> list[str]:
             "still clear it. Raise --proxy-steps or --finalists, or search again with a slightly higher bar"
         )
     chance = 1 / len(plan.data.classes) if plan.proxy.balanced else plan.data.majority_accuracy
-    if median(accuracies) < chance + max(0.02, min(0.15, _sampling_margin(chance, plan.data.splits["validation"]))):
+    validation = plan.data.splits["validation"]
+    if median(accuracies) < chance + max(0.02, min(0.15, _sampling_margin(chance, validation))):
         warnings.append(
             f"The proxies' accuracies are near chance ({chance:.1%}), so they hardly rank the networks. Raise "
             "--proxy-steps or --proxy-resolution, and check the labels with `nas data`"
@@ -182,6 +184,20 @@ def _warnings(result: SearchResult, winner: Entry) -> list[str]:
             "The proxies' accuracies are saturated, so they hardly rank the networks. Search a space of smaller "
             "networks, or lower --proxy-steps"
         )
-    if (top := result.trials[0]).state == "complete" and top.id not in result.finalist_runs:
+    elif len(accuracies) >= 4 and pstdev(accuracies) < _sampling_margin(median(accuracies), validation) / 1.96:
+        warnings.append(
+            "The budget is too small to tell these networks apart: their accuracies differ by no more than the noise "
+            f"of {validation:,} validation pictures. Search again with more --time, --proxy-steps or --validation"
+        )
+    if result.record.stopped_by == "time" and (len(trials) < _FEWEST_TRIALS or plan.proxy.steps < _FEWEST_STEPS):
+        warnings.append(
+            f"The budget is too small to rank networks well: it allowed {len(trials)} trials of {plan.proxy.steps} "
+            "steps. Search again with more --time, into another --out"
+        )
+    if (
+        result.objective != plan.objective
+        and (top := result.trials[0]).state == "complete"
+        and top.id not in result.finalist_runs
+    ):
         warnings.append(f"With these exponents the best trial is {top.id}, which was not retrained as a finalist")
     return warnings

@@ -6,13 +6,14 @@ one Bayesian regression, in which steps of one kind share evidence. It builds no
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nas.architecture.value import Architecture
+from nas.architecture.value import Architecture, Stage, match_stages
+from nas.blocks.choices import MAX_CHANNELS, MAX_LAYERS
 from nas.errors import require
 
 # A gain is the fall in log error rate for each unit of log step time. At 0.25, twice the time makes 16% fewer errors.
@@ -22,11 +23,14 @@ _DIMINISHING = 0.04  # the prior mean, and deviation, of the gain that is lost f
 _WORTHWHILE_GAIN = 0.05
 _TRIED_IN_A_ROUND = 3
 _MOST_ROUNDS = 12
+_LARGEST_UNSTRIDED = 64  # up to this resolution, the stem may stop halving the picture
+_WHOLE_NETWORK = ("resolution", "stem's resolution", "number of stages", "expansion", "kernels")
+_NO_CEILING: dict[str, Any] = {"layers": MAX_LAYERS, "channels": MAX_CHANNELS, "expansion": 6}
 _LEAST_LOG_COST = 0.03  # the timer's noise; it keeps a free step from having an infinite gain
 
 
 class Axis(NamedTuple):
-    kind: str  # depth, width, expansion or resolution
+    kind: str  # depth, width, expansion, kernels, resolution, stem's resolution or number of stages
     stage: int | None = None  # from 1
 
     def __str__(self) -> str:
@@ -65,7 +69,7 @@ class Growth:
         ending = {
             "no gain": "no further step bought any accuracy in a short training",
             "time": "its time was up",
-            "limits": "every further step would break a limit",
+            "limits": "no further step was possible within the limits",
         }
         return f"Growth stopped after {len(self.steps) - 1} step(s), because {ending[self.stopped_by]}."
 
@@ -75,20 +79,42 @@ def log_accuracy(accuracy: float) -> float:
     return -math.log(1.005 - accuracy)
 
 
-def candidates(network: Architecture, max_resolution: int) -> dict[Axis, Architecture]:
-    def with_stage(index: int, **changes: int) -> Architecture:
-        stages = [replace(stage, **changes) if n == index else stage for n, stage in enumerate(network.stages)]  # type: ignore[arg-type]
+def candidates(
+    network: Architecture, max_resolution: int, donor: Architecture | None = None
+) -> dict[Axis, Architecture]:
+    """With a donor, only steps that inherit its weights: fresh ones learn little in the time that fine-tuning takes."""
+
+    def with_stages(stages: Iterable[Stage]) -> Architecture:
         return replace(network, name="", stages=tuple(stages))
 
+    def with_stage(index: int, **changes: Any) -> Architecture:
+        return with_stages(replace(stage, **changes) if n == index else stage for n, stage in enumerate(network.stages))
+
+    matches = match_stages(network, donor) if donor else [None] * len(network.stages)
+    ceilings = [
+        donor.stages[match] if donor and match is not None else replace(stage, **_NO_CEILING)
+        for stage, match in zip(network.stages, matches, strict=True)
+    ]
+    pairs = list(zip(network.stages, ceilings, strict=True))
     resolution = max(network.resolution, min(max_resolution, 8 * math.ceil(network.resolution * 4 / 3 / 8)))
-    expanded = [replace(s, expansion=min(6, s.expansion + 2)) if 1 < s.expansion < 6 else s for s in network.stages]
     grown = {
         Axis("resolution"): replace(network, name="", resolution=resolution),
-        Axis("expansion"): replace(network, name="", stages=tuple(expanded)),
+        Axis("expansion"): with_stages(
+            replace(own, expansion=max(own.expansion, min(most.expansion, own.expansion + 2)))
+            if own.expansion > 1
+            else own
+            for own, most in pairs
+        ),
+        Axis("kernels"): with_stages(replace(own, kernel=max(own.kernel, most.kernel)) for own, most in pairs),
     }
-    for index, stage in reversed(list(enumerate(network.stages))):  # of equally promising stages, later ones go first
-        grown[Axis("depth", index + 1)] = with_stage(index, layers=stage.layers + min(2, stage.layers))
-        grown[Axis("width", index + 1)] = with_stage(index, channels=8 * math.ceil(stage.channels * 1.5 / 8))
+    if donor and resolution == network.resolution <= _LARGEST_UNSTRIDED and not network.stem.has_pool:
+        grown[Axis("stem's resolution")] = replace(network, name="", stem=replace(network.stem, stride=1))
+    if donor and (last := matches[-1]) is not None and last + 1 < len(donor.stages):
+        grown[Axis("number of stages")] = with_stages([*network.stages, replace(donor.stages[last + 1], layers=1)])
+    for index, (own, most) in reversed(list(enumerate(pairs))):  # of equally promising stages, later ones go first
+        layers, channels = own.layers + (2 if donor else min(2, own.layers)), 8 * math.ceil(own.channels * 1.5 / 8)
+        grown[Axis("depth", index + 1)] = with_stage(index, layers=max(own.layers, min(most.layers, layers)))
+        grown[Axis("width", index + 1)] = with_stage(index, channels=max(own.channels, min(most.channels, channels)))
     return {axis: candidate for axis, candidate in grown.items() if candidate.id != network.id}
 
 
@@ -129,10 +155,11 @@ def grow_by_measuring(
     has_time_for: Callable[[float], bool],
     max_resolution: int,
     validation_pictures: int,
+    donor: Architecture | None = None,
 ) -> Growth:
     """`step_ms` gives None for a network over a limit, and `has_time_for` takes a step time."""
-    stages = range(1, len(start.stages) + 1)
-    axes = [Axis("resolution"), Axis("expansion"), *(Axis(kind, n) for kind in ("depth", "width") for n in stages)]
+    stages = range(1, len(start.stages) + len(donor.stages if donor else ()) + 1)
+    axes = [*map(Axis, _WHOLE_NETWORK), *(Axis(kind, n) for kind in ("depth", "width") for n in stages)]
     evidence, spent = _Evidence(axes, validation_pictures), Counter[Axis]()
     first_ms = step_ms(start)
     require(first_ms is not None, f"{start.name} is already over a limit, or does not fit in memory, so it cannot grow")
@@ -141,12 +168,14 @@ def grow_by_measuring(
     for _ in range(_MOST_ROUNDS):
         last, reason = path[-1], "limits"
         tried: dict[Axis, tuple[GrowthStep, Counter[Axis]]] = {}
-        untried = candidates(last.architecture, max_resolution)
+        untried = candidates(last.architecture, max_resolution, donor)
         while untried and len(tried) < _TRIED_IN_A_ROUND:
             if not has_time_for(last.step_ms):
                 reason = "time"
                 break
-            axis = max(untried, key=lambda each: evidence.gain(each, spent, deviations=1))
+            # Steps of one kind share evidence, so a round learns most from trying different kinds.
+            kinds = {each.kind for each in tried}
+            axis = max(untried, key=lambda each: (each.kind not in kinds, evidence.gain(each, spent, deviations=1)))
             network = untried.pop(axis)
             if (ms := step_ms(network)) is not None:
                 more = spent + Counter({axis: max(_LEAST_LOG_COST, math.log(ms / last.step_ms))})  # type: ignore[dict-item]

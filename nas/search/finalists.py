@@ -5,31 +5,32 @@ from statistics import fmean
 
 from nas.runs.calibration import CALIBRATE_AFTER, calibrations, cleared, proxy_bar
 from nas.runs.search_record import Plan, Trial
+from nas.runs.smoothing import AccuracyEstimator
 
 
 def choose_finalists(trials: Sequence[Trial], retrainings: Sequence[Trial], plan: Plan) -> list[str]:
-    """The ids of the top trials, with one slot for the most accurate, then the baseline. Equal on every worker."""
+    """The ids of the best trial, the most accurate, those on the front between them, and last the baseline."""
     ranked = best_first(trials, retrainings, plan)
     if not ranked:
         return []
     baseline, bar = plan.baseline_architecture.id, plan.objective.min_accuracy
-    most_accurate = max(ranked, key=lambda trial: trial.accuracy or 0)
+    estimate = AccuracyEstimator(trials, plan)
+    most_accurate = max(ranked, key=estimate.of)
     # A calibrated network uses no finalist slot. It is added as an extra if it reached --min-accuracy.
     tested = {trial.id for trial in calibrations(retrainings)} if bar else set()
     untested = [trial for trial in ranked if trial.id not in tested]
     contenders = [trial for trial in untested if _could_win(trial, retrainings, plan)]
-    safer = _safer_choices(contenders) if bar and contenders else []
-    wanted = (*contenders[:1], most_accurate, *safer, *untested)
+    wanted = (*contenders[:1], most_accurate, *_along_the_front(contenders, estimate), *untested)
     ids = list(dict.fromkeys(trial.id for trial in wanted if trial.id != baseline))[: plan.finalists]
     joining = [trial.id for trial in cleared(plan.objective, retrainings) if trial.id not in (*ids, baseline)]
     return [*ids, *joining, baseline]
 
 
 def best_first(trials: Sequence[Trial], retrainings: Sequence[Trial], plan: Plan) -> list[Trial]:
-    bar = proxy_bar(plan.objective, trials, retrainings)
+    bar, estimate = proxy_bar(plan.objective, trials, retrainings), AccuracyEstimator(trials, plan)
 
     def rank_key(trial: Trial) -> tuple[bool, float]:
-        merit = plan.objective.merit(trial.accuracy or 0, trial.cost, plan.baseline, bar)
+        merit = plan.objective.merit(estimate.of(trial), trial.cost, plan.baseline, bar)
         return _could_win(trial, retrainings, plan), merit
 
     return sorted((trial for trial in trials if trial.state == "complete"), key=rank_key, reverse=True)
@@ -44,11 +45,11 @@ def _could_win(trial: Trial, retrainings: Sequence[Trial], plan: Plan) -> bool:
     )
 
 
-def _safer_choices(ranked: Sequence[Trial]) -> list[Trial]:
-    """Costlier but more accurate trials, middle one first, in case the cheapest met the threshold only by luck."""
-    front = [ranked[0]]
+def _along_the_front(ranked: Sequence[Trial], estimate: AccuracyEstimator) -> list[Trial]:
+    """Ever more accurate trials, the middle one first. Longer training often favours them over the best proxy."""
+    front = list(ranked[:1])
     for trial in ranked:
-        if (trial.accuracy or 0) > (front[-1].accuracy or 0):
+        if estimate.of(trial) > estimate.of(front[-1]):
             front.append(trial)
     return [front[place] for place in sorted(range(len(front)), key=lambda place: abs(place - (len(front) - 1) / 2))]
 

@@ -23,6 +23,8 @@ from nas.training.pack import Pack
 from nas.training.proxy import ProxyData, ProxyTrainer
 from nas.training.seeds import derive_seed
 
+_MUCH_FASTER = 0.8
+
 
 def starting_point(result: SearchResult) -> Architecture:
     """The best of the search's front: a slower finalist beats the winner if it gains more than growing would."""
@@ -68,9 +70,8 @@ def measure_growth(
 
     def accuracy(network: Architecture) -> float:
         # A seed that the search did not use, since its starting point was chosen partly for its luck with those.
-        Pack(trainer_at(network.resolution)).train(
-            job := TrainingJob(network, plan.proxy.steps, derive_seed(plan.seed, 0, 0))
-        )
+        job = TrainingJob(network, plan.proxy.steps, derive_seed(plan.seed, 0, 0))
+        Pack(trainer_at(network.resolution)).train(job)
         trainings.append(step_times[-1])
         runtime.release_memory()
         found = 0.0 if job.failure else job.curve[-1].accuracy
@@ -82,4 +83,17 @@ def measure_growth(
         return seconds is None or elapsed + elapsed / sum(trainings) * ms <= seconds
 
     pictures = len(trainer_at(start.resolution).data.splits[VALIDATION])
-    return grow_by_measuring(start, step_ms, accuracy, has_time_for, max_resolution, pictures)
+    ceiling = donor.architecture if donor else None
+    growth = grow_by_measuring(start, step_ms, accuracy, has_time_for, max_resolution, pictures, ceiling)
+    return _after_the_winner(growth, result)
+
+
+def _after_the_winner(growth: Growth, result: SearchResult) -> Growth:
+    """If growth began from a much slower finalist, the winner becomes S, so that the family has a cheap end."""
+    first, *rest = growth.steps
+    winner, start = result.best, next((e for e in result.finalists if e.id == first.architecture.id), None)
+    if not (winner and start and (ratio := (winner.step_ms or 0) / (start.step_ms or 1)) < _MUCH_FASTER):
+        return growth
+    gain = (start.accuracy or 0) - (winner.accuracy or 0)
+    smallest = replace(first, architecture=result.winner, step_ms=ratio * first.step_ms, accuracy=winner.accuracy or 0)
+    return replace(growth, steps=[smallest, replace(first, grew="into a slower finalist", gain=gain), *rest])

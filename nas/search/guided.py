@@ -12,6 +12,7 @@ from threadpoolctl import ThreadpoolController
 
 from nas.costs.cost_model import Predicted
 from nas.runs.search_record import Plan, Trial
+from nas.runs.smoothing import AccuracyEstimator
 from nas.search.distributions import distributions
 from nas.search.encoding import CostPredictor, Encoding
 from nas.search.stopping import RUNGS, forecast
@@ -91,7 +92,7 @@ class _Acquisition:
         self._model: Surrogate | None = None
         self._quick_ms: float | None = None
         self.leaders = encoding.rows([plan.search_space.baseline_picks])
-        observed, accuracies, errors = _observations(trials)
+        observed, accuracies, errors = _observations(trials, plan)
         if len(observed) < RANDOM_TRIALS:
             return
         rows = encoding.rows([trial.picks for trial in observed])
@@ -143,9 +144,10 @@ class _Acquisition:
         return clears + np.log(saving.clip(1e-4)) + 100 * saving.clip(max=0)
 
 
-def _observations(trials: Sequence[Trial]) -> tuple[list[Trial], np.ndarray, np.ndarray]:
+def _observations(trials: Sequence[Trial], plan: Plan) -> tuple[list[Trial], np.ndarray, np.ndarray]:
     """The GP's data: trials, final accuracies and extra standard errors. A pruned trial uses its forecast."""
-    found = {trial.number: (trial, trial.accuracy or 0.0, 0.0) for trial in trials if trial.state == "complete"}
+    estimate = AccuracyEstimator(trials, plan)
+    found = {trial.number: (trial, estimate.of(trial), 0.0) for trial in trials if trial.state == "complete"}
     worst = min((accuracy for _, accuracy, _ in found.values()), default=None)
     for rung in range(len(RUNGS)):
         stopped = [trial for trial in trials if trial.state == "pruned" and len(trial.curve) == rung + 1]

@@ -28,9 +28,13 @@ class TrainOptions(DeviceOptions):
     init: Any = option("start from this model's weights, or from timm:NAME's", None, "MODEL", is_path=True)
     donor: Any = option(
         "cut or grow this pretrained model's weights to fit ARCH (default: the donor of ARCH's search)",
-        metavar="timm:NAME|none",
+        metavar="timm:NAME|MODEL|none",
+        is_path=True,
     )
     teacher: Any = option("distil from this model; timm:NAME is fine-tuned first", None, "MODEL", is_path=True)
+    unlabelled: PathLike | None = option(
+        "a folder or archive of more pictures, which the teacher labels", path, "PATH", is_path=True
+    )
     seed: int = option("default 0", whole_number, "N", default=0)
     tensorboard: bool = option("write logs to MODEL/tensorboard", boolean, default=False)
     recipe: PathLike | None = _recipe(
@@ -52,4 +56,5 @@ class TrainOptions(DeviceOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(self.seed >= 0, "--seed must be 0 or more")
+        require(0 <= self.seed < 2**63, "--seed must be 0 or more, and under 2^63")
+        require(self.unlabelled is None or self.teacher is not None, "--unlabelled needs a --teacher to label them")

@@ -16,8 +16,8 @@ from nas.progress import bar
 from nas.runs.model_record import Epoch, Phase
 from nas.runs.recipe import Recipe
 from nas.training.checkpoint import restore_checkpoint, save_checkpoint
+from nas.training.distillation import Teacher
 from nas.training.ema import WeightAverage
-from nas.training.losses import Teacher
 from nas.training.optimisation import Optimisation, learning_rate_at
 from nas.training.progressive import augmentation_in, plan_phases
 from nas.training.ranks import SINGLE_PROCESS, Ranks

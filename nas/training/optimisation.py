@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from nas.training.muon import Muon
+
 _STAIRS = 350 / 2.4  # the paper's decay of 0.97 every 2.4 of 350 epochs, stretched to any length
 
 
@@ -49,6 +51,8 @@ def make_optimizer(model: nn.Module, settings: Optimisation, learning_rate: Tens
         # torch would leave these uninitialised if fp16's first step were skipped.
         sgd.state.update({p: {"momentum_buffer": torch.zeros_like(p)} for p in model.parameters() if momentum})
         return sgd
+    if settings.optimizer == "muon":
+        return Muon(groups, learning_rate, momentum)
     if settings.optimizer == "rmsprop":
         return RMSPropTF(groups, learning_rate, momentum)
     return torch.optim.AdamW(groups, learning_rate, (momentum, 0.999), fused=True, capturable=learning_rate.is_cuda)

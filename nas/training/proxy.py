@@ -22,7 +22,7 @@ from nas.runs.search_record import CurvePoint, Proxy
 from nas.training.job import TrainingJob
 from nas.training.optimisation import Optimisation, learning_rate_at
 from nas.training.scoring import AccuracyCounter, DivergedError
-from nas.training.step import TrainingStep
+from nas.training.step import TrainingStep, reset_batch_norm_statistics
 
 _EPOCHS_BEFORE_SHIFTING = 10  # in a shorter run, shift augmentation only slows convergence
 
@@ -95,6 +95,8 @@ class ProxyTraining:
         )
         self.step = TrainingStep(model, runtime, optimisation, augmentation, stream=stream.cuda)
         self._counter = AccuracyCounter(model, runtime, trainer.data.classes, stream.cuda)
+        if trainer.donor:
+            reset_batch_norm_statistics(model, next(trainer.train.in_order(proxy.batch_size))[0] / 255, runtime)
         self._proxy, self._steps = proxy, job.steps
         self._batches = trainer.train.shuffled(proxy.batch_size, job.steps, job.seed, proxy.balanced)
         # A curve point's loss is the mean over the second half of the steps since the previous point.

@@ -18,7 +18,7 @@ BUILT_IN = ("default", "efficientnetv2", "bag-of-tricks", "finetune")
 _FOLDER = Path(__file__).parent / "recipes"
 RECIPE_KEYS = [field.name for field in fields(Recipe)]
 _MIN_UPDATES_PER_EPOCH = 8
-_PEAK_RATES = {"adamw": 0.005, "sgd": 0.1, "rmsprop": 0.004}  # at 64 pictures an update
+_PEAK_RATES = {"adamw": 0.005, "muon": 0.005, "sgd": 0.1, "rmsprop": 0.004}  # at 64 pictures an update
 
 
 def read_recipe(recipe: PathLike, overrides: Mapping[str, Any]) -> dict[str, Any]:

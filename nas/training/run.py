@@ -12,14 +12,15 @@ from nas.data.batches import Batches
 from nas.data.catalog import TEST, TRAIN, VALIDATION
 from nas.data.dataset import ImageData
 from nas.data.decoding import Shape
+from nas.data.unlabelled import read_unlabelled
 from nas.errors import UserError
 from nas.files import replacing
 from nas.runs.model_record import ARCHITECTURE, CHECKPOINT, SEEN, WEIGHTS, Epoch, ModelRecord, save_model_record
 from nas.training.checkpoint import load_tensors, save_tensors
 from nas.training.config import TrainOptions
+from nas.training.distillation import Teacher
 from nas.training.inference import exact_runtime
 from nas.training.loop import Trainer
-from nas.training.losses import Teacher
 from nas.training.monitor import Monitor
 from nas.training.scoring import DivergedError, score
 from nas.training.setup import TrainingSetup, write_config
@@ -31,7 +32,12 @@ def run_training(
     """Only rank 0 reads or writes the folder, so other machines need not see it."""
     record, model, images, runtime, ranks = setup.record, setup.model, setup.images, setup.runtime, setup.ranks
     recipe, shape = record.recipe, Shape(record.preprocessing.resolution, record.preprocessing.fit)
-    training = Batches(images.examples(TRAIN, shape), runtime.device)
+    teacher_size = min(teacher.resolution, record.data.picture_size) if teacher else 0
+    training_shape = shape._replace(size=max(shape.size, teacher_size))
+    examples = images.examples(TRAIN, training_shape)
+    if record.unlabelled:
+        examples = read_unlabelled(record.unlabelled, images, training_shape).added_to(examples)
+    training = Batches(examples, runtime.device)
     validation = Batches(ranks.shard(images.examples(VALIDATION, shape)), runtime.device)
     trainer = Trainer(model, recipe, training, validation, runtime, record.seed, teacher, ranks)
     has_checkpoint = ranks.is_main and resume and (folder / CHECKPOINT).exists()

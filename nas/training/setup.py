@@ -94,6 +94,7 @@ def set_up(
         seed=options.seed,
         init=options.init,
         teacher=options.teacher,
+        unlabelled=str(options.unlabelled) if options.unlabelled else None,
         data=summary,
         conditions=runtime.conditions(),
         phases=plan_phases(recipe, options.seed),
@@ -121,7 +122,7 @@ def refuse_changes(before: ModelRecord, now: ModelRecord, folder: Path) -> None:
             "donor": record.inheritance and record.inheritance.donor,
             "resolution": spec.resolution,
             "the data": record.data.fingerprint,
-            **{name: getattr(record, name) for name in ("seed", "init", "teacher", "processes")},
+            **{name: getattr(record, name) for name in ("seed", "init", "teacher", "unlabelled", "processes")},
             **vars(record.recipe),
         }
 
@@ -141,8 +142,9 @@ def write_config(setup: TrainingSetup, options: TrainOptions, folder: Path) -> N
         "labels": config.absolute(data_options.labels),
         **options.for_config_file(),
         "init": config.absolute(record.init),
-        "donor": record.inheritance and record.inheritance.donor,
+        "donor": config.absolute(record.inheritance.donor) if record.inheritance else None,
         "teacher": config.absolute(record.teacher),
+        "unlabelled": config.absolute(record.unlabelled),
         "resolution": spec.resolution,
         "precision": record.conditions.precision,
         **to_plain(record.recipe),

@@ -6,17 +6,19 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.nn.parallel import DistributedDataParallel
 
-from nas.data.augment import Augmentation, augment, mix
+from nas.data.augment import Augmentation, augment, mix, resize
 from nas.device.runtime import Runtime
 from nas.device.streams import CudaStream
 from nas.models.depthwise import use_depthwise_kernel
 from nas.models.strided import guard_strided
 from nas.progress import log
 from nas.training.compiling import compiled, disagreement
+from nas.training.distillation import Features, Teacher
 from nas.training.graph import GraphedStep
-from nas.training.losses import Teacher, distillation_loss, mixed_loss, smoothed_loss
+from nas.training.losses import distillation_loss, mixed_loss, smoothed_loss
 from nas.training.optimisation import Optimisation, make_optimizer
 
 
@@ -57,6 +59,7 @@ class TrainingStep:
         # Ranks that disagreed about falling back would hang, so under torchrun the compiled model is not checked.
         self._must_check_compiled = runtime.mode == "compile" and not distributed
         self._teacher = teacher
+        self._features = Features(model) if teacher and teacher.feature_matching else None
         if teacher:
             prepare_model(teacher.model, runtime).eval()
         if runtime.cuda_graph and runtime.precision == "fp16" and optimisation.optimizer == "rmsprop":
@@ -108,21 +111,24 @@ class TrainingStep:
         self.scaler.update()
 
     def _loss(self, forward: Callable[[Tensor], Tensor], pictures: Tensor, labels: Tensor) -> Tensor:
-        settings, smoothing = self.augmentation, self.optimisation.label_smoothing
-        images, mixture = augment(pictures, settings), None
+        settings, smoothing, teacher = self.augmentation, self.optimisation.label_smoothing, self._teacher
+        # A teacher gets all the detail that the pictures have, and the student a smaller copy of the same view.
+        size = max(settings.size, min(teacher.resolution, *pictures.shape[2:])) if teacher else settings.size
+        images, mixture = augment(pictures, replace(settings, size=size)), None
         if settings.mixup or settings.cutmix:
             images, *mixture = mix(images, labels, settings)
         with self.runtime.autocast():
-            logits = forward(images).float()
-            teacher_logits = self._teacher.logits(images) if self._teacher else None
-        losses = (
-            mixed_loss(logits, labels, mixture[0], mixture[1], smoothing)
-            if mixture
-            else smoothed_loss(logits, labels, smoothing)
-        )
-        if self._teacher and teacher_logits is not None:
-            return losses.mean() + distillation_loss(logits, teacher_logits, self._teacher.temperature)
-        return losses.mean()
+            logits = forward(resize(images, settings.size)).float()
+            taught = teacher.outputs(images) if teacher else None
+        if mixture:
+            loss = mixed_loss(logits, labels, mixture[0], mixture[1], smoothing).mean()
+        else:
+            loss = smoothed_loss(logits, labels, smoothing).mean()
+        if teacher and taught:
+            loss = loss + distillation_loss(logits, taught[0], teacher.temperature)
+            if self._features:
+                loss = loss + teacher.feature_matching * F.mse_loss(self._features.take_similarities(), taught[1])
+        return loss
 
     def take_mean_loss(self) -> float:
         """The mean loss since the last reset, which this also does. It waits for the device."""
@@ -133,3 +139,16 @@ class TrainingStep:
     def forget_loss(self) -> None:
         self._loss_sum.zero_()
         self._steps_summed = 0
+
+
+@torch.no_grad()
+def reset_batch_norm_statistics(model: nn.Module, images: Tensor, runtime: Runtime) -> None:
+    """To those of one batch. Inherited statistics are far off, and a short training would end before they caught up."""
+    layers = [layer for layer in model.modules() if isinstance(layer, nn.BatchNorm2d)]
+    momenta = [layer.momentum for layer in layers]
+    for layer in layers:
+        layer.momentum = 1.0
+    with runtime.cudnn_settings(), runtime.autocast():
+        model.train()(images)
+    for layer, momentum in zip(layers, momenta, strict=True):
+        layer.momentum = momentum

@@ -2,6 +2,7 @@
 # `auto` follows the data and the run's length; `network` is the architecture's own strength. See docs/training.md.
 version: 1
 epochs: auto
+min_steps: 0
 batch_size: auto
 accumulate: 1
 
@@ -18,6 +19,7 @@ mixed_precision: true
 label_smoothing: 0.1
 ema: 0
 temperature: 20
+feature_matching: 0
 balanced: false
 
 fit: crop

@@ -1,0 +1,63 @@
+"""Pictures without labels, which a student learns from through its teacher."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from nas.data import archives
+from nas.data.cache import Decoded, decode
+from nas.data.catalog import PictureFiles
+from nas.data.dataset import Examples, ImageData
+from nas.data.decoding import Shape
+from nas.data.listing import list_folder
+from nas.errors import require
+from nas.files import PathLike
+from nas.progress import log
+
+NO_LABEL = -1
+
+
+@dataclass(frozen=True)
+class Unlabelled:
+    decoded: Decoded
+    rows: np.ndarray  # those that can be read, and are not in the labelled data
+
+    @property
+    def digests(self) -> np.ndarray:
+        return np.asarray(self.decoded.facts["digest"])[self.rows]
+
+    def added_to(self, labelled: Examples) -> Examples:
+        labels = np.concatenate([labelled.labels, np.full(len(self.rows), NO_LABEL)])
+        return replace(labelled, store=_Joined(labelled, self), rows=np.arange(len(labels)), labels=labels)
+
+
+def read_unlabelled(path: PathLike, images: ImageData, shape: Shape | None) -> Unlabelled:
+    """Copies of the labelled pictures are left out, so that no validation or test picture is trained on."""
+    root, options = Path(path).expanduser().resolve(), images.options
+    is_archive = root.is_file() and root.name.lower().endswith(archives.SUFFIXES)
+    require(root.is_dir() or is_archive, f"--unlabelled {path} is not a folder or an archive of pictures")
+    root = archives.unpack(root, options.cache) if is_archive else root
+    pictures = PictureFiles(str(root), list_folder(root).pictures)
+    require(len(pictures) > 0, f"--unlabelled {path} holds no pictures")
+    decoded = decode(pictures, np.arange(len(pictures)), shape, options.cache, options.strict)
+    rows = np.flatnonzero(decoded.facts["decoded"] & ~np.isin(decoded.facts["digest"], images.digests))
+    log.info(
+        "Unlabelled: %d of %d pictures are used. The others cannot be read, or are in the labelled data",
+        len(rows),
+        len(pictures),
+    )
+    return Unlabelled(decoded, rows)
+
+
+@dataclass(frozen=True)
+class _Joined:
+    labelled: Examples
+    unlabelled: Unlabelled
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        is_labelled, extra = rows < len(self.labelled), self.unlabelled
+        parts = [self.labelled.read(rows[is_labelled])] if is_labelled.any() else []
+        if not is_labelled.all():
+            parts.append(extra.decoded.read(extra.rows[rows[~is_labelled] - len(self.labelled)]))
+        return np.concatenate(parts)[np.argsort(np.argsort(~is_labelled, kind="stable"))]

@@ -1,0 +1,35 @@
+"""A better estimate of a proxy's accuracy than its own score on the validation pictures.
+
+Training loss is averaged over many batches that all proxies share, so it is less noisy. Each score is moved towards
+what its loss predicts, by as much of the difference as the size of the validation split can explain.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nas.runs.search_record import CurvePoint, Plan, Trial
+
+_FEWEST_TRIALS = 5
+_LEAST_OWN_SHARE = 0.3
+
+
+class AccuracyEstimator:
+    """Fitted to the complete trials. With too few, or if loss says nothing, it gives the measured accuracy."""
+
+    def __init__(self, trials: Sequence[Trial], plan: Plan) -> None:
+        ends = [trial.curve[-1] for trial in trials if trial.state == "complete" and trial.curve]
+        losses, accuracies = np.array([(end.loss, end.accuracy) for end in ends]).reshape(-1, 2).T
+        self._line, self._own_share = np.zeros(2), 1.0
+        if len(ends) < _FEWEST_TRIALS or not np.ptp(losses) or (line := np.polyfit(losses, accuracies, 1))[0] >= 0:
+            return
+        scatter = np.sum((accuracies - np.polyval(line, losses)) ** 2) / (len(ends) - 2)
+        noise = np.mean(accuracies * (1 - accuracies)) / plan.data.splits.get("validation", np.inf)
+        self._line, self._own_share = line, max(_LEAST_OWN_SHARE, 1 - noise / max(scatter, 1e-12))
+
+    def __call__(self, end: CurvePoint) -> float:
+        predicted = min(1.0, max(0.0, np.polyval(self._line, end.loss)))
+        return float(self._own_share * end.accuracy + (1 - self._own_share) * predicted)
+
+    def of(self, trial: Trial) -> float:
+        return self(trial.curve[-1]) if trial.curve else trial.accuracy or 0.0
