@@ -24,7 +24,7 @@ from nas.data.discovery import discover
 from nas.device.runtime import choose_runtime
 from nas.fitting.config import DEFAULT_DONOR
 from nas.models.build import build_model
-from nas.models.donor import load_donor
+from nas.models.donor import Donor, load_donor
 from nas.models.inheritance import inherit
 from nas.space.derived import space_from
 from nas.training.distillation import Teacher
@@ -32,7 +32,7 @@ from nas.training.loop import Trainer
 from nas.training.recipe_files import read_recipe, resolve_recipe
 
 PICTURES = 2560
-PLAIN = {"optimizer": "adamw", "batch_size": 64}
+PLAIN = {"optimizer": "adamw", "batch_size": 64, "randaugment": 0, "dropout": 0}
 DONOR = {**PLAIN, "recipe": "finetune", "epochs": 2, "cutout": 0.25, "min_area": 0.5, "learning_rate": 0.012}
 SCRATCH = {**PLAIN, "recipe": "default", "epochs": 4, "learning_rate": 0.02}
 ARMS = {
@@ -56,15 +56,20 @@ ARMS = {
         "Muon, four times the rate": SCRATCH | {"optimizer": "muon", "learning_rate": 0.08},
         "weight averaging": SCRATCH | {"ema": 0.99},
         "airbench's whitening stem": SCRATCH | {"whiten": True},
+        "grown from a smaller one": SCRATCH | {"grown": True},
+    },
+    "donor, 320 pictures": {
+        "AdamW": DONOR | {"batch_size": 16, "epochs": 5},
+        "at least 300 steps": DONOR | {"batch_size": 16, "epochs": 5, "min_steps": 300},
     },
 }
 donor = cache(lambda: load_donor(DEFAULT_DONOR))
 
 
 @cache
-def batches(data, size):
+def batches(data, size, pictures):
     images, shape = load(discover(data, DataOptions()), DataOptions()), Shape(size)
-    splits = (images.examples("train", shape).part(slice(PICTURES)), images.examples("validation", shape))
+    splits = (images.examples("train", shape).part(slice(pictures)), images.examples("validation", shape))
     return len(images.classes), *(Batches(examples, choose_runtime().device) for examples in splits)
 
 
@@ -98,10 +103,13 @@ def teacher_for(data):
 
 def train_model(start, keys, data, seed, network):
     keys, runtime, teacher = dict(keys), choose_runtime(), None
-    classes, train, validation = batches(data, network.resolution)
+    classes, train, validation = batches(data, network.resolution, 320 if "320" in start else PICTURES)
     with runtime.seeded(seed):
         model = build_model(network, classes)
-    if start == "donor":
+    if keys.pop("grown", False):  # the smaller one's training is not counted, since `fit` trains S anyway
+        smaller = replace(network, stages=[replace(stage, layers=1) for stage in network.stages[:-1]])
+        model = inherit(model, network, Donor("S", None, smaller, train_model(start, keys, data, seed, smaller)[0]))[0]
+    if start != "scratch":
         model = inherit(model, network, donor())[0]
     if keys.pop("whiten", False):
         whiten(model, train)
@@ -152,7 +160,7 @@ def main():
         runs = {arm: [run(start, arm, *case) for case in cases] for arm in arms}
         results[start] = {arm: summary(own, runs["AdamW"]) for arm, own in runs.items()}
     lines = [
-        f"{start:8}{arm:32}{r['accuracy']:.1%}  {r['gain']:+.1%} ± {r['standard_error']:.1%}  {r['time']:.2f}x"
+        f"{start:22}{arm:32}{r['accuracy']:.1%}  {r['gain']:+.1%} ± {r['standard_error']:.1%}  {r['time']:.2f}x"
         for start, arms in results.items()
         for arm, r in arms.items()
     ]

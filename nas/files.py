@@ -4,9 +4,10 @@ import csv
 import functools
 import json
 import os
+import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,10 +20,30 @@ from nas.errors import UserError, allowed
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
 MAX_EDITED_FILE_BYTES = 1_000_000
+_RETRY_SECONDS = (0.01, 0.03, 0.1, 0.3, 1, 2)
 
 
 def default_cache() -> Path:
     return Path(os.environ.get("STEPNAS_CACHE") or user_cache_path("stepnas")).expanduser()
+
+
+@contextmanager
+def naming_failures(path: Path) -> Iterator[None]:
+    """An error from a write, such as a full disk, names no file or only a temporary one."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
+
+
+def move_into_place(draft: Path, path: Path) -> None:
+    # Windows refuses while another process, such as `nas show` or a virus scanner, has the file open.
+    for wait in _RETRY_SECONDS:
+        with suppress(PermissionError):
+            os.replace(draft, path)
+            return
+        time.sleep(wait)
+    os.replace(draft, path)
 
 
 @contextmanager
@@ -31,10 +52,11 @@ def replacing(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex[:8]}-{path.name}")
     try:
-        yield draft
-        with draft.open("rb+") as written:
-            os.fsync(written.fileno())
-        draft.replace(path)
+        with naming_failures(path):
+            yield draft
+            with draft.open("rb+") as written:
+                os.fsync(written.fileno())
+            move_into_place(draft, path)
     finally:
         draft.unlink(missing_ok=True)
 

@@ -44,20 +44,20 @@ def share(value: object) -> float:
     return _with_units(value, {"": 1, "%": 0.01}, "0.85 or 85%")
 
 
-def _items(value: object) -> list[Any]:
+def listed(value: object) -> list[Any]:
     return value.split(",") if isinstance(value, str) else list(value) if isinstance(value, Iterable) else [value]
 
 
 def numbers(value: object) -> list[float]:
-    return [_with_units(item, {"": 1}, "20,40,80") for item in _items(value)]
+    return [_with_units(item, {"": 1}, "20,40,80") for item in listed(value)]
 
 
 def whole_numbers(value: object) -> list[int]:
-    return list(map(whole_number, _items(value)))
+    return list(map(whole_number, listed(value)))
 
 
 def words(value: object) -> list[str]:
-    return [str(item).strip() for item in _items(value)]
+    return [str(item).strip() for item in listed(value)]
 
 
 def boolean(value: object) -> bool:
@@ -78,6 +78,6 @@ def path(value: object) -> Any:
 
 def named_numbers(value: object) -> dict[str, float]:
     """A mapping, or NAME=NUMBER words."""
-    pairs = value.items() if isinstance(value, Mapping) else [str(item).partition("=")[::2] for item in _items(value)]
+    pairs = value.items() if isinstance(value, Mapping) else [str(item).partition("=")[::2] for item in listed(value)]
     require(all(given != "" for _, given in pairs), f"{value!r} must be NAME=NUMBER")
     return {str(name).strip(): amount(given) for name, given in pairs}

@@ -22,6 +22,7 @@ from nas.runs.search_record import CurvePoint, Trial
 from nas.runs.smoothing import AccuracyEstimator
 from nas.scaling.growth import candidates, grow_by_measuring
 from nas.space.derived import space_from
+from nas.training.scoring import Scores
 
 
 def step_ms(network):
@@ -101,7 +102,8 @@ def result_of(*rows, **objective):
         FittedModel(
             name=name, kind="searched" if name in "SML" else "finetuned", folder=name, resolution=8, inherited=None,
             accuracy=1 - len(wrong) / 1000, test_accuracy=len(wrong) / 1000, params=round(1000 * latency), step_ms=1,
-            latency_ms=latency, seconds=1, mistakes=list(wrong),
+            latency_ms=latency, seconds=1, macs=1,
+            resampled=Scores.of(np.zeros(1000, int), np.eye(2)[np.isin(np.arange(1000), wrong) * 1]).resampled(),
         )
         for name, wrong, latency in rows
     ]  # fmt: skip
@@ -115,7 +117,7 @@ def test_the_fastest_model_within_noise_of_the_best_is_recommended():
     assert result.recommended.name == "M" and "by more than noise, than resnet: S." in result.summary
     right = [~np.isin(np.arange(1000), wrong) * 1.0 for _, wrong, _ in rows]
     gap = result.gap(result.recommended)
-    assert (gap.low, gap.high) == pytest.approx(stats.ttest_rel(right[1], right[2]).confidence_interval(), abs=1e-4)
+    assert (gap.low, gap.high) == pytest.approx(stats.ttest_rel(right[1], right[2]).confidence_interval(), abs=2e-3)
     assert result_of(*rows, min_accuracy=0.8).recommended.name == "S"
     assert (
         "did not pay" not in result.summary
@@ -123,7 +125,8 @@ def test_the_fastest_model_within_noise_of_the_best_is_recommended():
     )
     beaten = result_of(rows[0], rows[2])
     assert beaten.recommended.name == "resnet" and "No searched network was a better choice" in beaten.summary
-    assert result_of(rows[0], rows[2], max_params=5000).recommended.name == "S"
+    for limit in ({"max_params": 5000}, {"max_latency_ms": 5}):
+        assert result_of(rows[0], rows[2], **limit).recommended.name == "S"
 
 
 def test_offline_the_defaults_are_left_out_but_a_chosen_model_is_an_error(monkeypatch, tmp_path):

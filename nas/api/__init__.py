@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from nas.api.checking import check_proxy as check_proxy
+    from nas.api.comparing import compare as compare
     from nas.api.datasets import inspect_data as inspect_data
     from nas.api.exporting import export as export
     from nas.api.fitting import fit as fit
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from nas.api.searching import search as search
     from nas.api.timing import bench as bench
     from nas.api.timing import profile as profile
+    from nas.api.timing import profile_kit as profile_kit
     from nas.api.training import train as train
     from nas.fitting.config import FitOptions as FitOptions
     from nas.search.config import SearchOptions as SearchOptions
@@ -48,6 +50,8 @@ _MODULES = {
     "search": "nas.api.searching",
     "bench": "nas.api.timing",
     "profile": "nas.api.timing",
+    "profile_kit": "nas.api.timing",
+    "compare": "nas.api.comparing",
     "fit": "nas.api.fitting",
     "FitOptions": "nas.fitting.config",
     "SearchOptions": "nas.search.config",

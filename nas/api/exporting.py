@@ -1,20 +1,31 @@
 """Exporting a network to other formats."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from nas.api.models import load_model
 from nas.api.resolving import Arch, at_resolution, classes_for, resolve
+from nas.costs.latency import serving_here, time_models
+from nas.data.discovery import DataSource
+from nas.data.options import DataOptions
 from nas.errors import require
 from nas.export.formats import FORMATS, write_verified
-from nas.export.source import Source
-from nas.files import PathLike
+from nas.export.graphs import finished, onnx_model
+from nas.export.int8_check import Quantization, calibration_images
+from nas.export.onnx_writer import DEFAULT_OPSET, OPSETS
+from nas.export.preprocessing import LOWEST_OPSET
+from nas.export.quantize import Quantizer
+from nas.export.source import OnnxSettings, Source
+from nas.files import PathLike, to_plain
 from nas.models.build import build_model
 from nas.progress import log
-from nas.runs.model_record import is_model
+from nas.runs.model_record import SEEN, is_model
+from nas.training.inference import held_out
+from nas.training.predictors import onnx_predictor
 
 
 @dataclass(frozen=True)
@@ -24,6 +35,11 @@ class Export:
     files: list[Path]  # every file written, including a Python export's weights
     trained: bool
     difference: float  # the largest difference in logits between the reloaded export and its source
+    quantization: Quantization | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        plain = to_plain(self)
+        return {**(plain.pop("quantization") or {}), **plain}
 
 
 def export(
@@ -32,28 +48,71 @@ def export(
     format: str | None = None,
     out: PathLike | None = None,
     classes: int | None = None,
-    resolution: int | None = None,
+    resolution: int | str | None = None,
+    quantize: str | None = None,
+    data: DataSource = None,
+    reading: DataOptions | None = None,
+    preprocess: bool = False,
+    opset: int | None = None,
+    force: bool = False,
 ) -> Export:
     """Any architecture, trial or model. Without `format`, the suffix of `out` decides, or else it is python."""
-    by_suffix = next((name for name, kind in FORMATS.items() if out and Path(out).suffix == kind.suffix), "python")
-    format = format or by_suffix
+    is_for_onnx = quantize is not None or preprocess or opset is not None
+    by_suffix = next((name for name, kind in FORMATS.items() if out and Path(out).suffix == kind.suffix), None)
+    format = format or by_suffix or ("onnx" if is_for_onnx else "python")
+    require(format == "onnx" or not is_for_onnx, "--quantize, --preprocess and --opset are for --format onnx")
+    require(quantize in (None, "int8"), f"--quantize {quantize} is unknown. Allowed: int8")
+    require((quantize is None) == (data is None), "--quantize and --data go together: int8 is calibrated on pictures")
+    opset = DEFAULT_OPSET if opset is None else opset
+    require(opset in OPSETS, f"--opset must be from {OPSETS[0]} to {OPSETS[-1]}")
+    require(not preprocess or opset >= LOWEST_OPSET, f"--preprocess needs --opset {LOWEST_OPSET} or later")
     path = Path(out or f"model{FORMATS.get(format, FORMATS['python']).suffix}").expanduser()
-    source = _source(arch, classes, resolution)
+    source = replace(_source(arch, classes, resolution), onnx=OnnxSettings(opset, preprocess))
+    if quantize:
+        require(source.is_trained, "--quantize needs trained weights. Give the folder that `nas train` wrote")
+        return _export_int8(source, path, data, reading or DataOptions(), force)
     if not source.is_trained and path.suffix != ".py":
         log.warning(
             "%s is untrained, so its weights are random. Export the folder that `nas train` writes", source.spec.name
         )
-    files, difference = write_verified(source, format, path)
+    files, difference = write_verified(source, format, path, force)
     return Export(format, path, files, source.is_trained, difference)
 
 
-def _source(arch: Arch, classes: int | None, resolution: int | None) -> Source:
+def _export_int8(source: Source, path: Path, data: DataSource, reading: DataOptions, force: bool) -> Export:
+    exact = finished(onnx_model(source), source)
+    before = replace(onnx_predictor(path, exact), seen=lambda: source.seen)
+    pictures = held_out([before], data, reading)
+    quantizer = Quantizer(calibration_images(pictures, before))
+    files, difference = write_verified(
+        replace(source, onnx=replace(source.onnx, quantize=quantizer)), "onnx", path, force
+    )
+    latencies = time_models([exact, path.read_bytes()], serving_here())
+    result = Quantization(
+        pictures=len(pictures.indices),
+        accuracy_before=pictures.scores(before).accuracy(),
+        accuracy_after=pictures.scores(onnx_predictor(path)).accuracy(),
+        bytes_before=len(exact),
+        bytes_after=path.stat().st_size,
+        latency_ms_before=latencies.absolute(0).value,
+        latency_ms_after=latencies.absolute(1).value,
+        layers=quantizer.layers,
+        float_layers=quantizer.float_layers,
+    )
+    for warning in result.warnings:
+        log.warning("%s", warning)
+    return Export("onnx", path, files, True, difference, result)
+
+
+def _source(arch: Arch, classes: int | None, resolution: int | str | None) -> Source:
     spec = at_resolution(resolve(arch), resolution)
     if isinstance(arch, str | os.PathLike) and is_model(arch):
         trained = load_model(arch)
         names = trained.record.classes
         require(classes in (None, len(names)), f"this model has {len(names)} classes. Leave out --classes")
-        return Source(spec, trained.module(), len(names), names, trained.shape.fit, trained.record.inheritance)
+        seen = trained.seen() if (trained.folder / SEEN).exists() else None
+        history = (trained.record.inheritance, trained.record.data.fingerprint, seen)
+        return Source(spec, trained.module(), len(names), names, trained.shape.fit, *history)
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
         return Source(spec, build_model(spec, classes_for(arch, classes)).eval(), classes_for(arch, classes))

@@ -11,7 +11,7 @@ from nas.api.scaling import scale
 from nas.api.searching import search
 from nas.api.settings import gather
 from nas.api.training import train
-from nas.costs.latency import onnx_latency_ms
+from nas.costs.latency import serving_here, time_models
 from nas.data.dataset import load
 from nas.data.discovery import DataSource, discover, source_name
 from nas.data.options import DataOptions
@@ -55,22 +55,27 @@ def fit(
         )
         plan = search(data, options=replace(own, time=None), reading=reading, **more).record.plan
         if not progress.record.finished:
-            progress.update(objective=plan.objective, validation_pictures=plan.data.splits["validation"])
+            progress.update(
+                objective=plan.objective, serving=plan.serving, validation_pictures=plan.data.splits["validation"]
+            )
             planner = Planner(progress, images, plan, Runtime.recorded_in(plan.trained_on))
             if progress.record.growth is None:
                 growing = {"data": data, "reading": reading, "device": plan.trained_on.device, "out": folder / "family"}
                 progress.update(growth=scale(run, time=planner.growth_seconds(), **growing).growth)
             for planned in planner.models_to_train():
                 trained = train(planned.tuner.spec, data, reading=reading, **planned.settings)
-                planner.add_result(planned, trained, _export_and_time(trained, progress))
+                planner.add_result(planned, trained, _export_and_time(trained, progress, options))
             progress.update(finished=True)
         report(folder)
     return FitResult(folder, progress.record)
 
 
-def _export_and_time(trained: TrainedModel, progress: FitProgress) -> float | None:
+def _export_and_time(trained: TrainedModel, progress: FitProgress, options: FitOptions) -> float | None:
     try:
-        return onnx_latency_ms(export(trained, out=trained.folder / "model.onnx").path)
+        model, serving = export(trained, out=trained.folder / "model.onnx").path.read_bytes(), progress.record.serving
+        if serving is None or serving.profile_id:
+            serving = serving_here() if serving else serving_here(options.provider, options.threads)
+        return time_models([model], serving, 1.0).absolute(0).value
     except UserError as error:
         progress.note(f"An ONNX file and its latency are left out: {error}")
         return None

@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from nas.api.resolving import Arch, at_resolution, classes_for, resolve
+from nas.api.settings import serving_options
 from nas.architecture.specs import ModelSpec
 from nas.architecture.value import Architecture
 from nas.costs.counts import count
+from nas.costs.serving import with_serving_costs
 from nas.display import Tabular
 from nas.files import PathLike, to_plain
 from nas.runs.result import SearchResult
@@ -43,11 +45,12 @@ def describe(arch: Arch, *, classes: int | None = None, resolution: int | None =
     return Description(spec, classes, *count_spec(spec, classes))
 
 
-def show(run: PathLike, *, w: float | None = None, v: float | None = None) -> SearchResult:
-    """Load a run, finished or not. `w` and `v` re-score it and change nothing on disk."""
-    folder = Path(run).expanduser()
+def show(run: PathLike, *, w: float | None = None, v: float | None = None, **keywords: Any) -> SearchResult:
+    """Load a run, finished or not. `w`, `v` and the fields of ServingOptions re-score it, but only in memory."""
+    folder, serving = Path(run).expanduser(), serving_options(keywords)
     record = load_record(folder)
     own = record.plan.objective
-    return SearchResult(
-        folder, record, replace(own, w=own.w if w is None else number(w), v=own.v if v is None else number(v))
+    objective = serving.applied_to(
+        replace(own, w=own.w if w is None else number(w), v=own.v if v is None else number(v))
     )
+    return SearchResult(folder, with_serving_costs(record, folder, objective, serving), objective)

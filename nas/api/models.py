@@ -10,11 +10,13 @@ from nas.api.settings import data_options
 from nas.architecture.specs import UserModule
 from nas.data.discovery import DataSource
 from nas.data.options import DataOptions
-from nas.errors import UserError
+from nas.errors import UserError, require
 from nas.files import PathLike, write_csv
+from nas.overwriting import refuse_to_destroy
 from nas.runs.model_record import Evaluation, load_model_record
 from nas.training.inference import Prediction as Prediction
 from nas.training.inference import Predictions, evaluate_model, exact_runtime, predict_files
+from nas.training.predictors import Predictor, is_onnx, onnx_predictor, torch_predictor
 from nas.training.trained import TrainedModel
 
 
@@ -30,18 +32,32 @@ def load_model(model: PathLike, *, module: nn.Module | None = None) -> TrainedMo
     return TrainedModel(Path(model).expanduser(), record)
 
 
+def predictor(model: PathLike, device: str | None = None) -> Predictor:
+    if not is_onnx(model):
+        return torch_predictor(load_model(model), exact_runtime(device))
+    require(device in (None, "auto", "cpu"), "an .onnx file is run on the CPU. Leave out --device")
+    return onnx_predictor(Path(model).expanduser())
+
+
 def evaluate(
     model: PathLike, data: DataSource, *, reading: DataOptions | None = None, device: str | None = None, **keywords: Any
 ) -> Evaluation:
-    """On DATA's own test split if it has one, else on every picture that the model was not trained or validated on."""
-    return evaluate_model(load_model(model), data, data_options(reading, keywords), exact_runtime(device))
+    """A model folder or an exported .onnx file, on DATA's own test split or else on every picture it has not seen."""
+    return evaluate_model(predictor(model, device), data, data_options(reading, keywords))
 
 
 def predict(
-    model: PathLike, *paths: PathLike, out: PathLike | None = None, strict: bool = False, device: str | None = None
+    model: PathLike,
+    *paths: PathLike,
+    out: PathLike | None = None,
+    strict: bool = False,
+    device: str | None = None,
+    force: bool = False,
 ) -> Predictions:
     """Label picture files, and folders recursively. `out` names a CSV file to write."""
-    result = predict_files(load_model(model), paths, strict, exact_runtime(device))
     if out is not None:
-        write_csv(Path(out), ("path", "label", "probability"), map(astuple, result.predictions))
+        refuse_to_destroy(Path(out).expanduser(), "predictions", force)
+    result = predict_files(predictor(model, device), paths, strict)
+    if out is not None:
+        write_csv(Path(out).expanduser(), ("path", "label", "probability"), map(astuple, result.predictions))
     return result

@@ -6,13 +6,14 @@ from nas.api.inspecting import show
 from nas.api.scaling import scale
 from nas.errors import require
 from nas.files import PathLike, write_text
+from nas.overwriting import refuse_to_destroy
 from nas.report.pages import fit_page, model_page, run_page
 from nas.runs.fit_record import FitResult, is_fit, load_fit_record
 from nas.runs.model_record import is_model, load_model_record
 from nas.runs.search_record import is_run
 
 
-def report(folder: PathLike, *, out: PathLike | None = None) -> Path:
+def report(folder: PathLike, *, out: PathLike | None = None, force: bool = False) -> Path:
     """Write the HTML report of a run or a model, finished or not, and return its path."""
     folder = Path(folder).expanduser()
     if is_model(folder):
@@ -26,5 +27,6 @@ def report(folder: PathLike, *, out: PathLike | None = None) -> Path:
         result = show(folder)
         page = run_page(result, scale(result).sizes if result.best else {})
     path = Path(out).expanduser() if out else folder / "report.html"
+    refuse_to_destroy(path, "report", force)
     write_text(path, page)
     return path

@@ -88,7 +88,7 @@ def _own_classes(arch: Arch) -> int | None:
     return found[0].record.plan.target.classes if found else None
 
 
-def at_resolution(spec: Spec, resolution: int | None) -> Spec:
+def at_resolution(spec: Spec, resolution: int | str | None) -> Spec:
     return spec if resolution is None else replace(spec, resolution=choices.resolution(resolution))  # type: ignore[arg-type, return-value]
 
 

@@ -1,24 +1,30 @@
 """Deriving S, M and L."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from nas.api.inspecting import show
 from nas.api.resolving import Arch, classes_for, resolve_architecture, run_behind
+from nas.api.settings import serving_options
 from nas.architecture.file import save_architecture
 from nas.architecture.value import Architecture
 from nas.blocks import choices
+from nas.costs.custom import cost_functions, measure_costs
+from nas.costs.reward import LATENCY, SERVING_COSTS, Objective
+from nas.costs.serving import ServingOptions, costs_of_run
 from nas.data.dataset import load
 from nas.data.discovery import DataSource, discover
 from nas.data.options import DataOptions
 from nas.display import Tabular
 from nas.errors import UserError, require
 from nas.files import PathLike
-from nas.runs.conditions import Conditions
+from nas.overwriting import refuse_to_destroy
+from nas.runs.conditions import DEFAULT_BATCH_SIZE, Conditions, Workload
 from nas.runs.result import SearchResult
 from nas.scaling.growth import Growth
-from nas.scaling.rule import scale_family, scale_to_budgets
+from nas.scaling.rule import GROWTH, scale_to_budgets, scale_within
 from nas.units import numbers, seconds
 
 
@@ -65,13 +71,26 @@ def scale(
     data: DataSource = None,
     time: float | str | None = None,
     reading: DataOptions | None = None,
+    force: bool = False,
+    **keywords: Any,
 ) -> Family:
     """Writes S.json, M.json and L.json to `out`, if given. A run's family stays within the size of its pictures.
 
     `step_ms` sizes the three to step-time budgets, measured here or predicted from `profile`. With the `data`
-    that a run searched on, each step of growth is chosen by training it briefly, for up to `time`.
+    that a run searched on, each step of growth is chosen by training it briefly, for up to `time`. The keywords
+    are the fields of ServingOptions. They, and a run's own limits on serving, hold for all three sizes.
     """
-    base, run = resolve_architecture(arch, "scaled"), run_behind(arch)
+    serving, run = serving_options(keywords), run_behind(arch)
+    if run and serving.given():
+        run = show(run[0].folder, w=run[0].objective.w, v=run[0].objective.v, **keywords), run[1]
+        require(bool(run[1] or run[0].best), f"no trial of {run[0].folder} is within these limits")
+    base = run[0].winner if run and not run[1] else resolve_architecture(arch, "scaled")
+    require(serving.latency_weight is None or bool(run), "--latency-weight chooses among a search's trials. Give a RUN")
+    paths = {size: Path(out).expanduser() / f"{size}.json" for size in GROWTH} if out is not None else {}
+    for path in paths.values():
+        refuse_to_destroy(path, "architecture", force)
+    classes = classes_for(arch, classes)
+    broken_limit = _serving_limits(base, run[0] if run else None, serving, classes)
     if max_resolution is not None:
         choices.resolution(max_resolution)
     elif run:
@@ -92,18 +111,42 @@ def scale(
         )
     elif step_ms is None:
         require(profile is None, "--profile is for sizing the family to budgets; add --step-ms, such as 20,40,80")
-        family = Family(scale_family(base, max_resolution))
+        family = Family(scale_within(base, broken_limit, max_resolution))
     else:
         from nas.costs.step_cost import step_cost  # needs torch, which plain scaling does not
 
         batch_size = batch_size or (run[0].record.plan.target.batch_size if run and not profile else None)
-        cost, conditions = step_cost(base, classes_for(arch, classes), batch_size, device, precision, mode, profile)
-        sizes = scale_to_budgets(base, numbers(step_ms), cost, max_resolution)
+        cost, conditions = step_cost(base, classes, batch_size, device, precision, mode, profile)
+        sizes = scale_to_budgets(base, numbers(step_ms), cost, max_resolution, broken_limit)
         family = Family(sizes, {size: cost(network) for size, network in sizes.items()}, conditions)
-    if out is not None:
-        for size, architecture in family.sizes.items():
-            save_architecture(architecture, Path(out).expanduser() / f"{size}.json")
+    for size, path in paths.items():
+        save_architecture(family[size], path)
     return family
+
+
+def _serving_limits(
+    base: Architecture, run: SearchResult | None, serving: ServingOptions, classes: int
+) -> Callable[[Architecture], str | None]:
+    """A function that names the limit on serving that a network breaks, if any."""
+    objective = run.objective if run else serving.applied_to(Objective())
+    names = [name for name in SERVING_COSTS if name in objective.limits]
+    if run:
+        costs = costs_of_run(run.record.plan, run.folder, names)
+    elif LATENCY in names:
+        from nas.costs.latency import LatencyTimer, serving_here  # needs torch, which plain scaling does not
+
+        costs = cost_functions(names, LatencyTimer(serving_here(serving.provider, serving.threads), base))
+    else:
+        costs = cost_functions(names)
+    workload = Workload(resolution=base.resolution, batch_size=DEFAULT_BATCH_SIZE, classes=classes)
+    is_accepted = bool(run and run.best and run.best.id == base.id)  # timing it again could put it just over
+
+    def broken_limit(network: Architecture) -> str | None:
+        if is_accepted and network.id == base.id:
+            return None
+        return objective.broken_limit(0, None, measure_costs(costs, network, workload))
+
+    return broken_limit
 
 
 def _measured(

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from nas.config import read_config
+from nas.costs.serving import ServingOptions
 from nas.data.options import DataOptions
 from nas.errors import require
 from nas.files import PathLike, check_keys
@@ -30,3 +31,7 @@ def gather(
 
 def data_options(reading: DataOptions | None, keywords: Mapping[str, Any]) -> DataOptions:
     return DataOptions.merged(gather(DataOptions, None, [reading], keywords, {}))
+
+
+def serving_options(keywords: Mapping[str, Any]) -> ServingOptions:
+    return ServingOptions.merged(check_keys(dict(keywords), ServingOptions.declared(), "the options"))

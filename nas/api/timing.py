@@ -1,21 +1,33 @@
 """Timing models on this device, and profiling it for use elsewhere."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from nas import units
-from nas.api.resolving import Arch, at_resolution, classes_for, resolve, resolve_architecture
+from nas.api.resolving import Arch, at_resolution, classes_for, resolve, resolve_architecture, run_behind
+from nas.blocks.choices import MAX_RESOLUTION
 from nas.costs.bench import Bench, Case, measure, predict
+from nas.costs.latency import provider_named, serving_here
+from nas.costs.latency_bench import measure_latencies, predict_latency
+from nas.costs.latency_profile import LatencyProfile, is_latency_profile, load_latency_profile, save_latency_profile
+from nas.costs.latency_profiling import manifest_for, measure_profile, write_kit
 from nas.costs.profile import Profile, load_profile, save_profile
 from nas.costs.profiling import HELD_OUT_NETWORKS, make_profile
 from nas.costs.timer import Sampling
 from nas.device.runtime import choose_runtime
 from nas.errors import require, require_positive
 from nas.files import PathLike
+from nas.models.donor import load_donor
+from nas.overwriting import refuse_to_destroy
 from nas.progress import log
 from nas.runs.conditions import DEFAULT_BATCH_SIZE, Workload
+from nas.space.derived import space_from
 from nas.space.library import load_space
 from nas.space.space import SearchSpace
+from nas.training.predictors import is_onnx
+
+RUNTIMES = ("torch", "onnxruntime")
 
 
 def bench(
@@ -26,39 +38,64 @@ def bench(
     device: str | None = None,
     precision: str | None = None,
     mode: str | None = None,
-    profile: Profile | PathLike | None = None,
+    profile: Profile | LatencyProfile | PathLike | None = None,
     stages: bool = False,
     tolerance: float | str | None = None,
-    max_seconds: float | str = 10,
+    max_seconds: float | str | None = None,
+    runtime: str = "torch",
+    provider: str | None = None,
+    threads: int | None = None,
 ) -> Bench:
-    """Time training steps side by side, or predict them from a profile. Several sizes make a sweep."""
+    """Time training steps side by side or, with runtime="onnxruntime", the latency of one picture.
+
+    A profile predicts them instead. Several sizes make a sweep.
+    """
     require(bool(archs), "name at least one architecture")
-    tolerance, max_seconds = None if tolerance is None else units.share(tolerance), units.seconds(max_seconds)
-    require_positive(tolerance=tolerance, max_seconds=max_seconds)
-    target = load_profile(profile) if profile else None
+    for_latency = _is_for_latency(runtime, provider, threads) or is_latency_profile(profile) or any(map(is_onnx, archs))
+    tolerance = None if tolerance is None else units.share(tolerance)
+    seconds = (3 if for_latency else 10) if max_seconds is None else units.seconds(max_seconds)
+    require_positive(tolerance=tolerance, max_seconds=seconds)
+
+    def cases_of(arch: Arch, batch_sizes: Sequence[int]) -> list[Case]:
+        spec = resolve_architecture(arch, "predicted from a profile") if profile else resolve(arch)
+        specs = [spec] if resolution is None else [at_resolution(spec, size) for size in units.listed(resolution)]
+        own = classes_for(arch, classes, archs)
+        return [
+            Case(s, Workload(resolution=s.resolution, batch_size=b, classes=own)) for s in specs for b in batch_sizes
+        ]
+
+    if for_latency:
+        require(
+            batch_size in (None, 1, "1") and not stages,
+            "latency is for one picture. Leave out --batch-size and --stages",
+        )
+        subjects: list[Case | Path] = []
+        for arch in archs:
+            subjects += [Path(str(arch)).expanduser()] if is_onnx(arch) else cases_of(arch, [DEFAULT_BATCH_SIZE])
+        here = choose_runtime("cpu", "fp32").conditions()
+        if profile:
+            table = load_latency_profile(profile)  # type: ignore[arg-type]
+            return Bench(here, [predict_latency(subject, table) for subject in subjects], serving=table.predicts_for)
+        serving = serving_here(provider, threads)
+        return Bench(here, measure_latencies(subjects, serving, seconds), serving=serving)
+    target = load_profile(profile) if profile else None  # type: ignore[arg-type]
     usual_batch = target.workload.batch_size if target else DEFAULT_BATCH_SIZE
-    cases = []
-    for arch in archs:
-        spec = resolve_architecture(arch, "predicted from a profile") if target else resolve(arch)
-        for size in _listed(resolution, spec.resolution):
-            for batch in _listed(batch_size, usual_batch):
-                workload = Workload(resolution=size, batch_size=batch, classes=classes_for(arch, classes, archs))
-                cases.append(Case(at_resolution(spec, size), workload))
+    batch_sizes = [usual_batch] if batch_size is None else units.whole_numbers(batch_size)
+    cases = [case for arch in archs for case in cases_of(arch, batch_sizes)]
     if target:
         require(not stages, "--stages needs a real timing; leave out --profile")
         target.refuse_other_settings(precision=precision, mode=mode)
         return Bench(target.conditions, [predict(case, target) for case in cases])
-    runtime = choose_runtime(device, precision, mode)
-    result = measure(
-        cases, runtime, Sampling(tolerance or (0.005 if runtime.on_gpu else 0.015), max_seconds, 12), stages
-    )
+    chosen = choose_runtime(device, precision, mode)
+    result = measure(cases, chosen, Sampling(tolerance or (0.005 if chosen.on_gpu else 0.015), seconds, 12), stages)
     for warning in result.warnings:
         log.warning("%s", warning)
     return result
 
 
-def _listed(given: int | Sequence[int] | str | None, default: int) -> Sequence[int]:
-    return [default] if given is None else units.whole_numbers(given)
+def _is_for_latency(runtime: str, provider: str | None, threads: int | None) -> bool:
+    require(runtime in RUNTIMES, f"--runtime {runtime} is unknown. Allowed: {', '.join(RUNTIMES)}")
+    return runtime == "onnxruntime" or provider is not None or threads is not None
 
 
 def profile(
@@ -74,13 +111,54 @@ def profile(
     family: bool = False,
     max_resolution: int | None = None,
     held_out: int = HELD_OUT_NETWORKS,
-) -> Profile:
-    """Profile this device for a space. `family` also covers what `scale` derives from its networks."""
+    runtime: str = "torch",
+    provider: str | None = None,
+    threads: int | None = None,
+    donor: str | None = None,
+    force: bool = False,
+) -> Profile | LatencyProfile:
+    """Profile this machine for a space: its step times or, with runtime="onnxruntime", its latencies.
+
+    `family` also covers what `scale` derives from the space's networks.
+    """
     require(held_out >= 3, "--held-out must be at least 3")
-    space = load_space(space)
-    space = space if resolution is None else replace(space, resolution=resolution)
+    for_latency, space = _is_for_latency(runtime, provider, threads), _space(space, donor, resolution)
+    path = None if out is None else Path(out).expanduser()
+    if path:
+        refuse_to_destroy(path, "latency-profile" if for_latency else "profile", force)
+    if for_latency:
+        table = measure_profile(manifest_for(space, classes, held_out), serving_here(provider, threads), 0.3)
+        if path:
+            save_latency_profile(table, path)
+        return table
     workload = Workload(resolution=space.resolution, batch_size=batch_size, classes=classes)
     made = make_profile(space, workload, choose_runtime(device, precision, mode), family, max_resolution, held_out)
-    if out is not None:
-        save_profile(made, out)
+    if path:
+        save_profile(made, path)
     return made
+
+
+def profile_kit(
+    folder: PathLike,
+    space: SearchSpace | PathLike = "tiny",
+    *,
+    resolution: int | None = None,
+    classes: int = 10,
+    provider: str | None = None,
+    threads: int | None = None,
+    donor: str | None = None,
+) -> Path:
+    """Write a folder whose measure.py makes a latency profile on a machine with only onnxruntime and numpy."""
+    require_positive(threads=threads)
+    manifest = manifest_for(_space(space, donor, resolution), classes, HELD_OUT_NETWORKS)
+    write_kit(manifest, path := Path(folder).expanduser(), provider_named(provider), threads or 1)
+    return path
+
+
+def _space(space: SearchSpace | PathLike, donor: str | None, resolution: int | None) -> SearchSpace:
+    if found := load_donor(donor):
+        space = space_from(found.architecture, MAX_RESOLUTION)
+    elif not isinstance(space, SearchSpace | Mapping) and (run := run_behind(space)):
+        space = run[0].record.plan.search_space
+    space = load_space(space)
+    return space if resolution is None else replace(space, resolution=resolution)

@@ -13,6 +13,7 @@ import nas
 from nas.cli import (
     bench,
     check_proxy,
+    compare,
     data,
     describe,
     evaluate,
@@ -45,6 +46,7 @@ _COMMANDS = (
     evaluate,
     predict,
     export,
+    compare,
     report,
 )
 

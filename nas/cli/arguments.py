@@ -5,18 +5,21 @@ from collections.abc import Iterable
 from typing import Any
 
 from nas import units
+from nas.costs.serving import ServingOptions
 from nas.data.options import DataOptions
 from nas.options import DeviceOptions, Options
 
 ARCH_HELP = "an architecture file, a run (its winner), RUN:TRIAL, a model folder, a published name, or timm:NAME"
+MODEL_HELP = "the folder that `nas train` wrote, or an .onnx file that `nas export` wrote"
 DATA_HELP = "a folder, a labels file, an .npz, a zip or tar, or `demo`"
+SERVING = tuple(ServingOptions.declared())
 DEVICE = tuple(DeviceOptions.declared())
 
 
 def add_options(parser: argparse.ArgumentParser, kind: type[Options], names: Iterable[str] = ()) -> None:
     """A flag for each option, or for each that is named. A flag that is left out gives None."""
     groups: dict[str | None, Any] = {None: parser}
-    for name in names or sorted(kind.declared(), key=DEVICE.__contains__):
+    for name in names or sorted(kind.declared(), key=(*DEVICE, *SERVING).__contains__):
         declared, flag = kind.declared()[name], kind.flag(name)
         if declared.python_only:
             continue
@@ -36,11 +39,29 @@ def add_device(parser: argparse.ArgumentParser, *names: str) -> None:
     add_options(parser, DeviceOptions, names)
 
 
+def add_runtime(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--runtime",
+        type=str.lower,
+        choices=("torch", "onnxruntime"),
+        help="torch (the default) times a training step, and onnxruntime the latency of one picture",
+    )
+    add_options(parser, ServingOptions, ("provider", "threads"))
+
+
+def add_force(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--force", action="store_true", help="replace a file even if stepnas did not write it")
+
+
 def add_data(parser: argparse.ArgumentParser, configurable: bool = False) -> None:
     parser.add_argument("data", metavar="DATA", help=DATA_HELP, nargs="?" if configurable else None)
     if configurable:
         parser.add_argument("--config", metavar="FILE", help="a YAML file of options; flags take precedence over it")
     add_options(parser, DataOptions)
+
+
+def given_runtime(arguments: argparse.Namespace) -> dict[str, Any]:
+    return given(arguments, "runtime") | ServingOptions.merged(vars(arguments)).given()
 
 
 def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:

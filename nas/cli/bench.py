@@ -1,4 +1,4 @@
-"""Time training steps of several models side by side."""
+"""Time several models side by side: their training steps, or their latency in ONNX Runtime."""
 
 from __future__ import annotations
 
@@ -23,17 +23,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--stages", action="store_true", help="also time each stage")
     parser.add_argument("--tolerance", help="stop at this interval (default 1.5%%; 0.5%% on a GPU)")
     parser.add_argument("--max-seconds", metavar="S", help="or after this long (default 10)")
+    flags.add_runtime(parser)
     flags.add_device(parser)
 
 
 def execute(arguments: argparse.Namespace) -> Output:
     names = ("batch_size", "resolution", "classes", "profile", "stages", "tolerance", "max_seconds", *flags.DEVICE)
-    bench = api.bench(*arguments.archs, **flags.given(arguments, *names))
+    bench = api.bench(*arguments.archs, **flags.given(arguments, *names), **flags.given_runtime(arguments))
     rows = [_row(result) for result in bench.results]
     columns = [name for name in rows[0] if any(row[name] is not None for row in rows)]
     endings = {f"{r.samples} rounds, stopped by the {r.stopped_by}" for r in bench.results if r.samples}
     text = paragraphs(
-        f"{'Predicted for' if arguments.profile else 'Measured on'} {bench.conditions}",
+        f"{'Predicted for' if arguments.profile else 'Measured on'} {bench.serving or bench.conditions}",
         table(columns, ([row[name] for name in columns] for row in rows)),
         "; ".join(sorted(endings)),
         *(
@@ -51,13 +52,16 @@ def _row(result: Measurement) -> dict[str, object]:
         "model": result.name,
         "px": result.resolution,
         "batch": result.batch_size,
-        "step ms": f"{result.step_ms:.2f}" if result.step_ms else result.status,
-        "95% interval": result.step_ms and f"{result.step_ms_low:.2f}-{result.step_ms_high:.2f}",
+        "step ms": f"{result.step_ms:.2f}" if result.step_ms else None if result.latency_ms else result.status,
+        "latency ms": result.latency_ms and f"{result.latency_ms:.3f}",
+        "95% interval": f"{result.latency_ms_low:.3f}-{result.latency_ms_high:.3f}"
+        if result.latency_ms
+        else result.step_ms and f"{result.step_ms_low:.2f}-{result.step_ms_high:.2f}",
         "vs first": relative and f"{relative.value:.2f}x ±{relative.relative_error:.1%}",
         "images/s": result.images_per_s and f"{result.images_per_s:,.0f}",
-        "infer ms": result.inference_ms and f"{result.inference_ms:.2f}",
+        "eager inference ms": result.inference_ms and f"{result.inference_ms:.2f}",
         "peak MB": result.peak_memory_bytes and f"{result.peak_memory_bytes / 1e6:,.0f}",
         "J/step": result.joules_per_step and f"{result.joules_per_step:.3g}",
         "params": count(result.params),
-        "MACs": count(result.macs),
+        "MACs": result.macs and count(result.macs),
     }

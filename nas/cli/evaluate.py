@@ -12,7 +12,7 @@ _MAX_MATRIX = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("model", metavar="MODEL", help=flags.MODEL_HELP)
     flags.add_device(parser, "device")
     flags.add_data(parser)
 
@@ -21,7 +21,7 @@ def execute(arguments: argparse.Namespace) -> Output:
     found = api.evaluate(
         arguments.model, arguments.data, device=arguments.device, **flags.given_options(arguments, DataOptions)
     )
-    classes = api.load_model(arguments.model).record.classes
+    classes = found.classes
     matrix = [[0] * len(classes) for _ in classes]
     for true, predicted, number in found.confusion:
         matrix[true][predicted] = number

@@ -9,15 +9,16 @@ from nas.files import to_plain
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("model", metavar="MODEL", help=flags.MODEL_HELP)
     parser.add_argument("paths", metavar="PATH", nargs="+", help="pictures, or folders of them")
     parser.add_argument("--out", "--csv", metavar="FILE", help="write the predictions as CSV")
     parser.add_argument("--strict", action="store_true", help="stop at a damaged file instead of skipping it")
+    flags.add_force(parser)
     flags.add_device(parser, "device")
 
 
 def execute(arguments: argparse.Namespace) -> Output:
-    found = api.predict(arguments.model, *arguments.paths, **flags.given(arguments, "out", "strict", "device"))
+    found = api.predict(arguments.model, *arguments.paths, **flags.given(arguments, "out", "strict", "device", "force"))
     if arguments.out:
         return Output(
             to_plain(found), f"Wrote {len(found.predictions):,} predictions, made on {found.device}, to {arguments.out}"

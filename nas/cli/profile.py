@@ -19,17 +19,39 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--family", action="store_true", help="also cover scaled sizes; about ten times the blocks")
     parser.add_argument("--max-resolution", type=int, metavar="PX", help="of the family")
     parser.add_argument("--held-out", type=int, metavar="N", help="networks to check the profile on (default 30)")
+    parser.add_argument("--donor", metavar="timm:NAME", help="profile the space that a search makes from this donor")
+    parser.add_argument(
+        "--kit",
+        metavar="DIR",
+        help="write a folder that measures latency on a machine without torch, and time nothing here",
+    )
+    flags.add_force(parser)
+    flags.add_runtime(parser)
     flags.add_device(parser)
 
 
 def execute(arguments: argparse.Namespace) -> Output:
-    names = ("out", "batch_size", "resolution", "classes", "family", "max_resolution", "held_out", *flags.DEVICE)
-    made = api.profile(arguments.space, **flags.given(arguments, *names))
-    facts = {key: value for key, value in to_plain(made).items() if key not in ("blocks", "weights", "ends")}
+    shared = flags.given(arguments, "resolution", "classes", "donor") | flags.given_runtime(arguments)
+    chosen = ("--donor", arguments.donor) if arguments.donor else ("--space", arguments.space)
+    if arguments.kit:
+        shared.pop("runtime", None)
+        folder = api.profile_kit(arguments.kit, arguments.space, **shared)
+        text = (
+            f"Wrote {folder}. Copy it to the target machine, which needs onnxruntime and numpy, and run there:\n"
+            "  python measure.py\nThen bring its profile.json back, and search with it:\n"
+            f"  {command('search', 'DATA', *chosen, '--profile', 'profile.json', '--max-latency-ms', 'LIMIT')}"
+        )
+        return Output({"path": str(folder), "script": str(folder / "measure.py")}, text)
+    names = ("out", "batch_size", "family", "max_resolution", "held_out", "force", *flags.DEVICE)
+    made = api.profile(arguments.space, **flags.given(arguments, *names), **shared)
+    tables = ("blocks", "weights", "ends", "networks", "ms")
+    facts = {key: value for key, value in to_plain(made).items() if key not in tables}
     ranking = "" if made.spearman is None else f", Spearman {made.spearman:.3f}"
     text = (
-        f"Wrote {arguments.out}: {len(made.blocks)} blocks of {made.space} on {made.conditions}\n"
-        f"On {made.held_out} networks that it was not fitted to: mean error {made.error:.1%}{ranking}\n"
-        f"Use it anywhere: {command('search', 'DATA', '--space', arguments.space, '--profile', arguments.out)}"
+        f"Wrote {arguments.out}: {made._headline()}{ranking}, on {made.held_out} networks that it was not fitted to.\n"
+        f"Use it anywhere: {command('search', 'DATA', *chosen, '--profile', arguments.out)}"
     )
-    return Output({"path": arguments.out, "device": made.conditions.device, **facts}, text)
+    device = facts.get("conditions", {}).get("device", "cpu")
+    return Output(
+        {"path": arguments.out, "device": device, **facts, "error": made.error, "spearman": made.spearman}, text
+    )

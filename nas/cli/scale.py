@@ -7,6 +7,7 @@ from nas import api
 from nas.api.resolving import classes_for
 from nas.cli import arguments as flags
 from nas.cli.output import Output, paragraphs, table
+from nas.costs.serving import ServingOptions
 from nas.data.options import DataOptions
 from nas.progress import count
 
@@ -23,6 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--classes", type=int, metavar="N", help="default: a run's, else 1000")
     parser.add_argument("--data", help="the pictures that RUN searched on; each step of growth is then trained briefly")
     parser.add_argument("--time", help="for that, such as 10m (default: until growth stops paying)")
+    flags.add_force(parser)
+    flags.add_options(parser, ServingOptions)
     flags.add_device(parser)
     flags.add_options(parser, DataOptions)
 
@@ -30,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> Output:
     names = ("out", "max_resolution", "step_ms", "profile", "batch_size", "classes", "data", "time", *flags.DEVICE)
     reading = DataOptions.merged(vars(arguments))
-    family = api.scale(arguments.arch, reading=reading, **flags.given(arguments, *names))
+    family = api.scale(arguments.arch, reading=reading, **flags.given(arguments, *names, "force", *flags.SERVING))
     classes, times = classes_for(arguments.arch, arguments.classes), family.step_ms or {}
     sizes = {size: api.describe(architecture, classes=classes) for size, architecture in family.sizes.items()}
     header = ["size", "params", "MACs", "px", *["step ms"] * bool(times), "stages"]

@@ -23,12 +23,12 @@ _ENDINGS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN")
-    flags.add_options(parser, SearchOptions, ("w", "v"))
+    flags.add_options(parser, SearchOptions, ("w", "v", *flags.SERVING))
     parser.add_argument("--all", action="store_true", help="list every trial")
 
 
 def execute(arguments: argparse.Namespace) -> Output:
-    return present(api.show(arguments.run, w=arguments.w, v=arguments.v), arguments.all)
+    return present(api.show(arguments.run, **flags.given(arguments, "w", "v", *flags.SERVING)), arguments.all)
 
 
 def present(result: SearchResult, every_trial: bool = False) -> Output:
@@ -36,13 +36,16 @@ def present(result: SearchResult, every_trial: bool = False) -> Output:
     ending = _ENDINGS.get(record.stopped_by or "", "finished") if record.finished else "not finished"
     source = "predicted for" if plan.profile_id else "measured on"
     shares = ", ".join(f"{name} {part / (record.seconds or 1):.0%}" for name, part in result.seconds.items())
-    custom = "".join(f" * {name}^{exponent:g}" for name, exponent in objective.cost_weights.items())
+    weights = objective.exponents
+    custom = "".join(f" * {name}^{weights[name]:g}" for name in objective.custom_names if weights.get(name))
     heading = (
         f"{result.folder}: {result.counted} trials in {duration(record.seconds)}, {ending}\n"
         f"Time spent: {shares}\n"
         f"Reward = accuracy * step^{objective.w:g} * params^{objective.v:g}{custom}, each relative to the baseline\n"
         f"Step times {source} {plan.timed_on}, batch {plan.target.batch_size} at {plan.target.resolution} px"
     )
+    if plan.serving:
+        heading += f"\nLatencies {'predicted for' if plan.serving.profile_id else 'measured on'} {plan.serving}"
     heading += f"\nEvery network started from the weights of {plan.donor}" if plan.donor else ""
     complete = [entry for entry in result.trials if entry.state == "complete"]
     shown = result.trials if every_trial else [e for place, e in enumerate(complete) if place < _ROWS or e.pareto]
@@ -82,7 +85,7 @@ def _leaderboard(entries: Sequence[Entry]) -> str:
 
 def _next_steps(result: SearchResult) -> str | None:
     if result.best is None:
-        return None
+        return "No trial is within these limits." if result.record.finished else None
     record, plan = result.record, result.record.plan
     own = record.finished and result.objective == plan.objective
     arch = result.folder if own else f"{result.folder}:{result.best.id}"

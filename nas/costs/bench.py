@@ -19,7 +19,7 @@ from nas.device.runtime import Runtime, unless_out_of_memory
 from nas.display import Tabular
 from nas.files import to_plain
 from nas.progress import bar
-from nas.runs.conditions import Conditions, Workload
+from nas.runs.conditions import Conditions, Serving, Workload
 from nas.training.scoring import infer
 
 _MOST_GRAPHS = 16  # each needs a stream of its own, and so does each stage; torch has 32
@@ -39,7 +39,7 @@ class Measurement:
     resolution: int
     batch_size: int
     params: int
-    macs: int
+    macs: int | None
     status: str = "measured"  # or "predicted", or "out of memory"
     step_ms: float | None = None
     step_ms_low: float | None = None
@@ -49,6 +49,9 @@ class Measurement:
     samples: int | None = None
     stopped_by: str | None = None  # "tight interval" or "time cap"
     mode: str | None = None
+    latency_ms: float | None = None  # one picture, in ONNX Runtime
+    latency_ms_low: float | None = None
+    latency_ms_high: float | None = None
     inference_ms: float | None = None  # one picture, eagerly
     peak_memory_bytes: int | None = None
     joules_per_step: float | None = None
@@ -70,12 +73,13 @@ class Bench(Tabular):
     conditions: Conditions
     results: list[Measurement]
     warnings: list[str] = field(default_factory=list)
+    serving: Serving | None = None  # set when it holds latencies
 
     def as_json(self) -> dict[str, Any]:
         return {"device": self.conditions.device, **to_plain(self)}
 
     def _headline(self) -> str:
-        return f"{len(self.results)} step time(s) on {self.conditions}"
+        return f"{len(self.results)} timing(s) on {self.serving or self.conditions}"
 
     def _rows(self) -> list[dict[str, Any]]:
         return [{key: value for key, value in vars(result).items() if key != "stages"} for result in self.results]

@@ -1,7 +1,7 @@
 """A network's costs, predicted before it is built. Parameters are exact; the rest are fitted to earlier trials."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -14,13 +14,15 @@ from nas.blocks.block import strided
 from nas.blocks.kind import BlockKind
 from nas.blocks.work import Work
 from nas.costs.counts import stem_and_head
+from nas.costs.custom import ARITHMETIC, measure_costs
+from nas.costs.latency_profile import LatencyProfile
 from nas.costs.profile import Profile
-from nas.costs.reward import Cost
+from nas.costs.reward import LATENCY, Cost
 from nas.runs.search_record import Plan, Trial
 from nas.space.space import Picks
 
 _PRIOR_STRENGTH = 0.15
-_PROFILE_SAMPLES = 40
+_SAMPLES = 40  # of networks whose costs are known without a trial
 _SCALE_OF_UNSEEN_WORK = 1e9  # so large that work which no known network does is predicted to cost almost nothing
 _PARAMS, _ACTIVATIONS, _MACS = Work._fields.index("params"), Work._fields.index("activations"), slice(1, 4)
 
@@ -35,7 +37,10 @@ class Predicted(NamedTuple):
 class CostModel:
     """Each measured cost is a non-negative weighted sum of the fields of Work, plus a constant."""
 
-    def __init__(self, plan: Plan, trials: Sequence[Trial], profile: Profile | None = None) -> None:
+    def __init__(
+        self, plan: Plan, trials: Sequence[Trial], profile: Profile | None = None, latency: LatencyProfile | None = None
+    ) -> None:
+        self._latency, self._stage_ms = latency, dict[tuple[Any, ...], float]()
         self._space, self._classes, self._input = (
             plan.search_space,
             plan.target.classes,
@@ -46,14 +51,21 @@ class CostModel:
             for number, stage in enumerate(self._space.stages, 1)
         ]
         known = [(self._space.baseline_picks, plan.baseline), *((t.picks, t.cost) for t in trials if t.step_ms)]
-        if profile:
-            rng = random.Random(0)
-            sample = [self._space.random_picks(rng) for _ in range(_PROFILE_SAMPLES)]
-            known += [(picks, Cost(profile.step_ms(self._space.architecture(picks)), None)) for picks in sample]
+        arithmetic, rng = (
+            {name: ARITHMETIC[name] for name in plan.baseline.custom if name in ARITHMETIC},
+            random.Random(0),
+        )
+        for _ in range(_SAMPLES if profile or arithmetic else 0):
+            network = self._space.architecture(picks := self._space.random_picks(rng))
+            costs = measure_costs(arithmetic, network, plan.target)
+            known.append((picks, Cost(profile and profile.step_ms(network), None, costs)))
         self._weights = {
             name: self._fit([(picks, cost.by_name()[name]) for picks, cost in known if name in cost.by_name()])
             for name in ("step_ms", *plan.baseline.custom)
         }
+        if latency:  # the table may have been timed at another moment, so it is brought into line with the trials
+            ratios = [cost.custom[LATENCY] / self._table_ms(picks) for picks, cost in known if LATENCY in cost.custom]
+            self._latency_factor = float(np.median(ratios))
 
     def _fit(self, known: list[tuple[Picks, float]]) -> np.ndarray:
         """Least squares on relative errors. The first of `known` is the baseline.
@@ -70,20 +82,42 @@ class CostModel:
     def _work(self, picks: Picks) -> np.ndarray:
         """The blocks' Work, plus the stem's and head's parameters and the head's activations, then a constant 1."""
         space, work = self._space, np.zeros(len(Work._fields) + 1)
-        shape = (space.stem.channels, *(strided(side, space.stem.reduction) for side in self._input.shape[1:]))
-        for stage in self._stages:
-            picked = {key: picks.get(name, default) for key, (name, default) in stage.items()}
-            if picked["layers"]:
-                stage_work, shape = _stage_work(registry.find(picked["block"]), tuple(picked.items()), shape)
-                work[:-1] += stage_work
+        for _, _, stage_work, shape in self._walk(picks):  # noqa: B007
+            work[:-1] += stage_work
         work[_PARAMS] += stem_and_head(self._input, space.stem, shape, space.head, self._classes).params
         work[_ACTIVATIONS] += space.head * shape[1] * shape[2]
         work[-1] = 1
         return work
 
+    def _walk(self, picks: Picks) -> Iterator[tuple[tuple[tuple[str, Any], ...], Any, np.ndarray, Any]]:
+        """For each stage: its choices, input shape, Work and output shape."""
+        stem = self._space.stem
+        shape = (stem.channels, *(strided(side, stem.reduction) for side in self._input.shape[1:]))
+        for stage in self._stages:
+            picked = {key: picks.get(name, default) for key, (name, default) in stage.items()}
+            if picked["layers"]:
+                work, output = _stage_work(registry.find(picked["block"]), choices := tuple(picked.items()), shape)
+                yield choices, shape, work, output
+                shape = output
+
+    def _table_ms(self, picks: Picks) -> float:
+        assert self._latency is not None
+        total = 0.0
+        for choices, shape, _, output in self._walk(picks):  # noqa: B007
+            if (choices, shape) not in self._stage_ms:
+                self._stage_ms[choices, shape] = self._latency.blocks_ms(
+                    Stage.from_choices(dict(choices)).blocks(*shape)
+                )
+            total += self._stage_ms[choices, shape]
+        return total + self._latency.ends_ms(
+            stem_and_head(self._input, self._space.stem, output, self._space.head, self._classes)
+        )
+
     def __call__(self, candidates: Sequence[Picks]) -> Predicted:
         work = np.array([self._work(picks) for picks in candidates])
         fitted = {name: work @ weights for name, weights in self._weights.items()}
+        if self._latency:
+            fitted[LATENCY] = self._latency_factor * np.array(list(map(self._table_ms, candidates)))
         return Predicted(Cost(fitted.pop("step_ms"), work[:, _PARAMS], fitted), work[:, _MACS].sum(axis=1))
 
 

@@ -1,5 +1,6 @@
 """Trainable parameters and multiply-accumulates (convolutions and linear layers), without building the network."""
 
+import math
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -33,3 +34,11 @@ def stem_and_head(input: InputSpec, stem: Stem, features: tuple[int, int, int], 
             Work(params=last * classes + classes, pointwise_macs=last * classes),
         ]
     )
+
+
+def serving_memory_mb(architecture: Architecture, classes: int) -> float:
+    """In fp32, for one picture: the weights, and the values of the block that holds most. The runtime adds its own."""
+    blocks = architecture.blocks()
+    stem = architecture.input.values + math.prod(blocks[0].input_shape) * (4 if architecture.stem.has_pool else 1)
+    most = max(math.prod(block.input_shape) + registry.work(block).activations for block in blocks)
+    return 4e-6 * (count(architecture, classes).params + max(stem, most))

@@ -10,15 +10,16 @@ from nas.space.space import SearchSpace
 def blocks_of(space: SearchSpace, deepened: bool = False) -> set[Block]:
     """`deepened` also includes the repeated block of one-layer stages, since scaling may add layers to them."""
     blocks: set[Block] = set()
-    inputs = {(space.stem.channels, strided(space.resolution, space.stem.reduction))}
+    input = space.architecture(space.baseline_picks).input
+    inputs = {(space.stem.channels, *(strided(side, space.stem.reduction) for side in input.shape[1:]))}
     for choices in space.stages:
         outputs = set(inputs) if 0 in choices.layers else set()
         for stage in replace(
             choices, layers=2 if deepened or max(choices.layers) > 1 else max(choices.layers)
         ).stages():
-            for channels, size in inputs:
-                blocks.update(stage.blocks(channels, size))
-                outputs.add((stage.channels, strided(size, stage.stride)))
+            for shape in inputs:
+                blocks.update(own := stage.blocks(*shape))
+                outputs.add(own[-1].output_shape)
         inputs = outputs
     return blocks
 

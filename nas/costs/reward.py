@@ -8,6 +8,9 @@ import numpy as np
 
 from nas.errors import require, require_positive
 
+# The costs of serving a network. They are measured only when asked for, so they travel with the user's own.
+LATENCY, MACS, MEMORY = SERVING_COSTS = ("latency_ms", "macs", "serving_memory_mb")
+
 
 @dataclass(frozen=True)
 class Cost:
@@ -15,7 +18,7 @@ class Cost:
 
     step_ms: Any
     params: Any
-    custom: dict[str, Any] = field(default_factory=dict, hash=False)  # by the names given to register_cost()
+    custom: dict[str, Any] = field(default_factory=dict, hash=False)  # serving costs, and those from register_cost()
 
     def by_name(self) -> dict[str, Any]:
         """The known costs by name. The step time is left out until it has been measured."""
@@ -29,15 +32,25 @@ class Objective:
     v: float = -0.05
     max_params: float | None = None
     max_step_ms: float | None = None
+    latency_weight: float | None = None
+    max_latency_ms: float | None = None
+    max_macs: float | None = None
+    max_memory_mb: float | None = None
     min_accuracy: float | None = None  # applies to finalists; runs/calibration.py derives the proxies' threshold
     cost_weights: dict[str, float] = field(default_factory=dict, hash=False)
     cost_limits: dict[str, float] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         custom = {f"--cost-weight {name}": exponent for name, exponent in self.cost_weights.items()}
-        for flag, exponent in {"--w": self.w, "--v": self.v, **custom}.items():
+        for flag, exponent in {
+            "--w": self.w,
+            "--v": self.v,
+            "--latency-weight": self.latency_weight or 0,
+            **custom,
+        }.items():
             require(-10 <= exponent <= 0, f"{flag} must be from -10 to 0, not {exponent}: above 0 it would reward cost")
         require_positive(max_params=self.max_params, max_step_ms=self.max_step_ms)
+        require_positive(max_latency_ms=self.max_latency_ms, max_macs=self.max_macs, max_memory_mb=self.max_memory_mb)
         require_positive(cost_limit=min(self.cost_limits.values(), default=None))
         require(
             self.min_accuracy is None or 0 < self.min_accuracy <= 1,
@@ -46,16 +59,18 @@ class Objective:
 
     @property
     def exponents(self) -> dict[str, float]:
-        return {"step_ms": self.w, "params": self.v, **self.cost_weights}
+        latency = {} if self.latency_weight is None else {LATENCY: self.latency_weight}
+        return {"step_ms": self.w, "params": self.v, **latency, **self.cost_weights}
 
     @property
     def limits(self) -> dict[str, float]:
-        limits = {"params": self.max_params, "step_ms": self.max_step_ms, **self.cost_limits}
+        serving = {LATENCY: self.max_latency_ms, MACS: self.max_macs, MEMORY: self.max_memory_mb}
+        limits = {"params": self.max_params, "step_ms": self.max_step_ms, **serving, **self.cost_limits}
         return {name: limit for name, limit in limits.items() if limit is not None}
 
     @property
     def custom_names(self) -> list[str]:
-        return sorted({*self.cost_weights, *self.cost_limits})
+        return sorted({*self.exponents, *self.limits} - {"step_ms", "params"})
 
     @property
     def weighs_cost(self) -> bool:
@@ -91,6 +106,9 @@ class Objective:
         wording = {
             "params": "{value:,.0f} parameters is over --max-params {limit:,.0f}",
             "step_ms": "{value:.3g} ms a step is over --max-step-ms {limit:g}",
+            LATENCY: "a latency of {value:.3g} ms is over --max-latency-ms {limit:g}",
+            MACS: "{value:,.0f} MACs is over --max-macs {limit:,.0f}",
+            MEMORY: "{value:.3g} MB is over --max-memory-mb {limit:g}",
         }
         for name, value in Cost(step_ms, params, custom or {}).by_name().items():
             if value > (limit := self.limits.get(name, math.inf)):

@@ -9,6 +9,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from nas.architecture.input import InputSpec
 
 MAX_PIXELS = 150_000_000
+RESIZE_FILTER = "bicubic"  # as Pillow does it, which antialiases
 FITS = ("crop", "pad", "squash")
 
 Image.init()

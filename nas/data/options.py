@@ -45,6 +45,11 @@ class DataOptions(Options):
         """The command-line words that give the same pictures, labels and splits again."""
         return [f"{self.flag(name)}={value}" for name, value in self.for_config_file().items()]
 
+    @classmethod
+    def from_flags(cls, flags: list[str]) -> "DataOptions":
+        names = {cls.flag(name): name for name in cls.declared()}
+        return cls.merged({names[flag]: value for flag, _, value in (word.partition("=") for word in flags)})
+
     @property
     def cache(self) -> Path:
         return Path(self.cache_dir).expanduser() if self.cache_dir else default_cache()

@@ -106,7 +106,7 @@ class Runtime:
                 "tf32": str(self.precision == "tf32"),
             }
         else:
-            name, capacity = _cpu_name() + " GPU" * (self.device.type == "mps"), memory.total_bytes()
+            name, capacity = cpu_name() + " GPU" * (self.device.type == "mps"), memory.total_bytes()
             tuning = {"keep_freed_memory": str(allocator.keep_freed_memory())}
         return Conditions(
             device=str(self.device),
@@ -206,5 +206,5 @@ def _cpu_has_bf16() -> bool:
     return torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
-def _cpu_name() -> str:
+def cpu_name() -> str:
     return str(torch.cpu.get_capabilities().get("cpu_name") or platform.machine())

@@ -8,16 +8,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from nas.errors import UserError, allowed, import_extra, require
 from nas.export import timm as timm_text
 from nas.export.graphs import write_onnx, write_pt2
+from nas.export.predict_script import predict_script
 from nas.export.python import python_source
 from nas.export.source import Reloaded, Source
-from nas.files import write_text
+from nas.files import move_into_place, naming_failures, write_text
 from nas.models.build import Classifier, build_model
+from nas.overwriting import may_replace, refuse_to_destroy, signed
 from nas.training.checkpoint import load_tensors, save_tensors
+from nas.training.predictors import seen_beside
 
 TOLERANCE = 1e-4  # on logits, relative to the largest where that is over 1
 
@@ -39,7 +43,7 @@ def _write_safetensors(source: Source, path: Path) -> Reloaded:
 
 
 def _write_python(source: Source, path: Path) -> Reloaded:
-    write_text(path, python_source(source))
+    write_text(path, signed(python_source(source)))
     if source.is_trained:
         _write_safetensors(source, path.with_suffix(".safetensors"))
         return _run(path)["build_model"](weights=path.with_suffix(".safetensors")).eval()
@@ -51,45 +55,67 @@ def _write_python(source: Source, path: Path) -> Reloaded:
 def _write_timm(source: Source, path: Path) -> Reloaded:
     import_extra("timm", "timm")
     weights = path.with_suffix(".timm.safetensors")
-    write_text(path, timm_text.timm_file(source, weights.name if source.is_trained else None))
+    write_text(path, signed(timm_text.timm_file(source, weights.name if source.is_trained else None)))
     build = _run(path)["build_model"]
     network = build(pretrained=False)
     tensors = timm_text.rename_for_timm(source.model.network, network)
     if source.is_trained:
-        save_tensors(tensors, weights)
+        save_tensors(tensors, weights, source.metadata())
         network = build()
     else:
         network.load_state_dict(tensors)
     return Classifier(network, network.pretrained_cfg["mean"], network.pretrained_cfg["std"]).eval()
 
 
+def _write_onnx(source: Source, path: Path) -> Reloaded:
+    reloaded = write_onnx(source, path)
+    if source.is_trained:
+        write_text(path.with_name(_SCRIPT), signed(predict_script(source, path.name)))
+    if source.seen is not None:
+        np.save(seen_beside(path), source.seen)
+    return reloaded
+
+
 class _Format(NamedTuple):
     write: Callable[[Source, Path], Reloaded]
     suffix: str
+    kind: str  # of its main file, for nas.overwriting
 
 
 FORMATS = {
-    "python": _Format(_write_python, ".py"),
-    "onnx": _Format(write_onnx, ".onnx"),
-    "pt2": _Format(write_pt2, ".pt2"),
-    "safetensors": _Format(_write_safetensors, ".safetensors"),
-    "timm": _Format(_write_timm, ".py"),
+    "python": _Format(_write_python, ".py", "code"),
+    "onnx": _Format(_write_onnx, ".onnx", "onnx"),
+    "pt2": _Format(write_pt2, ".pt2", "pt2"),
+    "safetensors": _Format(_write_safetensors, ".safetensors", "safetensors"),
+    "timm": _Format(_write_timm, ".py", "code"),
 }
+_SCRIPT = "predict.py"
+_COMPANIONS = {".py": "code", ".safetensors": "safetensors", ".npy": "digests"}
 
 
-def write_verified(source: Source, format: str, path: Path) -> tuple[list[Path], float]:
+def write_verified(source: Source, format: str, path: Path, force: bool = False) -> tuple[list[Path], float]:
     """Returns the files and the largest difference in logits. Nothing is written if that exceeds TOLERANCE."""
     require(format in FORMATS, f"--format {format} is unknown. {allowed(format, FORMATS)}")
-    require(not path.is_dir(), f"--out {path} is a folder. Name a file")
+    refuse_to_destroy(path, FORMATS[format].kind, force)
     if FORMATS[format].suffix == ".py" and not source.is_trained:
         source = replace(source, model=_with_random_batch_norms(source.model))
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as drafts:
+    with naming_failures(path), tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as drafts:
         difference = _compare(source, FORMATS[format].write(source, Path(drafts, path.name)))
         if not difference <= TOLERANCE:
             raise UserError(f"the {format} export differs from its source by {difference:.2g}, so it was not written")
-        files = [draft.replace(path.with_name(draft.name)) for draft in sorted(Path(drafts).iterdir())]
-    return files, difference
+        targets = {draft: _target(draft.name, path) for draft in sorted(Path(drafts).iterdir())}
+        for target in set(targets.values()) - {path}:
+            refuse_to_destroy(target, _COMPANIONS[target.suffix], force)
+        for draft, target in targets.items():
+            move_into_place(draft, target)
+    return list(targets.values()), difference
+
+
+def _target(name: str, main: Path) -> Path:
+    """Many projects have a predict.py already, so beside one of those ours takes the model's name."""
+    is_taken = name == _SCRIPT != main.name and not may_replace(main.with_name(name), "code")
+    return main.with_name(f"{main.stem}_{name}" if is_taken else name)
 
 
 def _with_random_batch_norms(model: Classifier) -> Classifier:
@@ -106,7 +132,8 @@ def _with_random_batch_norms(model: Classifier) -> Classifier:
 def _compare(source: Source, reloaded: Reloaded) -> float:
     input, generator, differences = source.spec.input, torch.Generator().manual_seed(0), []
     for batch_size in (1, 5):
-        images = torch.empty(batch_size, *input.shape).uniform_(*input.value_range, generator=generator)
+        low, high = input.value_range
+        images = low + (high - low) * torch.randint(256, (batch_size, *input.shape), generator=generator) / 255
         expected = source.model(images)
         differences.append((reloaded(images) - expected).abs().max() / expected.abs().max().clamp(min=1))
     return torch.stack(differences).max().item()

@@ -9,8 +9,13 @@ from typing import Any
 
 import torch
 
-from nas.errors import UserError, import_extra
+from nas.architecture.value import Architecture
+from nas.errors import UserError, import_extra, require
+from nas.export.onnx_writer import DEFAULT_OPSET, can_write, network_model
+from nas.export.preprocessing import with_preprocessing
 from nas.export.source import Reloaded, Source
+
+_LARGEST_ONNX = 2_100_000_000  # protobuf's limit, less room for the graph
 
 
 def _trace(source: Source) -> torch.export.ExportedProgram:
@@ -34,19 +39,67 @@ def write_pt2(source: Source, path: Path) -> Reloaded:
         return torch.export.load(io.BytesIO(path.read_bytes())).module()
 
 
-def write_onnx(source: Source, path: Path) -> Reloaded:
-    onnx, _, runtime = (import_extra(name, "onnx") for name in ("onnx", "onnxscript", "onnxruntime"))
+def onnx_model(source: Source) -> Any:
+    """The float graph, without preprocessing."""
+    onnx, spec, opset = import_extra("onnx", "onnx"), source.spec, source.onnx.opset
+    size = sum(tensor.nbytes for tensor in source.model.state_dict().values())
+    require(
+        size < _LARGEST_ONNX,
+        f"{spec.name} has {size / 1e9:.1f} GB of weights, and an ONNX file holds 2. Use --format pt2",
+    )
+    if isinstance(spec, Architecture) and can_write(spec):
+        weights = {name: tensor.numpy() for name, tensor in source.model.network.state_dict().items()}
+        return network_model(spec, source.classes, weights, source.model.normalisation, opset)
+    import_extra("onnxscript", "onnx")
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
-        logging.getLogger(name).setLevel(logging.ERROR)
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    names: dict[str, Any] = {"input_names": ["images"], "output_names": ["logits"]}
     with warnings.catch_warnings(action="ignore"):
-        program = torch.onnx.export(_trace(source), input_names=["images"], output_names=["logits"], verbose=False)
-    assert program is not None
-    proto = program.model_proto
-    _tidy(proto.graph)
-    onnx.helper.set_model_props(proto, {**source.metadata(), "input": f"{source.spec.input}, NCHW"})
-    path.write_bytes(proto.SerializeToString())
-    session = runtime.InferenceSession(path.read_bytes(), providers=["CPUExecutionProvider"])
-    return lambda images: torch.from_numpy(session.run(None, {"images": images.numpy()})[0])
+        if opset >= DEFAULT_OPSET:
+            program = torch.onnx.export(_trace(source), opset_version=opset, verbose=False, **names)
+            assert program is not None
+            model = program.model_proto
+        else:  # only the TorchScript exporter writes older opsets
+            model = onnx.load_from_string(_scripted(source, names))
+    _tidy(model.graph)
+    # torch states a newer IR version than the graph needs, which older runtimes would refuse.
+    model.ir_version = onnx.helper.find_min_ir_version_for(list(model.opset_import), ignore_unknown=True)
+    return model
+
+
+def _scripted(source: Source, names: dict[str, Any]) -> bytes:
+    file, example = io.BytesIO(), (torch.zeros(2, *source.spec.input.shape),)
+    names = {**names, "dynamic_axes": {"images": {0: "batch"}, "logits": {0: "batch"}}}
+    try:
+        torch.onnx.export(source.model, example, file, opset_version=source.onnx.opset, dynamo=False, **names)  # type: ignore[arg-type]
+    except RuntimeError as error:
+        raise UserError(f"{source.spec.name} needs a newer --opset: {str(error)[:200]}") from None
+    return file.getvalue()
+
+
+def finished(model: Any, source: Source) -> bytes:
+    """With its preprocessing, if that was asked for, and its metadata."""
+    takes = f"{source.spec.input}, NCHW"
+    if source.onnx.preprocess:
+        model, takes = with_preprocessing(model, source), "decoded pictures of any size, NHWC"
+    model.producer_name = "stepnas"
+    import_extra("onnx", "onnx").helper.set_model_props(model, {**source.metadata(), "input": takes})
+    return model.SerializeToString()
+
+
+def write_onnx(source: Source, path: Path) -> Reloaded:
+    """It is the float model that is checked against its source, since int8 is not meant to match."""
+    runtime, model = import_extra("onnxruntime", "onnx"), onnx_model(source)
+    exact = finished(model, source)
+    path.write_bytes(finished(source.onnx.quantize(model), source) if source.onnx.quantize else exact)
+    session = runtime.InferenceSession(exact, providers=["CPUExecutionProvider"])
+
+    def run(images: torch.Tensor) -> torch.Tensor:
+        if source.onnx.preprocess:
+            images = (255 * images).round().byte().permute(0, 2, 3, 1)
+        return torch.from_numpy(session.run(None, {session.get_inputs()[0].name: images.numpy()})[0])
+
+    return run
 
 
 def _tidy(graph: Any) -> None:

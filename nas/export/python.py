@@ -7,6 +7,7 @@ from nas.architecture.specs import ResNet
 from nas.architecture.value import Architecture
 from nas.blocks import registry
 from nas.blocks.block import without_defaults
+from nas.data.decoding import RESIZE_FILTER
 from nas.errors import UserError
 from nas.export.definitions import standalone_source
 from nas.export.source import Source
@@ -50,6 +51,8 @@ def python_source(source: Source) -> str:
     """User-supplied strings go through repr(), so they cannot inject code."""
     spec, strengths, (mean, std) = source.spec, source.spec.regularisation, source.model.normalisation
     constants = f"FIT = {source.fit!r}  # how a picture is brought to that size\n"
+    constants += f"RESIZE_FILTER = {RESIZE_FILTER!r}  # as Pillow does it, which antialiases\n"
+    constants += f"VALUE_RANGE = {spec.input.value_range}\n"
     constants += f"CLASSES = {pformat(list(source.class_names), compact=True)}\n" if source.is_trained else ""
     if source.inheritance:
         constants += f"DONOR = {(source.inheritance.donor, source.inheritance.licence)!r}  # and its licence\n"

@@ -3,15 +3,26 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from nas.architecture.specs import ModelSpec
+from nas.data.decoding import RESIZE_FILTER
+from nas.export.onnx_writer import DEFAULT_OPSET
 from nas.models.build import Classifier
 from nas.runs.model_record import Inheritance
 
 # What a format's writer returns: the model, loaded back from the files that it wrote.
 Reloaded = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class OnnxSettings:
+    opset: int = DEFAULT_OPSET
+    preprocess: bool = False
+    quantize: Callable[[Any], Any] | None = None  # from the float model to the one that is written
 
 
 @dataclass(frozen=True)
@@ -22,6 +33,9 @@ class Source:
     class_names: Sequence[str] = ()  # empty if it is untrained
     fit: str = "crop"
     inheritance: Inheritance | None = None
+    fingerprint: str = ""  # of the data that it was trained on
+    seen: np.ndarray | None = None  # digests of the pictures that it was trained or validated on
+    onnx: OnnxSettings = OnnxSettings()
 
     @property
     def is_trained(self) -> bool:
@@ -35,6 +49,9 @@ class Source:
             "resolution": str(self.spec.resolution),
             "value_range": json.dumps(self.spec.input.value_range),
             "fit": self.fit,
+            "resize_filter": RESIZE_FILTER,
+            "parameters": str(sum(weight.numel() for weight in self.model.parameters())),
+            "data_fingerprint": self.fingerprint,
             "trained": json.dumps(self.is_trained),
             **({"donor": given.donor, "donor_licence": str(given.licence)} if (given := self.inheritance) else {}),
         }

@@ -10,6 +10,7 @@ from nas.architecture.specs import ResNet, TimmModel, UserModule
 from nas.architecture.value import Architecture
 from nas.blocks import registry
 from nas.blocks.block import Block
+from nas.data.decoding import RESIZE_FILTER
 from nas.errors import UserError, import_extra, require
 from nas.export.source import Source
 
@@ -27,6 +28,25 @@ NAME = {name!r}
 CONFIG = {config}
 '''
 _WEIGHTS = 'CONFIG["file"] = str(Path(__file__).with_name({weights!r}))\n'
+_UNCHANGED = """
+
+def finish(model):
+    return model
+
+
+"""
+_PADDED = """
+
+def finish(model):
+    # It was trained on black borders, and timm pads with CONFIG's mean. So that is 0, and the real one comes off here.
+    def subtract_mean(_, inputs):
+        return inputs[0] - inputs[0].new_tensor({shift}).view(-1, 1, 1)
+
+    next(layer for layer in model.modules() if hasattr(layer, "kernel_size")).register_forward_pre_hook(subtract_mean)
+    return model
+
+
+"""
 _BUILDER = """BLOCKS = {blocks}
 
 
@@ -48,7 +68,7 @@ def {entry}(pretrained=False, **options):
     options.setdefault("num_classes", CONFIG["num_classes"])
     options.setdefault("in_chans", CONFIG["input_size"][0])
     features = {{"feature_cls": "getter", "out_indices": None}}
-    return timm.models.build_model_with_cfg(Network, {entry!r}, pretrained, feature_cfg=features, **options)
+    return finish(timm.models.build_model_with_cfg(Network, {entry!r}, pretrained, feature_cfg=features, **options))
 """
 _STRIDE_PATCH = """        self.conv_stem.stride = (1, 1)  # timm fixes it at 2
         for level in self.feature_info:
@@ -69,7 +89,7 @@ def {entry}(pretrained=False, **options):
     options["pretrained_cfg"] = options.get("pretrained_cfg") or dict(CONFIG)
     options.setdefault("num_classes", CONFIG["num_classes"])
     options.setdefault("in_chans", CONFIG["input_size"][0])
-    return timm.create_model({timm_name!r}, pretrained, **{{**{extra!r}, **options}})
+    return finish(timm.create_model({timm_name!r}, pretrained, **{{**{extra!r}, **options}}))
 """
 
 
@@ -79,9 +99,9 @@ def timm_file(source: Source, weights: str | None = None) -> str:
     config: dict[str, Any] = {
         "input_size": spec.input.shape,
         "num_classes": source.classes,
-        "mean": mean,
+        "mean": (0.0,) * len(mean) if source.fit == "pad" else mean,
         "std": std,
-        "interpolation": "bicubic",
+        "interpolation": RESIZE_FILTER,
         "crop_pct": 1.0,
         "crop_mode": {"crop": "center", "pad": "border", "squash": "squash"}[source.fit],
         **({"label_names": list(source.class_names)} if source.is_trained else {}),
@@ -100,6 +120,7 @@ def timm_file(source: Source, weights: str | None = None) -> str:
             entry=entry, trained=bool(weights), name=spec.name, config=pformat(config, width=110, compact=True)
         )
         + (_WEIGHTS.format(weights=weights) if weights else "")
+        + (_PADDED.format(shift=[m / s for m, s in zip(mean, std, strict=True)]) if source.fit == "pad" else _UNCHANGED)
         + builder
         + _ENDING.format(entry=entry, trained=bool(weights))
     )

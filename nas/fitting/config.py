@@ -14,7 +14,7 @@ DEFAULT_REFERENCES = ("timm:resnet18.a1_in1k", "timm:mobilenetv3_small_100.lamb_
 STOCK = "resnet18-d"
 DEFAULT_SECONDS = 1800.0
 # These suit only a search by itself: the later stages run on one device of this machine, with our own training.
-SEARCH_ONLY = ("storage", "study", "ray", "profile", "preset", "evaluator")
+SEARCH_ONLY = ("storage", "study", "ray", "preset", "evaluator")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +41,10 @@ class FitOptions(SearchOptions):
         super().__post_init__()
         for name in SEARCH_ONLY:
             require(getattr(self, name) is None, f"fit does not take {name}. Use `nas search` for that")
+        if self.profile is not None:
+            from nas.costs.latency_profile import is_latency_profile  # slow to import
+
+            require(is_latency_profile(self.profile), "fit trains here, so its --profile must be a latency profile")
         require(self.donor is None or isinstance(self.donor, str), "fit's donor is timm:NAME or none")
         for name in self.references or ():
             is_known = name.lower().startswith("timm:") or self.references == ["none"]

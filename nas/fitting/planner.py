@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from nas.architecture.published import PUBLISHED
 from nas.architecture.specs import ModelSpec
 from nas.architecture.value import Architecture
+from nas.costs.traced_counts import count_spec
 from nas.data.catalog import TRAIN
 from nas.data.dataset import ImageData
 from nas.data.unlabelled import read_unlabelled
@@ -24,13 +25,12 @@ from nas.models.inheritance import inherit
 from nas.progress import duration
 from nas.runs.fit_record import FittedModel, Kind
 from nas.runs.search_record import Plan
-from nas.training.inference import validation_mistakes
+from nas.training.inference import validation_scores
 from nas.training.trained import TrainedModel
 
 _SEARCH_SHARE = 0.2  # of the whole budget
 _FAMILY_TUNING_SHARE = 0.15  # of the family's time; one rate serves all three sizes
 _EPOCHS_TO_DISTIL = 30  # in a shorter run, the teacher's time is better spent on more epochs
-_DISTILLING = {"temperature": 2}
 _SEARCH_RESOLUTION = {"cpu": 96, "gpu": 160}  # at most; measured scaling may raise it
 
 
@@ -84,7 +84,6 @@ class Planner:
             more: dict[str, Any] = {"donor": donor}
             if teacher not in (None, size):
                 more |= {"teacher": self._folder(str(teacher)), "unlabelled": self.progress.record.unlabelled}
-                more |= _DISTILLING
             yield from self._unless_trained(size, "searched", family[size], **more)
             if self.progress.record.donor is None and teacher not in family:
                 donor = str(self._folder(size))  # with no pretrained weights, each size grows from the one before
@@ -165,6 +164,7 @@ class Planner:
                 "device": str(self.runtime.device),
                 "precision": self.runtime.precision,
             }
+            settings["optimizer"] = tuner.recipe(record.plans[name].resolution).optimizer
             yield PlannedModel(name, kind, tuner, {**settings, **vars(record.plans[name]), **tuner.recipe_keys})
 
     def add_result(self, planned: PlannedModel, trained: TrainedModel, latency_ms: float | None) -> None:
@@ -181,7 +181,8 @@ class Planner:
             step_ms=planned.tuner.step_ms(record.spec.resolution, self.plan.target.batch_size),
             latency_ms=latency_ms,
             seconds=record.seconds,
-            mistakes=validation_mistakes(trained, self.images, self.runtime),
+            macs=count_spec(record.spec, len(record.classes)).macs,
+            resampled=validation_scores(trained, self.images, self.runtime).resampled(record.recipe.balanced),
         )
         order = ["S", "M", "L", *self._references]
         self.progress.update(models=sorted([*self.progress.record.models, model], key=lambda m: order.index(m.name)))

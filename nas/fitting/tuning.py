@@ -97,7 +97,7 @@ class Tuner:
         )
         with self.runtime.seeded(self.seed):
             model = self.build(replace(self.spec, resolution=size))
-        recipe, accuracy = self.recipe(size, epochs=1, learning_rate=learning_rate), 0.0
+        recipe, accuracy = replace(self.recipe(size, epochs=1), learning_rate=learning_rate), 0.0
         with suppress(DivergedError):
             trainer = Trainer(model, recipe, train, validation, self.runtime, self.seed)
             reset_batch_norm_statistics(model, next(train.in_order(recipe.batch_size))[0] / 255, self.runtime)

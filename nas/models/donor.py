@@ -29,9 +29,7 @@ def load_donor(donor: str | nn.Module | None) -> Donor | None:
     if isinstance(donor, nn.Module):
         return _convert(f"<{type(donor).__name__}>", donor)
     if not donor.lower().startswith("timm:"):
-        raise UserError(
-            f"--donor {donor} must be timm:NAME or none. `nas train` also takes a model folder"
-        )
+        raise UserError(f"--donor {donor} must be timm:NAME or none. `nas train` also takes a model folder")
     return _convert(donor, build_model(timm_spec(donor[5:]), 1000, pretrained=True).network)
 
 

@@ -1,8 +1,12 @@
 """Starting from another model's weights."""
 
+from typing import Any
+
+import torch
 from torch import Tensor, nn
 
-from nas.errors import require
+from nas.architecture.input import InputSpec
+from nas.errors import import_extra, require
 from nas.models.build import Classifier
 from nas.models.user_module import classifier_of
 
@@ -13,6 +17,8 @@ def transfer_weights(model: Classifier, source: Classifier, names: str) -> Class
     Tensors are matched by order, not name, so our `resnet18` can start from timm's.
     """
     own, theirs = (_without_classifier(each.network) for each in (model, source))
+    if "pos_embed" in own and "pos_embed" in theirs and own["pos_embed"].shape != theirs["pos_embed"].shape:
+        theirs["pos_embed"] = _resized_positions(theirs["pos_embed"], source.network, model.network)
     require(
         [tensor.squeeze().shape for tensor in own.values()] == [tensor.squeeze().shape for tensor in theirs.values()],
         f"{names} are different networks. Give --init's model as ARCH too",
@@ -20,6 +26,41 @@ def transfer_weights(model: Classifier, source: Classifier, names: str) -> Class
     weights = {name: tensor.reshape(own[name].shape) for name, tensor in zip(own, theirs.values(), strict=True)}
     model.network.load_state_dict(weights, strict=False)
     return Classifier(model.network, *source.normalisation)
+
+
+def refuse_other_function(model: Classifier, source: Classifier, input: InputSpec, names: str) -> None:
+    """Weights may fit and yet belong to a network with other padding, strides or activations, as timm's tf_ ones do."""
+    images = torch.randn(4, *input.shape, generator=torch.Generator().manual_seed(0))
+    try:
+        own, theirs = (_features(each.network, images) for each in (model, source))
+    except (AssertionError, RuntimeError):  # the source takes only its own size, as a vision transformer does
+        return
+    if own is not None and theirs is not None:
+        require(
+            own.shape == theirs.shape and bool((own - theirs).abs().max() <= 1e-2 * theirs.abs().max()),
+            f"{names} have the same shapes but compute different things, such as TensorFlow's padding. Give --init's "
+            "model as ARCH too",
+        )
+
+
+@torch.no_grad()
+def _features(network: nn.Module, images: Tensor) -> Tensor | None:
+    """What its classifier is given."""
+    found: list[Tensor] = []
+    if (classifier := classifier_of(network)) is None:
+        return None
+    was_training = network.training
+    with classifier[1].register_forward_pre_hook(lambda _, inputs: found.append(inputs[0])):
+        network.eval()(images)
+    network.train(was_training)
+    return found[-1] if found else None
+
+
+def _resized_positions(table: Tensor, source: Any, target: Any) -> Tensor:
+    """A vision transformer's position table, for another number of patches."""
+    old, new = (list(each.patch_embed.grid_size) for each in (source, target))
+    resample = import_extra("timm", "timm").layers.resample_abs_pos_embed
+    return resample(table, new, old, num_prefix_tokens=table.shape[1] - old[0] * old[1])
 
 
 def _without_classifier(network: nn.Module) -> dict[str, Tensor]:

@@ -1,4 +1,4 @@
-"""How well one ranking of networks agrees with others."""
+"""Estimates with bootstrap intervals: how well rankings of networks agree, and how far two models differ."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -41,3 +41,9 @@ def kendall_tau(scores: Sequence[float], *references: Sequence[float]) -> Interv
 def share_of_ceiling(scores: Sequence[float], first: Sequence[float], second: Sequence[float]) -> Interval:
     """The scores' tau with two long runs, over the tau between those runs."""
     return _bootstrap(lambda own, a, b: _tau(own, a, b) / max(_tau(a, b), 0.05), scores, first, second)
+
+
+def paired_difference(difference: float, own: Sequence[float], other: Sequence[float]) -> Interval:
+    """Between two models' scores, given each one's on the same bootstrap samples of the same pictures."""
+    margin = 1.96 * float(np.std(np.subtract(own, other), ddof=1))
+    return Interval(difference, difference - margin, difference + margin)

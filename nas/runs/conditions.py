@@ -1,4 +1,4 @@
-"""What a step time depends on, besides the network."""
+"""What a step time or a latency depends on, besides the network."""
 
 from dataclasses import dataclass
 
@@ -46,3 +46,18 @@ class Conditions:
     def __str__(self) -> str:
         threads = f", {self.threads} threads" if self.threads else ""
         return f"{self.device} ({self.device_name}{threads}), {self.precision}, {self.mode}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Serving:
+    """What a latency depends on, besides the network. It is always for one picture."""
+
+    machine: str
+    onnxruntime: str  # its version
+    provider: str
+    threads: int
+    profile_id: str | None = None  # set when latencies are predicted from a profile
+
+    def __str__(self) -> str:
+        threads = f"{self.threads} thread{'s' * (self.threads > 1)}"
+        return f"{self.machine}, ONNX Runtime {self.onnxruntime}, {self.provider}, {threads}, batch 1"

@@ -6,10 +6,11 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
 
-from nas.costs.reward import Objective
+from nas.costs.reward import LATENCY, MACS, MEMORY, Objective
 from nas.display import Tabular
 from nas.files import PathLike, from_plain, read_document, to_plain, write_document
-from nas.runs.agreement import Interval
+from nas.runs.agreement import Interval, paired_difference
+from nas.runs.conditions import Serving
 from nas.scaling.growth import Growth
 
 VERSION = 1
@@ -37,9 +38,10 @@ class FittedModel:
     params: int
     inherited: float | None  # the share of them that came from the donor
     step_ms: float
-    latency_ms: float | None  # of one picture, in ONNX Runtime on one CPU thread
+    latency_ms: float | None  # of one picture, in ONNX Runtime on this machine
     seconds: float  # of training
-    mistakes: list[int] = field(repr=False)  # the positions of the validation pictures that it got wrong
+    macs: int
+    resampled: list[float] = field(repr=False)  # its accuracy on bootstrap samples of the validation pictures
 
     @property
     def cost_ms(self) -> float:
@@ -56,6 +58,7 @@ class FitRecord:
     command: str = ""
     notes: list[str] = field(default_factory=list)  # what was left out, and why
     objective: Objective = field(default_factory=Objective)
+    serving: Serving | None = None
     validation_pictures: int = 0
     seconds: float = 0.0
     growth: Growth | None = None
@@ -104,16 +107,21 @@ class FitResult(Tabular):
         return min(good, key=lambda model: model.cost_ms if have_latency else model.step_ms, default=best)
 
     def gap(self, model: FittedModel) -> Interval:
-        """Its accuracy minus the most accurate model's, with a 95% interval from the pictures that they disagree on."""
-        own, best, pictures = set(model.mistakes), set(self.most_accurate.mistakes), self.record.validation_pictures
-        difference = model.accuracy - self.most_accurate.accuracy
-        margin = 1.96 * math.sqrt(len(own ^ best) - (len(own) - len(best)) ** 2 / pictures) / pictures
-        return Interval(difference, difference - margin, difference + margin)
+        """Its accuracy minus the most accurate model's, with a 95% interval."""
+        best = self.most_accurate
+        return paired_difference(model.accuracy - best.accuracy, model.resampled, best.resampled)
 
     def _within_limits(self) -> list[FittedModel]:
-        """The searched networks were held to the limits as they were found. A reference may break them."""
-        broken_limit = self.record.objective.broken_limit
-        return [m for m in self.record.models if m.kind == "searched" or not broken_limit(m.params, m.step_ms)]
+        """The searched networks were held to the limits as they were found. A reference must be known to meet them."""
+        objective, serving = self.record.objective, self.record.serving
+
+        def is_within(model: FittedModel) -> bool:
+            latency_ms = None if serving and serving.profile_id else model.latency_ms  # it is not the target's
+            # Of a reference's memory, only the weights are known.
+            costs = {LATENCY: latency_ms or math.inf, MACS: model.macs, MEMORY: 4e-6 * model.params}
+            return not objective.broken_limit(model.params, model.step_ms, costs)
+
+        return [model for model in self.record.models if model.kind == "searched" or is_within(model)]
 
     @property
     def summary(self) -> str:
@@ -129,7 +137,7 @@ class FitResult(Tabular):
         if chosen.kind != "searched":
             lines.append("No searched network was a better choice than this stock one, in the time given.")
         for is_tied, words in ((True, "Within noise of"), (False, "Less accurate, by more than noise, than")):
-            if names := [m.name for m in self.record.models if m is not best and (self.gap(m).high >= 0) == is_tied]:
+            if names := [m.name for m in self._within_limits() if m is not best and (self.gap(m).high >= 0) == is_tied]:
                 lines.append(f"{words} {best.name}: {', '.join(names)}.")
         searched = [model for model in self.record.models if model.kind == "searched"]
         for smaller, larger in pairwise(searched):
@@ -137,6 +145,8 @@ class FitResult(Tabular):
                 lines.append(f"Growth from {smaller.name} to {larger.name} did not pay: it gained under a point.")
         if self.record.teacher:
             lines.append(f"The searched networks were distilled from {self.record.teacher}.")
+        if over := [model.name for model in self.record.models if model not in self._within_limits()]:
+            lines.append(f"Not considered, since they are not known to meet your limits: {', '.join(over)}.")
         lines.append("Noise here is that of the validation pictures. Each model was trained once, so seeds add more.")
         return "\n".join([*lines, *([self.record.growth.summary] if self.record.growth else []), *self.record.notes])
 
@@ -160,7 +170,7 @@ class FitResult(Tabular):
     def _rows(self) -> list[dict[str, Any]]:
         return [
             {
-                **{key: value for key, value in to_plain(model).items() if key not in ("folder", "mistakes")},
+                **{key: value for key, value in to_plain(model).items() if key not in ("folder", "resampled")},
                 "gap_low": self.gap(model).low,
                 "gap_high": self.gap(model).high,
                 "path": str(self.folder / model.folder),

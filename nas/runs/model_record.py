@@ -60,6 +60,7 @@ class Evaluation(Tabular):
     balanced_accuracy: float
     per_class: dict[str, float]  # of the classes that have pictures
     confusion: list[tuple[int, int, int]]  # true class, predicted class and count, where that is not 0
+    classes: list[str] = field(default_factory=list)  # which `confusion` counts from 0; empty in a model's record
 
     def _headline(self) -> str:
         return f"{self.accuracy:.1%} of {self.pictures:,} {self.split} pictures"

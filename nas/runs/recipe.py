@@ -52,4 +52,4 @@ class Recipe:
     start_size: Annotated[int, Field(ge=8, le=4096)]
     end_size: Annotated[int, Field(ge=8, le=4096)]
     feature_matching: Annotated[float, Field(ge=0)] = 0.0  # its weight in the loss, when there is a teacher
-    min_steps: Annotated[int, Field(ge=0)] = 0  # `auto` epochs are raised until the run has this many updates
+    min_steps: Annotated[int, Field(ge=0)] = 0  # the epochs are raised until the run has this many updates

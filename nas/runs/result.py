@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import le
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from nas.architecture.value import Architecture
-from nas.costs.reward import Cost, Objective
+from nas.costs.reward import LATENCY, Cost, Objective
 from nas.display import Tabular
 from nas.errors import UserError, require
 from nas.files import to_plain
@@ -37,6 +38,7 @@ class Entry:
     pareto: bool = False
     seed_accuracies: tuple[float, ...] = ()
     reason: str | None = None
+    latency_ms: float | None = None
     inherited: float | None = None  # the share of its parameters that came from the donor
     custom_costs: dict[str, float] = field(default_factory=dict, hash=False)
 
@@ -47,19 +49,21 @@ class Entry:
     def as_row(self) -> dict[str, Any]:
         """Flat, with a column for each custom cost."""
         row = {key: value for key, value in vars(self).items() if key not in ("seed_accuracies", "custom_costs")}
-        return row | {f"cost_{name}": value for name, value in self.custom_costs.items()}
+        return row | {f"cost_{name}": value for name, value in self.custom_costs.items() if name not in row}
 
 
 def pareto_front(trials: Sequence[Trial]) -> set[str]:
-    """The ids of the complete trials that are not dominated in accuracy, step time and parameters."""
+    """The ids of the complete trials that no other beats in accuracy and in every cost at once."""
     points = sorted(
-        (-t.accuracy, t.cost.step_ms, t.params, t.id) for t in trials if t.state == "complete" and t.accuracy
+        (-t.accuracy, [cost for _, cost in sorted(t.cost.by_name().items())], t.id)
+        for t in trials
+        if t.state == "complete" and t.accuracy
     )
-    front: list[tuple[float, float, int, str]] = []
-    for point in points:
-        if not any(kept[1] <= point[1] and kept[2] <= point[2] for kept in front):
-            front.append(point)
-    return {point[3] for point in front}
+    front: dict[str, list[float]] = {}
+    for _, costs, id in points:
+        if not any(all(map(le, kept, costs)) for kept in front.values()):
+            front[id] = costs
+    return set(front)
 
 
 @dataclass(frozen=True, repr=False)
@@ -159,6 +163,7 @@ class SearchResult(Tabular):
             seed_accuracies=tuple(accuracies) if trainings[0].repeat is not None else (),
             reason=trainings[0].reason,
             inherited=trainings[0].inherited,
+            latency_ms=cost.custom.get(LATENCY),
             custom_costs=cost.custom,
         )
 
@@ -198,6 +203,7 @@ class SearchResult(Tabular):
             "device": plan.trained_on.device,
             "conditions": to_plain(plan.timed_on),
             "step_ms_source": "predicted" if plan.profile_id else "measured",
+            "serving": plan.serving and to_plain(plan.serving),
             "space": plan.search_space.name,
             "sampler": plan.sampler,
             "donor": plan.donor,

@@ -9,7 +9,7 @@ from nas.architecture.value import Architecture
 from nas.costs.reward import Cost, Objective
 from nas.errors import require
 from nas.files import PathLike, from_plain, read_document, write_document
-from nas.runs.conditions import Conditions, Workload
+from nas.runs.conditions import Conditions, Serving, Workload
 from nas.runs.data_record import DataSummary
 from nas.space.parse import parse_space
 from nas.space.space import SearchSpace
@@ -61,6 +61,7 @@ class Plan:
     pruner: str | None = None  # the name of the user's pruner; a resume must pass it again, as for `evaluator`
     evaluator: str | None = None
     donor: str | None = None  # the pretrained model that every network starts from
+    serving: Serving | None = None  # set when latency is measured or predicted
 
     @cached_property
     def search_space(self) -> SearchSpace:

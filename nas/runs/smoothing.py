@@ -28,7 +28,7 @@ class AccuracyEstimator:
         self._line, self._own_share = line, max(_LEAST_OWN_SHARE, 1 - noise / max(scatter, 1e-12))
 
     def __call__(self, end: CurvePoint) -> float:
-        predicted = min(1.0, max(0.0, np.polyval(self._line, end.loss)))
+        predicted = min(1.0, max(0.0, float(np.polyval(self._line, end.loss))))
         return float(self._own_share * end.accuracy + (1 - self._own_share) * predicted)
 
     def of(self, trial: Trial) -> float:

@@ -156,6 +156,7 @@ def grow_by_measuring(
     max_resolution: int,
     validation_pictures: int,
     donor: Architecture | None = None,
+    log_cost: Callable[[GrowthStep], float] = lambda step: math.log(step.step_ms),
 ) -> Growth:
     """`step_ms` gives None for a network over a limit, and `has_time_for` takes a step time."""
     stages = range(1, len(start.stages) + len(donor.stages if donor else ()) + 1)
@@ -178,8 +179,8 @@ def grow_by_measuring(
             axis = max(untried, key=lambda each: (each.kind not in kinds, evidence.gain(each, spent, deviations=1)))
             network = untried.pop(axis)
             if (ms := step_ms(network)) is not None:
-                more = spent + Counter({axis: max(_LEAST_LOG_COST, math.log(ms / last.step_ms))})  # type: ignore[dict-item]
                 step = GrowthStep(grew=str(axis), architecture=network, step_ms=ms, accuracy=accuracy(network), gain=0)
+                more = spent + Counter({axis: max(_LEAST_LOG_COST, log_cost(step) - log_cost(last))})  # type: ignore[dict-item]
                 evidence.add(more, step.accuracy)
                 tried[axis] = step, more
         if not tried:

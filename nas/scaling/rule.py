@@ -74,11 +74,27 @@ def scale_family(base: Architecture, max_resolution: int | None = None) -> dict[
     return {size: _named(grow(base, growth, max_resolution), base, size) for size, growth in GROWTH.items()}
 
 
+def scale_within(
+    base: Architecture, broken_limit: Callable[[Architecture], str | None], max_resolution: int | None = None
+) -> dict[str, Architecture]:
+    """As scale_family(), but the whole path is shortened until L is within the limits."""
+    _refuse_if_over(base, broken_limit, max_resolution)
+    shares = [number / 20 for number in range(21)]
+    over = bisect.bisect(
+        shares, False, lo=1, key=lambda s: bool(broken_limit(grow(base, s * GROWTH["L"], max_resolution)))
+    )
+    return {
+        size: _named(grow(base, shares[over - 1] * growth, max_resolution), base, size)
+        for size, growth in GROWTH.items()
+    }
+
+
 def scale_to_budgets(
     base: Architecture,
     budgets: Sequence[float],
     step_ms: Callable[[Architecture], float],
     max_resolution: int | None = None,
+    broken_limit: Callable[[Architecture], str | None] = lambda _: None,
 ) -> dict[str, Architecture]:
     """For each step-time budget, the largest scaled network within it."""
     if len(budgets) != len(GROWTH) or list(budgets) != sorted(set(budgets)):
@@ -88,8 +104,20 @@ def scale_to_budgets(
             f"{base.name} already takes {smallest:.1f} ms a step, over the {budgets[0]:g} ms budget, and scaling only "
             "grows a network. Raise the budget, or search with --max-step-ms"
         )
+    _refuse_if_over(base, broken_limit, max_resolution)
+
+    def cost(network: Architecture) -> float:
+        return math.inf if broken_limit(network) else step_ms(network)
+
     sizes = zip(GROWTH, budgets, strict=True)
-    return {size: _named(_largest_within(budget, base, step_ms, max_resolution), base, size) for size, budget in sizes}
+    return {size: _named(_largest_within(budget, base, cost, max_resolution), base, size) for size, budget in sizes}
+
+
+def _refuse_if_over(
+    base: Architecture, broken_limit: Callable[[Architecture], str | None], max_resolution: int | None
+) -> None:
+    if broken := broken_limit(grow(base, 0, max_resolution)):
+        raise UserError(f"{base.name} cannot grow: {broken}. Raise the limit, or search with it")
 
 
 def _largest_within(

@@ -6,6 +6,7 @@ from functools import partial, reduce
 from typing import Any
 
 from nas.costs.reward import Objective
+from nas.costs.serving import ServingOptions
 from nas.data.options import DataOptions
 from nas.errors import allowed, require, require_positive
 from nas.files import PathLike
@@ -50,7 +51,7 @@ def _functions(value: Any) -> tuple[Callable[..., Any], ...]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SearchOptions(DeviceOptions):
+class SearchOptions(ServingOptions, DeviceOptions):
     """None means the default in a new run, and in a resumed one the value that it began with."""
 
     space: Any = option(f"{', '.join(BUILT_IN)} or a YAML file (default: by the pictures' size)", is_path=True)
@@ -100,7 +101,13 @@ class SearchOptions(DeviceOptions):
         "default: the space's, or the pictures' if smaller", whole_number, "PX", recorded="target.resolution"
     )
     batch_size: int | None = _target("default 64", whole_number, "N", recorded="target.batch_size")
-    profile: Any = _target("predict step times for another device; see `nas profile`", None, "FILE", is_path=True)
+    profile: Any = _target(
+        "predict step times, or latencies, for the machine that this profile was made on; see `nas profile`",
+        None,
+        "FILE",
+        is_path=True,
+    )
+    latency_profile: Any = _target("a latency profile, when --profile is one of step times", None, "FILE", is_path=True)
 
     proxy_steps: int | None = _proxy("default: from the data and --time", whole_number, "N", recorded="proxy.steps")
     proxy_epochs: float | None = _proxy("the same, in epochs", number, "N", in_config_file=False)

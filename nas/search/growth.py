@@ -7,7 +7,9 @@ from functools import lru_cache
 
 from nas.architecture.value import Architecture
 from nas.costs.counts import count
-from nas.costs.custom import cost_functions, measure_costs
+from nas.costs.custom import measure_costs
+from nas.costs.reward import LATENCY
+from nas.costs.serving import costs_of_run
 from nas.costs.step_time import StepTimer
 from nas.data.catalog import VALIDATION
 from nas.data.dataset import ImageData
@@ -16,7 +18,7 @@ from nas.errors import require
 from nas.models.donor import Donor
 from nas.progress import log
 from nas.runs.result import SearchResult
-from nas.scaling.growth import USUAL_GAIN, Growth, grow_by_measuring, log_accuracy
+from nas.scaling.growth import USUAL_GAIN, Growth, GrowthStep, grow_by_measuring, log_accuracy
 from nas.search.evaluator import proxy_workload
 from nas.training.job import TrainingJob
 from nas.training.pack import Pack
@@ -49,7 +51,8 @@ def measure_growth(
     is_ours = plan.profile_id is None and plan.evaluator is None
     require(is_ours, "--data times and trains here, so it cannot continue a search that used a profile or an evaluator")
     timer = StepTimer(runtime, plan.baseline_architecture, proxy_workload(plan.proxy, plan.target.classes))
-    costs, step_times, trainings = cost_functions(plan.objective.custom_names), [], []
+    objective, step_times, trainings, measured = result.objective, [], [], {}
+    costs = costs_of_run(plan, result.folder, objective.custom_names)
 
     @lru_cache(maxsize=2)
     def trainer_at(resolution: int) -> ProxyTrainer:
@@ -61,10 +64,11 @@ def measure_growth(
             count(network, plan.target.classes).params,
             replace(plan.target, resolution=network.resolution),
         )
-        if not plan.objective.broken_limit(params):
+        if not objective.broken_limit(params):
             with unless_out_of_memory():
                 step_times.append(timer.step_ms(network, workload))
-                broken = plan.objective.broken_limit(params, step_times[-1], measure_costs(costs, network, workload))
+                measured[network.id] = measure_costs(costs, network, workload)
+                broken = objective.broken_limit(params, step_times[-1], measured[network.id])
                 return None if broken and network is not start else step_times[-1]
         return None
 
@@ -78,13 +82,18 @@ def measure_growth(
         log.info("growth: %5.1f%%  %7.1f ms  %d px  %s", 100 * found, step_times[-1], network.resolution, network)
         return found
 
+    def log_cost(step: GrowthStep) -> float:
+        """Step time and latency count in proportion to their exponents."""
+        share = objective.latency_weight / (objective.latency_weight + objective.w) if objective.latency_weight else 0
+        return (1 - share) * math.log(step.step_ms) + share * math.log(measured[step.architecture.id].get(LATENCY, 1))
+
     def has_time_for(ms: float) -> bool:
         elapsed = time.monotonic() - started
         return seconds is None or elapsed + elapsed / sum(trainings) * ms <= seconds
 
     pictures = len(trainer_at(start.resolution).data.splits[VALIDATION])
     ceiling = donor.architecture if donor else None
-    growth = grow_by_measuring(start, step_ms, accuracy, has_time_for, max_resolution, pictures, ceiling)
+    growth = grow_by_measuring(start, step_ms, accuracy, has_time_for, max_resolution, pictures, ceiling, log_cost)
     return _after_the_winner(growth, result)
 
 

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from optuna.storages.journal import BaseJournalBackend
 
-from nas.costs.custom import cost_functions
+from nas.costs.serving import costs_of_run
 from nas.data.discovery import DataSource
 from nas.data.options import DataOptions
 from nas.data.portable import in_memory, memory_mapped
@@ -87,8 +87,13 @@ def _run_workers(
         study.fail_orphans(lambda _: True, "died", "the search was killed")
         study.search.set_user_attr(WORKERS, workers)
     reporter = Reporter(record, storage.folder, schedule, study, started, options.callbacks or ())
-    strategy = Strategy(None if isinstance(options.sampler, str) else options.sampler, options.pruner, search.profile)
-    evaluators = _evaluators(search, options, packing, in_process=not pool.executors)
+    strategy = Strategy(
+        None if isinstance(options.sampler, str) else options.sampler,
+        options.pruner,
+        search.profile,
+        search.latency_table,
+    )
+    evaluators = _evaluators(search, options, packing, storage.folder, in_process=not pool.executors)
     if pool.executors:
         journal = _journal_opener(storage, through_ray=options.ray is not None)
         specs = {
@@ -136,7 +141,7 @@ def _choose_packing(conditions: Conditions, plan: Plan, sample: ProxyData, size:
 
 
 def _evaluators(
-    search: PreparedSearch, options: SearchOptions, packing: Packing, in_process: bool
+    search: PreparedSearch, options: SearchOptions, packing: Packing, folder: Path, in_process: bool
 ) -> dict[int, Callable[[], Evaluator]]:
     """For each worker, a function that makes its evaluator in its own process."""
     plan, data = search.record.plan, search.data
@@ -154,7 +159,7 @@ def _evaluators(
         fetch,
         search.profile,
         packing,
-        cost_functions(plan.objective.custom_names),
+        costs_of_run(plan, folder),
         options.evaluator,
         search.donor,
     )

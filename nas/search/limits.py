@@ -1,10 +1,11 @@
 """Refusing, before any training, limits that no network of the space can meet."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from nas.architecture.value import Architecture
 from nas.costs.counts import count
-from nas.costs.reward import Objective
+from nas.costs.custom import ARITHMETIC, CostFunction
+from nas.costs.reward import SERVING_COSTS, Objective
 from nas.device.runtime import unless_out_of_memory
 from nas.errors import require
 from nas.runs.conditions import Workload
@@ -23,7 +24,11 @@ def least(space: SearchSpace, measure: Callable[[Architecture], float]) -> Archi
 
 
 def refuse_impossible_limits(
-    objective: Objective, space: SearchSpace, target: Workload, step_ms: Callable[[Architecture], float]
+    objective: Objective,
+    space: SearchSpace,
+    target: Workload,
+    step_ms: Callable[[Architecture], float],
+    costs: Mapping[str, CostFunction],
 ) -> None:
     advice = "Raise the limit, or use a space of smaller networks"
     if objective.max_params is not None:
@@ -31,6 +36,15 @@ def refuse_impossible_limits(
         broken = objective.broken_limit(count(smallest, target.classes).params)
         require(
             not broken, f"no network of {space.name} is small enough. The closest is {smallest}: {broken}. {advice}"
+        )
+    for name in (name for name in SERVING_COSTS if name in objective.limits):
+        # Latency is judged on the networks with the fewest MACs and the least memory.
+        stand_ins = [ARITHMETIC[name]] if name in ARITHMETIC else ARITHMETIC.values()
+        networks = {least(space, lambda network, f=f: f(network, target)) for f in stand_ins}  # type: ignore[misc]
+        value, _, smallest = min((costs[name](network, target), network.id, network) for network in networks)
+        broken = objective.broken_limit(0, None, {name: value})
+        require(
+            not broken, f"no network of {space.name} is cheap enough. The closest is {smallest}: {broken}. {advice}"
         )
     if objective.max_step_ms is not None:
         # The fewest operations and the fewest layers: which is faster depends on the device.

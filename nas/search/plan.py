@@ -117,6 +117,7 @@ def make_plan(
         space,
         target,
         profile.step_ms if profile else partial(timer.step_ms, workload=target, sampling=CAREFUL),
+        costs,
     )
     steps = proxy.steps
     if budget.seconds and not (options.proxy_steps or options.proxy_epochs):

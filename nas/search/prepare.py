@@ -7,7 +7,11 @@ from typing import Any
 from nas import config
 from nas.blocks import registry
 from nas.costs.custom import cost_functions
+from nas.costs.latency import LatencyTimer
+from nas.costs.latency_profile import FILE_NAME as LATENCY_PROFILE
+from nas.costs.latency_profile import LatencyProfile
 from nas.costs.profile import Profile, load_profile
+from nas.costs.reward import LATENCY, SERVING_COSTS
 from nas.data.catalog import TRAIN
 from nas.data.discovery import DataSource, discover, source_name
 from nas.data.options import DataOptions
@@ -17,6 +21,7 @@ from nas.models.donor import Donor, load_donor
 from nas.progress import count, log
 from nas.runs.search_record import Budget, SearchRecord, is_run, save_record
 from nas.search.config import SearchOptions
+from nas.search.latency import block_table, serving_for, sort_profiles
 from nas.search.plan import LARGE_DATA, load_for_proxy, make_plan, proxy_resolution, resolve_space
 from nas.search.resume import compatible_devices, refuse_changes
 from nas.search.storage.folder import FolderStorage
@@ -31,11 +36,13 @@ class PreparedSearch:
     devices: dict[int, WorkerDevice]  # by index in the pool
     profile: Profile | None
     donor: Donor | None
+    latency_table: LatencyProfile | None
 
 
 def prepare(
     data: DataSource, data_options: DataOptions, options: SearchOptions, storage: FolderStorage, pool: WorkerPool
 ) -> PreparedSearch:
+    options = sort_profiles(options)
     record, profile = storage.record(), load_profile(options.profile) if options.profile else None
     seconds_before = record.seconds if record else 0.0  # read now, since other nodes go on adding to it
     if profile:
@@ -43,7 +50,9 @@ def prepare(
         keys = ("resolution", "batch_size", "precision", "mode")
         profile.refuse_other_settings(**{key: getattr(options, key) for key in keys})
         options = replace(options, precision=None, mode=None)
-    costs = cost_functions((record.plan.objective if record else options.objective()).custom_names)
+    names = (record.plan.objective if record else options.objective()).custom_names
+    own_costs = cost_functions([name for name in names if name not in SERVING_COSTS])
+    serving, target = serving_for(options, record.plan if record else None)
     donor = load_donor(_donor_to_use(options, record))
     catalog = discover(data, data_options)
     devices = pool.describe_devices(options.precision, options.mode)
@@ -57,10 +66,14 @@ def prepare(
             if storage.record() is None:  # another node may have been quicker
                 budget = options.budget or Budget(trials=100 if on_gpu else 20)
                 sent = replace(options, callbacks=None)  # they stay in this process, and need not be picklable
+                latency = target or (
+                    LatencyTimer(serving, space.architecture(space.baseline_picks)) if serving else None
+                )
+                costs = cost_functions(names, latency)
                 plan = pool.call(
                     partial(make_plan, sent, space, summary, budget, devices[0].conditions, profile, size, costs)
                 )
-                storage.create(SearchRecord(plan=plan, budget=budget))
+                storage.create(SearchRecord(plan=replace(plan, serving=serving), budget=budget))
                 options = replace(options, precision=None, mode=None)  # a graph may have fallen back to eager
         record = storage.record()
     refuse_changes(record.plan, options, space, summary, profile, storage.new_run_flags)
@@ -72,9 +85,10 @@ def prepare(
     settings = _config_file_settings(record, options, data_options)
     if not is_run(storage.folder):  # it marks the folder as a run's, for other nodes that share it
         save_record(record, storage.folder)
-    config.write_config(storage.folder, "search", settings, plugins=own_blocks or bool(costs))
+    config.write_config(storage.folder, "search", settings, plugins=own_blocks or bool(own_costs))
     _announce(record, storage, len(compatible))
-    return PreparedSearch(record, ProxyData.of(images, record.plan.proxy), compatible, profile, donor)
+    table = block_table(record.plan, storage.folder, target)
+    return PreparedSearch(record, ProxyData.of(images, record.plan.proxy), compatible, profile, donor, table)
 
 
 def _donor_to_use(options: SearchOptions, record: SearchRecord | None) -> Any:
@@ -97,6 +111,7 @@ def _config_file_settings(record: SearchRecord, options: SearchOptions, data_opt
         "time": record.budget.seconds,
         "precision": plan.timed_on.precision,
         "profile": "<Profile>" if isinstance(options.profile, Profile) else config.absolute(options.profile),
+        "latency_profile": LATENCY_PROFILE if plan.serving and plan.serving.profile_id else None,
         "space": options.space if is_built_in(options.space) else plan.space,
     }
 
@@ -114,6 +129,9 @@ def _announce(record: SearchRecord, storage: FolderStorage, workers: int) -> Non
         plan.baseline.step_ms,
         f" (predicted for {plan.timed_on.device_name})" if plan.profile_id else "",
     )
+    if plan.serving:
+        source = "predicted for" if plan.serving.profile_id else "measured on"
+        log.info("Latency: the baseline takes %.3g ms, %s %s", plan.baseline.custom[LATENCY], source, plan.serving)
     subset = f", on a stratified subset of {proxy.subset:,} pictures (--subset)" if proxy.subset else ""
     log.info("Proxy: %d steps of %d pictures at %d px%s", proxy.steps, proxy.batch_size, proxy.resolution, subset)
     study = f", a copy of the study {record.study}" if record.study else ""

@@ -9,6 +9,7 @@ from optuna.pruners import BasePruner
 from optuna.samplers import BaseSampler
 
 from nas.costs.cost_model import CostModel
+from nas.costs.latency_profile import LatencyProfile
 from nas.costs.profile import Profile
 from nas.runs.search_record import Plan, Trial
 from nas.search.guided import GuidedSampler
@@ -22,6 +23,7 @@ class Strategy:
     sampler: BaseSampler | None = None  # the user's own
     pruner: BasePruner | None = None
     profile: Profile | None = None
+    latency_table: LatencyProfile | None = None
 
 
 def make_sampler(plan: Plan, seed: int, trials: Sequence[Trial], strategy: Strategy, bar: float | None) -> BaseSampler:
@@ -32,7 +34,9 @@ def make_sampler(plan: Plan, seed: int, trials: Sequence[Trial], strategy: Strat
         return optuna.samplers.RandomSampler(seed)
     if plan.sampler == "tpe":
         return optuna.samplers.TPESampler(seed=seed)
-    return GuidedSampler(plan, CostModel(plan, trials, strategy.profile), seed, lambda _: trials, bar)
+    return GuidedSampler(
+        plan, CostModel(plan, trials, strategy.profile, strategy.latency_table), seed, lambda _: trials, bar
+    )
 
 
 def fixed_sampler(picks: Picks) -> BaseSampler:

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nas.data.augment import resize
-from nas.errors import UserError
 from nas.models.user_module import classifier_of
 
 _MOST_REMEMBERED_BYTES = 2**29
@@ -22,8 +21,8 @@ class Features:
     latest: Tensor
 
     def __init__(self, model: nn.Module) -> None:
-        if (found := classifier_of(model)) is None:
-            raise UserError("feature_matching needs networks that end in a linear layer. Pass --set feature_matching=0")
+        found = classifier_of(model)
+        assert found is not None
         found[1].register_forward_pre_hook(lambda _, inputs: setattr(self, "latest", inputs[0]))
 
     def take_similarities(self) -> Tensor:
@@ -48,6 +47,7 @@ class Teacher:
     feature_matching: float = 0.0
 
     def __post_init__(self) -> None:
+        self.feature_matching *= classifier_of(self.model) is not None
         self._features = Features(self.model) if self.feature_matching else None
         self._remembered = _outputs_of(_digest(*self.model.state_dict().values()), bool(self.feature_matching))
 

@@ -1,18 +1,20 @@
 """Evaluating a trained model, and labelling pictures with it."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-import torch
+from scipy.special import softmax
 
 from nas.data.batches import Batches
 from nas.data.cache import refuse_skipped
-from nas.data.catalog import TEST, VALIDATION, Skipped
+from nas.data.catalog import TEST, TRAIN, VALIDATION, Skipped
 from nas.data.dataset import ImageData, load
-from nas.data.decoding import UnreadableError, fit_picture, open_picture
+from nas.data.decoding import UnreadableError, open_picture
 from nas.data.discovery import DataSource, discover
 from nas.data.listing import list_folder
 from nas.data.options import DataOptions
@@ -21,12 +23,14 @@ from nas.display import Tabular
 from nas.errors import UserError, require
 from nas.files import PathLike
 from nas.progress import bar, log
-from nas.runs.model_record import SEEN, Evaluation
-from nas.training.scoring import infer, score
+from nas.runs.model_record import Evaluation
+from nas.training.predictors import Predictor
+from nas.training.scoring import Scores, score
 from nas.training.step import prepare_model
 from nas.training.trained import TrainedModel
 
 _BATCH_SIZE = 64
+Key = TypeVar("Key")
 
 
 def exact_runtime(device: str | None) -> Runtime:
@@ -34,28 +38,76 @@ def exact_runtime(device: str | None) -> Runtime:
     return choose_runtime(device, "fp32", "eager", for_training=False)
 
 
-def evaluate_model(trained: TrainedModel, data: DataSource, options: DataOptions, runtime: Runtime) -> Evaluation:
-    classes = trained.record.classes
+@dataclass(frozen=True)
+class HeldOut:
+    """The pictures of a dataset on which models can fairly be scored."""
+
+    images: ImageData
+    split: str  # test, unseen, or seen if there are no others
+    indices: np.ndarray
+
+    def scores(self, model: Predictor) -> Scores:
+        pictures = self.images.catalog.pictures
+        outputs = [found for _, found in _run(model, pictures.open, self.indices.tolist(), pictures.origin is not None)]
+        return Scores.of(self.images.labels[self.indices], np.stack(outputs))
+
+
+def held_out(models: Sequence[Predictor], data: DataSource, options: DataOptions) -> HeldOut:
+    """DATA's own test split if it has one, or else all of it, less what any of the models has seen."""
+    classes = models[0].classes
     images = load(discover(data, options, classes), options, None, classes)
     for entry in images.skipped[:5]:
         log.warning("skipped %s: %s", entry.path, entry.reason)
-    split, indices = "test", images.splits[TEST]
-    if not len(indices):
-        everything = np.concatenate(list(images.splits.values()))
-        unseen = everything[~np.isin(images.digests[everything], np.load(trained.folder / SEEN))]
-        split, indices = ("unseen", unseen) if len(unseen) else ("seen", everything)
-        if split == "seen":
-            log.warning("the model was trained or validated on all of these pictures, so this overstates its accuracy")
-    log.info("Evaluating %d %s pictures on %s", len(indices), split, runtime.conditions())
-    batches = Batches(images.select(indices, trained.shape), runtime.device)
-    return score(prepare_model(trained.module(), runtime), batches, runtime, _BATCH_SIZE).evaluation(split, classes)
+    has_test = len(images.splits[TEST]) > 0
+    indices = images.splits[TEST] if has_test else np.concatenate(list(images.splits.values()))
+    seen = np.concatenate([_seen_by(model, images) for model in models])
+    unseen = indices[~np.isin(images.digests[indices], seen)]
+    if not len(unseen):
+        log.warning("the model was trained or validated on all of these pictures, so this overstates its accuracy")
+        return HeldOut(images, "seen", indices)
+    if has_test and len(unseen) < len(indices):
+        log.warning("%d test pictures are left out, since the model has seen them", len(indices) - len(unseen))
+    return HeldOut(images, TEST if has_test else "unseen", unseen)
 
 
-def validation_mistakes(trained: TrainedModel, images: ImageData, runtime: Runtime) -> list[int]:
-    """The positions in the validation split of the pictures that it gets wrong."""
+def _seen_by(model: Predictor, images: ImageData) -> np.ndarray:
+    """An ONNX file may have been copied without its list. Then only its own training data can be recognised."""
+    if (seen := model.seen()) is not None:
+        return seen
+    with suppress(UserError):
+        if (split := load(images.catalog, images.options)).fingerprint == model.fingerprint:
+            return split.digests[np.concatenate([split.splits[TRAIN], split.splits[VALIDATION]])]
+    log.warning("the .seen.npy file is not beside the model, so pictures that it was trained on cannot be left out")
+    return np.empty(0, np.uint64)
+
+
+def evaluate_model(model: Predictor, data: DataSource, options: DataOptions) -> Evaluation:
+    pictures = held_out([model], data, options)
+    log.info("Evaluating %d %s pictures on %s", len(pictures.indices), pictures.split, model.device)
+    return replace(pictures.scores(model).evaluation(pictures.split, model.classes), classes=model.classes)
+
+
+def validation_scores(trained: TrainedModel, images: ImageData, runtime: Runtime) -> Scores:
     batches = Batches(images.examples(VALIDATION, trained.shape), runtime.device)
-    scores = score(prepare_model(trained.module(), runtime), batches, runtime, trained.record.recipe.batch_size)
-    return np.flatnonzero(scores.ranked[:, 0] != scores.labels).tolist()
+    return score(prepare_model(trained.module(), runtime), batches, runtime, trained.record.recipe.batch_size)
+
+
+def _run(
+    model: Predictor, open: Callable[[Key], Any], keys: Sequence[Key], in_parallel: bool = True
+) -> Iterator[tuple[Key, np.ndarray]]:
+    """Each picture's outputs. `open` gives None for one that is to be skipped."""
+
+    def prepared(key: Key) -> np.ndarray | None:
+        return None if (picture := open(key)) is None else model.prepare(picture)
+
+    with ThreadPoolExecutor(None if in_parallel else 1) as pool, bar("Predicting", len(keys), "pictures") as progress:
+        for start in range(0, len(keys), _BATCH_SIZE):
+            batch = keys[start : start + _BATCH_SIZE]
+            ready = [pair for pair in zip(batch, pool.map(prepared, batch), strict=True) if pair[1] is not None]
+            if ready:
+                names, pictures = zip(*ready, strict=True)
+                yield from zip(names, model.outputs(pictures), strict=True)
+            progress.update(len(batch))
 
 
 @dataclass(frozen=True)
@@ -78,25 +130,19 @@ class Predictions(Tabular):
         return list(map(vars, self.predictions))
 
 
-def predict_files(trained: TrainedModel, paths: Iterable[PathLike], strict: bool, runtime: Runtime) -> Predictions:
-    files = _picture_files(paths)
-    module, result = prepare_model(trained.module(), runtime), Predictions(str(runtime.device), [], [])
-    with bar("Predicting", len(files), "pictures") as progress:
-        for start in range(0, len(files), _BATCH_SIZE):
-            pictures = []
-            for file in files[start : start + _BATCH_SIZE]:
-                try:
-                    pictures.append((file, fit_picture(open_picture(file), trained.shape)))
-                except UnreadableError as error:
-                    result.skipped.append(Skipped(file, str(error)))
-            if strict:
-                refuse_skipped(result.skipped)
-            if pictures:
-                batch = torch.from_numpy(np.stack([pixels for _, pixels in pictures])).permute(0, 3, 1, 2)
-                best = infer(module, batch.to(runtime.device), runtime).softmax(1).max(1)
-                for (file, _), label, chance in zip(pictures, best.indices.tolist(), best.values.tolist(), strict=True):
-                    result.predictions.append(Prediction(file, trained.record.classes[label], chance))
-            progress.update(_BATCH_SIZE)
+def predict_files(model: Predictor, paths: Iterable[PathLike], strict: bool) -> Predictions:
+    result = Predictions(model.device, [], [])
+
+    def open_or_skip(file: str) -> Any:
+        try:
+            return open_picture(file)
+        except UnreadableError as error:
+            result.skipped.append(Skipped(file, str(error)))
+            return refuse_skipped(result.skipped) if strict else None
+
+    for file, outputs in _run(model, open_or_skip, _picture_files(paths)):
+        result.predictions.append(Prediction(file, model.classes[outputs.argmax()], float(softmax(outputs).max())))
+    result.skipped.sort(key=lambda entry: entry.path)
     if not result.predictions:
         raise UserError(f"{result.skipped[0].path}: {result.skipped[0].reason}")
     for entry in result.skipped:

@@ -8,6 +8,7 @@ from typing import Any
 
 from nas.architecture.specs import ModelSpec, TimmModel
 from nas.architecture.value import Architecture
+from nas.costs.counts import count
 from nas.errors import UserError, allowed, require
 from nas.files import PathLike, check_keys, check_version, from_plain, read_yaml
 from nas.progress import log
@@ -18,7 +19,8 @@ BUILT_IN = ("default", "efficientnetv2", "bag-of-tricks", "finetune")
 _FOLDER = Path(__file__).parent / "recipes"
 RECIPE_KEYS = [field.name for field in fields(Recipe)]
 _MIN_UPDATES_PER_EPOCH = 8
-_PEAK_RATES = {"adamw": 0.005, "muon": 0.005, "sgd": 0.1, "rmsprop": 0.004}  # at 64 pictures an update
+_LARGEST_FOR_MUON = 3_000_000  # parameters. It has been measured only on small networks, and on a CPU
+_PEAK_RATES = {"adamw": 0.005, "muon": 0.0125, "sgd": 0.1, "rmsprop": 0.004}  # at 64 pictures an update
 
 
 def read_recipe(recipe: PathLike, overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -36,6 +38,8 @@ def read_recipe(recipe: PathLike, overrides: Mapping[str, Any]) -> dict[str, Any
             layer = {key.lower().replace("-", "_"): value for key, value in layer.items()}
         values |= check_keys(layer, [*RECIPE_KEYS, "version"], str(source))
         check_version(values.pop("version", VERSION), VERSION, source)
+    if "epochs" in layer and "min_steps" not in layer:  # type: ignore[operator]
+        values["min_steps"] = 0  # epochs that the user asked for are not raised
     return {key: value.strip().lower() if isinstance(value, str) else value for key, value in values.items()}
 
 
@@ -55,6 +59,7 @@ def resolve_recipe(
         auto = {
             **{key: round(value * strength, 3) for key, value in vars(spec.regularisation).items()},
             "epochs": epochs,
+            "optimizer": optimizer,
             "batch_size": 128 if on_gpu and pictures > 20_000 else 64 if pictures > 1000 else 16,
             "learning_rate": peak * 256 / update if linear else peak,
             "warmup_epochs": min(5.0, epochs / 10),
@@ -67,13 +72,17 @@ def resolve_recipe(
         return from_plain(Recipe, auto | given, "recipe")
 
     # Resolve twice: first to validate the given values, then to derive the `auto` ones from them.
-    first = with_auto(round(min(100, max(30, 300_000 / pictures))), 64, "adamw", True, spec.resolution)
+    is_small = isinstance(spec, Architecture) and count(spec, 1).params <= _LARGEST_FOR_MUON
+    # Muon needs a higher rate, so a rate that is given without an optimizer is taken to be AdamW's.
+    optimizer = "muon" if is_small and not on_gpu and "learning_rate" not in given else "adamw"
+    first = with_auto(round(min(100, max(30, 300_000 / pictures))), 64, optimizer, True, spec.resolution)
     batch_size = min(first.batch_size, max(2, pictures // processes))
     accumulate = max(1, min(first.accumulate, pictures // (processes * batch_size * _MIN_UPDATES_PER_EPOCH)))
     if (batch_size, accumulate) != (first.batch_size, first.accumulate):
         log.warning("with %d training pictures, an update is cut to %d × %d of them", pictures, accumulate, batch_size)
     update = batch_size * accumulate * processes
-    recipe = with_auto(first.epochs, update, first.optimizer, first.linear_scaling, first.end_size)
+    given["epochs"] = max(first.epochs, math.ceil(first.min_steps / max(1, round(pictures / update))))
+    recipe = with_auto(given["epochs"], update, first.optimizer, first.linear_scaling, first.end_size)
     require(recipe.start_size <= recipe.end_size, f"start_size {recipe.start_size} is over end_size {recipe.end_size}")
     require(
         not has_fixed_size or (recipe.resizing, recipe.end_size) == ("fixed", spec.resolution),

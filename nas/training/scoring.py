@@ -16,6 +16,8 @@ from nas.runs.model_record import Evaluation
 from nas.training.graph import GraphedStep
 from nas.training.ranks import SINGLE_PROCESS, Ranks
 
+_RESAMPLES = 300
+
 
 class DivergedError(ArithmeticError):
     """Training produced NaN or infinity."""
@@ -25,6 +27,16 @@ class DivergedError(ArithmeticError):
 class Scores:
     labels: np.ndarray
     ranked: np.ndarray  # for each picture, up to five classes, likeliest first
+
+    @classmethod
+    def of(cls, labels: np.ndarray, outputs: np.ndarray) -> "Scores":
+        return cls(labels, np.argsort(-outputs, axis=1, kind="stable")[:, :5])
+
+    def resampled(self, balanced: bool = False) -> list[float]:
+        """The accuracy on bootstrap samples of the pictures. Equally many pictures always give the same samples."""
+        rng, count = np.random.default_rng(0), len(self.labels)
+        samples = (rng.integers(count, size=count) for _ in range(_RESAMPLES))
+        return [round(Scores(self.labels[rows], self.ranked[rows]).accuracy(balanced), 5) for rows in samples]
 
     def accuracy(self, balanced: bool = False) -> float:
         return float(np.mean(list(self.per_class().values()) if balanced else self.ranked[:, 0] == self.labels))

@@ -20,7 +20,7 @@ from nas.files import to_plain
 from nas.models.build import Classifier, build_model
 from nas.models.donor import Donor
 from nas.models.inheritance import inherit
-from nas.models.pretrained import transfer_weights
+from nas.models.pretrained import refuse_other_function, transfer_weights
 from nas.progress import log
 from nas.runs.conditions import Workload
 from nas.runs.model_record import ARCHITECTURE, Inheritance, ModelRecord, Preprocessing
@@ -76,7 +76,9 @@ def set_up(
             spec, len(images.classes), stochastic_depth=recipe.stochastic_depth, zero_gamma=recipe.zero_gamma
         )
         if pretrained:
-            model = transfer_weights(model, pretrained(), f"{spec.name} and --init {options.init}")
+            names = f"{spec.name} and --init {options.init}"
+            model = transfer_weights(model, source_model := pretrained(), names)
+            refuse_other_function(model, source_model, spec.input, names)
     inheritance = None
     if donor:
         if not isinstance(spec, Architecture):

@@ -14,6 +14,7 @@ from nas.device.runtime import Runtime
 from nas.device.streams import CudaStream
 from nas.models.depthwise import use_depthwise_kernel
 from nas.models.strided import guard_strided
+from nas.models.user_module import classifier_of
 from nas.progress import log
 from nas.training.compiling import compiled, disagreement
 from nas.training.distillation import Features, Teacher
@@ -59,7 +60,7 @@ class TrainingStep:
         # Ranks that disagreed about falling back would hang, so under torchrun the compiled model is not checked.
         self._must_check_compiled = runtime.mode == "compile" and not distributed
         self._teacher = teacher
-        self._features = Features(model) if teacher and teacher.feature_matching else None
+        self._features = Features(model) if teacher and teacher.feature_matching and classifier_of(model) else None
         if teacher:
             prepare_model(teacher.model, runtime).eval()
         if runtime.cuda_graph and runtime.precision == "fp16" and optimisation.optimizer == "rmsprop":

@@ -4,14 +4,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from nas.architecture.input import InputSpec
 from nas.data.decoding import Shape
 from nas.display import Tabular
 from nas.errors import UserError, require
 from nas.files import to_plain
 from nas.models.build import Classifier, build_model
-from nas.runs.model_record import WEIGHTS, ModelRecord
+from nas.runs.model_record import SEEN, WEIGHTS, ModelRecord
 from nas.training.checkpoint import load_tensors
+from nas.training.seen import load_seen
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,6 +45,10 @@ class TrainedModel(Tabular):
         except RuntimeError as error:
             raise UserError(f"{path} is not of this folder's network: {str(error)[:300]}") from None
         return Classifier(network, record.preprocessing.mean, record.preprocessing.std).eval()
+
+    def seen(self) -> np.ndarray:
+        """Digests of the pictures that it was trained or validated on."""
+        return load_seen(self.folder / SEEN)
 
     def as_json(self) -> dict[str, Any]:
         record = self.record

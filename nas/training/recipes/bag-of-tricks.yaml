@@ -10,6 +10,7 @@ warmup_epochs: 5
 schedule: cosine
 label_smoothing: 0.1
 temperature: 20
+feature_matching: 0
 min_area: 0.08
 jitter: 0.4
 randaugment: 0

@@ -6,7 +6,7 @@ min_steps: 0
 batch_size: auto
 accumulate: 1
 
-optimizer: adamw
+optimizer: auto
 learning_rate: auto
 linear_scaling: true
 momentum: 0.9
@@ -18,8 +18,8 @@ zero_gamma: true
 mixed_precision: true
 label_smoothing: 0.1
 ema: 0
-temperature: 20
-feature_matching: 0
+temperature: 2
+feature_matching: 10
 balanced: false
 
 fit: crop

@@ -1,0 +1,98 @@
+"""How well latency is predicted, whether a search keeps to a latency limit, and whether that beats limiting MACs.
+
+A profile of --space is made, and `ratio` is its mean relative error on networks that it was not fitted to.
+
+With DATA, each seed then runs two searches for the most accurate network. One is limited to half the baseline's
+latency. The other is limited in MACs, to the count at which the space's networks typically have that latency. Each
+winner is retrained as a finalist on a fresh seed, exported, and timed by a plain ONNX Runtime loop. `timing_share` is
+the share of the first search's time that measuring latency takes. The same command resumes.
+"""
+
+import statistics
+import time
+from pathlib import Path
+
+import common
+import numpy as np
+import onnxruntime
+
+from nas import api
+from nas.costs.counts import count
+from nas.costs.latency import LatencyTimer, serving_here
+from nas.costs.latency_profiling import manifest_for, measure_profile
+from nas.search.latency import _BLOCKS, _NETWORKS
+
+parser = common.parser(__doc__)
+parser.add_argument("data", metavar="DATA", nargs="?")
+parser.add_argument("--space", default="small")
+parser.add_argument("--resolution", type=int, default=64)
+parser.add_argument("--trials", type=int, default=20)
+parser.add_argument("--proxy-steps", type=int)
+parser.add_argument("--seeds", type=int, default=3)
+parser.add_argument("--work", type=Path, default=Path("results/runs/latency"))
+arguments = parser.parse_args()
+common.quiet()
+
+
+def plain_latency_ms(path):
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = 1
+    session, seconds = onnxruntime.InferenceSession(path, settings), []
+    feed = {"images": np.random.default_rng(0).random((1, *session.get_inputs()[0].shape[1:]), np.float32)}
+    while sum(seconds) < 1:
+        started = time.perf_counter()
+        session.run(None, feed)
+        seconds.append(time.perf_counter() - started)
+    return 1000 * statistics.median(seconds)
+
+
+def search(name, seed, **limit):
+    settings = {"trials": arguments.trials, "proxy_steps": arguments.proxy_steps, "finalist_seeds": 1, "finalists": 2}
+    shape = {"space": arguments.space, "resolution": arguments.resolution, "w": 0, "v": 0}
+    out = arguments.work / f"{name} {seed}"
+    run = (
+        api.show(out)
+        if (out / "best.json").exists()
+        else api.search(arguments.data, out=out, seed=seed, **shape, **settings, **limit)
+    )
+    measured = plain_latency_ms(api.export(run, out=out / "winner.onnx").path)
+    found = {
+        "test_accuracy": run.finalist_runs[run.best.id][0].test_accuracy,
+        "latency_ms": measured,
+        "macs": run.best.macs,
+    }
+    common.note(name, seed, found)
+    return run, found
+
+
+def seconds_on_latency(run):
+    plan, started = run.record.plan, time.perf_counter()
+    measure_profile(manifest_for(plan.search_space, plan.target.classes, 0, _NETWORKS, _BLOCKS), serving_here(), 0)
+    timer = LatencyTimer(serving_here(), plan.baseline_architecture)
+    for trial in run.record.trials + run.record.retrainings:
+        timer(plan.search_space.architecture(trial.picks), plan.target)
+    return time.perf_counter() - started
+
+
+profile = api.profile(arguments.space, resolution=arguments.resolution, runtime="onnxruntime")
+result = {
+    "ratio": profile.error,
+    "spearman": profile.spearman,
+    "held_out": profile.held_out,
+    "blocks": len(profile.blocks),
+}
+lines = [f"mean error {profile.error:.1%} on {profile.held_out} unseen networks, on {profile.serving}"]
+if arguments.data:
+    macs, ms = [count(network, 10).macs for network in profile.networks], profile.ms[: len(profile.networks)]
+    typical_macs = np.polynomial.Polynomial.fit(np.log(ms), np.log(macs), 1)
+    limits = {"max_latency_ms": ms[0] / 2, "max_macs": float(np.exp(typical_macs(np.log(ms[0] / 2))))}
+    result["limits"] = limits = common.remembered(arguments.work / "limits.json", lambda: limits)
+    for name, limit in limits.items():
+        runs, found = zip(*(search(name, seed, **{name: limit}) for seed in range(arguments.seeds)), strict=True)
+        result[name] = found
+        if name == "max_latency_ms":
+            result["timing_share"] = seconds_on_latency(runs[0]) / runs[0].record.seconds
+        means = {key: statistics.fmean(each[key] for each in found) for key in found[0]}
+        lines.append(f"{name} {limit:.3g}: {means['test_accuracy']:.1%} at {means['latency_ms']:.3f} ms")
+settings = {name: getattr(arguments, name) for name in ("space", "resolution", "trials", "proxy_steps")}
+common.finish(arguments, {**result, **settings, "serving": str(profile.serving)}, "\n".join(lines))

@@ -1,0 +1,111 @@
+"""Comparing runs, models and exported files."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from nas.api.models import load_model, predictor
+from nas.api.resolving import run_behind
+from nas.api.settings import data_options
+from nas.api.timing import bench
+from nas.data.discovery import DataSource
+from nas.data.options import DataOptions
+from nas.errors import require
+from nas.files import PathLike
+from nas.progress import log
+from nas.runs.comparison import Comparison, Row, differences
+from nas.runs.conditions import Conditions
+from nas.runs.model_record import is_model
+from nas.runs.result import SearchResult
+from nas.training.inference import held_out
+from nas.training.predictors import is_onnx
+
+Subject = PathLike | SearchResult
+
+
+def compare(
+    *subjects: Subject,
+    data: DataSource = None,
+    reading: DataOptions | None = None,
+    device: str | None = None,
+    max_seconds: float | str = 3,
+    **keywords: Any,
+) -> Comparison:
+    """Each is a run, RUN:TRIAL, a model folder or an exported .onnx file. The keywords are the fields of DataOptions.
+
+    Models are scored on the pictures of `data` that none of them has seen, by default from the first model's own data.
+    """
+    require(len(subjects) > 1, "name at least two runs or models")
+    described, fingerprints, hardware = map(list, zip(*map(_describe, subjects), strict=True))
+    warnings = differences([row.name for row in described], fingerprints, hardware)
+    rows = _scored(described, subjects, data, data_options(reading, keywords), device, warnings)
+    if len({row.measured_on for row in rows}) > 1 or any(row.kind == "run" for row in rows):
+        warnings.append("a difference is shown only between trained models that were scored on the same pictures")
+    trainable = [place for place, row in enumerate(rows) if row.kind != "onnx"]
+    steps = (
+        bench(*(subjects[place] for place in trainable), device=device, max_seconds=max_seconds) if trainable else None
+    )
+    for place, result in zip(trainable, steps.results if steps else (), strict=True):
+        rows[place] = replace(rows[place], step_ms=result.step_ms)
+    latencies = bench(*subjects, runtime="onnxruntime", max_seconds=max_seconds) if find_spec("onnxruntime") else None
+    if latencies:
+        rows = [replace(row, latency_ms=result.latency_ms) for row, result in zip(rows, latencies.results, strict=True)]
+    for warning in warnings:
+        log.warning("%s", warning)
+    return Comparison(rows, steps.conditions if steps else None, latencies.serving if latencies else None, warnings)
+
+
+def _describe(subject: Subject) -> tuple[Row, str, Conditions | None]:
+    """With the accuracy that it recorded, the fingerprint of its data, and its hardware."""
+    name = str(subject.folder) if isinstance(subject, SearchResult) else os.fspath(subject)
+    if found := run_behind(subject):
+        run, trial = found
+        id, plan = (run.architecture(trial) if trial else run.winner).id, run.record.plan
+        entry = next(entry for entry in run.finalists + run.trials if entry.id == id)
+        pictures = f"its validation split, after {entry.steps} steps"
+        row = Row(name=name, kind="run", accuracy=entry.accuracy, measured_on=pictures, params=entry.params)
+        return row, plan.data.fingerprint, plan.timed_on
+    if is_onnx(subject):
+        model = predictor(name)
+        return Row(name=name, kind="onnx", params=model.params), model.fingerprint, None
+    require(is_model(name), f"{name} is not a run, a model folder or an .onnx file")
+    record = load_model(name).record
+    row = Row(
+        name=name, kind="model", accuracy=record.test_accuracy, measured_on="its test split", params=record.params
+    )
+    return row, record.data.fingerprint, record.conditions
+
+
+def _scored(
+    rows: list[Row],
+    subjects: Sequence[Any],
+    data: DataSource,
+    options: DataOptions,
+    device: str | None,
+    warnings: list[str],
+) -> list[Row]:
+    models = {
+        n: predictor(subjects[n], None if row.kind == "onnx" else device)
+        for n, row in enumerate(rows)
+        if row.kind != "run"
+    }
+    own = next((load_model(row.name).record.data for row in rows if row.kind == "model"), None)
+    if data is None and own and (own.source == "demo" or Path(own.source).expanduser().exists()):
+        data, options = own.source, DataOptions.merged(DataOptions.from_flags(own.flags), options)
+    if not models:
+        return rows
+    if data is None or len({tuple(model.classes) for model in models.values()}) > 1:
+        warnings.append("pass --data to score the models" if data is None else "the models have different classes")
+        return rows
+    pictures = held_out(list(models.values()), data, options)
+    scores, first = {place: pictures.scores(model) for place, model in models.items()}, min(models)
+    samples = {place: each.resampled() for place, each in scores.items()}
+    for place in models:
+        label = f"{len(pictures.indices):,} {pictures.split} pictures"
+        rows[place] = replace(rows[place], accuracy=scores[place].accuracy(), measured_on=label)
+        if place != first:
+            rows[place] = rows[place].against(rows[first], samples[place], samples[first])
+    return rows

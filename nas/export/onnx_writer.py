@@ -1,0 +1,160 @@
+"""Our own networks as ONNX graphs, written straight from their layers in milliseconds. It needs no torch.
+
+The search times the same graph that `nas export` writes, so the latency that is scored is the one that users get.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nas.architecture.value import Architecture
+from nas.blocks import registry
+from nas.blocks.block import SE, Block, Conv
+from nas.blocks.kind import DescribedKind
+from nas.errors import import_extra
+
+DEFAULT_OPSET = 18
+OPSETS = range(13, 22)
+_BATCH_NORM_EPSILON = 1e-5
+Weights = Mapping[str, np.ndarray]  # by the names in the network's state_dict
+
+
+class Graph:
+    """Each method adds nodes, and gives the name of their output."""
+
+    def __init__(self, prefix: str = "") -> None:
+        self.onnx, self._prefix = import_extra("onnx", "onnx"), prefix
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+
+    def add(self, operator: str, *inputs: str | np.ndarray, name: str = "", **attributes: Any) -> str:
+        name = name or f"{self._prefix}n{len(self.nodes)}"
+        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
+        self.nodes.append(self.onnx.helper.make_node(operator, names, [name], name, **attributes))
+        return name
+
+    def _constant(self, values: np.ndarray) -> str:
+        name = f"{self._prefix}c{len(self.constants)}"
+        self.constants.append(self.onnx.numpy_helper.from_array(values, name))
+        return name
+
+    def model(self, input_shape: Sequence[int], output_shape: Sequence[int], opset: int = DEFAULT_OPSET) -> Any:
+        """From `images` to the last node, with any batch size."""
+        helper, output = self.onnx.helper, self.nodes[-1].output[0]
+        ends = [
+            [helper.make_tensor_value_info(name, self.onnx.TensorProto.FLOAT, ["batch", *shape])]
+            for name, shape in (("images", input_shape), (output, output_shape))
+        ]
+        graph = helper.make_graph(self.nodes, "stepnas", *ends, self.constants)
+        return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", opset)])
+
+
+def floats(values: object) -> np.ndarray:
+    return np.asarray(values, np.float32)
+
+
+class _NetworkGraph(Graph):
+    """Without weights it holds only their shapes, which is enough for timing and keeps the file tiny."""
+
+    def __init__(self, weights: Weights | None) -> None:
+        super().__init__()
+        self._weights = weights
+
+    def conv(self, x: str, layer: Conv, name: str) -> str:
+        groups = layer.channels if layer.depthwise else 1
+        shape = (layer.channels, layer.in_channels // groups, layer.kernel, layer.kernel)
+        geometry = {"kernel_shape": shape[2:], "strides": [layer.stride] * 2, "pads": [layer.kernel // 2] * 4}
+        x = self.add("Conv", x, *self._parameters(name, shape), name=name, group=groups, **geometry)
+        return self.activation(x, layer.activation)
+
+    def _parameters(self, name: str, shape: tuple[int, ...]) -> Sequence[str | np.ndarray]:
+        """A weight and a bias, with any batch norm folded in."""
+        weights = self._weights
+        if weights is None:
+            # Values differ between layers, or the runtime would keep one copy, and be flattered by its cache.
+            values = (1 + len(self.nodes) / 1e4) * np.array([0.5 / np.prod(shape[1:]), 0.25])
+            tensors = [self.onnx.numpy_helper.from_array(floats([value])) for value in values]
+            shapes = (np.array(shape, np.int64), np.array(shape[:1], np.int64))
+            return [
+                self.add("ConstantOfShape", size, value=tensor) for size, tensor in zip(shapes, tensors, strict=True)
+            ]
+        if f"{name}.weight" in weights:
+            return weights[f"{name}.weight"].reshape(shape), weights[f"{name}.bias"]
+        gain, bias, mean, variance = (
+            weights[f"{name}.bn.{key}"] for key in ("weight", "bias", "running_mean", "running_var")
+        )
+        scale = gain / np.sqrt(variance.astype(float) + _BATCH_NORM_EPSILON)
+        return floats(weights[f"{name}.conv.weight"] * scale[:, None, None, None]), floats(bias - mean * scale)
+
+    def activation(self, x: str, kind: str | None) -> str:
+        if kind is None:
+            return x
+        if kind == "relu":
+            return self.add("Relu", x)
+        if kind == "gelu":
+            erf = self.add("Erf", self.add("Div", x, floats(2**0.5)))
+            return self.add("Mul", self.add("Mul", x, self.add("Add", erf, floats(1))), floats(0.5))
+        gate = self.add("Sigmoid", x) if kind == "silu" else self.add("HardSigmoid", x, alpha=1 / 6)
+        return self.add("Mul", x, gate)
+
+    def squeeze_excite(self, x: str, layer: SE, name: str) -> str:
+        """As 1 × 1 convolutions, which let ONNX Runtime keep its blocked memory layout."""
+        reduce = Conv(layer.channels, layer.squeezed, activation=layer.activation)
+        gate = self.conv(self.add("GlobalAveragePool", x), reduce, f"{name}.reduce")
+        gate = self.conv(gate, Conv(layer.squeezed, layer.channels), f"{name}.expand")
+        return self.add("Mul", x, self.add("Sigmoid", gate))
+
+    def block(self, x: str, block: Block, name: str) -> str:
+        kind, y = registry.find(block.kind), x
+        assert isinstance(kind, DescribedKind)
+        layers = kind.layers(block)
+        for part, layer in layers.branch.items():
+            path = f"{name}.branch.{part}"
+            y = self.conv(y, layer, path) if isinstance(layer, Conv) else self.squeeze_excite(y, layer, path)
+        if layers.shortcut or block.keeps_shape:
+            y = self.add("Add", y, self.conv(x, layers.shortcut, f"{name}.shortcut") if layers.shortcut else x)
+        return self.activation(y, layers.activation)
+
+    def network(self, network: Architecture, classes: int, mean: Sequence[float], std: Sequence[float]) -> str:
+        x = self.add("Sub", "images", floats(mean)[:, None, None])
+        x = self.add("Mul", x, floats(1 / np.array(std))[:, None, None])
+        x = self.conv(x, network.stem.conv(network.input.channels), "stem")
+        if network.stem.has_pool:
+            x = self.add("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+        for stage, blocks in enumerate(network.blocks_by_stage()):
+            for number, block in enumerate(blocks):
+                x = self.block(x, block, f"stages.{stage}.{number}")
+        width = network.stages[-1].channels
+        x = self.conv(x, Conv(width, network.head, activation="silu"), "head") if network.head else x
+        x = self.add("Flatten", self.add("GlobalAveragePool", x))
+        return self.add(
+            "Gemm", x, *self._parameters("classifier", (classes, network.head or width)), name="logits", transB=1
+        )
+
+
+def is_described(block: Block) -> bool:
+    return isinstance(registry.find(block.kind), DescribedKind)
+
+
+def can_write(network: Architecture) -> bool:
+    """The user's own blocks have to be traced by torch."""
+    return all(map(is_described, network.blocks()))
+
+
+def network_model(
+    network: Architecture,
+    classes: int,
+    weights: Weights | None = None,
+    normalisation: tuple[Sequence[float], Sequence[float]] | None = None,
+    opset: int = DEFAULT_OPSET,
+) -> Any:
+    graph = _NetworkGraph(weights)
+    graph.network(network, classes, *(normalisation or ([0.5] * network.input.channels,) * 2))
+    return graph.model(network.input.shape, [classes], opset)
+
+
+def block_model(block: Block) -> Any:
+    graph = _NetworkGraph(None)
+    graph.block("images", block, "block")
+    return graph.model(block.input_shape, block.output_shape)

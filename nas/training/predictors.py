@@ -1,0 +1,86 @@
+"""A model folder or an exported ONNX file, as a function from decoded pictures to outputs."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from nas.data.decoding import Shape, fit_picture
+from nas.device.runtime import Runtime
+from nas.errors import UserError, import_extra, require
+from nas.training.scoring import infer
+from nas.training.seen import load_seen
+from nas.training.step import prepare_model
+from nas.training.trained import TrainedModel
+
+
+@dataclass(frozen=True)
+class Predictor:
+    classes: list[str]
+    shape: Shape
+    params: int
+    device: str
+    fingerprint: str  # of the data that it was trained on
+    seen: Callable[[], np.ndarray | None]  # digests of the pictures that it was trained or validated on, if known
+    prepare: Callable[[Image.Image], np.ndarray]
+    outputs: Callable[[Sequence[np.ndarray]], np.ndarray]  # of prepared pictures
+
+
+def is_onnx(model: object) -> bool:
+    return isinstance(model, str | Path) and str(model).lower().endswith(".onnx") and not Path(model).is_dir()
+
+
+def seen_beside(onnx_file: Path) -> Path:
+    return onnx_file.with_name(f"{onnx_file.name}.seen.npy")
+
+
+def torch_predictor(trained: TrainedModel, runtime: Runtime) -> Predictor:
+    module, record, shape = prepare_model(trained.module(), runtime), trained.record, trained.shape
+
+    def outputs(pictures: Sequence[np.ndarray]) -> np.ndarray:
+        batch = torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2)
+        return infer(module, batch.to(runtime.device), runtime).cpu().numpy()
+
+    facts = (record.classes, shape, record.params, str(runtime.device), record.data.fingerprint)
+    return Predictor(*facts, trained.seen, lambda picture: fit_picture(picture, shape), outputs)
+
+
+def onnx_predictor(path: Path, content: bytes | None = None, must_be_trained: bool = True) -> Predictor:
+    """`content` stands in for the file's."""
+    runtime, content = import_extra("onnxruntime", "onnx"), content or path.read_bytes()
+    try:
+        session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    except Exception as error:  # its errors have no base class of their own
+        raise UserError(f"ONNX Runtime cannot open {path}: {str(error)[:300]}") from None
+    notes, input = session.get_modelmeta().custom_metadata_map, session.get_inputs()[0].name
+    require("trained" in notes, f"{path} was not written by `nas export`, so its classes and input are not known")
+    require(
+        notes["trained"] == "true" or not must_be_trained,
+        f"{path} holds random weights. Export the folder that `nas train` wrote",
+    )
+    shape, resizes = Shape(int(notes["resolution"]), notes["fit"]), input == "pictures"
+
+    def outputs(pictures: Sequence[np.ndarray]) -> np.ndarray:
+        if resizes:
+            return np.concatenate([session.run(None, {input: picture[None]})[0] for picture in pictures])
+        return session.run(None, {input: as_floats(np.stack(pictures))})[0]
+
+    return Predictor(
+        classes=json.loads(notes["classes"]),
+        shape=shape,
+        params=int(notes.get("parameters", 0)),
+        device="cpu",
+        fingerprint=notes.get("data_fingerprint", ""),
+        seen=lambda: load_seen(seen_beside(path)) if seen_beside(path).exists() else None,
+        prepare=np.asarray if resizes else lambda picture: fit_picture(picture, shape),
+        outputs=outputs,
+    )
+
+
+def as_floats(pictures: np.ndarray) -> np.ndarray:
+    """Stored pictures, NHWC, as an exported model takes them."""
+    return pictures.transpose(0, 3, 1, 2).astype(np.float32, order="C") / 255
