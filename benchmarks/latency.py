@@ -20,7 +20,7 @@ from nas import api
 from nas.costs.counts import count
 from nas.costs.latency import LatencyTimer, serving_here
 from nas.costs.latency_profiling import manifest_for, measure_profile
-from nas.search.latency import _BLOCKS, _NETWORKS
+from nas.search.latency import _BLOCKS, _NETWORKS, _PASSES
 
 parser = common.parser(__doc__)
 parser.add_argument("data", metavar="DATA", nargs="?")
@@ -67,7 +67,9 @@ def search(name, seed, **limit):
 
 def seconds_on_latency(run):
     plan, started = run.record.plan, time.perf_counter()
-    measure_profile(manifest_for(plan.search_space, plan.target.classes, 0, _NETWORKS, _BLOCKS), serving_here(), 0)
+    measure_profile(
+        manifest_for(plan.search_space, plan.target.classes, 0, _NETWORKS, _BLOCKS), serving_here(), _PASSES
+    )
     timer = LatencyTimer(serving_here(), plan.baseline_architecture)
     for trial in run.record.trials + run.record.retrainings:
         timer(plan.search_space.architecture(trial.picks), plan.target)

@@ -96,7 +96,7 @@ def test_a_kit_runs_without_torch_and_a_search_follows_its_profile(nas, pictures
     nas("profile", "--space", "space.yaml", "--classes", 3, "--kit", "kit")
     blocked = "import sys, runpy; sys.modules.update(dict.fromkeys(['torch', 'nas', 'onnx', 'scipy', 'PIL']))"
     script = f"{blocked}; runpy.run_path('kit/measure.py', run_name='__main__')"
-    subprocess.run([sys.executable, "-c", script, "--seconds", "0"], check=True)
+    subprocess.run([sys.executable, "-c", script, "--passes", "1"], check=True)
     document = json.loads((tmp_path / "kit/profile.json").read_text())
     (tmp_path / "slow.json").write_text(json.dumps(document | {"ms": [1000 * ms for ms in document["ms"]]}))
     words = ("search", pictures, "--space", "space.yaml", *QUICK_FLAGS, "--out", "run")

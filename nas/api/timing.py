@@ -127,7 +127,7 @@ def profile(
     if path:
         refuse_to_destroy(path, "latency-profile" if for_latency else "profile", force)
     if for_latency:
-        table = measure_profile(manifest_for(space, classes, held_out), serving_here(provider, threads), 0.3)
+        table = measure_profile(manifest_for(space, classes, held_out), serving_here(provider, threads))
         if path:
             save_latency_profile(table, path)
         return table

@@ -102,16 +102,15 @@ class CostModel:
 
     def _table_ms(self, picks: Picks) -> float:
         assert self._latency is not None
-        total = 0.0
-        for choices, shape, _, output in self._walk(picks):  # noqa: B007
+        total = params = 0.0
+        for choices, shape, work, output in self._walk(picks):  # noqa: B007
             if (choices, shape) not in self._stage_ms:
                 self._stage_ms[choices, shape] = self._latency.blocks_ms(
                     Stage.from_choices(dict(choices)).blocks(*shape)
                 )
-            total += self._stage_ms[choices, shape]
-        return total + self._latency.ends_ms(
-            stem_and_head(self._input, self._space.stem, output, self._space.head, self._classes)
-        )
+            total, params = total + self._stage_ms[choices, shape], params + work[_PARAMS]
+        ends = stem_and_head(self._input, self._space.stem, output, self._space.head, self._classes)
+        return total + self._latency.rest_ms(ends, params + ends.params)
 
     def __call__(self, candidates: Sequence[Picks]) -> Predicted:
         work = np.array([self._work(picks) for picks in candidates])

@@ -15,7 +15,7 @@ from nas.architecture.value import Architecture
 from nas.blocks import registry
 from nas.blocks.block import Block
 from nas.blocks.work import Work
-from nas.costs.counts import stem_and_head
+from nas.costs.counts import count, stem_and_head
 from nas.display import Tabular
 from nas.errors import require
 from nas.files import PathLike, from_plain, read_document, to_plain, write_document
@@ -24,7 +24,8 @@ from nas.runs.conditions import Serving, Workload
 
 KIND, VERSION = "latency-profile", 1
 FILE_NAME = "latency-profile.json"  # in a run's folder
-_PRIOR_STRENGTH = 0.03
+_PRIOR_STRENGTH = 0.1
+_CACHE_SIZES = np.array([6e4, 2.5e5, 1e6, 4e6])  # in parameters; the fit finds which of them matter
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,9 +61,9 @@ class LatencyProfile(Manifest, Tabular):
     def blocks_ms(self, blocks: Sequence[Block]) -> float:
         return float(self._block_terms(blocks) @ self._weights[:3])
 
-    def ends_ms(self, ends: Work) -> float:
-        """Of the stem, head and classifier."""
-        return float(self._end_terms(ends) @ self._weights[3:])
+    def rest_ms(self, ends: Work, params: float) -> float:
+        """What a network of this many parameters takes besides its blocks. `ends` is its stem, head and classifier."""
+        return float(self._other_terms(ends, params) @ self._weights[3:])
 
     def covers(self, network: Architecture) -> bool:
         return all(block in self._table for block in network.blocks())
@@ -84,13 +85,14 @@ class LatencyProfile(Manifest, Tabular):
         moved = sum(np.prod(block.input_shape) + np.prod(block.output_shape) for block in blocks)
         return np.array([alone, len(blocks), moved])
 
-    def _end_terms(self, ends: Work) -> np.ndarray:
-        return np.array([ends.activations, ends.macs, 1])
+    def _other_terms(self, ends: Work, params: float) -> np.ndarray:
+        """A block that is timed alone keeps its weights in the processor's cache. A large network's do not fit there."""
+        return np.r_[ends.activations, ends.macs, 1, (params - _CACHE_SIZES).clip(0)]
 
     def _terms(self, network: Architecture, classes: int) -> np.ndarray:
         blocks = network.blocks()
         ends = stem_and_head(network.input, network.stem, blocks[-1].output_shape, network.head, classes)
-        return np.r_[self._block_terms(blocks), self._end_terms(ends)]
+        return np.r_[self._block_terms(blocks), self._other_terms(ends, count(network, classes).params)]
 
     @cached_property
     def _weights(self) -> np.ndarray:
@@ -100,10 +102,10 @@ class LatencyProfile(Manifest, Tabular):
             np.array([self._terms(network, self.classes) for network in self.networks[:fitted]])
             / np.c_[self.ms[:fitted]]
         )
-        scale = rows.mean(axis=0)
-        prior = np.r_[scale[0], 0, 0, 0.03, 0.03, 0]
+        scale = np.where(rows.any(axis=0), rows.mean(axis=0), np.inf)
+        prior = np.r_[scale[0], 0, 0, 0.03, 0.03, 0, 0 * _CACHE_SIZES]
         design = np.vstack([rows / scale, _PRIOR_STRENGTH * np.eye(len(scale))])
-        bounds = ([0, -0.2, -0.2, 0, 0, 0], np.inf)
+        bounds = (np.r_[0, -0.2, -0.2, np.zeros(len(scale) - 3)], np.inf)
         return optimize.lsq_linear(design, np.r_[np.ones(fitted), _PRIOR_STRENGTH * prior], bounds).x / scale
 
     @cached_property

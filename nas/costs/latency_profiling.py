@@ -18,7 +18,7 @@ from nas.runs.conditions import Serving
 from nas.space.space import SearchSpace
 
 MOST_BLOCKS = 3000  # beyond a sample of this many, a block's time is predicted from its counts
-FITTED_NETWORKS = 30
+FITTED_NETWORKS = 40
 
 
 def manifest_for(
@@ -38,10 +38,10 @@ def _models(manifest: Manifest) -> Iterator[bytes]:
     return chain(networks, (block_model(block).SerializeToString() for block in manifest.blocks))
 
 
-def measure_profile(manifest: Manifest, serving: Serving, seconds: float) -> LatencyProfile:
-    """`seconds` is for each group of models. At 0 they get the fewest rounds."""
-    with bar("Timing latency", len(manifest.networks) + len(manifest.blocks), "models") as progress:
-        ms = timing_code().time_all(_models(manifest), serving.provider, serving.threads, seconds, progress.update)
+def measure_profile(manifest: Manifest, serving: Serving, passes: int | None = None) -> LatencyProfile:
+    code, models = timing_code(), list(_models(manifest))
+    with bar("Timing latency", passes or code.PASSES, "passes") as progress:
+        ms = code.time_all(lambda: models, serving.provider, serving.threads, passes or code.PASSES, progress.update)
     return LatencyProfile(**vars(manifest), serving=serving, ms=ms)
 
 

@@ -12,7 +12,6 @@ import platform
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,7 @@ import onnxruntime
 DEFAULT_PROVIDER = "CPUExecutionProvider"
 MANIFEST = "manifest.json"
 _FEWEST_ROUNDS = 6
-_TIMED_TOGETHER = 10
+PASSES = 12
 
 
 def describe(provider: str, threads: int) -> dict[str, Any]:
@@ -66,17 +65,15 @@ def time_in_turns(runners: Sequence[Callable[[], object]], seconds: float) -> np
 
 
 def time_all(
-    models: Iterable[bytes], provider: str, threads: int, seconds: float, on_progress: Callable[[int], object]
+    models: Callable[[], Iterable[bytes]], provider: str, threads: int, passes: int, on_pass: Callable[[], object]
 ) -> list[float]:
-    """Each is timed against the first, in groups that get `seconds` each."""
-    runners = (runner(model, provider, threads) for model in models)
-    reference, ratios, reference_ms = next(runners), [1.0], []
-    while group := list(islice(runners, _TIMED_TOGETHER)):
-        ms = time_in_turns([reference, *group], seconds)
-        ratios += np.median(ms[:, 1:] / ms[:, :1], axis=0).tolist()
-        reference_ms += ms[:, 0].tolist()
-        on_progress(len(group))
-    return [float(f"{ms:.5g}") for ms in np.array(ratios) * np.median(reference_ms)]
+    """Each model's best time over several passes. Other work on the machine comes in spells, and only adds time."""
+    ms = []
+    for _ in range(passes):
+        runners = (runner(model, provider, threads) for model in models())
+        ms.append([min(_burst_ms(run), _burst_ms(run)) for run in runners])
+        on_pass()
+    return [float(f"{best:.5g}") for best in np.min(ms, axis=0)]
 
 
 def main() -> None:
@@ -87,7 +84,7 @@ def main() -> None:
     available = onnxruntime.get_available_providers()
     parser.add_argument("--provider", default=provider, choices=available, help=f"default: {provider}")
     parser.add_argument("--threads", type=int, default=threads, help=f"default: {threads}")
-    parser.add_argument("--seconds", type=float, default=1, help="for each group of ten models (default: 1)")
+    parser.add_argument("--passes", type=int, default=PASSES, help=f"how often each model is timed (default: {PASSES})")
     chosen = parser.parse_args()
     if chosen.provider not in available:  # ONNX Runtime would quietly use the CPU instead
         parser.error(f"this ONNX Runtime has no {chosen.provider}. Pass --provider with one of {available}")
@@ -95,8 +92,8 @@ def main() -> None:
     if len(files) != len(manifest["networks"]) + len(manifest["blocks"]):
         parser.error("some files in models/ are missing. Copy the whole folder")
     print(f"Timing {len(files)} models", file=sys.stderr)
-    models = (file.read_bytes() for file in files)
-    ms = time_all(models, chosen.provider, chosen.threads, chosen.seconds, lambda _: sys.stderr.write("."))
+    settings = (chosen.provider, chosen.threads, max(1, chosen.passes))
+    ms = time_all(lambda: map(Path.read_bytes, files), *settings, lambda: print(end=".", file=sys.stderr, flush=True))
     manifest.update(format="stepnas-latency-profile", serving=describe(chosen.provider, chosen.threads), ms=ms)
     (folder / "profile.json").write_text(json.dumps(manifest), encoding="utf-8")
     print(f"\nWrote {folder / 'profile.json'}. Copy it back, and pass it to `nas search` as --profile")

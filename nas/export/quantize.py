@@ -14,8 +14,8 @@ from nas.errors import import_extra
 
 CALIBRATION_PICTURES = 256  # and as many again, on which the result is compared with the float model
 # The first layers are tried in float. They are the most sensitive, and hold few of the weights.
-_FLOAT_SHARES = (0, 0.08, 0.16, 0.3, 0.45, 0.6)
-_TOLERANCE = 0.1  # the outputs' root-mean-square error, as a share of their spread
+_FLOAT_SHARES = (0, 0.1, 0.2, 0.3, 0.4, 0.5)
+_TOLERANCE = 0.08  # the outputs' root-mean-square error, as a share of their spread
 _BATCH_SIZE = 16
 
 

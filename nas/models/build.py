@@ -16,7 +16,7 @@ from nas.costs.counts import count
 from nas.errors import UserError, import_extra, require
 from nas.models import resnet
 from nas.models.network import Network
-from nas.models.user_module import with_classes
+from nas.models.user_module import classifier_of, with_classes
 from nas.progress import inform_once
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -128,6 +128,8 @@ def _build_timm(spec: TimmModel, classes: int, zero_gamma: bool, pretrained: boo
         network = timm.create_model(spec.timm_name, pretrained=pretrained, num_classes=classes, **options)
     except Exception as error:  # the hub client raises many unrelated kinds
         raise UserError(f"timm could not {'fetch' if pretrained else 'build'} {spec.timm_name}: {error}") from error
+    if classes != network.pretrained_cfg.get("num_classes") and (classifier := classifier_of(network)):
+        classifier[1].reset_parameters()  # some of timm's rules give very large weights to a classifier of few classes
     return Classifier(
         network, *_normalisation(spec.input, network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
     )

@@ -21,7 +21,7 @@ from nas.runs.search_record import Plan
 from nas.search.config import SearchOptions
 
 # The sampler's own table is kept small, so that it takes seconds. Each trial's latency is then measured whole.
-_NETWORKS, _BLOCKS = 10, 250
+_NETWORKS, _BLOCKS, _PASSES = 15, 250, 2
 
 
 def sort_profiles(options: SearchOptions) -> SearchOptions:
@@ -76,7 +76,7 @@ def block_table(plan: Plan, folder: Path, target: LatencyProfile | None) -> Late
         if any(name not in registry.BUILT_IN for stage in plan.search_space.stages for name in stage.block):
             return None  # they would all have to be traced, so the sampler learns from the trials instead
         target = measure_profile(
-            manifest_for(plan.search_space, plan.target.classes, 0, _NETWORKS, _BLOCKS), plan.serving, 0
+            manifest_for(plan.search_space, plan.target.classes, 0, _NETWORKS, _BLOCKS), plan.serving, _PASSES
         )
     save_latency_profile(target, path)
     return target
