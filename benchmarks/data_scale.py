@@ -5,6 +5,7 @@ from the folder walk to the summary, and then reads every training picture once.
 owns, without mapped files.
 """
 
+import io
 import json
 import tempfile
 import threading
@@ -15,12 +16,13 @@ from pathlib import Path
 import common
 import numpy as np
 import psutil
+import tifffile
 from PIL import Image
 
 from nas import DataOptions
 from nas.data.dataset import load
-from nas.data.decoding import Shape
 from nas.data.discovery import discover
+from nas.data.pixels import Shape
 from nas.data.summary import summarise
 
 
@@ -44,21 +46,36 @@ def one_load(arguments):
     print(json.dumps({"pictures": pictures, "seconds": seconds, "own_megabytes": max(owned) / 1e6}))
 
 
-def write_copies(source, folder, copies):
-    catalog = discover(source, DataOptions())
-    for index, label in enumerate(catalog.labels):
-        picture = catalog.pictures.open(index)
+def write_copies(source, folder, copies, form, most):
+    catalog, rows = discover(source, DataOptions()), []
+    for index, label in list(enumerate(catalog.labels))[:: -(-len(catalog.labels) // most)]:
+        original = catalog.pictures.open(index)
         (folder / label).mkdir(parents=True, exist_ok=True)
         for copy in range(copies):
-            turned = picture.transpose(Image.Transpose(copy % 7)) if copy else picture
-            turned.save(folder / label / f"{index}-{copy}.jpg", quality=90 - copy // 7 * 5)
+            values, path = np.roll(original, copy, axis=0), folder / label / f"{index}-{copy}"
+            if form == "tiff":
+                tifffile.imwrite(
+                    f"{path}.tif",
+                    16 * np.dstack([values, values]).astype(np.uint16),
+                    photometric="minisblack",
+                    planarconfig="contig",
+                )
+                continue
+            Image.fromarray(values).save(
+                file := io.BytesIO() if form == "parquet" else f"{path}.jpg", "JPEG", quality=90
+            )
+            rows += [{"image": {"bytes": file.getvalue()}, "label": label}] if form == "parquet" else []
+    if rows:
+        import pyarrow.parquet
+
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), folder / "train.parquet", row_group_size=1000)
 
 
 def compare(arguments):
     loads = {}
     with tempfile.TemporaryDirectory() as scratch:
         for name, copies in (("small", 1), ("large", 10)):
-            write_copies(arguments.data, Path(scratch, name), copies)
+            write_copies(arguments.data, Path(scratch, name), copies, arguments.form, arguments.pictures)
         for repeat in range(arguments.repeats):
             for name in ("small", "large", "large again"):
                 flags = ("--cache", Path(scratch, f"cache{repeat}"), "--resolution", arguments.resolution)
@@ -81,6 +98,8 @@ def compare(arguments):
 parser = common.parser(__doc__)
 parser.add_argument("data", metavar="DATA")
 parser.add_argument("--resolution", type=int, default=64)
+parser.add_argument("--form", choices=("jpeg", "parquet", "tiff"), default="jpeg", help="tiff has six 16-bit bands")
+parser.add_argument("--pictures", type=int, default=8100, help="the most to take from DATA")
 parser.add_argument("--repeats", type=int, default=3, help="the median is reported")
 parser.add_argument("--cache", help=SUPPRESS)
 parsed = parser.parse_args()

@@ -19,8 +19,8 @@ from nas import DataOptions, api
 from nas.costs.counts import count
 from nas.costs.reward import Cost
 from nas.data.dataset import load
-from nas.data.decoding import Shape
 from nas.data.discovery import discover
+from nas.data.pixels import Shape
 from nas.device.runtime import DTYPES
 from nas.device.selection import choose_device
 from nas.models.build import build_model

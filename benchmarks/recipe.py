@@ -19,8 +19,8 @@ from torch.nn import functional as F
 from nas import DataOptions, load_space
 from nas.data.batches import Batches
 from nas.data.dataset import load
-from nas.data.decoding import Shape
 from nas.data.discovery import discover
+from nas.data.pixels import Shape
 from nas.device.runtime import choose_runtime
 from nas.fitting.config import DEFAULT_DONOR
 from nas.models.build import build_model
@@ -78,7 +78,7 @@ def network_for(start, data):
     if start == "scratch":
         space = load_space("tiny")
         return space.architecture(space.baseline_picks)
-    space = space_from(donor().architecture, min(64, discover(data, DataOptions()).typical_size()))
+    space = space_from(donor().architecture, min(64, discover(data, DataOptions()).survey.size))
     network = space.architecture(space.baseline_picks)
     stages = [replace(stage, layers=1, kernel=3, expansion=min(4, stage.expansion)) for stage in network.stages]
     return replace(network, stages=stages)

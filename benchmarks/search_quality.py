@@ -15,8 +15,8 @@ from nas import DataOptions, api, load_space
 from nas.costs.counts import count
 from nas.costs.reward import Cost, Objective
 from nas.data.dataset import load
-from nas.data.decoding import Shape
 from nas.data.discovery import discover
+from nas.data.pixels import Shape
 from nas.device.runtime import choose_runtime
 from nas.search.limits import least
 from nas.training.job import TrainingJob

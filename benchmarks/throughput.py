@@ -2,7 +2,7 @@
 
 Both train the same sampled networks on the same pictures, with the same batch size, augmentation, optimizer and
 schedule. The plain side builds them from timm's blocks and reads with ImageFolder and a DataLoader at its best worker
-count, eagerly, with AMP on a GPU. Each training has a process of its own, because allocator settings are process-wide.
+count, eagerly, at the same precision. Each training has its own process, since allocator settings are process-wide.
 DATA is a folder per class, of square pictures.
 """
 
@@ -21,9 +21,9 @@ from nas import DataOptions, load_space
 from nas.data.augment import Augmentation
 from nas.data.batches import Batches
 from nas.data.dataset import load
-from nas.data.decoding import Shape
 from nas.data.discovery import discover
-from nas.device.runtime import choose_runtime
+from nas.data.pixels import Shape
+from nas.device.runtime import DTYPES, _choose_precision, choose_runtime
 from nas.device.selection import choose_device
 from nas.export.source import Source
 from nas.export.timm import timm_file
@@ -91,6 +91,7 @@ def plain(arguments, architecture, data):
 
     device, size, steps = choose_device(arguments.device), arguments.resolution, arguments.steps
     on_gpu = device.type == "cuda"
+    precision = _choose_precision(device, arguments.precision)  # not choose_runtime(), which also tunes the allocator
     torch.backends.cudnn.benchmark = True
     finish = [transforms.ToTensor(), transforms.Normalize(IMAGENET_MEAN, IMAGENET_STD)]
     shift = [
@@ -116,7 +117,7 @@ def plain(arguments, architecture, data):
         {"params": [p for p in model.parameters() if p.ndim > 1], "weight_decay": settings.weight_decay},
         {"params": [p for p in model.parameters() if p.ndim <= 1], "weight_decay": 0},
     ]
-    optimizer, scaler = torch.optim.AdamW(groups), torch.amp.GradScaler(enabled=on_gpu)
+    optimizer, scaler = torch.optim.AdamW(groups), torch.amp.GradScaler(enabled=precision == "fp16")
     workers, classes = arguments.workers, len(data.classes)
     smoothing = settings.label_smoothing * classes / (classes - 1)
     train = loader("train", shift, shuffle=True, drop_last=True, num_workers=workers, persistent_workers=workers > 0)
@@ -126,7 +127,7 @@ def plain(arguments, architecture, data):
         images, labels = (tensor.to(device, non_blocking=True) for tensor in next(batches))
         for group in optimizer.param_groups:
             group["lr"] = learning_rate_at(number, steps, settings)
-        with torch.autocast(device.type, enabled=on_gpu):
+        with torch.autocast(device.type, DTYPES[precision], precision in ("bf16", "fp16")):
             loss = torch.nn.functional.cross_entropy(model(images), labels, label_smoothing=smoothing)
         optimizer.zero_grad()
         scaler.scale(loss).backward()
@@ -206,7 +207,7 @@ if __name__ == "__main__":
     parser.add_argument("--batch-size", type=int, default=64)
     parser.add_argument("--steps", type=int, default=120)
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--precision", default="auto", help="on our side")
+    parser.add_argument("--precision", default="auto", help="on both sides")
     for hidden, kind in (("--side", str), ("--network", int), ("--workers", int)):
         parser.add_argument(hidden, type=kind, help=SUPPRESS)
     parser.add_argument("--probe", action="store_true", help=SUPPRESS)

@@ -4,6 +4,7 @@ import csv
 import functools
 import json
 import os
+import re
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
@@ -49,6 +50,7 @@ def move_into_place(draft: Path, path: Path) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Atomic write: yield a temporary path, which replaces `path` only once it is complete."""
+    path = path.expanduser()
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex[:8]}-{path.name}")
     try:
@@ -69,7 +71,8 @@ def write_text(path: Path, text: str) -> None:
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     def inert(cell: object) -> object:
         # A spreadsheet would run such a cell as a formula.
-        return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
+        is_risky = isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r"))
+        return f"'{cell}" if is_risky and not re.fullmatch(r"[-+]?[\d.]+(e[-+]?\d+)?", str(cell)) else cell
 
     with replacing(path) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         csv.writer(file).writerows([inert(cell) for cell in row] for row in (header, *rows))
@@ -128,6 +131,11 @@ def check_version(found: object, newest: int, source: object) -> None:
 
 
 class _StrictLoader(yaml.SafeLoader):
+    # No key takes a date, so what looks like one stays text.
+    yaml_constructors = yaml.SafeLoader.yaml_constructors | {
+        "tag:yaml.org,2002:timestamp": yaml.SafeLoader.construct_yaml_str
+    }
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         # PyYAML would silently keep the last of two equal keys.
         seen = set()
@@ -141,7 +149,9 @@ class _StrictLoader(yaml.SafeLoader):
 def read_yaml(path: Path) -> Any:
     try:
         return lower_keys(yaml.load(_read_small(path), _StrictLoader), path)
-    except (yaml.YAMLError, RecursionError) as error:
+    except UserError:
+        raise
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise UserError(f"{path} is not valid YAML (UTF-8, indented with spaces): {error}") from None
 
 

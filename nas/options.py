@@ -76,12 +76,12 @@ class DeviceOptions(Options):
         "auto (the default), cpu, cuda, cuda:N, or mps for an Apple GPU", units.text, group="device"
     )
     precision: str | None = option(
-        "default: bf16 where the device has it. tf32 is fp32 with rounded, faster convolutions",
+        "the number format (default: bf16 where the device has it). tf32 is fp32 with faster convolutions",
         group="device",
         choices=("auto", "fp32", "tf32", "bf16", "fp16"),
     )
     mode: str | None = option(
-        "default: graph on a GPU, else eager. compile adds torch.compile; `train` picks it for a long run",
+        "how a step runs: eagerly, as a CUDA graph (the default on a GPU), or through torch.compile",
         group="device",
         choices=("auto", "eager", "graph", "compile"),
     )

@@ -33,7 +33,7 @@ _RECOGNISERS: dict[str, Callable[[bytes, bytes], bool]] = {
     "safetensors": lambda head, _: b'"trained":"' in head[: 8 + int.from_bytes(head[:8], "little")],
     "digests": lambda head, _: head.startswith(b"\x93NUMPY") and b"'<u8'" in head[:128],
     "report": lambda head, _: b"<footer>Written by stepnas" in head,
-    "predictions": lambda head, _: bool(re.match(rb"path,label,probability\r\n", head)),
+    "predictions": lambda head, _: bool(re.match(rb"path,label,probability[,\r]", head)),
     **{kind: partial(_is_document, kind) for kind in ("architecture", "profile", "latency-profile")},
 }
 

@@ -81,3 +81,34 @@ def named_numbers(value: object) -> dict[str, float]:
     pairs = value.items() if isinstance(value, Mapping) else [str(item).partition("=")[::2] for item in listed(value)]
     require(all(given != "" for _, given in pairs), f"{value!r} must be NAME=NUMBER")
     return {str(name).strip(): amount(given) for name, given in pairs}
+
+
+class Resolution(int):
+    """A picture's short side. `sides` has its height and width, if both were given."""
+
+    sides: tuple[int, int] | None = None
+
+    def __new__(cls, height: int, width: int | None = None) -> "Resolution":
+        self = super().__new__(cls, min(height, width or height))
+        self.sides = None if width is None else (height, width)
+        return self
+
+    @property
+    def text(self) -> str:
+        return "x".join(map(str, self.sides or [self]))
+
+
+def resolution(value: object) -> Resolution:
+    """64, or 64x256 for the height and width."""
+    if isinstance(value, Resolution):
+        return value
+    sides = list(value) if isinstance(value, list | tuple) else re.split("[x×]", str(value).lower().removesuffix("px"))
+    require(
+        len(sides) in (1, 2) and all(re.fullmatch(r"\s*\d+(\.0)?\s*", str(side)) for side in sides),
+        f"{value!r} is not a valid resolution. Write it as 64 or 64x256",
+    )
+    require(
+        all(8 <= whole_number(side) <= 4096 for side in sides),
+        f"{value!r} is not a valid resolution. Allowed: 8 to 4096 pixels a side",
+    )
+    return Resolution(*map(whole_number, sides))

@@ -12,8 +12,8 @@ from helpers import CLASSES, picture, save, write_classes
 from nas import DataOptions, UserError, api
 from nas.data import archives
 from nas.data.dataset import load
-from nas.data.decoding import Shape
 from nas.data.discovery import discover
+from nas.data.pixels import Shape
 
 EIGHT_EACH = dict.fromkeys(CLASSES, 8)
 
@@ -221,7 +221,6 @@ def test_npz_mistakes(nas, arrays):
     for keys, words in [
         ({"x": x, "y": np.array([{}] * 24)}, "never unpickled"),
         ({"x": x, "y": y[:5]}, "24 pictures but 5 labels"),
-        ({"x": x / 128 - 1, "y": y}, "not normalised"),
         ({"a": x, "b": y}, "keys a, b"),
     ]:
         np.savez("bad.npz", **keys)

@@ -10,12 +10,15 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from nas import DataOptions, api
+from nas.architecture.input import PixelFormat
 from nas.data import cache, catalog, decoding
 from nas.data.batches import Batches
 from nas.data.dataset import load
-from nas.data.decoding import Shape, fit_picture, open_picture
+from nas.data.decoding import open_picture
 from nas.data.discovery import discover
+from nas.data.pixels import Shape, convert, fit_picture
 from nas.data.splits import complete_splits, inseparable_units, stratified_subset
+from nas.data.survey import Survey
 
 SMOOTH = picture("red", 0, 4).resize((48, 32), Image.Resampling.BICUBIC)
 GREY16 = Image.fromarray(np.asarray(SMOOTH.convert("L")).astype(np.uint16) * 257)
@@ -42,7 +45,7 @@ def loaded(source, shape=Shape(16), **options):  # noqa: B008
     ],
 )
 def test_pictures_decode_to_what_a_viewer_shows(tmp_path, stored, name, options, shown):
-    decoded = open_picture(str(save(stored, tmp_path / name, **options)))
+    decoded = convert(open_picture(str(save(stored, tmp_path / name, **options))), PixelFormat())
     assert np.abs(np.asarray(decoded, float) - np.asarray(shown.convert("RGB"))).mean() < 4
 
 
@@ -50,7 +53,7 @@ def test_crop_pad_and_squash():
     bands = Image.fromarray(np.repeat(np.array([[50, 150, 250]], np.uint8), 30, axis=1).repeat(30, axis=0)).convert(
         "RGB"
     )
-    crop, pad, squash = (fit_picture(bands, Shape(30, fit))[:, :, 0] for fit in ("crop", "pad", "squash"))
+    crop, pad, squash = (fit_picture(np.asarray(bands), Shape(30, fit))[:, :, 0] for fit in ("crop", "pad", "squash"))
     assert (crop[15, [4, 15, 25]].tolist(), squash[2, [4, 15, 25]].tolist()) == ([150] * 3, [50, 150, 250])
     assert (pad[15, [4, 15, 25]].tolist(), pad[:9].max()) == ([50, 150, 250], 0)
 
@@ -86,6 +89,7 @@ def test_duplicates_across_splits_and_classes_are_reported(nas, tmp_path):
 def opened(monkeypatch):
     paths = []
     monkeypatch.setattr(catalog, "open_picture", lambda path: paths.append(path) or open_picture(path))
+    monkeypatch.setattr(catalog.Catalog, "survey", Survey.of([np.zeros((16, 16, 3), np.uint8)]))
     return paths
 
 

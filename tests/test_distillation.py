@@ -11,8 +11,8 @@ from helpers import small_network, write_classes
 from nas import DataOptions, api
 from nas.data.augment import Augmentation, resize
 from nas.data.dataset import load
-from nas.data.decoding import Shape
 from nas.data.discovery import discover
+from nas.data.pixels import Shape
 from nas.data.unlabelled import read_unlabelled
 from nas.device.runtime import choose_runtime
 from nas.models.build import build_model

@@ -12,8 +12,8 @@ from nas import DataOptions, api, load_space
 from nas.costs.timer import elapsed_ms
 from nas.data.augment import Augmentation
 from nas.data.dataset import load
-from nas.data.decoding import Shape
 from nas.data.discovery import discover
+from nas.data.pixels import Shape
 from nas.device import probe
 from nas.device.depthwise import GPU_KERNELS
 from nas.device.runtime import DTYPES, choose_runtime

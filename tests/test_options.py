@@ -126,3 +126,14 @@ def test_the_reference_lists_every_public_name_with_its_arguments():
         documented = re.search(rf"{name.rpartition('.')[2]}\((.*?)\)( -> .*)?\n```", sections[name], re.S)
         listed = re.findall(r"(?:^|,)\s*\*{0,2}(\w+)", re.sub(r"\([^()]*\)", "", documented[1])) if documented else []
         assert listed == arguments, name
+
+
+def test_every_flag_has_help_and_every_command_an_example_that_parses():
+    parser = build_parser()
+    for name, command in parser._subparsers._group_actions[0].choices.items():
+        for action in command._actions:
+            assert action.help and not action.help.startswith("default"), (name, action.dest)
+        assert name in command.format_help()
+        assert parser.parse_args(command.epilog.removeprefix("Example: nas ").split()).execute is command.get_default(
+            "execute"
+        )

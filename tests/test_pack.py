@@ -18,8 +18,8 @@ from simulated_cuda import simulate
 
 from nas import DataOptions, api
 from nas.data.dataset import load
-from nas.data.decoding import Shape
 from nas.data.discovery import discover
+from nas.data.pixels import Shape
 from nas.device.runtime import choose_runtime
 from nas.device.streams import CudaStream, Stream
 from nas.runs.search_record import Proxy, load_record
@@ -122,7 +122,7 @@ def test_padding_is_not_scored(data, balanced):
     training.score(trainer.validation)
     one_by_one = score(training.step.model, trainer.validation, runtime, 1)
     assert training.read_accuracy() == one_by_one.accuracy(balanced) > 0
-    assert (score(training.step.model, trainer.validation, runtime, 8).ranked == one_by_one.ranked).all()
+    assert (score(training.step.model, trainer.validation, runtime, 8).outputs == one_by_one.outputs).all()
 
 
 def test_a_diverging_network_leaves_the_others_as_they_were(data, alone, monkeypatch):

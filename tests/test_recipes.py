@@ -12,9 +12,9 @@ from nas.architecture.published import PUBLISHED
 from nas.data.augment import Augmentation
 from nas.device.runtime import choose_runtime
 from nas.models.build import build_model, timm_spec
+from nas.tasks.losses import distillation_loss, smoothed_loss
 from nas.training.ema import WeightAverage
 from nas.training.loop import optimisation_of
-from nas.training.losses import distillation_loss, mixed_loss, smoothed_loss
 from nas.training.optimisation import Optimisation, learning_rate_at, make_optimizer
 from nas.training.progressive import plan_phases
 from nas.training.recipe_files import read_recipe, resolve_recipe
@@ -116,11 +116,14 @@ def test_distillation_is_the_papers_loss_up_to_a_constant():
     torch.testing.assert_close(torch.autograd.grad(ours, student), torch.autograd.grad(papers, student))
 
 
-def test_the_mixup_loss_equals_timms():
+def test_the_mixup_loss_equals_timms(monkeypatch):
     torch.manual_seed(0)
     logits, labels = torch.randn(6, 6), torch.arange(6)
     _, targets = Mixup(mixup_alpha=1, mode="elem", label_smoothing=0, num_classes=6)(torch.zeros(6, 3, 4, 4), labels)
-    ours = mixed_loss(logits, labels, labels.flip(0), targets.diagonal(), 0).mean()
+    monkeypatch.setattr("nas.training.step.mix", lambda images, *_: (images, labels.flip(0), targets.diagonal()))
+    settings = (Optimisation(label_smoothing=0), Augmentation(size=8, mixup=1.0))
+    step = TrainingStep(torch.nn.Linear(1, 1), choose_runtime("cpu", "fp32"), *settings)
+    ours = step._loss(lambda _: logits, torch.zeros(6, 3, 8, 8, dtype=torch.uint8), labels)
     torch.testing.assert_close(ours, SoftTargetCrossEntropy()(logits, targets))
 
 

@@ -1,13 +1,23 @@
+import re
+import shlex
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from fakes import FakeDevice, fake_plan, replay
+from helpers import picture, save, write_classes
+from optuna.storages import InMemoryStorage
 
 from nas import api
 from nas.runs.model_record import save_model_record
 from nas.runs.search_record import save_record
+from nas.search.finalists import choose_finalists
+from nas.search.study import TrialStore
 
+ROOT = Path(__file__).parents[1]
 HOSTILE = '</script><img src=x onerror="document.title=1"><a href="https://example.invalid">'
 
 
@@ -38,39 +48,123 @@ def visit(browser):
     assert not problems
 
 
-def ids(page):
-    return page.locator("#leaderboard tbody td:nth-child(2)").all_inner_texts()
+WIDTHS = pytest.mark.parametrize("width", [1200, 375])
 
 
-def test_a_runs_report_leads_with_the_verdict_and_re_ranks_as_show_does(visit, finished_run):
-    page = visit(finished_run.folder / "report.html")
+def ids(page, table="leaderboard"):
+    return page.locator(f"#{table} tbody td:nth-child(2)").all_inner_texts()
+
+
+def commands(page):
+    return [shlex.split(line)[1:] for line in page.locator("#commands pre").all_inner_texts()]
+
+
+def fits(page, width):
+    return page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+@WIDTHS
+def test_a_runs_report_leads_to_a_next_step_and_agrees_with_describe(nas, visit, finished_run, width):
+    page = visit(finished_run.folder / "report.html", width)
     assert page.locator("h1 + #verdict p").first.inner_text() == api.judge(finished_run).summary.splitlines()[0]
-    assert ids(page) == [entry.id for entry in finished_run.trials]
-    for name, value in (("w", 0), ("v", -0.5)):
-        page.locator(f"#{name}").fill(str(value))
-    assert ids(page) == [entry.id for entry in api.show(finished_run.folder, w=0, v=-0.5).trials]
+    assert nas(*commands(page)[0])["id"] == finished_run.best.id
+    page.locator("#leaderboard tbody tr").last.click()
+    chosen = nas(*commands(page)[0])
+    assert chosen["id"] == finished_run.trials[-1].id
+    assert page.locator("#network .stage").count() == len(chosen["stages"]) + 3
+    for size, heading in zip("SML", page.locator(".size").all_inner_texts(), strict=True):
+        file = nas("describe", finished_run.folder / "family" / f"{size}.json")
+        assert heading.startswith(f"{size}: {file['params']:,} parameters, {file['macs']:,} multiply")
+    assert {"winner", "baseline"} <= set(page.locator("#front .legendtext").all_text_contents())
+    assert "Fused4k3-24x1" in page.text_content("main") and fits(page, width)
+    assert page.inner_text("#reproduce").startswith("nas search --config")  # it was made from Python
     page.click("#leaderboard th:has-text('#')")
     assert ids(page) == [trial.id for trial in finished_run.record.trials]
-    assert page.locator(".network").count() == 3
+
+
+@WIDTHS
+@pytest.mark.parametrize("objective", [{"max_params": 200_000}, {"min_accuracy": 0.88}], ids=str)
+def test_the_sliders_rank_as_show_does_also_after_back(nas, visit, finished_run, tmp_path, width, objective):
+    plan, storage = fake_plan("random", early_stopping=True, finalist_seeds=2, **objective), InMemoryStorage()
+    trials, retrainings = replay(plan, FakeDevice(0.01), 40, storage), TrialStore(storage, "finalists").trials()
+    plan = replace(plan, data=finished_run.record.plan.data)
+    results = {
+        "trials": trials,
+        "retrainings": retrainings,
+        "finalist_ids": choose_finalists(trials, retrainings, plan),
+    }
+    save_record(replace(finished_run.record, plan=plan, **results), tmp_path)
+    page, winners = visit(api.report(tmp_path), width), set()
+
+    def check():
+        w, v = (page.inner_text(f"#{name}-value") for name in "wv")
+        assert [float(page.input_value(f"#{name}")) for name in "wv"] == [float(w), float(v)]
+        shown = nas("show", tmp_path, "--w", w, "--v", v)
+        assert [ids(page), ids(page, "finalists")] == [
+            [row["id"] for row in shown[key]] for key in ("trials", "finalists")
+        ]
+        assert page.inner_text("#selected").startswith(shown["best"]["id"])
+        winners.add(shown["best"]["id"])
+
+    for w, v in ((-0.07, -0.05), (0, 0), (-0.5, -0.5), (0, -0.02)):
+        page.locator("#w").fill(str(w))
+        page.locator("#v").fill(str(v))
+        check()
+    page.goto("about:blank")
+    page.go_back()
+    page.wait_for_selector(".main-svg")
+    check()
+    assert len(winners) > 1
 
 
 def test_an_unfinished_run_of_many_trials_fits_a_phone(visit, finished_run, tmp_path):
     plan = fake_plan("random", early_stopping=True, max_params=400_000)
     trials = replay(plan, FakeDevice(0.01), 120)
     plan = replace(plan, data=replace(finished_run.record.plan.data, source=HOSTILE))
-    save_record(
-        replace(finished_run.record, plan=plan, trials=trials, finished=False, finalist_ids=[], command=HOSTILE),
-        tmp_path,
-    )
+    changes = {"trials": trials, "retrainings": [], "finished": False, "finalist_ids": [], "command": HOSTILE}
+    save_record(replace(finished_run.record, plan=plan, **changes), tmp_path)
     page = visit(api.report(tmp_path), width=375)
-    assert len(ids(page)) == len(trials) and "no verdict yet" in page.inner_text("#verdict")
-    assert page.evaluate("document.documentElement.scrollWidth") <= 375
-    assert page.inner_text("pre") == HOSTILE and page.locator("img").count() == 0
+    assert len(ids(page)) == len(trials) and "no verdict yet" in page.inner_text("#verdict") and fits(page, 375)
+    assert page.inner_text("#reproduce") == HOSTILE and page.locator("img").count() == 0
 
 
-def test_a_models_report_keeps_class_names_as_text(nas, visit, trained, tmp_path):
-    save_model_record(replace(trained.record, classes=["<b>x</b>", HOSTILE, "red"]), tmp_path)
-    page = visit(tmp_path / nas("report", tmp_path)["path"])
-    assert "<b>x</b>" in page.locator("#confusion .ytick").all_text_contents()
+@WIDTHS
+def test_a_hundred_classes_show_their_worst_pairs_by_whole_name(nas, visit, trained, tmp_path, width):
+    classes = ["<b>x</b>", HOSTILE, *(f"a class with a rather long name, number {n}" for n in range(2, 100))]
+    confusion = [(n, m, 1) for n in range(2, 50) for m in range(2, 50)] + [(98, 99, 9), (0, 1, 7)]
+    save_model_record(
+        replace(trained.record, classes=classes, test=replace(trained.record.test, confusion=confusion)), tmp_path
+    )
+    page = visit(tmp_path / nas("report", tmp_path)["path"], width)
+    assert page.locator("#pairs td").all_inner_texts()[:6] == [*classes[98:], "9 of 9", *classes[:2], "7 of 7"]
+    assert classes[98] in page.inner_text("#confusion") and fits(page, width)
     assert page.locator("#curves .annotation").all_text_contents() == ["16 px"]
     assert page.locator("img, a").count() == 0 and page.title().startswith("Model")
+
+
+def test_wrong_pictures_are_shown_on_request(nas, visit, trained, tmp_path):
+    save(picture("red", 200), write_classes(tmp_path / "new", 2, start=100) / "blue" / "misfiled.png")
+    page = visit(tmp_path / nas("report", trained.folder, "--mistakes", "new", "--out", "a.html")["path"], 375)
+    assert page.locator("figcaption").all_inner_texts() == ["misfiled.png is blue, taken for red"]
+    assert page.evaluate("document.querySelector('img').naturalWidth") == 16
+
+
+def test_the_tutorial_runs_as_written_and_its_report_leads_with_the_recommendation(nas, visit, tmp_path):
+    """Only the time is cut, and the downloads are left out."""
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)
+    for program, *words in (shlex.split(line, comments=True) for block in blocks for line in block.splitlines()):
+        if words[0] == "fit":
+            words += ["--time", "15s", "--donor", "none", "--reference", "none", "--trials", "2"]
+        if program == "nas":
+            nas.text(*words)
+        elif program == "python":
+            printed = subprocess.run([sys.executable, *words], capture_output=True, text=True, check=True).stdout
+    (prediction,) = api.predict("fit", words[-1]).predictions
+    assert printed == f"{words[-1]}\t{prediction.label}\n"
+    models = nas("fit", "--config", "fit/config.yaml", "--out", "fit")["models"]
+    for width in (1200, 375):
+        page = visit(tmp_path / "fit/report.html", width)
+        assert page.inner_text("h1 + #verdict").startswith("Recommended") and fits(page, width)
+        page.locator("#models tr").last.locator("td").first.click()
+        assert nas(*commands(page)[0])["accuracy"] == models[-1]["test_accuracy"]

@@ -16,7 +16,7 @@ from nas.costs.cost_model import CostModel
 from nas.costs.counts import count
 from nas.costs.reward import Cost
 from nas.runs.calibration import proxy_bar
-from nas.runs.search_record import Budget, CurvePoint
+from nas.runs.search_record import Budget, CurvePoint, save_record
 from nas.search import surrogate
 from nas.search.finalists import choose_finalists
 from nas.search.guided import GuidedSampler
@@ -25,6 +25,7 @@ from nas.search.samplers import Strategy
 from nas.search.schedule import Schedule
 from nas.search.stopping import should_stop
 from nas.search.study import TrialStore
+from nas.search.warm_start import earlier_results
 from nas.search.worker import Worker
 
 SAMPLERS = ["guided", "tpe", "random"]
@@ -308,3 +309,16 @@ def test_exhaustive_samplers_try_all_that_they_have_and_stop(kind, pack):
         "", Schedule(fake_plan(space=space), Budget(trials=50), None), search, finals, device, Strategy(sampler)
     ).run()
     assert len(device.trained) == len(set(device.trained)) == (4 if kind == "grid" else 8)
+
+
+def test_a_warm_start_finds_better_networks_at_once(nas, finished_run, tmp_path, pictures):
+    def best_reward(plan):
+        trials = replay(plan, FakeDevice(), 4)
+        return max(plan.objective.reward(trial.accuracy, trial.cost, plan.baseline) for trial in trials)
+
+    cold = fake_plan(w=-0.02, v=-0.02)
+    save_record(
+        replace(finished_run.record, plan=cold, trials=replay(fake_plan("random"), FakeDevice(0.005), 30)), tmp_path
+    )
+    assert best_reward(replace(cold, warm_start=earlier_results(tmp_path, cold.search_space))) > best_reward(cold)
+    assert "0 complete trial" in nas.error("search", pictures, "--space", "small", "--warm-start", tmp_path)

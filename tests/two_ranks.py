@@ -10,8 +10,8 @@ from helpers import small_network
 from nas import DataOptions
 from nas.data.batches import Batches
 from nas.data.dataset import load
-from nas.data.decoding import Shape
 from nas.data.discovery import discover
+from nas.data.pixels import Shape
 from nas.device.runtime import choose_runtime
 from nas.models.build import build_model
 from nas.training.checkpoint import save_tensors

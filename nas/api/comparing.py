@@ -18,6 +18,7 @@ from nas.files import PathLike
 from nas.progress import log
 from nas.runs.comparison import Comparison, Row, differences
 from nas.runs.conditions import Conditions
+from nas.runs.fit_record import model_in
 from nas.runs.model_record import is_model
 from nas.runs.result import SearchResult
 from nas.training.inference import held_out
@@ -39,6 +40,7 @@ def compare(
     Models are scored on the pictures of `data` that none of them has seen, by default from the first model's own data.
     """
     require(len(subjects) > 1, "name at least two runs or models")
+    subjects = tuple(map(model_in, subjects))
     described, fingerprints, hardware = map(list, zip(*map(_describe, subjects), strict=True))
     warnings = differences([row.name for row in described], fingerprints, hardware)
     rows = _scored(described, subjects, data, data_options(reading, keywords), device, warnings)

@@ -23,6 +23,7 @@ from nas.export.source import OnnxSettings, Source
 from nas.files import PathLike, to_plain
 from nas.models.build import build_model
 from nas.progress import log
+from nas.runs.fit_record import model_in
 from nas.runs.model_record import SEEN, is_model
 from nas.training.inference import held_out
 from nas.training.predictors import onnx_predictor
@@ -105,13 +106,21 @@ def _export_int8(source: Source, path: Path, data: DataSource, reading: DataOpti
 
 
 def _source(arch: Arch, classes: int | None, resolution: int | str | None) -> Source:
-    spec = at_resolution(resolve(arch), resolution)
+    spec = at_resolution(resolve(arch := model_in(arch)), resolution)
     if isinstance(arch, str | os.PathLike) and is_model(arch):
         trained = load_model(arch)
         names = trained.record.classes
         require(classes in (None, len(names)), f"this model has {len(names)} classes. Leave out --classes")
         seen = trained.seen() if (trained.folder / SEEN).exists() else None
-        history = (trained.record.inheritance, trained.record.data.fingerprint, seen)
+        data = trained.record.data
+        history = (
+            trained.record.inheritance,
+            data.fingerprint,
+            seen,
+            data.task,
+            data.pixels,
+            DataOptions.from_flags(data.flags).group,
+        )
         return Source(spec, trained.module(), len(names), names, trained.shape.fit, *history)
     with torch.random.fork_rng([]):
         torch.manual_seed(0)

@@ -18,14 +18,18 @@ from nas.data.options import DataOptions
 from nas.device.runtime import Runtime
 from nas.errors import UserError
 from nas.files import PathLike
-from nas.fitting.config import FitOptions
+from nas.fitting.config import FitOptions, write_fit_config
 from nas.fitting.planner import Planner, search_settings
 from nas.fitting.progress import FitProgress
 from nas.runs import fit_record
-from nas.runs.fit_record import FitResult
+from nas.runs.fit_record import FitResult, FittedModel
 from nas.runs.folders import default_folder, lock_folder
+from nas.runs.search_record import is_run, load_record
 from nas.search.config import SearchOptions
+from nas.search.resume import as_resumed, pixels_of
 from nas.training.trained import TrainedModel
+
+_ONNX_FILE = "model.onnx"
 
 
 def fit(
@@ -42,21 +46,31 @@ def fit(
     options, reading, data = FitOptions.merged(settings), DataOptions.merged(settings), settings["data"]
     folder = Path(options.out).expanduser() if options.out else default_folder("fits", source_name(data))
     with lock_folder(folder, fit_record.FILE_NAME):
+        earlier = load_record(folder / "search") if is_run(folder / "search") else None
+        reading = as_resumed(reading, earlier)
         catalog = discover(data, reading)
-        images, progress = load(catalog, reading), FitProgress(folder, options, command, started)
+        images = load(catalog, reading, pixels=pixels_of(earlier, reading))
+        progress = FitProgress(folder, options, command, started)
         progress.update()
+        if earlier is None:
+            write_fit_config(folder, source_name(data), options, reading, progress.record)
         donor, run = progress.record.donor or "none", progress.search_folder
         own = replace(SearchOptions.merged(options.given()), donor=donor, out=run)
         # A finished search only checks that the data and the options are still those that it began with.
         more = (
             {}
             if progress.record.validation_pictures
-            else search_settings(options, catalog.typical_size(), progress.record.budget_seconds)
+            else search_settings(options, catalog.survey, progress.record.budget_seconds)
         )
         plan = search(data, options=replace(own, time=None), reading=reading, **more).record.plan
         if not progress.record.finished:
             progress.update(
-                objective=plan.objective, serving=plan.serving, validation_pictures=plan.data.splits["validation"]
+                objective=plan.objective,
+                serving=plan.serving,
+                task=plan.data.task,
+                input=plan.search_space.input,
+                warnings=plan.data.leaks,
+                validation_pictures=plan.data.splits["validation"],
             )
             planner = Planner(progress, images, plan, Runtime.recorded_in(plan.trained_on))
             if progress.record.growth is None:
@@ -64,18 +78,28 @@ def fit(
                 progress.update(growth=scale(run, time=planner.growth_seconds(), **growing).growth)
             for planned in planner.models_to_train():
                 trained = train(planned.tuner.spec, data, reading=reading, **planned.settings)
-                planner.add_result(planned, trained, _export_and_time(trained, progress, options))
-            progress.update(finished=True)
+                _export(trained, progress)
+                planner.add_result(planned, trained)
+            progress.update(models=_with_latencies(progress, options), finished=True)
         report(folder)
     return FitResult(folder, progress.record)
 
 
-def _export_and_time(trained: TrainedModel, progress: FitProgress, options: FitOptions) -> float | None:
+def _export(trained: TrainedModel, progress: FitProgress) -> None:
     try:
-        model, serving = export(trained, out=trained.folder / "model.onnx").path.read_bytes(), progress.record.serving
-        if serving is None or serving.profile_id:
-            serving = serving_here() if serving else serving_here(options.provider, options.threads)
-        return time_models([model], serving, 1.0).absolute(0).value
+        export(trained, out=trained.folder / _ONNX_FILE)
     except UserError as error:
         progress.note(f"An ONNX file and its latency are left out: {error}")
-        return None
+
+
+def _with_latencies(progress: FitProgress, options: FitOptions) -> list[FittedModel]:
+    """They are timed side by side, since a machine's speed drifts by more than some of them differ."""
+    models, serving = progress.record.models, progress.record.serving
+    files = {model.name: path for model in models if (path := progress.folder / model.folder / _ONNX_FILE).exists()}
+    if not files:
+        return models
+    if serving is None or serving.profile_id:
+        serving = serving_here() if serving else serving_here(options.provider, options.threads)
+    timings = time_models([path.read_bytes() for path in files.values()], serving, seconds=len(files) / 2)
+    latencies = {name: timings.absolute(place).value for place, name in enumerate(files)}
+    return [replace(model, latency_ms=latencies.get(model.name)) for model in models]

@@ -36,7 +36,7 @@ class Description(Tabular):
         return self.as_json()["stages"]
 
 
-def describe(arch: Arch, *, classes: int | None = None, resolution: int | None = None) -> Description:
+def describe(arch: Arch, *, classes: int | None = None, resolution: int | str | None = None) -> Description:
     spec, classes = at_resolution(resolve(arch), resolution), classes_for(arch, classes)
     if isinstance(spec, Architecture):
         return Description(spec, classes, *count(spec, classes))

@@ -1,18 +1,21 @@
 """Using a trained model."""
 
-from dataclasses import astuple, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
+from nas import units
 from nas.api.settings import data_options
 from nas.architecture.specs import UserModule
 from nas.data.discovery import DataSource
 from nas.data.options import DataOptions
-from nas.errors import UserError, require
+from nas.data.pixels import FITS
+from nas.errors import UserError, allowed, require
 from nas.files import PathLike, write_csv
 from nas.overwriting import refuse_to_destroy
+from nas.runs.fit_record import model_in
 from nas.runs.model_record import Evaluation, load_model_record
 from nas.training.inference import Prediction as Prediction
 from nas.training.inference import Predictions, evaluate_model, exact_runtime, predict_files
@@ -22,7 +25,7 @@ from nas.training.trained import TrainedModel
 
 def load_model(model: PathLike, *, module: nn.Module | None = None) -> TrainedModel:
     """If it was trained from your own nn.Module, pass an instance as `module`: only the weights are stored."""
-    record = load_model_record(model)
+    record = load_model_record(model := model_in(model))
     if module is None and isinstance(model, TrainedModel):
         module = getattr(model.record.spec, "module", None)
     if module is not None:
@@ -32,18 +35,30 @@ def load_model(model: PathLike, *, module: nn.Module | None = None) -> TrainedMo
     return TrainedModel(Path(model).expanduser(), record)
 
 
-def predictor(model: PathLike, device: str | None = None) -> Predictor:
+def predictor(
+    model: PathLike, device: str | None = None, resolution: int | None = None, fit: str | None = None
+) -> Predictor:
     if not is_onnx(model):
-        return torch_predictor(load_model(model), exact_runtime(device))
+        return torch_predictor(load_model(model), exact_runtime(device), resolution, fit)
+    require(resolution is None and fit is None, "an .onnx file has its own resolution and fit")
     require(device in (None, "auto", "cpu"), "an .onnx file is run on the CPU. Leave out --device")
     return onnx_predictor(Path(model).expanduser())
 
 
 def evaluate(
-    model: PathLike, data: DataSource, *, reading: DataOptions | None = None, device: str | None = None, **keywords: Any
+    model: PathLike,
+    data: DataSource,
+    *,
+    reading: DataOptions | None = None,
+    device: str | None = None,
+    resolution: int | str | None = None,
+    fit: str | None = None,
+    **keywords: Any,
 ) -> Evaluation:
     """A model folder or an exported .onnx file, on DATA's own test split or else on every picture it has not seen."""
-    return evaluate_model(predictor(model, device), data, data_options(reading, keywords))
+    require(fit in (None, *FITS), f"--fit {fit} is unknown. {allowed(fit, FITS)}")
+    size = None if resolution is None else units.resolution(resolution)
+    return evaluate_model(predictor(model, device, size, fit), data, data_options(reading, keywords))
 
 
 def predict(
@@ -59,5 +74,6 @@ def predict(
         refuse_to_destroy(Path(out).expanduser(), "predictions", force)
     result = predict_files(predictor(model, device), paths, strict)
     if out is not None:
-        write_csv(Path(out).expanduser(), ("path", "label", "probability"), map(astuple, result.predictions))
+        rows = ((each.path, each.label, each.probability, *(each.values or {}).values()) for each in result.predictions)
+        write_csv(Path(out).expanduser(), ("path", "label", "probability", *(result.predictions[0].values or ())), rows)
     return result

@@ -4,15 +4,17 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar, Union
+from typing import TYPE_CHECKING, Union
 
+from nas import units
 from nas.architecture.file import load_architecture
 from nas.architecture.published import PUBLISHED, find_published
-from nas.architecture.specs import ModelSpec
+from nas.architecture.specs import ModelSpec, Spec
 from nas.architecture.value import Architecture
 from nas.blocks import choices
 from nas.errors import UserError, allowed
 from nas.files import PathLike
+from nas.runs.fit_record import model_in
 from nas.runs.model_record import ModelRecord, is_model, load_model_record
 from nas.runs.result import SearchResult
 from nas.runs.search_record import is_run, load_record
@@ -21,12 +23,11 @@ if TYPE_CHECKING:
     from torch import nn
 
 Arch = Union[ModelSpec, SearchResult, PathLike, "nn.Module"]
-Spec = TypeVar("Spec", bound=ModelSpec)
 
 
 def resolve(arch: Arch) -> ModelSpec:
     """A file, a run (its winner), RUN:TRIAL, a model folder, a published name, timm:NAME or an nn.Module."""
-    if isinstance(arch, ModelSpec):
+    if isinstance(arch := model_in(arch), ModelSpec):
         return arch
     if hasattr(arch, "state_dict"):  # detects an nn.Module without importing torch
         from nas.models.user_module import module_spec
@@ -82,14 +83,20 @@ def classes_for(arch: Arch, given: int | None, beside: Sequence[Arch] = ()) -> i
 
 
 def _own_classes(arch: Arch) -> int | None:
+    arch = model_in(arch)
     if isinstance(arch, str | os.PathLike) and is_model(arch):
         return len(load_model_record(arch).classes)
-    found = run_behind(arch)
-    return found[0].record.plan.target.classes if found else None
+    if found := run_behind(arch):
+        return found[0].record.plan.target.classes
+    if isinstance(arch, str | os.PathLike) and (path := Path(arch).expanduser()).is_file():
+        # An older file does not say, but it may still lie in its run's folder.
+        runs = (load_record(folder).plan.target.classes for folder in path.parents[:2] if is_run(folder))
+        return None if path.suffix == ".onnx" else load_architecture(path).classes or next(runs, None)
+    return arch.classes if isinstance(arch, Architecture) else None
 
 
 def at_resolution(spec: Spec, resolution: int | str | None) -> Spec:
-    return spec if resolution is None else replace(spec, resolution=choices.resolution(resolution))  # type: ignore[arg-type, return-value]
+    return spec if resolution is None else replace(spec, resolution=units.resolution(resolution))  # type: ignore[arg-type, return-value]
 
 
 def build_model(arch: Arch, *, classes: int | None = None) -> "nn.Module":

@@ -162,8 +162,10 @@ def _measured(
     from nas.device.runtime import choose_runtime
     from nas.models.donor import load_donor
     from nas.search.growth import measure_growth, starting_point
+    from nas.search.resume import as_resumed, pixels_of
 
-    images, runtime = load(discover(data, reading), reading), choose_runtime(*device_settings)
+    reading, runtime = as_resumed(reading, run.record), choose_runtime(*device_settings)
+    images = load(discover(data, reading), reading, pixels=pixels_of(run.record, reading))
     start, donor = start or starting_point(run), load_donor(run.record.plan.donor)
     growth = measure_growth(run, start, images, runtime, donor, max_resolution, None if time is None else seconds(time))
     sizes = {size: replace(step.architecture, name=f"{start.name}-{size}") for size, step in growth.sizes.items()}

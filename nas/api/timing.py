@@ -103,7 +103,7 @@ def profile(
     *,
     out: PathLike | None = None,
     batch_size: int = DEFAULT_BATCH_SIZE,
-    resolution: int | None = None,
+    resolution: int | str | None = None,
     classes: int = 10,
     device: str | None = None,
     precision: str | None = None,
@@ -142,7 +142,7 @@ def profile_kit(
     folder: PathLike,
     space: SearchSpace | PathLike = "tiny",
     *,
-    resolution: int | None = None,
+    resolution: int | str | None = None,
     classes: int = 10,
     provider: str | None = None,
     threads: int | None = None,
@@ -155,10 +155,10 @@ def profile_kit(
     return path
 
 
-def _space(space: SearchSpace | PathLike, donor: str | None, resolution: int | None) -> SearchSpace:
+def _space(space: SearchSpace | PathLike, donor: str | None, resolution: int | str | None) -> SearchSpace:
     if found := load_donor(donor):
         space = space_from(found.architecture, MAX_RESOLUTION)
     elif not isinstance(space, SearchSpace | Mapping) and (run := run_behind(space)):
         space = run[0].record.plan.search_space
     space = load_space(space)
-    return space if resolution is None else replace(space, resolution=resolution)
+    return space if resolution is None else replace(space, resolution=units.resolution(resolution))

@@ -15,10 +15,15 @@ from nas.api.models import load_model
 from nas.api.reporting import report
 from nas.api.resolving import Arch, at_resolution, resolve
 from nas.api.settings import gather
+from nas.api.training_input import is_folder, pixels_for, shape_for
+from nas.architecture.input import PixelFormat
+from nas.architecture.specs import UserModule
 from nas.costs.long_runs import for_long_run
 from nas.costs.memory import refuse_if_too_large
+from nas.data.dataset import load
 from nas.data.discovery import DataSource, discover, source_name
 from nas.data.options import DataOptions
+from nas.data.survey import same_area
 from nas.device.runtime import unless_out_of_memory
 from nas.errors import require
 from nas.files import PathLike
@@ -29,9 +34,9 @@ from nas.runs.model_record import ModelRecord, is_model
 from nas.training.config import TrainOptions
 from nas.training.distillation import Teacher
 from nas.training.ranks import process_group
-from nas.training.recipe_files import RECIPE_KEYS, read_recipe
+from nas.training.recipe_files import RECIPE_KEYS, read_recipe, resolve_recipe
 from nas.training.run import run_training
-from nas.training.setup import refuse_changes, set_up
+from nas.training.setup import Origins, refuse_changes, set_up
 from nas.training.trained import TrainedModel
 
 _TOO_LARGE = "a batch does not fit in memory. Lower --batch-size, and raise --accumulate to keep the update's size"
@@ -74,30 +79,45 @@ def train(
         earlier = ranks.broadcast(load_model(folder).record if ranks.is_main and is_model(folder) else None)
         if earlier and earlier.history and earlier.conditions.versions["stepnas"] != nas.__version__:
             values = vars(earlier.recipe) | keys  # the defaults may have changed since it began
+        # A mistake in the recipe shows now, before any decoding.
+        fit = resolve_recipe(values, at_resolution(spec, options.resolution), 10**9, False).fit
+        earlier = earlier if earlier and earlier.history else None
+        models = {
+            role: load_model(each)
+            for role, each in (("init", start), ("teacher", teacher), ("donor", donor and donor.name))
+            if is_folder(each)
+        }
+        taught_by = models["teacher"].record if "teacher" in models else None
         catalog = discover(data, data_options)
-        keeps_size = start is not None and not isinstance(start, nn.Module)  # use the pretrained resolution
-        size = resolve(start).resolution if keeps_size else min(spec.resolution, catalog.typical_size())
-        spec = at_resolution(spec, size if options.resolution is None else options.resolution)
-        pretrained = None if start is None else partial(load_pretrained, start)
-        setup = set_up(
-            spec, catalog, source_name(data), data_options, options, values, ranks, pretrained, donor, command
+        shape = shape_for(spec, catalog, options.resolution, fit, start, earlier)
+        pixels = pixels_for(
+            catalog, data_options, earlier or taught_by, (getattr(spec, "module", None), start, teacher)
         )
+        images = load(catalog, data_options, shape, pixels=pixels)
+        origins = Origins(
+            pretrained=None if start is None else partial(load_pretrained, start),
+            donor=donor,
+            models=list(models.values()),
+        )
+        setup = set_up(spec, images, shape, source_name(data), options, values, ranks, origins, command)
         record = setup.record
-        if earlier and earlier.history:
+        if earlier:
             refuse_changes(earlier, record, folder)
             if earlier.finished:
                 log.info("%s is already trained", folder)
-                return TrainedModel(folder, replace(earlier, spec=spec))
+                if ranks.is_main and not (folder / "report.html").exists():
+                    report(folder)
+                return TrainedModel(folder, replace(earlier, spec=record.spec))
         if isinstance(teacher, nn.Module) or is_timm(teacher):
             teacher = _fine_tuned(teacher, data, data_options, options, record, folder / "teacher")
         with unless_out_of_memory(_TOO_LARGE):
             workload, may_compile = setup.workload, options.mode in (None, "auto") and ranks.world_size == 1
             refuse_if_too_large(
-                setup.model, spec.input.resized(workload.resolution), workload.batch_size, setup.runtime
+                setup.model, record.spec.input.resized(workload.resolution), workload.batch_size, setup.runtime
             )
-            runtime = for_long_run(setup.runtime, spec, workload, record.phases, setup.epoch_steps, may_compile)
+            runtime = for_long_run(setup.runtime, record.spec, workload, record.phases, setup.epoch_steps, may_compile)
             setup = replace(setup, runtime=runtime, record=replace(record, conditions=runtime.conditions()))
-            record = run_training(setup, _teacher(teacher, record), options, folder, bool(earlier and earlier.history))
+            record = run_training(setup, _teacher(teacher, record), options, folder, earlier is not None)
         if ranks.is_main:
             report(folder)
     return TrainedModel(folder, record)
@@ -109,8 +129,19 @@ def _fine_tuned(
     log.info("Fine-tuning the teacher first")
     epochs = min(student.recipe.epochs, read_recipe("finetune", {})["epochs"])
     recipe = {"recipe": "finetune", "epochs": epochs, "fit": student.recipe.fit, "flip": student.recipe.flip}
+    own = resolve(teacher)
+    size = student.spec.input.resized(same_area(own.resolution, student.spec.input.shape[1:])).resolution
+    if student.data.pixels == PixelFormat():  # it may be grey pictures, read as RGB for the student's sake
+        reading = replace(reading, channels="rgb")
     return train(
-        teacher, data, reading=reading, out=out, device=options.device, precision=options.precision, overrides=recipe
+        teacher,
+        data,
+        reading=reading,
+        out=out,
+        resolution=None if isinstance(own, UserModule) else size,
+        device=options.device,
+        precision=options.precision,
+        overrides=recipe,
     )
 
 
@@ -120,4 +151,9 @@ def _teacher(folder: PathLike | None, student: ModelRecord) -> Teacher | None:
     teacher = load_model(folder)
     odd = sorted(set(teacher.record.classes) ^ set(student.classes))
     require(not odd, f"the teacher was trained on other classes: only one of the two has {', '.join(odd[:5])}")
+    for what, theirs, own in (
+        ("pixels", teacher.record.data.pixels, student.data.pixels),
+        ("task", teacher.record.data.task, student.data.task),
+    ):
+        require(theirs == own, f"the teacher's {what} is {theirs}, and the student's is {own}")
     return Teacher(teacher.module(), teacher.shape.size, student.recipe.temperature, student.recipe.feature_matching)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from nas.blocks import choices
 from nas.errors import require
+from nas.units import Resolution
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,14 @@ class InputSpec:
     def is_square_rgb(self) -> bool:
         return self == self.rgb(self.height)
 
+    @property
+    def resolution(self) -> Resolution:
+        return Resolution(self.height, self.width)
+
     def resized(self, resolution: int) -> "InputSpec":
-        """With this short side, and the same aspect ratio."""
+        """With this short side and the same aspect ratio, or with both sides if a Resolution gives them."""
+        if sides := getattr(resolution, "sides", None):
+            return replace(self, height=sides[0], width=sides[1])
         factor = choices.resolution(resolution) / min(self.height, self.width)
         return replace(self, height=round(self.height * factor), width=round(self.width * factor))
 
@@ -64,3 +71,30 @@ class InputSpec:
 
 
 RGB = InputSpec.rgb(224)
+
+
+@dataclass(frozen=True)
+class PixelFormat:
+    """How a dataset's pictures are read. The default, 8-bit RGB, takes any picture as a viewer would show it."""
+
+    channels: int = 3  # that the pictures have, besides alpha
+    full_depth: bool = False  # values are kept as floats in their own units, not as 8 bits
+    bands: tuple[int, ...] = ()  # the channels that are used, from 0; all if empty
+    no_data: float | None = None  # a value that stands for a missing one
+
+    @property
+    def used_channels(self) -> int:
+        return len(self.bands) or self.channels
+
+    @property
+    def is_viewable(self) -> bool:
+        return self.channels in (1, 3) and not self.full_depth
+
+    @property
+    def dtype(self) -> str:
+        return "float32" if self.full_depth else "uint8"
+
+    def __str__(self) -> str:
+        kind = {1: "grey", 3: "RGB"}.get(self.channels, f"{self.channels} bands")
+        used = f" (using {','.join(str(band + 1) for band in self.bands)})" if self.bands else ""
+        return f"{kind}{used} at {'full depth' if self.full_depth else '8 bits'}"

@@ -1,7 +1,7 @@
 """Everything that can be built into a model: our architectures, the ResNets, timm's models and the user's modules."""
 
-from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field
 
@@ -20,6 +20,7 @@ class _FixedModel:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "input", self.input.resized(self.resolution))
+        object.__setattr__(self, "resolution", int(self.resolution))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,3 +46,8 @@ class UserModule(_FixedModel):
 
 
 ModelSpec = Architecture | ResNet | TimmModel | UserModule
+Spec = TypeVar("Spec", bound=ModelSpec)
+
+
+def with_input(spec: Spec, input: InputSpec) -> Spec:
+    return replace(spec, input=input, resolution=input.resolution)  # type: ignore[arg-type, return-value]

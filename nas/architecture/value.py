@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, PlainSerializer
 
+from nas import units
 from nas.architecture.input import RGB, InputSpec
 from nas.blocks import choices, registry
 from nas.blocks.block import Block, Conv, strided, without_defaults
@@ -143,11 +144,12 @@ class Architecture:
     head: int
     regularisation: Regularisation = Regularisation()
     input: InputSpec = RGB
+    classes: int | None = field(default=None, compare=False)  # of the data that it was found or trained for
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "stages", tuple(self.stages))
-        object.__setattr__(self, "resolution", choices.resolution(self.resolution))
-        object.__setattr__(self, "input", self.input.resized(self.resolution))
+        object.__setattr__(self, "input", self.input.resized(resolution := units.resolution(self.resolution)))
+        object.__setattr__(self, "resolution", int(resolution))
         object.__setattr__(self, "head", choices.head(self.head))
         require(1 <= len(self.stages) <= choices.MAX_STAGES, f"there must be 1 to {choices.MAX_STAGES} stages")
         if not self.name:

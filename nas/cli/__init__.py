@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import signal
 import sys
 import time
@@ -75,16 +76,22 @@ class _CommandParser(_Parser):
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="nas",
-        description="Find the network that trains fastest and smallest for its accuracy, on your images and your GPU.",
+        description="Find, train and export a small, fast network for your own pictures. Start with `nas fit`.",
         epilog="To try it: nas fit demo --time 3m",
     )
     parser.add_argument("--version", action="version", version=f"stepnas {nas.__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND", parser_class=_CommandParser)
     for module in _COMMANDS:
         name = module.__name__.rpartition(".")[2].replace("_", "-")
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        command = commands.add_parser(
+            name,
+            help=module.__doc__,
+            description=module.__doc__,
+            epilog=f"Example: {module.EXAMPLE}",
+            allow_abbrev=False,
+        )
         module.add_arguments(command)
-        command.add_argument("--json", action="store_true", help="print one JSON object")
+        command.add_argument("--json", action="store_true", help="print the result as one JSON object")
         command.add_argument(
             "--plugin",
             action="append",
@@ -126,5 +133,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     if output is not None:
         encoding = sys.stdout.encoding or "utf-8"
         text = json.dumps(output.json, indent=1, allow_nan=False) if arguments.json else output.text
-        print(text.encode(encoding, "backslashreplace").decode(encoding))
+        try:
+            print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would try again as it exits
+            if not isinstance(error, BrokenPipeError):  # a reader such as `head` has simply had enough
+                print(f"error: cannot write the output: {error.strerror}", file=sys.stderr)
+                return 2
     return 0

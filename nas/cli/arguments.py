@@ -10,8 +10,8 @@ from nas.data.options import DataOptions
 from nas.options import DeviceOptions, Options
 
 ARCH_HELP = "an architecture file, a run (its winner), RUN:TRIAL, a model folder, a published name, or timm:NAME"
-MODEL_HELP = "the folder that `nas train` wrote, or an .onnx file that `nas export` wrote"
-DATA_HELP = "a folder, a labels file, an .npz, a zip or tar, or `demo`"
+MODEL_HELP = "the folder that `nas train` or `nas fit` wrote, or an .onnx file that `nas export` wrote"
+DATA_HELP = "a folder, a labels file, a Parquet or .npz file, a zip or tar, or `demo`"
 SERVING = tuple(ServingOptions.declared())
 DEVICE = tuple(DeviceOptions.declared())
 

@@ -13,16 +13,26 @@ from nas.progress import count
 if TYPE_CHECKING:
     from nas.costs.bench import Measurement
 
+EXAMPLE = "nas bench run timm:resnet18 --resolution 64 --runtime onnxruntime"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("archs", metavar="ARCH", nargs="+", help=flags.ARCH_HELP)
-    parser.add_argument("--batch-size", metavar="N", help="default 64; 32,64,128 sweeps")
-    parser.add_argument("--resolution", metavar="PX", help="default: each one's; a list sweeps")
-    parser.add_argument("--classes", type=int, metavar="N", help="default: a run's or model's, else 1000")
+    parser.add_argument("--batch-size", metavar="N", help="the batch size (default 64), or a list such as 32,64,128")
+    parser.add_argument(
+        "--resolution",
+        metavar="PX",
+        help="the picture size, such as 96 or 64x256, or a list (default: each model's own)",
+    )
+    parser.add_argument(
+        "--classes", type=int, metavar="N", help="the number of classes (default: a run's or model's, else 1000)"
+    )
     parser.add_argument("--profile", metavar="FILE", help="predict for the device that this profile was made on")
     parser.add_argument("--stages", action="store_true", help="also time each stage")
-    parser.add_argument("--tolerance", help="stop at this interval (default 1.5%%; 0.5%% on a GPU)")
-    parser.add_argument("--max-seconds", metavar="S", help="or after this long (default 10)")
+    parser.add_argument("--tolerance", help="stop when the 95%% interval is this tight (default 1.5%%; 0.5%% on a GPU)")
+    parser.add_argument(
+        "--max-seconds", metavar="S", help="stop after this long in any case (default 10; 3 for latency)"
+    )
     flags.add_runtime(parser)
     flags.add_device(parser)
 

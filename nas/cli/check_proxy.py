@@ -1,4 +1,4 @@
-"""Check on your pictures that the proxy ranks networks as longer training does."""
+"""Check on your pictures that a search's short trainings rank networks as longer training does."""
 
 import argparse
 
@@ -9,11 +9,14 @@ from nas.data.options import DataOptions
 from nas.files import to_plain
 from nas.search.config import SearchOptions
 
+EXAMPLE = "nas check-proxy photos/ --networks 12"
+
 _SEARCH_OPTIONS = (
     "space",
     "donor",
     "seed",
     "resolution",
+    "fit",
     "proxy_steps",
     "proxy_epochs",
     "proxy_resolution",
@@ -24,8 +27,8 @@ _SEARCH_OPTIONS = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--networks", type=int, metavar="N", help="to sample (default 12)")
-    parser.add_argument("--budgets", metavar="A,B", help="multiples of the proxy to try (default 1,2)")
+    parser.add_argument("--networks", type=int, metavar="N", help="how many networks to compare (default 12)")
+    parser.add_argument("--budgets", metavar="A,B", help="the multiples of the usual length to try (default 1,2)")
     flags.add_options(parser, SearchOptions, _SEARCH_OPTIONS)
     flags.add_device(parser)
     flags.add_data(parser)

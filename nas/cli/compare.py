@@ -9,6 +9,8 @@ from nas.data.options import DataOptions
 from nas.files import to_plain
 from nas.progress import count
 
+EXAMPLE = "nas compare model other-model --data photos/"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("subjects", metavar="A", nargs="+", help="runs, model folders or exported .onnx files")

@@ -8,25 +8,30 @@ from nas.cli import arguments as flags
 from nas.cli.output import Output, paragraphs, table
 from nas.data.options import DataOptions
 from nas.files import to_plain
+from nas.search.config import SearchOptions
+
+EXAMPLE = "nas data photos/"
 
 _LINES = 30
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    flags.add_options(parser, SearchOptions, ("resolution", "fit"))
     flags.add_data(parser)
 
 
 def execute(arguments: argparse.Namespace) -> Output:
-    found = api.inspect_data(arguments.data, **flags.given_options(arguments, DataOptions))
+    found = api.inspect_data(
+        arguments.data, **flags.given(arguments, "resolution", "fit"), **flags.given_options(arguments, DataOptions)
+    )
     classes = list(found.classes.items())
     sizes = ", ".join(f"{name} {width}x{height}" for name, (width, height) in found.sizes.items())
     crossing = [entry for entry in found.duplicates if len(entry.classes) > 1 or len(entry.splits) > 1]
     text = paragraphs(
         found.headline,
         table(("class", "pictures"), classes[:_LINES]) + _and_more(classes),
-        f"Sizes: {sizes}\n"
-        f"The largest class is {found.imbalance:.1f} times the smallest; "
-        f"always guessing it scores {found.majority_accuracy:.1%}\n"
+        f"Task: {found.task}\nPixels: {found.pixels}\nSizes, as width x height: {sizes}\n"
+        f"A model that ignores the pictures would score {found.majority_accuracy:.1%}\n"
         f"{len(found.duplicates)} picture(s) appear more than once; "
         f"{found.ignored} hidden, system or other file(s) ignored",
         _listed("Skipped", [f"{entry.path}: {entry.reason}" for entry in found.skipped]),

@@ -1,4 +1,4 @@
-"""Print an architecture's stages, parameters and MACs."""
+"""Print an architecture's stages, parameters and multiply-accumulates (MACs)."""
 
 import argparse
 
@@ -8,11 +8,13 @@ from nas.blocks.registry import STAGE_KEYS
 from nas.cli import arguments as flags
 from nas.cli.output import Output, paragraphs, table
 
+EXAMPLE = "nas describe run/family/M.json"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("arch", metavar="ARCH", help=flags.ARCH_HELP)
-    parser.add_argument("--classes", type=int, metavar="N", help="default: the run's or model's, else 1000")
-    parser.add_argument("--resolution", type=int, metavar="PX", help="default: the architecture's")
+    parser.add_argument("--classes", type=int, metavar="N", help="the number of classes (default: its own, else 1000)")
+    parser.add_argument("--resolution", metavar="PX", help="the picture size, such as 96 or 64x256 (default: its own)")
 
 
 def execute(arguments: argparse.Namespace) -> Output:
@@ -29,7 +31,8 @@ def execute(arguments: argparse.Namespace) -> Output:
             *[("head", "conv", 1, None, 1, spec.head, 1, None, "silu", None)] * bool(spec.head),
         ]
         stages = table(("stage", *STAGE_KEYS, "extra"), rows, (0, 1))
-    totals = f"{found.params:,} parameters with {found.classes:,} classes; {found.macs:,} MACs at {spec.resolution} px"
+    size = spec.input.resolution.text
+    totals = f"{found.params:,} parameters with {found.classes:,} classes; {found.macs:,} MACs at {size} px"
     return Output(found.as_json(), paragraphs(spec.name, stages, totals))
 
 

@@ -7,14 +7,18 @@ from nas.cli import arguments as flags
 from nas.cli.output import Output, paragraphs, table
 from nas.data.options import DataOptions
 
+EXAMPLE = "nas export model --out model.onnx --preprocess"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("arch", metavar="ARCH|MODEL", help=flags.ARCH_HELP)
     formats = ("python", "onnx", "pt2", "safetensors", "timm")
-    parser.add_argument("--format", type=str.lower, choices=formats, help="default: by --out's suffix, else python")
-    parser.add_argument("--out", metavar="FILE", help="default: model.py, model.onnx and so on")
-    parser.add_argument("--classes", type=int, metavar="N", help="default: the run's or model's, else 1000")
-    parser.add_argument("--resolution", type=int, metavar="PX", help="default: its own")
+    parser.add_argument(
+        "--format", type=str.lower, choices=formats, help="the kind of file (default: by --out's suffix, else python)"
+    )
+    parser.add_argument("--out", metavar="FILE", help="the file to write (default: model.py, model.onnx and so on)")
+    parser.add_argument("--classes", type=int, metavar="N", help="the number of classes (default: its own, else 1000)")
+    parser.add_argument("--resolution", metavar="PX", help="the picture size, such as 96 or 64x256 (default: its own)")
     flags.add_force(parser)
     onnx = parser.add_argument_group("for ONNX")
     onnx.add_argument("--quantize", type=str.lower, choices=("int8",), help="store and run it in 8 bits; needs --data")

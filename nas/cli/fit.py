@@ -4,10 +4,13 @@ import argparse
 
 from nas import api
 from nas.cli import arguments as flags
-from nas.cli.output import Output, command, paragraphs, table
+from nas.cli.output import Output, paragraphs, table
 from nas.data.options import DataOptions
 from nas.fitting.config import SEARCH_ONLY, FitOptions
 from nas.progress import count, duration
+from nas.shell import command
+
+EXAMPLE = "nas fit photos/ --time 30m --out fit"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,12 +44,17 @@ def execute(arguments: argparse.Namespace) -> Output:
     ]
     header = ("model", "kind", "validation", "test", "px", "params", "step ms", "latency ms", "training")
     chosen = result.folder / result.recommended.folder
-    next_steps = [command("predict", chosen, "PICTURES"), f"# or open {result.folder / 'report.html'}"]
+    next_steps = [
+        command("predict", result.folder, "PICTURES"),
+        command("export", result.folder, "--out", "model.onnx"),
+    ]
     text = paragraphs(
         f"{result.folder}: finished in {duration(result.record.seconds)}",
         table(header, rows, (0, 1)),
         result.summary,
-        f"It is exported as {chosen / 'model.onnx'}." if result.recommended.latency_ms else None,
-        "Next:\n  " + "\n  ".join(next_steps),
+        f"It is exported as {chosen / 'model.onnx'}, with a predict.py beside it."
+        if result.recommended.latency_ms
+        else None,
+        f"The report is {result.folder / 'report.html'}. Next:\n  " + "\n  ".join(next_steps),
     )
     return Output(result.as_json(), text)

@@ -1,8 +1,5 @@
 """What a command prints."""
 
-import os
-import shlex
-import subprocess
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -18,12 +15,6 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns:
     rows, left = list(rows), {column % len(header) for column in text_columns}
     alignment = ["left" if column in left else "right" for column in range(len(header))]
     return tabulate(rows, header, colalign=alignment if rows else None, disable_numparse=True, missingval="-")
-
-
-def command(*words: object) -> str:
-    """A line that can be pasted into this system's shell."""
-    quote = subprocess.list2cmdline if os.name == "nt" else shlex.join
-    return quote(["nas", *map(str, words)])
 
 
 def paragraphs(*parts: str | None) -> str:

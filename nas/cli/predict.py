@@ -7,6 +7,8 @@ from nas.cli import arguments as flags
 from nas.cli.output import Output, table
 from nas.files import to_plain
 
+EXAMPLE = "nas predict model new-photos/ --out labels.csv"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=flags.MODEL_HELP)
@@ -23,7 +25,7 @@ def execute(arguments: argparse.Namespace) -> Output:
         return Output(
             to_plain(found), f"Wrote {len(found.predictions):,} predictions, made on {found.device}, to {arguments.out}"
         )
-    rows = [(entry.path, entry.label, f"{entry.probability:.1%}") for entry in found.predictions]
+    rows = [(entry.path, entry.label, entry.probability and f"{entry.probability:.1%}") for entry in found.predictions]
     return Output(
         to_plain(found), f"{table(('path', 'label', 'probability'), rows, (0, 1))}\n\nPredicted on {found.device}"
     )

@@ -4,21 +4,32 @@ import argparse
 
 from nas import api
 from nas.cli import arguments as flags
-from nas.cli.output import Output, command
+from nas.cli.output import Output
 from nas.files import to_plain
+from nas.shell import command
+
+EXAMPLE = "nas profile --space small --resolution 96 --kit kit"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--space", default="tiny", help="tiny (the default), small, efficientnetv2, wide or a YAML file"
+        "--space",
+        default="tiny",
+        help="the space: tiny (the default), small, efficientnetv2, wide, a YAML file or a run",
     )
-    parser.add_argument("--out", metavar="FILE", default="profile.json", help="default: profile.json")
-    parser.add_argument("--batch-size", type=int, metavar="N", help="default 64")
-    parser.add_argument("--resolution", type=int, metavar="PX", help="default: the space's")
-    parser.add_argument("--classes", type=int, metavar="N", help="default 10")
-    parser.add_argument("--family", action="store_true", help="also cover scaled sizes; about ten times the blocks")
-    parser.add_argument("--max-resolution", type=int, metavar="PX", help="of the family")
-    parser.add_argument("--held-out", type=int, metavar="N", help="networks to check the profile on (default 30)")
+    parser.add_argument(
+        "--out", metavar="FILE", default="profile.json", help="the file to write (default: profile.json)"
+    )
+    parser.add_argument("--batch-size", type=int, metavar="N", help="the batch size of a training step (default 64)")
+    parser.add_argument("--resolution", metavar="PX", help="the picture size (default: the space's)")
+    parser.add_argument("--classes", type=int, metavar="N", help="the number of classes (default 10)")
+    parser.add_argument(
+        "--family", action="store_true", help="also time the blocks of M and L, which takes about ten times as long"
+    )
+    parser.add_argument("--max-resolution", type=int, metavar="PX", help="the largest picture size of that family")
+    parser.add_argument(
+        "--held-out", type=int, metavar="N", help="how many networks to check the profile on (default 30)"
+    )
     parser.add_argument("--donor", metavar="timm:NAME", help="profile the space that a search makes from this donor")
     parser.add_argument(
         "--kit",

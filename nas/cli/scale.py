@@ -1,4 +1,4 @@
-"""Derive an S, M and L family from an architecture."""
+"""Grow an architecture into a family of three sizes, named S, M and L."""
 
 import argparse
 from pathlib import Path
@@ -11,19 +11,30 @@ from nas.costs.serving import ServingOptions
 from nas.data.options import DataOptions
 from nas.progress import count
 
+EXAMPLE = "nas scale run --data photos/ --time 10m"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("arch", metavar="ARCH", help=flags.ARCH_HELP)
     parser.add_argument(
-        "--out", metavar="DIR", default="family", help="for S.json, M.json and L.json (default: family)"
+        "--out", metavar="DIR", default="family", help="the folder for S.json, M.json and L.json (default: family)"
     )
-    parser.add_argument("--max-resolution", type=int, metavar="PX", help="default: a run's picture size, at most 480")
+    parser.add_argument(
+        "--max-resolution",
+        type=int,
+        metavar="PX",
+        help="the largest picture size (default: that of a run's pictures, at most 480)",
+    )
     parser.add_argument("--step-ms", metavar="S,M,L", help="size the family to these step times")
     parser.add_argument("--profile", metavar="FILE", help="predict them from a profile made with --family")
-    parser.add_argument("--batch-size", type=int, metavar="N", help="default: a run's, else 64")
-    parser.add_argument("--classes", type=int, metavar="N", help="default: a run's, else 1000")
+    parser.add_argument(
+        "--batch-size", type=int, metavar="N", help="the batch size for --step-ms (default: a run's, else 64)"
+    )
+    parser.add_argument("--classes", type=int, metavar="N", help="the number of classes (default: a run's, else 1000)")
     parser.add_argument("--data", help="the pictures that RUN searched on; each step of growth is then trained briefly")
-    parser.add_argument("--time", help="for that, such as 10m (default: until growth stops paying)")
+    parser.add_argument(
+        "--time", help="how long growth with --data may take, such as 10m (default: until growth stops paying)"
+    )
     flags.add_force(parser)
     flags.add_options(parser, ServingOptions)
     flags.add_device(parser)

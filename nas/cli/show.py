@@ -1,16 +1,21 @@
-"""Show a run's leaderboard, also while it runs."""
+"""Show a search's ranking, also while it runs. The flags rank it anew without changing it."""
 
 import argparse
 from collections.abc import Sequence
+from pathlib import Path
 
 from nas import api
 from nas.cli import arguments as flags
-from nas.cli.output import Output, command, paragraphs, table
+from nas.cli.output import Output, paragraphs, table
 from nas.files import to_plain
 from nas.progress import count, duration
+from nas.runs.next_steps import for_network
 from nas.runs.result import Entry, SearchResult
 from nas.runs.verdict import judge
 from nas.search.config import SearchOptions
+from nas.shell import command
+
+EXAMPLE = "nas show run --w 0 --v 0"
 
 _ROWS = 10
 _ENDINGS = {
@@ -22,9 +27,9 @@ _ENDINGS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN")
+    parser.add_argument("run", metavar="RUN", help="the folder that `nas search` wrote")
     flags.add_options(parser, SearchOptions, ("w", "v", *flags.SERVING))
-    parser.add_argument("--all", action="store_true", help="list every trial")
+    parser.add_argument("--all", action="store_true", help="list every trial, not only the best")
 
 
 def execute(arguments: argparse.Namespace) -> Output:
@@ -88,22 +93,12 @@ def _next_steps(result: SearchResult) -> str | None:
         return "No trial is within these limits." if result.record.finished else None
     record, plan = result.record, result.record.plan
     own = record.finished and result.objective == plan.objective
-    arch = result.folder if own else f"{result.folder}:{result.best.id}"
-    commands = [
-        command("describe", arch) + (f"   # or open {result.folder / 'report.html'}" if own else ""),
-        command(
-            "train",
-            arch,
-            plan.data.source,
-            *plan.data.flags,
-            *["--donor", plan.donor] * bool(plan.donor),
-            *["--balanced"] * plan.proxy.balanced,
-            *["--no-flip"] * (not plan.proxy.flip),
-        ),
-        command("export", arch, "--format", "python", "--out", "model.py"),
-    ]
+    commands = for_network(result, None if own else result.best.id)
     if plan.profile_id and result.finalists:
-        names = [f"{result.folder}:{entry.id}" for entry in result.finalists]
+        names = [Path(f"{result.folder}:{entry.id}") for entry in result.finalists]
         sizes = ("--batch-size", plan.target.batch_size, "--precision", plan.timed_on.precision)
         commands.append(f"{command('bench', *names, *sizes)}   # on the target, to confirm the predicted times")
-    return f"{'Winner' if record.finished else 'Best so far'}: {result.best.id}. Next:\n  " + "\n  ".join(commands)
+    report = f" The report is {result.folder / 'report.html'}." * own
+    return f"{'Winner' if record.finished else 'Best so far'}: {result.best.id}.{report} Next:\n  " + "\n  ".join(
+        commands
+    )

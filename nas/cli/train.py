@@ -4,11 +4,16 @@ import argparse
 
 from nas import api
 from nas.cli import arguments as flags
-from nas.cli.output import Output, command
+from nas.cli.output import Output
 from nas.data.options import DataOptions
 from nas.progress import duration
+from nas.runs.next_steps import for_model
+from nas.shell import command
+from nas.tasks import TASKS
 from nas.training.config import TrainOptions
 from nas.training.torchrun import is_secondary_rank, launcher
+
+EXAMPLE = "nas train run/family/M.json photos/ --epochs 30 --out model"
 
 
 def _setting(text: str) -> tuple[str, str]:
@@ -21,7 +26,14 @@ def _setting(text: str) -> tuple[str, str]:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("arch", metavar="ARCH", nargs="?", help=flags.ARCH_HELP)
     flags.add_options(parser, TrainOptions)
-    parser.add_argument("--set", type=_setting, action="append", default=[], metavar="KEY=VALUE", help="any recipe key")
+    parser.add_argument(
+        "--set",
+        type=_setting,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="set any key of the recipe, such as mixup=0.2",
+    )
     flags.add_data(parser, configurable=True)
 
 
@@ -36,10 +48,7 @@ def execute(arguments: argparse.Namespace) -> Output | None:
     record, folder = trained.record, trained.folder
     test = "" if record.test_accuracy is None else f", {record.test_accuracy:.1%} test"
     text = (
-        f"{folder}: {record.history[-1].validation_accuracy:.1%} validation{test} accuracy"
+        f"{folder}: {record.history[-1].validation_accuracy:.1%} validation{test} {TASKS[record.data.task].metric}"
         f"{' (balanced)' * record.recipe.balanced}, after {duration(record.seconds)} on {record.conditions}. Next:\n"
-        f"  {command('evaluate', folder, record.data.source, *record.data.flags)}\n"
-        f"  {command('predict', folder, 'PICTURES')}\n"
-        f"  {command('export', folder, '--format', 'onnx', '--out', 'model.onnx')}"
-    )
+    ) + "\n".join(f"  {line}" for line in for_model(folder, record.data))
     return Output(trained.as_json(), text)

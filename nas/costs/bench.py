@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from nas.architecture.input import InputSpec
 from nas.architecture.specs import ModelSpec
 from nas.architecture.value import Architecture
 from nas.costs.benchmark_step import BenchmarkStep
@@ -40,6 +41,7 @@ class Measurement:
     batch_size: int
     params: int
     macs: int | None
+    input: InputSpec | None = None
     status: str = "measured"  # or "predicted", or "out of memory"
     step_ms: float | None = None
     step_ms_low: float | None = None
@@ -64,6 +66,7 @@ class Measurement:
         if step:
             values |= {"step_ms": step.value, "step_ms_low": step.low, "step_ms_high": step.high}
             values["images_per_s"] = 1000 * case.workload.batch_size / step.value
+        values["input"] = case.spec.input
         size, batch_size = case.workload.resolution, case.workload.batch_size
         return cls(name=case.spec.name, resolution=size, batch_size=batch_size, params=params, macs=macs, **values)
 

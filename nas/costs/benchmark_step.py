@@ -25,7 +25,7 @@ class BenchmarkStep:
         with runtime.seeded(0):
             self.model = model = build_model(spec, workload.classes, zero_gamma=False)
             refuse_if_too_large(model, input, count, runtime)
-            self.step = TrainingStep(model, runtime, Optimisation(), Augmentation(size=input.height))
+            self.step = TrainingStep(model, runtime, Optimisation(), Augmentation(size=workload.resolution))
             pictures = torch.randint(256, (count, *input.stored_shape), dtype=torch.uint8, device=runtime.device)
             self.pictures = pictures.permute(0, 3, 1, 2)
             self.labels = torch.randint(workload.classes, (count,), device=runtime.device)

@@ -86,7 +86,7 @@ class LatencyProfile(Manifest, Tabular):
         return np.array([alone, len(blocks), moved])
 
     def _other_terms(self, ends: Work, params: float) -> np.ndarray:
-        """A block that is timed alone keeps its weights in the processor's cache. A large network's do not fit there."""
+        """A block timed alone keeps its weights in the processor's cache. A large network's do not fit there."""
         return np.r_[ends.activations, ends.macs, 1, (params - _CACHE_SIZES).clip(0)]
 
     def _terms(self, network: Architecture, classes: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
@@ -57,9 +58,9 @@ class BlockTable:
             sum(ms or 0 for ms in times) - mbconv,
             len(blocks),
             count(architecture, classes).params,
-            architecture.resolution**2,
-            architecture.stem.channels * blocks[0].size ** 2,
-            architecture.head * blocks[-1].output_shape[1] ** 2,
+            architecture.input.height * architecture.input.width,
+            math.prod(blocks[0].input_shape),
+            architecture.head * math.prod(blocks[-1].output_shape[1:]),
         ]
 
 
@@ -99,7 +100,6 @@ class Profile(Tabular):
     def step_ms(self, architecture: Architecture) -> float:
         stem, low = architecture.stem, self.workload.resolution
         try:
-            require(architecture.input.is_square_rgb, str(architecture.input))
             require(low <= architecture.resolution <= self.max_resolution, f"{architecture.resolution} px")
             require(
                 (stem.channels, stem.reduction, architecture.head) in self.ends,

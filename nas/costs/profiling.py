@@ -99,7 +99,7 @@ def _time_blocks(blocks: Sequence[Block], timer: StepTimer, batch_size: int) -> 
 
 
 def _block_benchmark(block: Block, batch_size: int, runtime: Runtime) -> LayerBenchmark:
-    shape = (batch_size, block.size, block.size, block.in_channels)
+    shape = (batch_size, *block.input_shape[1:], block.in_channels)
     example = torch.randn(shape, device=runtime.device, dtype=DTYPES[runtime.precision]).permute(0, 3, 1, 2)
     return LayerBenchmark(prepare_model(build_block(block), runtime), example, runtime)
 

@@ -5,29 +5,38 @@ import shutil
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import IO
 
 from nas.data.cache_folders import cache_folder
 from nas.errors import UserError, require
-from nas.progress import log
+from nas.files import naming_failures
+from nas.progress import log, warn_once
 
 MAX_EXPANSION = 200  # times the archive's size...
 ALWAYS_ALLOWED_BYTES = 2**30  # ...once past this
 MAX_MEMBERS = 20_000_000
 
+_UTF8_FLAG = 0x800
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
 
 def unpack(archive: Path, cache: Path) -> Path:
-    status = archive.stat()
-    with cache_folder(
-        cache, f"unpacked {archive}", f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-    ) as folder:
+    return unpacked_once([archive], cache, partial(_extract, archive))
+
+
+def unpacked_once(sources: Sequence[Path], cache: Path, extract: Callable[[Path], None]) -> Path:
+    stamps = [(status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in map(Path.stat, sources)]
+    with cache_folder(cache, f"unpacked {list(map(str, sources))}", str(stamps)) as folder:
         if not (folder / ".complete").exists():
+            shutil.rmtree(folder, ignore_errors=True)  # what a killed attempt left
+            folder.mkdir(exist_ok=True)
             try:
-                _extract(archive, folder)
+                with naming_failures(folder):
+                    extract(folder)
             except BaseException:
                 shutil.rmtree(folder, ignore_errors=True)
                 raise
@@ -53,9 +62,12 @@ def _extract(archive: Path, folder: Path) -> None:
             )
             target = folder.joinpath(*path.parts)
             target.parent.mkdir(parents=True, exist_ok=True)
+            require(not (target.exists() and archive.suffix.lower() == ".zip"), f"{archive} holds {name!r} twice")
             with target.open("wb") as out:
                 shutil.copyfileobj(content, out)
-    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError) as error:
+    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, OSError) as error:
+        if getattr(error, "errno", None):  # the disk's own; gzip and bzip2 give none
+            raise
         raise UserError(f"{archive} is damaged, incomplete or encrypted: {error}") from None
 
 
@@ -70,15 +82,42 @@ def _members(archive: Path, limit: int) -> Iterator[tuple[str, int, IO[bytes]]]:
             for entry in zipped.infolist():
                 if not entry.filename.endswith(("/", "\\")):
                     with zipped.open(entry) as content:
-                        yield entry.filename, entry.file_size, content
+                        yield _zip_name(entry), entry.file_size, content
         return
-    with tarfile.open(archive) as tarred:
+    with tarfile.open(archive, tarinfo=_CheckedHeader) as tarred:
         for member in tarred:
             if (member.isfile() or member.islnk()) and (opened := _open_member(tarred, member)):
                 # A hard link has no size of its own.
                 size = member.size or opened.seek(0, 2)
                 opened.seek(0)
                 yield member.name, size, opened
+            elif not member.isdir():
+                warn_once(f"{archive.name} holds links or special files, which are left out")
+        # Reading on finds anything after a header that was wiped, and makes gzip check its checksum.
+        while rest := tarred.fileobj.read(2**20):  # type: ignore[union-attr]
+            if rest.strip(b"\0"):
+                raise tarfile.ReadError("there is more data after its end")
+
+
+class _CheckedHeader(tarfile.TarInfo):
+    """tarfile takes a damaged or missing header for the end of the archive."""
+
+    @classmethod
+    def fromtarfile(cls, tarred: tarfile.TarFile) -> "_CheckedHeader":  # type: ignore[override]
+        try:
+            return super().fromtarfile(tarred)
+        except tarfile.HeaderError as error:
+            if type(error).__name__ == "EOFHeaderError":
+                raise
+            raise tarfile.ReadError(f"{error} at byte {tarred.offset:,}") from None
+
+
+def _zip_name(entry: zipfile.ZipInfo) -> str:
+    """`zip` and macOS write UTF-8 names without the flag that says so."""
+    with suppress(UnicodeError):
+        if not entry.flag_bits & _UTF8_FLAG:
+            return entry.filename.encode("cp437").decode()
+    return entry.filename
 
 
 def _open_member(tarred: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes] | None:

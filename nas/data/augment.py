@@ -12,7 +12,7 @@ from nas.data import randaugment
 
 @dataclass(frozen=True, kw_only=True)
 class Augmentation:
-    size: int  # of the output
+    size: int  # the output's short side
     flip: bool = True
     shift: float = 0.125  # the furthest a picture moves, in whole pixels, as a share of its side
     min_area: float = 1.0  # below 1, random resized crops take the place of shifts
@@ -23,32 +23,48 @@ class Augmentation:
     cutmix: float = 0.0
 
 
+def as_float(pictures: Tensor) -> Tensor:
+    """8-bit pictures as floats in 0..1. Deeper ones are floats already, in their own units."""
+    return pictures.float().div_(255) if pictures.dtype == torch.uint8 else pictures
+
+
 def augment(pictures: Tensor, settings: Augmentation) -> Tensor:
-    """uint8 pictures to floats in 0..1."""
+    # Brightness and colour are how a photo happened to be taken. In other pictures they are the measurement.
+    is_photo = pictures.dtype == torch.uint8 and pictures.shape[1] in (1, 3)
     if settings.min_area < 1:
         # grid_sample does not antialias, so first shrink until a typical crop has about the output's size.
         typical = round(settings.size / math.sqrt((1 + settings.min_area) / 2))
-        images = _crop_and_flip(resize(pictures, min(typical, pictures.shape[2])).float().div_(255), settings)
+        images = as_float(resize(pictures, min(typical, *pictures.shape[2:])))
+        images = _crop_and_flip(images, _sides(pictures, settings.size), settings)
     else:
-        images = _shift_and_flip(resize(pictures, settings.size), settings).float().div_(255)
-    if settings.jitter:
+        images = as_float(_shift_and_flip(resize(pictures, settings.size), settings))
+    if settings.jitter and is_photo:
         for change in (randaugment.brightness, randaugment.colour, randaugment.contrast):
             strength = images.new_empty(len(images), 1, 1, 1).uniform_(-settings.jitter / 0.9, settings.jitter / 0.9)
             images = change(images, strength).clamp_(0, 1)
+    # These fill with mid-grey, so other pictures are shifted until that is their own mean.
+    offset = (
+        None if is_photo or not (settings.randaugment or settings.cutout) else images.mean((2, 3), keepdim=True) - 0.5
+    )
+    images = images if offset is None else images - offset
     if settings.randaugment:
-        images = randaugment.randaugment(images, settings.randaugment)
+        images = randaugment.randaugment(images, settings.randaugment, is_photo)
     if settings.cutout:
         images = randaugment.cutout(images, settings.cutout)
-    return images.contiguous(memory_format=torch.channels_last)
+    return (images if offset is None else images + offset).contiguous(memory_format=torch.channels_last)
+
+
+def _sides(pictures: Tensor, size: int) -> list[int]:
+    return [round(side * size / min(pictures.shape[2:])) for side in pictures.shape[2:]]
 
 
 def resize(pictures: Tensor, size: int) -> Tensor:
-    """Antialiased, and to the same type."""
-    if pictures.shape[2] == size:
+    """To this short side. It is antialiased, and keeps the type and the aspect ratio."""
+    if min(pictures.shape[2:]) == size:
         return pictures
     if pictures.dtype == torch.uint8 and not pictures.is_cpu:  # only the CPU has a uint8 kernel
-        return F.interpolate(pictures.float(), size, mode="bilinear", antialias=True).round_().byte()
-    return F.interpolate(pictures, size, mode="bilinear", antialias=True)
+        return resize(pictures.float(), size).round_().byte()
+    return F.interpolate(pictures, _sides(pictures, size), mode="bilinear", antialias=True)
 
 
 def mix(images: Tensor, labels: Tensor, settings: Augmentation) -> tuple[Tensor, Tensor, Tensor]:
@@ -78,7 +94,7 @@ def _beta(alpha: float, count: int, device: torch.device) -> Tensor:
     return torch.distributions.Beta(concentration, concentration, validate_args=False).sample()  # validation would sync
 
 
-def _crop_and_flip(images: Tensor, settings: Augmentation) -> Tensor:
+def _crop_and_flip(images: Tensor, sides: list[int], settings: Augmentation) -> Tensor:
     area, aspect, x, y, flip_draw = torch.rand(5, len(images), device=images.device)
     area, aspect = settings.min_area + area * (1 - settings.min_area), (4 / 3) ** (2 * aspect - 1)
     width, height = (area * aspect).sqrt().clamp(max=1), (area / aspect).sqrt().clamp(max=1)
@@ -88,7 +104,7 @@ def _crop_and_flip(images: Tensor, settings: Augmentation) -> Tensor:
         (0, 2): (2 * x - 1) * (1 - width),
         (1, 2): (2 * y - 1) * (1 - height),
     }
-    return randaugment.warp(images, entries, settings.size, padding="border")
+    return randaugment.warp(images, entries, sides, padding="border")
 
 
 def _shift_and_flip(pictures: Tensor, settings: Augmentation) -> Tensor:

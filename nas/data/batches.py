@@ -1,4 +1,4 @@
-"""Batches of uint8 pictures on the device: resident there when they fit, otherwise streamed with prefetching."""
+"""Batches of pictures on the device: resident there when they fit, otherwise streamed with prefetching."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from nas.data.dataset import Examples
 from nas.device.memory import available_bytes
 from nas.heartbeat import heartbeat
 
-Batch = tuple[Tensor, Tensor]  # N × C × H × W uint8 in channels_last order, and N labels
+Batch = tuple[Tensor, Tensor]  # N × C × H × W in channels_last order, as uint8 or at full depth, and N labels
 
 PADDING = -1  # the label of the samples that pad the last batch
 
@@ -37,10 +37,11 @@ class Batches:
             free = torch.cuda.mem_get_info(self.device)[0]
         else:  # there may be a worker for each core, all asking at once
             free = available_bytes() // (psutil.cpu_count() or 1)
-        return len(self) * self.examples.input.values < _RESIDENT_SHARE * free
+        return len(self) * self.examples.shape.bytes < _RESIDENT_SHARE * free
 
     def _upload(self) -> Tensor:
-        pixels = torch.empty(len(self), *self.examples.input.stored_shape, dtype=torch.uint8, device=self.device)
+        dtype = getattr(torch, self.examples.shape.pixels.dtype)
+        pixels = torch.empty(len(self), *self.examples.input.stored_shape, dtype=dtype, device=self.device)
         for start in range(0, len(self), _UPLOAD_ROWS):
             heartbeat()
             positions = np.arange(start, min(start + _UPLOAD_ROWS, len(self)))
@@ -67,7 +68,7 @@ class Batches:
         padding = -len(self) % batch_size
         order = np.arange(len(self) + padding).clip(max=len(self) - 1)
         positions = torch.arange(len(order), device=self.device).clamp_(max=len(self) - 1)  # avoids a host sync
-        labels = torch.cat([self.labels, self.labels.new_full((padding,), PADDING)])
+        labels = torch.cat([self.labels, self.labels.new_full((padding, *self.labels.shape[1:]), PADDING)])
         return self._serve(order, positions, labels, batch_size)
 
     def _serve(self, order: np.ndarray, positions: Tensor, labels: Tensor, batch_size: int) -> Iterator[Batch]:

@@ -11,15 +11,27 @@ from pathlib import Path
 
 import numpy as np
 
+from nas.architecture.input import PixelFormat
 from nas.data.cache_folders import cache_folder
 from nas.data.catalog import Pictures, Skipped
-from nas.data.decoding import Shape, UnreadableError, fit_picture
+from nas.data.decoding import UnreadableError
+from nas.data.pixels import Shape, convert, digest_of, fit_picture
 from nas.errors import UserError
 from nas.files import replacing
 from nas.progress import bar, log
 
-# The digest is of the full-size pixels, so it is the same at every resolution and in every lossless format.
-_FACTS = np.dtype([("decoded", "?"), ("digest", "u8"), ("width", "u4"), ("height", "u4")])
+# Of each picture as it is stored. `missing` counts its NaN and no-data values.
+_FACTS = np.dtype(
+    [
+        ("decoded", "?"),
+        ("digest", "u8"),
+        ("width", "u4"),
+        ("height", "u4"),
+        ("channels", "u2"),
+        ("deep", "?"),
+        ("missing", "u4"),
+    ]
+)
 _CHUNK = 2048  # pictures decoded between flushes to disk
 _SPARE_BYTES = 2**29
 _THREADS = min(32, os.cpu_count() or 1)
@@ -31,13 +43,14 @@ class Decoded:
 
     pictures: Pictures
     indices: np.ndarray
+    format: PixelFormat
     shape: Shape | None
     facts: np.ndarray
     pixels: np.ndarray | None  # None when only facts were wanted, or the disk had no room
     skipped: list[Skipped]
 
     def read(self, rows: np.ndarray) -> np.ndarray:
-        """N × height × width × channels, uint8."""
+        """N × height × width × channels."""
         if self.pixels is not None:
             return np.asarray(self.pixels[rows])
         with ThreadPoolExecutor(_THREADS) as pool:
@@ -46,21 +59,32 @@ class Decoded:
     def _decode_now(self, index: int) -> np.ndarray:
         assert self.shape is not None
         try:
-            return fit_picture(self.pictures.open(index), self.shape)
+            return fit_picture(open_as(self.pictures, index, self.format), self.shape)
         except UnreadableError as error:
             raise UserError(f"{self.pictures.name(index)} can no longer be read: {error}") from None
 
 
-def decode(pictures: Pictures, indices: np.ndarray, shape: Shape | None, cache: Path, strict: bool = False) -> Decoded:
+def open_as(pictures: Pictures, index: int, format: PixelFormat) -> np.ndarray:
+    return convert(pictures.open(index, not format.full_depth), format)
+
+
+def decode(
+    pictures: Pictures, indices: np.ndarray, format: PixelFormat, shape: Shape | None, cache: Path, strict: bool = False
+) -> Decoded:
+    shape = shape and shape._replace(pixels=format)
     if pictures.origin is None:
         cache.mkdir(parents=True, exist_ok=True)
         cache = Path(tempfile.mkdtemp(prefix="transient-", dir=cache))
         atexit.register(shutil.rmtree, cache, ignore_errors=True)
     selection = "all" if len(indices) == len(pictures) else hashlib.sha256(indices.tobytes()).hexdigest()
-    with cache_folder(cache, f"decoded {pictures.origin} {shape} {selection}", pictures.stamp()) as folder:
+    with cache_folder(
+        cache,
+        f"decoded {pictures.origin} {format!r} {shape and (shape.input, shape.fit)} {selection}",
+        pictures.stamp(),
+    ) as folder:
         facts = _open_array(folder / "facts.npy", (len(indices),), _FACTS)
         pixels = _open_pixels(folder, facts, shape) if shape else None
-        decoded = Decoded(pictures, indices, shape, facts, pixels, [])
+        decoded = Decoded(pictures, indices, format, shape, facts, pixels, [])
         _fill(decoded, strict)
         return decoded
 
@@ -76,7 +100,7 @@ def _open_array(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> np.memma
 
 
 def _open_pixels(folder: Path, facts: np.memmap, shape: Shape) -> np.memmap | None:
-    path, needed = folder / "pixels.npy", len(facts) * shape.input.values
+    path, needed = folder / "pixels.npy", len(facts) * shape.bytes
     if not path.exists():
         if needed + _SPARE_BYTES > shutil.disk_usage(folder).free:
             log.warning(
@@ -87,7 +111,7 @@ def _open_pixels(folder: Path, facts: np.memmap, shape: Shape) -> np.memmap | No
             )
             return None
         facts["decoded"] = False
-    return _open_array(path, (len(facts), *shape.input.stored_shape), np.dtype(np.uint8))
+    return _open_array(path, (len(facts), *shape.input.stored_shape), np.dtype(shape.pixels.dtype))
 
 
 def _fill(decoded: Decoded, strict: bool) -> None:
@@ -98,12 +122,13 @@ def _fill(decoded: Decoded, strict: bool) -> None:
         failures = {}
         for row in rows.tolist():
             try:
-                image = decoded.pictures.open(int(decoded.indices[row]))
+                stored = decoded.pictures.open(int(decoded.indices[row]), not decoded.format.full_depth)
+                image = convert(stored, decoded.format)
             except UnreadableError as error:
                 failures[row] = str(error)
                 continue
-            digest = hashlib.sha256(b"%d %d " % image.size + image.tobytes()).digest()
-            facts[row] = (False, int.from_bytes(digest[:8]), *image.size)
+            (height, width, channels), missing = stored.shape, np.isnan(image).sum() if decoded.format.full_depth else 0
+            facts[row] = (False, digest_of(image), width, height, channels, stored.dtype != np.uint8, missing)
             if pixels is not None and shape is not None:
                 pixels[row] = fit_picture(image, shape)
         return failures

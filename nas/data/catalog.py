@@ -2,21 +2,25 @@
 
 import hashlib
 import os
+import random
 import re
-import statistics
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from typing import Protocol
 
-from PIL import Image
+import numpy as np
 
 from nas.data.decoding import UnreadableError, open_picture
+from nas.data.survey import Survey
 from nas.errors import require
 
 TRAIN, VALIDATION, TEST = SPLITS = ("train", "validation", "test")
 UNLABELLED = "unlabelled"
+SEPARATOR = "\0"  # alone, it stands for no labels at all
+_SAMPLED = 48
 
 _SPLIT_WORDS = {
     TRAIN: "train|training",
@@ -24,9 +28,10 @@ _SPLIT_WORDS = {
     TEST: "test|testing|holdout",
     UNLABELLED: "unlabell?ed|pred|predict|prediction|predictions",
 }
-_FILLER = r"(?:seg|set|data|dataset|split|images?|imgs?|labels?|annotations?|\d+)"
+_FILLER = r"(?:seg|set|data|dataset|split|images?|imgs?|labels?|annotations?|list|public|private|\d+)"
 
 
+@lru_cache(maxsize=4096)
 def split_named(name: str) -> str | None:
     """`Train`, `seg_train`, `training set` and `train2017` all mean train."""
     letters = re.sub(r"[\W_]", "", name.lower())
@@ -48,7 +53,8 @@ class Pictures(Protocol):
 
     def __len__(self) -> int: ...
 
-    def open(self, index: int) -> Image.Image: ...
+    def open(self, index: int, as_8_bits: bool = False) -> np.ndarray:
+        """Height × width × channels. Arrays, whose whole range is known, can be brought to 8 bits by one rule."""
 
     def name(self, index: int) -> str: ...
 
@@ -64,7 +70,7 @@ class PictureFiles:
     def __len__(self) -> int:
         return len(self.paths)
 
-    def open(self, index: int) -> Image.Image:
+    def open(self, index: int, as_8_bits: bool = False) -> np.ndarray:
         return open_picture(self.name(index))
 
     def name(self, index: int) -> str:
@@ -81,6 +87,28 @@ class PictureFiles:
 
 
 @dataclass(frozen=True)
+class Subset:
+    whole: Pictures
+    indices: Sequence[int]
+
+    @property
+    def origin(self) -> str | None:
+        return self.whole.origin
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def open(self, index: int, as_8_bits: bool = False) -> np.ndarray:
+        return self.whole.open(self.indices[index], as_8_bits)
+
+    def name(self, index: int) -> str:
+        return self.whole.name(self.indices[index])
+
+    def stamp(self) -> str:
+        return self.whole.stamp() + hashlib.sha256(np.array(self.indices).tobytes()).hexdigest()
+
+
+@dataclass(frozen=True)
 class Skipped:
     path: str
     reason: str
@@ -89,22 +117,32 @@ class Skipped:
 @dataclass
 class Catalog:
     pictures: Pictures
-    labels: list[str]
+    labels: list[str]  # several labels or numbers are joined by SEPARATOR
     splits: list[str]  # TRAIN wherever the user gave none
     groups: list[str] | None = None
     unlabelled: int = 0
     ignored: int = 0
     missing: list[Skipped] = field(default_factory=list)
+    left_out: list[Skipped] = field(default_factory=list)  # on purpose, so --strict allows them
     notes: list[str] = field(default_factory=list)
+    task: str | None = None  # where the form of the labels settles it
+    label_titles: list[str] = field(default_factory=list)  # of the columns or arrays that the labels are from
+    holds_8_bits: bool = False  # arrays of ordinary pictures, in whatever type
 
-    def typical_size(self) -> int:
-        """The median short side of a sample."""
-        sides = []
-        for index in range(0, len(self.pictures), max(1, len(self.pictures) // 32)):
-            with suppress(UnreadableError):
-                sides.append(min(self.pictures.open(index).size))
-        require(bool(sides), f"the pictures cannot be read, starting with {self.pictures.name(0)}. See `nas data`")
-        return max(8, statistics.median_low(sides))
+    @cached_property
+    def survey(self) -> Survey:
+        def sample() -> Iterator[np.ndarray]:
+            # Not evenly spaced, since files of several kinds often alternate.
+            for index in random.Random(0).sample(range(len(self.pictures)), min(_SAMPLED, len(self.pictures))):
+                try:
+                    yield self.pictures.open(index)
+                except UnreadableError as error:
+                    reasons.append(f"{self.pictures.name(index)}: {error}")
+
+        reasons: list[str] = []
+        survey = Survey.of(sample())
+        require(bool(survey.sample), f"no picture can be read. The first: {min(reasons, default='there are none')}")
+        return survey
 
 
 @dataclass(frozen=True)
@@ -122,9 +160,9 @@ class _Concatenated:
             index -= len(pictures)
         raise IndexError(index)
 
-    def open(self, index: int) -> Image.Image:
+    def open(self, index: int, as_8_bits: bool = False) -> np.ndarray:
         split, index = self._locate(index)
-        return self.parts[split].open(index)
+        return self.parts[split].open(index, as_8_bits)
 
     def name(self, index: int) -> str:
         split, index = self._locate(index)
@@ -151,4 +189,7 @@ def concatenate(catalogs: Mapping[str, Catalog]) -> Catalog:
         ignored=sum(part.ignored for part in parts),
         missing=[entry for part in parts for entry in part.missing],
         notes=[note for part in parts for note in part.notes],
+        task=next((part.task for part in parts if part.task), None),
+        label_titles=parts[0].label_titles,
+        holds_8_bits=all(part.holds_8_bits or not any(each.is_deep for each in part.survey.sample) for part in parts),
     )

@@ -1,20 +1,27 @@
-"""A catalog decoded, given class indices, and split."""
+"""A catalog decoded, given its targets, and split."""
 
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 
-from nas.architecture.input import InputSpec
+from nas.architecture.input import InputSpec, PixelFormat
 from nas.data.cache import Decoded, decode, refuse_skipped
-from nas.data.catalog import SPLITS, TRAIN, VALIDATION, Catalog, Skipped
-from nas.data.decoding import Shape
+from nas.data.catalog import SEPARATOR, SPLITS, TRAIN, VALIDATION, Catalog, Skipped
+from nas.data.normalisation import pixel_statistics
 from nas.data.options import DataOptions
+from nas.data.pixels import Shape
+from nas.data.seen import NOTHING, Seen, group_digest
 from nas.data.splits import complete_splits, inseparable_units, shuffled_by_content, stratified_subset
+from nas.data.targets import parts
 from nas.errors import UserError, allowed, require
+from nas.runs.data_record import Statistics
+from nas.tasks import CLASSIFICATION, MULTILABEL, TASKS
+from nas.tasks.task import Task
 
 
 class Store(Protocol):
@@ -27,8 +34,13 @@ class Examples:
 
     store: Store
     rows: np.ndarray
-    labels: np.ndarray
-    input: InputSpec
+    labels: np.ndarray  # class numbers, or a row of targets for each picture
+    shape: Shape
+    task: Task = TASKS[CLASSIFICATION]
+
+    @property
+    def input(self) -> InputSpec:
+        return self.shape.input
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -45,9 +57,19 @@ class ImageData:
     catalog: Catalog
     options: DataOptions
     decoded: Decoded
-    classes: list[str]
-    labels: np.ndarray  # for each picture of the catalog
+    classes: list[str]  # the names of the network's outputs
+    labels: np.ndarray  # for each picture of the catalog: its class, or whatever else splits are stratified by
+    targets: np.ndarray  # what the network learns. For classification these are the labels
     splits: dict[str, np.ndarray]  # indices into the catalog
+    seen_before: Seen = NOTHING  # by the models that this training starts or learns from
+
+    @property
+    def task(self) -> Task:
+        return TASKS[str(self.catalog.task)]
+
+    @property
+    def pixels(self) -> PixelFormat:
+        return self.decoded.format
 
     @property
     def digests(self) -> np.ndarray:
@@ -55,41 +77,102 @@ class ImageData:
 
     @property
     def skipped(self) -> list[Skipped]:
-        return self.catalog.missing + self.decoded.skipped
+        return self.catalog.missing + self.decoded.skipped + self.catalog.left_out
 
     @property
     def fingerprint(self) -> str:
         """Identifies the pictures, labels and splits by content, wherever they are stored."""
-        digest = hashlib.sha256("\0".join(self.classes).encode())
+        digest = hashlib.sha256("\0".join([*self.classes, *map(str, self.pixels.bands)]).encode())
+        targets = self.targets.astype("<i8" if self.targets.ndim == 1 else "<f4")
         for indices in self.splits.values():
-            digest.update(
-                b"/" + self.digests[indices].astype("<u8").tobytes() + self.labels[indices].astype("<i8").tobytes()
-            )
+            digest.update(b"/" + self.digests[indices].astype("<u8").tobytes() + targets[indices].tobytes())
         return digest.hexdigest()[:16]
 
+    @cached_property
+    def statistics(self) -> Statistics:
+        training = self.splits[TRAIN]
+        scale = self.task.output_scale(self.targets[training].astype(float))
+        offset, factor = (tuple(each.tolist()) for each in scale) if scale else ((), ())
+        found = (
+            pixel_statistics(self.catalog.pictures, training, self.pixels) if self.pixels.full_depth else Statistics()
+        )
+        return replace(found, output_offset=offset, output_factor=factor)
+
+    def input(self, shape: Shape) -> InputSpec:
+        """What a network for this data takes."""
+        return replace(shape._replace(pixels=self.pixels).input, value_range=self.statistics.value_range)
+
+    @cached_property
+    def marks(self) -> np.ndarray:
+        """For each picture, the digests by which it is recognised: its own, and its group's."""
+        groups = self.catalog.groups or [""] * len(self.digests)
+        by_name = {name: group_digest(str(self.options.group), name) for name in set(groups) - {""}}
+        return np.column_stack(
+            [
+                self.digests,
+                np.array([by_name.get(g, own) for g, own in zip(groups, self.digests, strict=True)], np.uint64),
+            ]
+        )
+
+    def unseen(self, indices: np.ndarray, seen: np.ndarray) -> np.ndarray:
+        return indices[~np.isin(self.marks[indices], seen).any(axis=1)]
+
+    @cached_property
+    def seen(self) -> Seen:
+        """By a model that has been trained on this data."""
+        return self.seen_before | Seen(*(self.marks[self.splits[split]].ravel() for split in (TRAIN, VALIDATION)))
+
+    def unleaked(self, split: str) -> np.ndarray:
+        """The split's pictures on which a score is honest. There may be none."""
+        return self.unseen(self.splits[split], self.seen.trained if split == VALIDATION else self.seen.everything)
+
     def examples(self, split: str, shape: Shape, limit: int | None = None) -> Examples:
-        return self.select(stratified_subset(self.splits[split], self.labels, limit), shape)
+        fair = self.splits[split] if split == TRAIN else self.unleaked(split)
+        return self.select(stratified_subset(fair if len(fair) else self.splits[split], self.labels, limit), shape)
 
     def select(self, indices: np.ndarray, shape: Shape) -> Examples:
-        if self.decoded.shape == shape:
-            return Examples(self.decoded, indices, self.labels[indices], shape.input)
-        store = decode(self.catalog.pictures, np.sort(indices), shape, self.options.cache, strict=True)
-        return Examples(store, np.searchsorted(store.indices, indices), self.labels[indices], shape.input)
+        shape, store, rows = shape._replace(pixels=self.pixels), self.decoded, indices
+        if not (store.shape and (store.shape.input, store.shape.fit) == (shape.input, shape.fit)):
+            store = decode(self.catalog.pictures, np.sort(indices), self.pixels, shape, self.options.cache, strict=True)
+            rows = np.searchsorted(store.indices, indices)
+        return Examples(store, rows, self.targets[indices], shape, self.task)
 
 
-def load(catalog: Catalog, options: DataOptions, shape: Shape | None = None, classes: Sequence[str] = ()) -> ImageData:
-    """Check every picture, keeping its pixels if `shape` is given. With a model's `classes`, no split is made."""
+def load(
+    catalog: Catalog,
+    options: DataOptions,
+    shape: Shape | None = None,
+    classes: Sequence[str] = (),
+    pixels: PixelFormat | None = None,
+) -> ImageData:
+    """Check every picture, keeping its pixels if `shape` is given. With a model's `classes`, no split is made.
+
+    `pixels` is the format of a model or run that exists already. Otherwise the pictures decide it.
+    """
     if options.strict:
         refuse_skipped(catalog.missing)
-    decoded = decode(catalog.pictures, np.arange(len(catalog.pictures)), shape, options.cache, options.strict)
+    decoded = _decode_all(catalog, options, shape, pixels)
     readable, digests = np.asarray(decoded.facts["decoded"]), np.asarray(decoded.facts["digest"])
     if not readable.any():
         raise UserError(f"no picture can be read. The first: {decoded.skipped[0].path}: {decoded.skipped[0].reason}")
     given = np.array([SPLITS.index(split) for split in catalog.splits], np.int8)
     if not classes and not (given[readable] == 0).any():
         given[:] = 0
-    names = list(classes) or _class_names(catalog, readable & (given == 0))
-    labels = _label_indices(catalog, names, readable, "the model" if classes else "the training split")
+    owner = "the model" if classes else "the training split"
+    if catalog.task == CLASSIFICATION:
+        names = list(classes) or _class_names(catalog.labels, readable & (given == 0))
+        targets = labels = _label_indices(catalog, range(len(readable)), catalog.labels, names, readable, owner)
+    elif catalog.task == MULTILABEL:
+        names, targets = _label_sets(catalog, list(classes), readable, readable & (given == 0), digests, owner)
+        labels = _rarest(targets)
+    else:
+        names, targets = (
+            catalog.label_titles,
+            np.array([label.split(SEPARATOR) for label in catalog.labels], np.float32),
+        )
+        is_same = not classes or list(classes) == names or len(classes) == len(names) == 1
+        require(is_same, f"the model predicts {', '.join(classes)}. Name those in --label-column")
+        names, labels = list(classes) or names, np.zeros(len(targets), np.int64)
     order = shuffled_by_content(digests, labels, options.split_seed)
     order = order[readable[order]]
     splits = {split: order[given[order] == number] for number, split in enumerate(SPLITS)}
@@ -99,24 +182,58 @@ def load(catalog: Catalog, options: DataOptions, shape: Shape | None = None, cla
             len(splits[VALIDATION]) > 0 and len(splits[TRAIN]) > 1,
             "there are too few different pictures or groups to hold any out. Give each class at least 3",
         )
-    return ImageData(catalog, options, decoded, names, labels, splits)
+    return ImageData(catalog, options, decoded, names, labels, targets, splits)
 
 
-def _class_names(catalog: Catalog, training: np.ndarray) -> list[str]:
-    names = {label for label, wanted in zip(catalog.labels, training, strict=True) if wanted}
+def _decode_all(catalog: Catalog, options: DataOptions, shape: Shape | None, pixels: PixelFormat | None) -> Decoded:
+    format, indices = pixels or catalog.survey.pixels(options, catalog.holds_8_bits), np.arange(len(catalog.pictures))
+    decoded = decode(catalog.pictures, indices, format, shape, options.cache, options.strict)
+    is_guessed_grey = format == PixelFormat(1) and not pixels and not options.channels
+    if is_guessed_grey and (decoded.facts["channels"] >= 3).any():  # the sample missed the colour pictures
+        return decode(catalog.pictures, indices, PixelFormat(), shape, options.cache, options.strict)
+    return decoded
+
+
+def _label_sets(
+    catalog: Catalog, names: list[str], readable: np.ndarray, training: np.ndarray, digests: np.ndarray, owner: str
+) -> tuple[list[str], np.ndarray]:
+    pairs = [(index, label) for index, labels in enumerate(catalog.labels) for label in parts(labels)]
+    require(bool(pairs), "no picture has a label")
+    pictures, labels = np.array([index for index, _ in pairs]), [label for _, label in pairs]
+    names = names or _sorted({label for label, wanted in zip(labels, training[pictures], strict=True) if wanted})
+    # With a folder for each label, a picture that has several is there once for each.
+    copies = np.unique(digests, return_inverse=True)[1]
+    targets = np.zeros((copies.max() + 1, len(names)), np.float32)
+    targets[copies[pictures], _label_indices(catalog, pictures.tolist(), labels, names, readable[pictures], owner)] = 1
+    return names, targets[copies]
+
+
+def _rarest(targets: np.ndarray) -> np.ndarray:
+    """Each picture's rarest label, or one past the last if it has none. It stratifies the splits."""
+    counts = np.where(targets > 0, targets.sum(axis=0), np.inf)
+    return np.where(targets.any(axis=1), counts.argmin(axis=1), targets.shape[1])
+
+
+def _class_names(labels: list[str], training: np.ndarray) -> list[str]:
+    names = {label for label, wanted in zip(labels, training, strict=True) if wanted}
     require(len(names) > 1, f"only one class was found ({min(names)}), and classification needs at least two")
+    return _sorted(names)
+
+
+def _sorted(names: set[str]) -> list[str]:
     return sorted(names, key=lambda name: (0, int(name), name) if name.isdecimal() else (1, 0, name))
 
 
-def _label_indices(catalog: Catalog, names: list[str], readable: np.ndarray, owner: str) -> np.ndarray:
+def _label_indices(
+    catalog: Catalog, pictures: Sequence[int], texts: list[str], names: list[str], readable: np.ndarray, owner: str
+) -> np.ndarray:
     spellings = Counter(name.casefold() for name in names)
     index = {name.casefold(): number for number, name in enumerate(names) if spellings[name.casefold()] == 1}
     index |= {name: number for number, name in enumerate(names)}
-    labels = np.array([index.get(label, index.get(label.casefold(), -1)) for label in catalog.labels], np.int64)
+    labels = np.array([index.get(label, index.get(label.casefold(), -1)) for label in texts], np.int64)
     for position in np.flatnonzero((labels < 0) & readable)[:1]:
-        label = catalog.labels[position]
+        label, picture = texts[position], catalog.pictures.name(pictures[position])
         raise UserError(
-            f"the class {label!r} (of {catalog.pictures.name(position)}) is not in {owner}. Rename or remove it; "
-            + allowed(label, names)[:400]
+            f"the class {label!r} (of {picture}) is not in {owner}. Rename or remove it; " + allowed(label, names)[:400]
         )
     return labels.clip(0)

@@ -1,90 +1,111 @@
-"""From a picture file to the RGB pixels that a viewer shows, at the size a network takes."""
+"""From a picture file to its values, height × width × channels, with nothing lost."""
 
 import warnings
-from typing import NamedTuple
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from nas.architecture.input import InputSpec
-
 MAX_PIXELS = 150_000_000
-RESIZE_FILTER = "bicubic"  # as Pillow does it, which antialiases
-FITS = ("crop", "pad", "squash")
-
+MAX_VALUES = 4 * MAX_PIXELS  # over all channels
 Image.init()
 # Raster formats only: Pillow would hand an EPS file to Ghostscript.
 _FORMATS: list[str] = [
     name for name in ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "JPEG2000", "AVIF") if name in Image.OPEN
 ]
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_USUAL_CHANNELS = (1, 3, 4)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS applies instead
-
-
-class Shape(NamedTuple):
-    """The square that pictures are brought to, and how."""
-
-    size: int
-    fit: str = "crop"
-
-    @property
-    def input(self) -> InputSpec:
-        """What every picture is decoded to."""
-        return InputSpec.rgb(self.size)
 
 
 class UnreadableError(Exception):
     """The message is the reason, without the path."""
 
 
-def open_picture(path: str) -> Image.Image:
-    too_large = f"over the limit of {MAX_PIXELS:,} pixels"
+def open_picture(path: str) -> np.ndarray:
     try:
+        with open(path, "rb") as file:
+            start = file.read(26)
+        if start.startswith(b"\x93NUMPY"):
+            values = np.load(path, mmap_mode="r", allow_pickle=False)
+            _check_size(values.size, MAX_VALUES)
+            return np.array(channels_last(values))
+        if start.startswith(_TIFF_SIGNATURES) and (values := _read_scientific_tiff(path)) is not None:
+            return values
         with Image.open(path, formats=_FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise UnreadableError(too_large)
-            image.load()
-            ImageOps.exif_transpose(image, in_place=True)
-            return to_rgb(image)
+            _check_size(image.width * image.height, MAX_PIXELS)
+            # Pillow keeps only 8 bits of a picture with several channels.
+            is_deep_png = image.format == "PNG" and start[24] == 16 and start[25] != 0
+            if is_deep_png or image.format == "JPEG2000":
+                import imagecodecs
+
+                decode = imagecodecs.png_decode if is_deep_png else imagecodecs.jpeg2k_decode
+                if (values := np.atleast_3d(decode(Path(path).read_bytes()))).dtype != np.uint8:
+                    return values
+            return from_pillow(image)
     except UnidentifiedImageError:
         raise UnreadableError("empty, or not a picture in a supported format") from None
     except Image.DecompressionBombError:
-        raise UnreadableError(too_large) from None
-    except Exception as error:  # Pillow's decoders raise many kinds on damaged input
+        raise UnreadableError(f"over the limit of {MAX_PIXELS:,} pixels") from None
+    except Exception as error:  # the decoders raise many kinds on damaged input
         raise UnreadableError(getattr(error, "strerror", None) or str(error)) from None
 
 
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise UnreadableError(f"over the limit of {limit:,} {'pixels' if limit == MAX_PIXELS else 'values'}")
+
+
+def from_pillow(image: Image.Image) -> np.ndarray:
+    image = ImageOps.exif_transpose(image)
+    if not (image.mode.startswith("I") or image.mode in ("F", "LA")):
+        mode = "RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "L") else "RGB"
+        image = image if image.mode == mode else image.convert(mode)
+    values = np.atleast_3d(np.asarray(image))
+    return values.astype(values.dtype.newbyteorder("="), copy=False)
+
+
+def _read_scientific_tiff(path: str) -> np.ndarray | None:
+    """None for an ordinary 8-bit picture. Pillow knows those best, with their palettes and colour spaces."""
+    import tifffile
+
+    with tifffile.TiffFile(path) as file:
+        series, page = file.series[0], file.pages.first
+        has_bands = page.photometric in (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB)
+        is_rgb = page.photometric == tifffile.PHOTOMETRIC.RGB and page.samplesperpixel == 3
+        if not has_bands or (page.bitspersample <= 8 and (is_rgb or series.ndim == 2)):
+            return None
+        _check_size(series.size, MAX_VALUES)
+        values, axes = series.asarray(), series.axes
+        if values.ndim == 3 and axes in ("YXS", "SYX", "CYX", "ZYX", "IYX"):
+            values = values if axes == "YXS" else values.transpose(1, 2, 0)
+        else:  # an array that was saved as it stood, whatever the order of its axes
+            values = channels_last(values)
+        if "GDAL_NODATA" in page.tags and values.dtype != np.uint8 and (missing := values == page.nodata).any():
+            values = np.where(missing, np.float32("nan"), values)
+        return _upright(values, int(page.tags.valueof("Orientation", 1)))
+
+
+def _upright(values: np.ndarray, orientation: int) -> np.ndarray:
+    values = values.transpose(1, 0, 2) if orientation > 4 else values
+    return values[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
+
+
+def channels_last(values: np.ndarray) -> np.ndarray:
+    """An array does not say which axis holds its channels. Failing other signs, it is the shorter end."""
+    if values.ndim not in (2, 3) or not values.size or values.dtype.kind not in "buif":
+        raise UnreadableError(
+            f"an array of {values.dtype} with shape {values.shape}, not (H, W), (H, W, C) or (C, H, W)"
+        )
+    if values.ndim == 2 or values.shape[2] in _USUAL_CHANNELS:
+        return np.atleast_3d(values)
+    first, middle, last = values.shape
+    is_first = first in _USUAL_CHANNELS or (first != middle and (middle == last or first < last))
+    return values.transpose(1, 2, 0) if is_first else values
+
+
 def looks_like_picture(path: str) -> bool:
-    try:
-        with Image.open(path, formats=_FORMATS):
-            return True
-    except (OSError, ValueError, Image.DecompressionBombError):
-        return False
-
-
-def to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I") or image.mode == "F":
-        # Pillow's own conversion clips these at 255, which turns them white.
-        values: np.ndarray = np.nan_to_num(np.asarray(image, np.float32))
-        if image.mode.startswith("I;16") or values.max() > 255:
-            values = values / 257
-        elif image.mode == "F" and values.max() <= 1:
-            values = values * 255
-        image = Image.fromarray(values.round().clip(0, 255).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
-
-
-def fit_picture(image: Image.Image, shape: Shape) -> np.ndarray:
-    """Height × width × 3, uint8. A picture that already has the size is used whole."""
-    square = (shape.size, shape.size)
-    if image.size == square:
-        return np.asarray(image)
-    if shape.fit == "crop":
-        return np.asarray(ImageOps.fit(image, square))
-    if shape.fit == "squash":
-        return np.asarray(image.resize(square))
-    inner = [max(1, round(side * shape.size / max(image.size))) for side in image.size]
-    canvas = Image.new("RGB", square)
-    canvas.paste(image.resize((inner[0], inner[1])), ((shape.size - inner[0]) // 2, (shape.size - inner[1]) // 2))
-    return np.asarray(canvas)
+    with suppress(OSError, ValueError, Image.DecompressionBombError), Image.open(path, formats=_FORMATS):
+        return True
+    return False

@@ -1,23 +1,29 @@
 """From whatever the user points at to a Catalog."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from nas.data import archives, arrays
-from nas.data.catalog import SPLITS, Catalog, concatenate, split_named
+from nas.data.catalog import SPLITS, TRAIN, UNLABELLED, Catalog, PictureFiles, Skipped, concatenate, split_named
 from nas.data.folders import read_folders
 from nas.data.labels import read_labels_files
-from nas.data.listing import Listing, list_folder
+from nas.data.listing import Listing, list_folder, set_masks_aside
 from nas.data.options import DataOptions
+from nas.data.parquet import holds_pictures, unpack_parquet
+from nas.data.picture_index import split_of
+from nas.data.tables import LIST_SUFFIXES
+from nas.data.targets import with_task
 from nas.errors import UserError, require
 
 # A path or "demo"; (pictures, labels); a mapping with the keys of an .npz; a torch Dataset; or a
 # mapping from train, validation and test to any of those.
 DataSource = Any
 _LABEL_FOLDERS = ("labels", "annotations", "metadata", "meta", "csv", "splits")
+_KINDS = "a folder, a labels file, a Parquet, .npz or .npy file, a zip or a tar"
 _DEMO = Path(__file__).parent / "demo" / "fashion-mnist.npz"
 
 
@@ -26,22 +32,24 @@ def source_name(source: DataSource) -> str:
 
 
 def discover(source: DataSource, options: DataOptions, classes: Collection[str] = ()) -> Catalog:
-    if isinstance(source, str | PathLike):
-        catalog = _read_path(_DEMO if source == "demo" else Path(source).expanduser().resolve(), options, classes)
-    elif isinstance(source, Mapping) and source and all(split_named(str(key)) in SPLITS for key in source):
-        catalog = _read_splits(source, options, classes)
-    elif isinstance(source, Mapping):
-        catalog = arrays.read_arrays(source)
-    elif isinstance(source, tuple) and len(source) == 2:
-        catalog = arrays.read_arrays({"images": source[0], "labels": source[1]})
-    elif hasattr(source, "__getitem__") and hasattr(source, "__len__"):
-        catalog = arrays.read_dataset(source)
-    else:
-        raise UserError(
-            f"cannot read a {type(source).__name__}. Give a path, (pictures, labels), or a map-style Dataset"
-        )
+    """`classes` are a trained model's, when there is one."""
+    catalog = with_task(_read(source, options, classes), options.task)
     require(not options.group or catalog.groups is not None, "--group names a column, so it needs a labels file")
     return catalog
+
+
+def _read(source: DataSource, options: DataOptions, classes: Collection[str]) -> Catalog:
+    if isinstance(source, str | PathLike):
+        return _read_path(_DEMO if source == "demo" else Path(source).expanduser().resolve(), options, classes)
+    if isinstance(source, Mapping) and source and all(split_named(str(key)) in SPLITS for key in source):
+        return _read_splits(source, options, classes)
+    if isinstance(source, Mapping):
+        return arrays.read_arrays(source, options.task)
+    if isinstance(source, tuple) and len(source) == 2:
+        return arrays.read_arrays({"images": source[0], "labels": source[1]}, options.task)
+    if hasattr(source, "__getitem__") and hasattr(source, "__len__"):
+        return arrays.read_dataset(source, options.task)
+    raise UserError(f"cannot read a {type(source).__name__}. Give a path, (pictures, labels), or a map-style Dataset")
 
 
 def _read_splits(sources: Mapping[str, DataSource], options: DataOptions, classes: Collection[str]) -> Catalog:
@@ -53,55 +61,120 @@ def _read_splits(sources: Mapping[str, DataSource], options: DataOptions, classe
     if all(isinstance(source, tuple) and len(source) == 2 for source in by_split.values()):
         # Together, so that one rule decides whether all the pixels are in 0..1 or 0..255.
         roles = enumerate(("images", "labels"))
-        return arrays.read_arrays({f"{split}_{role}": pair[n] for n, role in roles for split, pair in by_split.items()})
-    return concatenate({split: discover(source, options, classes) for split, source in by_split.items()})
+        keys = {f"{split}_{role}": pair[n] for n, role in roles for split, pair in by_split.items()}
+        return arrays.read_arrays(keys, options.task)
+    return concatenate({split: _read(source, options, classes) for split, source in by_split.items()})
 
 
 def _read_path(path: Path, options: DataOptions, classes: Collection[str]) -> Catalog:
-    require(path.exists(), f"{path} does not exist. DATA is a folder, a labels file, an .npz, a zip or tar, or `demo`")
+    require(path.exists(), f"{path} does not exist. DATA is {_KINDS}, or `demo`")
     name = path.name.lower()
     if path.is_dir():
         return _read_folder(path, options, classes)
-    if name.endswith((".csv", ".tsv", ".txt")):
+    if name.endswith(".parquet") and holds_pictures(path):
+        return _read_folder(unpack_parquet(path.parent, [path.name], options.cache), options, classes)
+    if name.endswith((".csv", ".tsv", ".json", ".jsonl", ".parquet", *LIST_SUFFIXES)):
         return _read_labels_file(path, options, classes)
+    if name.endswith(".npy"):
+        return arrays.read_npy_folder(path.parent, path.parent, options.task)
     if name.endswith(".npz"):
-        return arrays.read_npz_folder(archives.unpack(path, options.cache), path)
+        return arrays.read_npy_folder(archives.unpack(path, options.cache), path, options.task)
     if name.endswith(archives.SUFFIXES):
         return _read_folder(archives.unpack(path, options.cache), options, classes)
-    raise UserError(f"{path} is not a folder, a labels file (save it as CSV), an .npz, a zip or a tar")
+    raise UserError(f"{path} is not {_KINDS}. Save a spreadsheet as CSV")
 
 
 def _read_folder(root: Path, options: DataOptions, classes: Collection[str]) -> Catalog:
     listing = list_folder(root)
+    if shards := [name for name in listing.tables if name.lower().endswith(".parquet") and holds_pictures(root / name)]:
+        return _read_folder(unpack_parquet(root, shards, options.cache), options, classes)
+    if len(folders := {(root / name).parent for name in listing.stacks}) == 1 and arrays.holds_a_dataset(
+        listing.stacks
+    ):
+        return arrays.read_npy_folder(folder := folders.pop(), folder, options.task)
     if not listing.pictures and len(listing.arrays) == 1:
         return _read_path(root / listing.arrays[0], options, classes)
     hint = f" Name one of its .npz files: {', '.join(listing.arrays[:5])}" if listing.arrays else ""
     require(bool(listing.pictures), f"there are no pictures in {root}.{hint}")
+    set_masks_aside(listing)
     catalog = _read_listing(listing, options, classes)
     catalog.ignored = listing.ignored
+    catalog.left_out = [Skipped(str(root / path), "it is named as another picture's mask") for path in listing.masks]
     return catalog
 
 
 def _read_listing(listing: Listing, options: DataOptions, classes: Collection[str]) -> Catalog:
-    if options.layout in ("folders", "classes", "splits"):
+    if options.layout in ("folders", "classes", "splits") or not (
+        listing.tables or options.labels or options.layout == "labels"
+    ):
+        require(
+            not options.label_column or options.layout != "auto",
+            "--label-column needs a labels file, and there is none",
+        )
         return read_folders(listing, options, classes)
     named = _labels_path(listing.root, Path(options.labels)) if options.labels else None
-    by_table = read_labels_files(listing, options, named) if named or listing.tables else None
-    if named or options.layout == "labels" or options.label_column or options.file_column:
-        if by_table is None:
-            raise UserError(f"{named or 'no labels file'} names {'no' if named else 'a'} picture under {listing.root}")
-        return by_table
-    if by_table is None:
+    files = read_labels_files(listing, options, named)
+    is_chosen = bool(named or options.layout == "labels" or options.label_column or options.file_column)
+    if files.catalog is None:
+        require(
+            not is_chosen or bool(files.splits),
+            f"{named or 'no labels file'} labels {'no' if named else 'a'} picture under {listing.root}",
+        )
         catalog = read_folders(listing, options, classes)
-        catalog.notes += [f"{name} names no picture, so folders give the classes" for name in listing.tables[:1]]
-        return catalog
-    try:
-        by_folder = read_folders(listing, options, classes)
-    except UserError:
+    else:
+        catalog = files.catalog
+        if not (named or options.layout == "labels") and (by_folder := _by_folder(listing, options, classes)):
+            catalog = _with_other_splits(catalog, by_folder)
+            if not is_chosen and len(set(by_folder.labels)) > 1:
+                _compare(catalog, by_folder)
+    catalog = _with_listed_splits(catalog, files.splits)
+    return replace(catalog, missing=files.missing, notes=catalog.notes + files.notes)
+
+
+def _by_folder(listing: Listing, options: DataOptions, classes: Collection[str]) -> Catalog | None:
+    with suppress(UserError):
+        return read_folders(listing, options, classes)
+    return None
+
+
+def _paths(catalog: Catalog) -> Sequence[str]:
+    assert isinstance(catalog.pictures, PictureFiles)
+    return catalog.pictures.paths
+
+
+def _with_other_splits(by_table: Catalog, by_folder: Catalog) -> Catalog:
+    """A split's folder that no labels file reaches is labelled by its class folders, if they are the same classes."""
+    reached = {None, *map(split_of, _paths(by_table))}
+    others = [index for index, path in enumerate(_paths(by_folder)) if split_of(path) not in reached]
+    if not {by_folder.labels[index].casefold() for index in others} & set(map(str.casefold, by_table.labels)):
         return by_table
-    if len(set(by_folder.labels)) > 1:
-        _compare(by_table, by_folder)
-    return by_table
+    paths = [*_paths(by_table), *(_paths(by_folder)[index] for index in others)]
+    return replace(
+        by_table,
+        pictures=PictureFiles(str(by_table.pictures.origin), paths),
+        labels=by_table.labels + [by_folder.labels[index] for index in others],
+        splits=by_table.splits + [by_folder.splits[index] for index in others],
+        groups=by_table.groups and by_table.groups + [""] * len(others),
+        unlabelled=by_table.unlabelled - len(others),
+    )
+
+
+def _with_listed_splits(catalog: Catalog, listed: Mapping[str, str]) -> Catalog:
+    """Once there is a list of the training pictures, one that is in no list is left out."""
+    if not listed:
+        return catalog
+    has_training_list = TRAIN in listed.values()
+    splits = [
+        listed.get(path, UNLABELLED if has_training_list and not split_of(path) else own)
+        for path, own in zip(_paths(catalog), catalog.splits, strict=True)
+    ]
+    notes = (
+        [f"{number} picture(s) are in no split's list, and are left out"]
+        if (number := splits.count(UNLABELLED))
+        else []
+    )
+    labels = [label * (split != UNLABELLED) for label, split in zip(catalog.labels, splits, strict=True)]
+    return replace(catalog, labels=labels, splits=splits, notes=catalog.notes + notes)
 
 
 def _compare(by_table: Catalog, by_folder: Catalog) -> None:
@@ -113,7 +186,7 @@ def _compare(by_table: Catalog, by_folder: Catalog) -> None:
     )
     folder_of = {by_folder.pictures.name(index): label for index, label in enumerate(by_folder.labels)}
     pairs = {(folder_of.get(by_table.pictures.name(index)), label) for index, label in enumerate(by_table.labels)}
-    if len(pairs) > len({folder for folder, _ in pairs}):
+    if by_table.task is None and len(pairs) > len({folder for folder, _ in pairs}):
         by_table.notes.append("the labels file and the folder names disagree, and the file is used. See --layout")
 
 

@@ -1,5 +1,6 @@
 """How to read a dataset."""
 
+import re
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -7,33 +8,68 @@ from pathlib import Path
 from nas.errors import require, require_positive
 from nas.files import PathLike, default_cache
 from nas.options import Options, option
-from nas.units import boolean, path, share, text, whole_number
+from nas.tasks import TASKS
+from nas.units import boolean, listed, number, path, share, text, whole_number
 
 LAYOUTS = ("auto", "folders", "classes", "splits", "labels")
 _option = partial(option, group="reading the data")
 
 
+def _channels(value: object) -> str:
+    words = ",".join(str(word).strip().lower() for word in listed(value)).replace("gray", "grey")
+    words = re.sub(
+        r"(\d{1,4})(?:-|\.\.)(\d{1,4})", lambda ends: ",".join(map(str, range(int(ends[1]), int(ends[2]) + 1))), words
+    )
+    require(
+        bool(re.fullmatch(r"all|rgb|grey|[1-9]\d*(,[1-9]\d*)*", words)),
+        f"{value!r} is not understood. Bands count from 1, as in 4,3,2 or 1..8. Also allowed: all, rgb, grey",
+    )
+    return words
+
+
 @dataclass(frozen=True, kw_only=True)
 class DataOptions(Options):
     layout: str = _option(
-        "folders ignores labels files; classes and splits also say what the top folders are",
+        "where labels come from: labels files, or folders. classes and splits say what the top folders are",
         choices=LAYOUTS,
         default="auto",
+    )
+    task: str | None = _option(
+        "one class for each picture, any number of labels, or numbers (default: from the labels)", choices=tuple(TASKS)
+    )
+    channels: str | None = _option(
+        "the bands to use, counted from 1, such as 4,3,2; or all, rgb or grey (default: all but alpha)",
+        _channels,
+        "BANDS",
+    )
+    depth: str = _option(
+        "whether to keep more than 8 bits (default: if most pictures have them)",
+        choices=("auto", "8", "full"),
+        default="auto",
+    )
+    no_data: float | None = _option(
+        "a pixel value that stands for a missing one, besides NaN, -9999 and -32768", number, "VALUE"
     )
     class_level: int = _option("the level of nested folders that names the class", whole_number, "N", default=1)
     labels: PathLike | None = _option("the labels file, where there are several", path, "FILE", is_path=True)
     file_column: str | None = _option("the labels file's file column", text, "COLUMN")
-    label_column: str | None = _option("the labels file's label column", text, "COLUMN")
-    split_column: str | None = _option("the labels file's split column", text, "COLUMN")
-    group: str | None = _option("keep pictures with one value (patient, lot) in one split", text, "COLUMN")
-    validation: float | None = _option("a share or a count to hold out (default 15%)", share, "SIZE")
+    label_column: str | None = _option("the labels file's label column, or several with commas between", text, "COLUMN")
+    split_column: str | None = _option("the labels file's split column, or none", text, "COLUMN")
+    group: str | None = _option(
+        "keep pictures with one value in this column, such as a patient, in one split", text, "COLUMN"
+    )
+    validation: float | None = _option("the share or number of pictures to validate on (default 15%)", share, "SIZE")
     # Separate from --seed, so that every command holds out the same test pictures.
     split_seed: int = _option("the seed of the splits (default 0)", whole_number, "N", default=0)
     strict: bool = _option(
         "stop at a damaged file instead of skipping it", boolean, default=False, in_config_file=False
     )
     cache_dir: PathLike | None = _option(
-        "for decoded pictures (default: the user's cache folder)", path, "DIR", is_path=True, in_config_file=False
+        "where to keep decoded pictures (default: the user's cache folder)",
+        path,
+        "DIR",
+        is_path=True,
+        in_config_file=False,
     )
 
     def __post_init__(self) -> None:
@@ -49,6 +85,10 @@ class DataOptions(Options):
     def from_flags(cls, flags: list[str]) -> "DataOptions":
         names = {cls.flag(name): name for name in cls.declared()}
         return cls.merged({names[flag]: value for flag, _, value in (word.partition("=") for word in flags)})
+
+    @property
+    def bands(self) -> list[int]:
+        return [int(band) for band in (self.channels or "").split(",") if band.isdecimal()]
 
     @property
     def cache(self) -> Path:

@@ -12,26 +12,35 @@ from torch.nn import functional as F
 
 LAYERS = 2
 _GREY = 0.5
+_COLOUR_OPERATIONS = 10  # the first so many of OPERATIONS
 
 # An operation takes the images, and a strength for each: ±magnitude/10, of shape (N, 1, 1, 1).
 Operation = Callable[[Tensor, Tensor], Tensor]
 
 
-def randaugment(images: Tensor, magnitude: float) -> Tensor:
+def randaugment(images: Tensor, magnitude: float, with_colour: bool = True) -> Tensor:
     """Each layer splits the batch at random into equal groups, one per operation, so tensor shapes stay fixed."""
     count, device = len(images), images.device
-    group_size = math.ceil(count / len(OPERATIONS))
-    slots = group_size * len(OPERATIONS)
+    operations = OPERATIONS if with_colour else (*[_unchanged] * _COLOUR_OPERATIONS, *OPERATIONS[_COLOUR_OPERATIONS:])
+    group_size = math.ceil(count / len(operations))
+    slots = group_size * len(operations)
     for _ in range(LAYERS):
         order = torch.rand(slots, device=device).argsort()
         groups = images.index_select(0, order % count).split(group_size)  # spare slots hold copies, dropped below
         strengths = ((torch.rand(slots, 1, 1, 1, device=device) < 0.5) * 2.0 - 1).mul(magnitude / 10).split(group_size)
-        done = torch.cat([operation(*inputs) for operation, *inputs in zip(OPERATIONS, groups, strengths, strict=True)])
-        images = done.index_select(0, order.argsort()[:count]).clamp_(0, 1)
+        done = torch.cat([operation(*inputs) for operation, *inputs in zip(operations, groups, strengths, strict=True)])
+        images = done.index_select(0, order.argsort()[:count])
+        images = images.clamp_(0, 1) if with_colour else images
+    return images
+
+
+def _unchanged(images: Tensor, _: Tensor) -> Tensor:
     return images
 
 
 def luma(images: Tensor) -> Tensor:
+    if images.shape[1] == 1:
+        return images
     return 0.299 * images[:, :1] + 0.587 * images[:, 1:2] + 0.114 * images[:, 2:]
 
 
@@ -88,11 +97,13 @@ def solarize_add(images: Tensor, strength: Tensor) -> Tensor:
 
 
 def box_mask(images: Tensor, share_of_side: Tensor | float) -> Tensor:
-    """A square about a random centre in each image, cut off at the edges."""
-    count, _, side, _ = images.shape
-    centres = torch.rand(2, count, 1, 1, 1, device=images.device)
-    inside = ((torch.arange(side, device=images.device) + 0.5) / side - centres).abs() < share_of_side / 2
-    return inside[0] & inside[1].transpose(2, 3)
+    """A box about a random centre in each image, cut off at the edges."""
+    centres = torch.rand(2, len(images), 1, 1, 1, device=images.device)
+    columns, rows = (
+        ((torch.arange(side, device=images.device) + 0.5) / side - centre).abs() < share_of_side / 2
+        for side, centre in zip((images.shape[3], images.shape[2]), centres, strict=True)
+    )
+    return columns & rows.transpose(2, 3)
 
 
 def cutout(images: Tensor, share_of_side: Tensor | float) -> Tensor:
@@ -100,24 +111,26 @@ def cutout(images: Tensor, share_of_side: Tensor | float) -> Tensor:
 
 
 def warp(
-    images: Tensor, entries: dict[tuple[int, int], Tensor], size: int | None = None, padding: str = "zeros"
+    images: Tensor, entries: dict[tuple[int, int], Tensor], sides: list[int] | None = None, padding: str = "zeros"
 ) -> Tensor:
     """Affine warp. `entries` overrides elements of the 2 × 3 identity matrix. The default padding is grey."""
-    count, device, size = len(images), images.device, size or images.shape[2]
+    count, device = len(images), images.device
     matrix = torch.eye(2, 3, device=device).repeat(count, 1, 1)
     for (row, column), values in entries.items():
         matrix[:, row, column] = values.flatten()
-    line = (2 * torch.arange(size, device=device) + 1) / size - 1
+    rows, columns = ((2 * torch.arange(side, device=device) + 1) / side - 1 for side in sides or images.shape[2:])
     x, y, offset = matrix[:, None, None].unbind(-1)
-    grid = x * line[:, None] + (y * line[:, None, None] + offset)
+    grid = x * columns[:, None] + (y * rows[:, None, None] + offset)
     if padding != "zeros":
         return F.grid_sample(images, grid, padding_mode=padding, align_corners=False)
     return F.grid_sample(images - _GREY, grid, align_corners=False) + _GREY
 
 
 def rotate(images: Tensor, strength: Tensor) -> Tensor:
-    angle = strength * math.radians(30)
-    return warp(images, {(0, 0): angle.cos(), (0, 1): -angle.sin(), (1, 0): angle.sin(), (1, 1): angle.cos()})
+    ratio = images.shape[3] / images.shape[2]
+    angle = strength * math.radians(30) / max(ratio, 1 / ratio)  # a full turn would swing a strip's ends out of view
+    cos, sin = angle.cos(), angle.sin()
+    return warp(images, {(0, 0): cos, (0, 1): -sin / ratio, (1, 0): sin * ratio, (1, 1): cos})
 
 
 def _shear_or_move(entry: tuple[int, int], factor: float) -> Operation:

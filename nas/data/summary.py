@@ -6,20 +6,25 @@ import numpy as np
 
 from nas.data.catalog import TEST, VALIDATION
 from nas.data.dataset import ImageData
+from nas.data.pixels import Shape
+from nas.data.targets import parts
 from nas.progress import log
 from nas.runs.data_record import DataSummary, Duplicate, SkippedFile
+from nas.tasks import CLASSIFICATION, MULTILABEL
 
 _IMBALANCED = 3.0  # largest class over smallest
 _SMALL_VALIDATION = 400
+_MUCH_CROPPED = 0.4
 
 
-def summarise(data: ImageData, source: str) -> DataSummary:
+def summarise(data: ImageData, source: str, shape: Shape | None = None) -> DataSummary:
+    """`shape` is what the pictures will be brought to."""
     used = np.concatenate(list(data.splits.values()))
-    per_class = np.bincount(data.labels[used], minlength=len(data.classes))
+    per_class = _pictures_by_output(data, used)
     facts = np.asarray(data.decoded.facts)[used]
     short_sides = np.minimum(facts["width"], facts["height"])
     by_area = np.argsort(facts["width"].astype(np.int64) * facts["height"])
-    duplicates = _duplicates(data, used)
+    duplicates, leaks = _duplicates(data, used), _leaks(data)
     return DataSummary(
         source=source,
         fingerprint=data.fingerprint,
@@ -30,15 +35,72 @@ def summarise(data: ImageData, source: str) -> DataSummary:
             for name, place in (("smallest", 0), ("median", len(used) // 2), ("largest", -1))
         },
         picture_size=int(np.median(short_sides)),
-        imbalance=float(per_class.max() / per_class.min()),
-        majority_accuracy=float(per_class.max() / per_class.sum()),
+        imbalance=float(per_class.max() / max(1, per_class.min())),
+        majority_accuracy=data.task.chance(data.targets[used]),
         skipped=[SkippedFile(entry.path, entry.reason) for entry in data.skipped],
         unlabelled=data.catalog.unlabelled,
         ignored=data.catalog.ignored,
         duplicates=duplicates,
         flags=data.options.flags(),
-        warnings=data.catalog.notes + _warnings(data, per_class, duplicates),
+        warnings=data.catalog.notes
+        + leaks
+        + _warnings(data, per_class, duplicates)
+        + _pixel_warnings(data, facts, shape),
+        task=data.task.name,
+        pixels=data.pixels,
+        input=data.input(shape) if shape else None,
+        statistics=data.statistics,
+        missing_values=int(facts["missing"].sum()),
+        leaks=leaks,
     )
+
+
+def _pictures_by_output(data: ImageData, indices: np.ndarray) -> np.ndarray:
+    if data.task.name == CLASSIFICATION:
+        return np.bincount(data.labels[indices], minlength=len(data.classes))
+    return (
+        np.count_nonzero(data.targets[indices], axis=0)
+        if data.task.name == MULTILABEL
+        else np.full(len(data.classes), len(indices))
+    )
+
+
+def _leaks(data: ImageData) -> list[str]:
+    warnings = []
+    for split in (VALIDATION, TEST):
+        total, fair = len(data.splits[split]), len(data.unleaked(split))
+        if fair < total:
+            where = "in another split" + " or by the model that this one starts or learns from" * bool(
+                len(data.seen_before.trained)
+            )
+            groups = ", or their groups," * bool(data.catalog.groups)
+            what = f"{total - fair:,} of the {total:,} {split} pictures{groups} were seen {where}"
+            warnings.append(f"{what}, so they are not scored" if fair else f"{what}, so its accuracy is overstated")
+    return warnings
+
+
+def _pixel_warnings(data: ImageData, facts: np.ndarray, shape: Shape | None) -> list[str]:
+    pixels, warnings = data.pixels, []
+    if missing := np.count_nonzero(facts["missing"]):
+        warnings.append(
+            f"{facts['missing'].sum():,} NaN or no-data values in {missing:,} picture(s) are replaced by the "
+            "mean of their band"
+        )
+    if not pixels.full_depth and (deep := np.count_nonzero(facts["deep"])):
+        warnings.append(f"{deep:,} picture(s) have more than 8 bits, and are reduced to 8 as a viewer would show them")
+    if pixels.channels in (2, 4) and not data.options.channels:
+        warnings.append(
+            f"channel {pixels.channels} does not look like transparency, so it is used. "
+            f"--channels {'rgb' if pixels.channels == 4 else 'grey'} leaves it out"
+        )
+    if shape and shape.fit == "crop":
+        ratios = facts["width"] / facts["height"] / (shape.aspect[1] / shape.aspect[0])
+        if (lost := 1 - np.minimum(ratios, 1 / ratios).mean()) > _MUCH_CROPPED:
+            warnings.append(
+                f"cropping to {shape.input.resolution.text} throws away {lost:.0%} of an average picture. If the edges "
+                "matter, pass --fit squash, --fit pad, or a --resolution HxW of the pictures' own shape"
+            )
+    return warnings
 
 
 def _duplicates(data: ImageData, used: np.ndarray) -> list[Duplicate]:
@@ -50,7 +112,7 @@ def _duplicates(data: ImageData, used: np.ndarray) -> list[Duplicate]:
     return [
         Duplicate(
             paths=sorted(data.catalog.pictures.name(int(index)) for index in used[positions]),
-            classes=sorted({data.classes[label] for label in data.labels[used[positions]]}),
+            classes=sorted({"|".join(parts(data.catalog.labels[index])) for index in used[positions]}),
             splits=sorted(set(split_of[positions].tolist())),
         )
         for positions in sets.values()
@@ -62,15 +124,13 @@ def _warnings(data: ImageData, per_class: np.ndarray, duplicates: list[Duplicate
     if skipped := data.skipped:
         warnings.append(f"{len(skipped)} file(s) were skipped, such as {skipped[0].path} ({skipped[0].reason})")
     if leaked := [entry for entry in duplicates if len(entry.splits) > 1]:
-        warnings.append(
-            f"{len(leaked)} picture(s) are in more than one split, which inflates accuracy: {leaked[0].paths[0]}"
-        )
-    if conflicting := [entry for entry in duplicates if len(entry.classes) > 1]:
+        warnings.append(f"{len(leaked)} picture(s) are in more than one split, such as {leaked[0].paths[0]}")
+    if data.task.name != MULTILABEL and (conflicting := [entry for entry in duplicates if len(entry.classes) > 1]):
         warnings.append(
             f"{len(conflicting)} picture(s) are in more than one class: {' and '.join(conflicting[0].paths[:2])}"
         )
     validation = data.splits[VALIDATION]
-    if absent := sorted(set(range(len(data.classes))) - set(data.labels[validation].tolist())):
+    if absent := np.flatnonzero(_pictures_by_output(data, validation) == 0).tolist():
         names = ", ".join(data.classes[label] for label in absent[:5])
         warnings.append(
             f"{len(absent)} class(es) have no validation picture, so accuracy says nothing of them: {names}"
@@ -83,7 +143,7 @@ def _warnings(data: ImageData, per_class: np.ndarray, duplicates: list[Duplicate
         )
     if not len(data.splits[TEST]):
         warnings.append("there are too few pictures for a test split")
-    if per_class.max() >= _IMBALANCED * per_class.min():
+    if data.task.name == CLASSIFICATION and per_class.max() >= _IMBALANCED * per_class.min():
         warnings.append(
             f"the largest class has {per_class.max() / per_class.min():.0f} times the pictures of the smallest. "
             "--balanced weighs the classes equally, in accuracy and in training"

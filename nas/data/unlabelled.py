@@ -9,13 +9,11 @@ from nas.data import archives
 from nas.data.cache import Decoded, decode
 from nas.data.catalog import PictureFiles
 from nas.data.dataset import Examples, ImageData
-from nas.data.decoding import Shape
 from nas.data.listing import list_folder
+from nas.data.pixels import Shape
 from nas.errors import require
 from nas.files import PathLike
 from nas.progress import log
-
-NO_LABEL = -1
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,8 @@ class Unlabelled:
         return np.asarray(self.decoded.facts["digest"])[self.rows]
 
     def added_to(self, labelled: Examples) -> Examples:
-        labels = np.concatenate([labelled.labels, np.full(len(self.rows), NO_LABEL)])
+        blank = np.full((len(self.rows), *labelled.labels.shape[1:]), labelled.task.no_label, labelled.labels.dtype)
+        labels = np.concatenate([labelled.labels, blank])
         return replace(labelled, store=_Joined(labelled, self), rows=np.arange(len(labels)), labels=labels)
 
 
@@ -40,7 +39,7 @@ def read_unlabelled(path: PathLike, images: ImageData, shape: Shape | None) -> U
     root = archives.unpack(root, options.cache) if is_archive else root
     pictures = PictureFiles(str(root), list_folder(root).pictures)
     require(len(pictures) > 0, f"--unlabelled {path} holds no pictures")
-    decoded = decode(pictures, np.arange(len(pictures)), shape, options.cache, options.strict)
+    decoded = decode(pictures, np.arange(len(pictures)), images.pixels, shape, options.cache, options.strict)
     rows = np.flatnonzero(decoded.facts["decoded"] & ~np.isin(decoded.facts["digest"], images.digests))
     log.info(
         "Unlabelled: %d of %d pictures are used. The others cannot be read, or are in the labelled data",

@@ -96,7 +96,7 @@ def write_onnx(source: Source, path: Path) -> Reloaded:
 
     def run(images: torch.Tensor) -> torch.Tensor:
         if source.onnx.preprocess:
-            images = (255 * images).round().byte().permute(0, 2, 3, 1)
+            images = (images if source.pixel_format.full_depth else (255 * images).round().byte()).permute(0, 2, 3, 1)
         return torch.from_numpy(session.run(None, {session.get_inputs()[0].name: images.numpy()})[0])
 
     return run

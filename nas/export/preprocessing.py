@@ -22,13 +22,18 @@ def with_preprocessing(model: Any, source: Source) -> Any:
     types, add = graph.onnx.TensorProto, graph.add
     x = add("Transpose", add("Cast", "pictures", to=types.FLOAT), perm=[0, 3, 1, 2])
     x = _fit(graph, x, source.fit, input.height, input.width)
-    add("Div", add("Round", add("Clip", x, floats(0), floats(255))), floats(255), name="images")
+    if is_deep := source.pixel_format.full_depth:
+        add("Identity", x, name="images")
+    else:
+        add("Div", add("Round", add("Clip", x, floats(0), floats(255))), floats(255), name="images")
     nodes = [*graph.nodes, *model.graph.node]
     model.graph.ClearField("node")
     model.graph.node.extend(nodes)
     model.graph.initializer.extend(graph.constants)
     shape = ["batch", "height", "width", input.channels]
-    model.graph.input[0].CopyFrom(graph.onnx.helper.make_tensor_value_info("pictures", types.UINT8, shape))
+    model.graph.input[0].CopyFrom(
+        graph.onnx.helper.make_tensor_value_info("pictures", types.FLOAT if is_deep else types.UINT8, shape)
+    )
     return model
 
 

@@ -7,10 +7,11 @@ from nas.architecture.specs import ResNet
 from nas.architecture.value import Architecture
 from nas.blocks import registry
 from nas.blocks.block import without_defaults
-from nas.data.decoding import RESIZE_FILTER
+from nas.data.pixels import RESIZE_FILTER
 from nas.errors import UserError
 from nas.export.definitions import standalone_source
 from nas.export.source import Source
+from nas.files import to_plain
 from nas.models import resnet
 from nas.models.network import Network
 
@@ -27,7 +28,7 @@ INPUT_SIZE = {shape}
 {constants}
 
 class Model({base}):
-    """Takes {input}, NCHW, and returns logits."""
+    """Takes {input}, NCHW, and returns logits or numeric targets."""
 
     def forward(self, x: Tensor) -> Tensor:
         mean = x.new_tensor({mean}).view(-1, 1, 1)
@@ -54,6 +55,7 @@ def python_source(source: Source) -> str:
     constants += f"RESIZE_FILTER = {RESIZE_FILTER!r}  # as Pillow does it, which antialiases\n"
     constants += f"VALUE_RANGE = {spec.input.value_range}\n"
     constants += f"CLASSES = {pformat(list(source.class_names), compact=True)}\n" if source.is_trained else ""
+    constants += f"TASK = {source.task!r}\nPIXELS = {to_plain(source.pixel_format)}  # bands count from 0\n"
     if source.inheritance:
         constants += f"DONOR = {(source.inheritance.donor, source.inheritance.licence)!r}  # and its licence\n"
     if isinstance(spec, Architecture):

@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from nas.architecture.input import PixelFormat
 from nas.architecture.specs import ModelSpec
-from nas.data.decoding import RESIZE_FILTER
+from nas.data.pixels import RESIZE_FILTER
 from nas.export.onnx_writer import DEFAULT_OPSET
+from nas.files import to_plain
 from nas.models.build import Classifier
 from nas.runs.model_record import Inheritance
+from nas.tasks import CLASSIFICATION
 
 # What a format's writer returns: the model, loaded back from the files that it wrote.
 Reloaded = Callable[[Tensor], Tensor]
@@ -35,11 +38,18 @@ class Source:
     inheritance: Inheritance | None = None
     fingerprint: str = ""  # of the data that it was trained on
     seen: np.ndarray | None = None  # digests of the pictures that it was trained or validated on
+    task: str = CLASSIFICATION
+    pixels: PixelFormat | None = None  # None if it is untrained
+    group: str | None = None
     onnx: OnnxSettings = OnnxSettings()
 
     @property
     def is_trained(self) -> bool:
         return bool(self.class_names)
+
+    @property
+    def pixel_format(self) -> PixelFormat:
+        return self.pixels or PixelFormat(self.spec.input.channels, self.spec.input.value_range != (0, 1))
 
     def metadata(self) -> dict[str, str]:
         return {
@@ -48,6 +58,9 @@ class Source:
             "input_size": json.dumps(self.spec.input.shape),
             "resolution": str(self.spec.resolution),
             "value_range": json.dumps(self.spec.input.value_range),
+            "task": self.task,
+            "pixels": json.dumps(to_plain(self.pixel_format)),
+            "group": self.group or "",
             "fit": self.fit,
             "resize_filter": RESIZE_FILTER,
             "parameters": str(sum(weight.numel() for weight in self.model.parameters())),

@@ -10,7 +10,7 @@ from nas.architecture.specs import ResNet, TimmModel, UserModule
 from nas.architecture.value import Architecture
 from nas.blocks import registry
 from nas.blocks.block import Block
-from nas.data.decoding import RESIZE_FILTER
+from nas.data.pixels import RESIZE_FILTER
 from nas.errors import UserError, import_extra, require
 from nas.export.source import Source
 
@@ -113,7 +113,7 @@ def timm_file(source: Source, weights: str | None = None) -> str:
         name = _timm_name(spec)
         entry, timm_cfg = "stepnas_" + re.sub(r"\W", "_", name), import_extra("timm", "timm").get_pretrained_cfg(name)
         config |= {"first_conv": timm_cfg.first_conv, "classifier": timm_cfg.classifier}
-        extra = {"img_size": spec.resolution} if timm_cfg.fixed_input_size else {}
+        extra = {"img_size": spec.input.shape[1:]} if timm_cfg.fixed_input_size else {}
         builder = _TIMM_MODEL.format(entry=entry, timm_name=name, extra=extra)
     return (
         _HEADING.format(

@@ -1,13 +1,19 @@
 """The options of `nas fit`."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from nas import units
+from nas.config import absolute, write_config
+from nas.data.options import DataOptions
 from nas.errors import require
 from nas.files import PathLike
 from nas.options import option
+from nas.runs.fit_record import FitRecord
 from nas.search.config import SearchOptions
+from nas.space.parse import space_document
+from nas.space.space import SearchSpace
 
 DEFAULT_DONOR = "timm:efficientnet_b0.ra_in1k"
 DEFAULT_REFERENCES = ("timm:resnet18.a1_in1k", "timm:mobilenetv3_small_100.lamb_in1k")
@@ -19,8 +25,8 @@ SEARCH_ONLY = ("storage", "study", "ray", "preset", "evaluator")
 
 @dataclass(frozen=True, kw_only=True)
 class FitOptions(SearchOptions):
-    time: float | None = option("for everything, such as 10m or 2h (default 30m)", units.seconds)
-    out: PathLike | None = option("default: results/fits/ and the data's name", units.path, "DIR", is_path=True)
+    time: float | None = option("how long everything may take, such as 10m or 2h (default 30m)", units.seconds)
+    out: PathLike | None = option("the folder to write (default: under results/fits/)", units.path, "DIR", is_path=True)
     donor: Any = option(
         f"the pretrained model that searched networks start from (default {DEFAULT_DONOR})", metavar="timm:NAME|none"
     )
@@ -49,3 +55,26 @@ class FitOptions(SearchOptions):
         for name in self.references or ():
             is_known = name.lower().startswith("timm:") or self.references == ["none"]
             require(is_known, f"--reference {name} must be timm:NAME, or none by itself")
+
+
+def write_fit_config(folder: Path, source: str, options: FitOptions, reading: DataOptions, record: FitRecord) -> None:
+    given = {name: options.as_recorded(name) for name in options.for_config_file() if name != "out"}
+    paths = {
+        name: absolute(value)
+        for name, value in (given | reading.given()).items()
+        if name in ("space", "labels", "profile", "latency_profile", "warm_start") and isinstance(value, str)
+    }
+    settings = {"data": absolute(source), **reading.for_config_file(), **given, **paths}
+    settings |= {
+        "resolution": getattr(options.resolution, "text", None),
+        "proxy_resolution": getattr(options.proxy_resolution, "text", None),
+    }
+    settings |= {
+        "time": record.budget_seconds,
+        "donor": record.donor or "none",
+        "references": record.references or ["none"],
+        "unlabelled": record.unlabelled,
+    }
+    if isinstance(options.space, SearchSpace):
+        settings["space"] = space_document(options.space)
+    write_config(folder, "fit", settings)

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nas.architecture.published import PUBLISHED
-from nas.architecture.specs import ModelSpec
+from nas.architecture.specs import ModelSpec, with_input
 from nas.architecture.value import Architecture
 from nas.costs.traced_counts import count_spec
 from nas.data.catalog import TRAIN
 from nas.data.dataset import ImageData
+from nas.data.survey import Survey, same_area
 from nas.data.unlabelled import read_unlabelled
 from nas.device.runtime import Runtime
 from nas.executors.pool import local_devices
@@ -34,10 +35,10 @@ _EPOCHS_TO_DISTIL = 30  # in a shorter run, the teacher's time is better spent o
 _SEARCH_RESOLUTION = {"cpu": 96, "gpu": 160}  # at most; measured scaling may raise it
 
 
-def search_settings(options: FitOptions, picture_size: int, budget_seconds: float) -> dict[str, Any]:
+def search_settings(options: FitOptions, survey: Survey, budget_seconds: float) -> dict[str, Any]:
     """Proxies see the pictures at the size that is scored, since pretrained weights are sensitive to it."""
     device = "cpu" if local_devices(options.device, options.workers)[0] in ("cpu", "mps") else "gpu"
-    size = options.resolution or (None if options.space else min(picture_size, _SEARCH_RESOLUTION[device]))
+    size = options.resolution or (None if options.space else survey.shape(None, _SEARCH_RESOLUTION[device], None).size)
     return {
         "time": _SEARCH_SHARE * budget_seconds,
         "resolution": size,
@@ -140,14 +141,19 @@ class Planner:
         return True
 
     def _tuner(self, spec: ModelSpec, kind: Kind) -> Tuner:
+        input = self.plan.baseline_architecture.input
+        spec = with_input(
+            spec, input.resized(spec.resolution if kind == "searched" else same_area(spec.resolution, input.shape[1:]))
+        )
         donor = load_donor(self.progress.record.donor) if kind == "searched" else None
 
         def build(spec: ModelSpec) -> Classifier:
             model = build_model(spec, len(self.images.classes), pretrained=kind == "finetuned")
-            return inherit(model, spec, donor)[0] if donor and isinstance(spec, Architecture) else model
+            model = inherit(model, spec, donor)[0] if donor and isinstance(spec, Architecture) else model
+            return model.for_data(self.images.statistics)
 
         recipe = "finetune" if donor or kind == "finetuned" else "default"
-        keys = {"flip": self.plan.proxy.flip, "balanced": self.plan.proxy.balanced}
+        keys = {"flip": self.plan.proxy.flip, "balanced": self.plan.proxy.balanced, "fit": self.plan.proxy.fit}
         return Tuner(spec, build, recipe, keys, self.images, self.runtime, self.plan.seed)
 
     def _folder(self, name: str) -> Path:
@@ -165,9 +171,10 @@ class Planner:
                 "precision": self.runtime.precision,
             }
             settings["optimizer"] = tuner.recipe(record.plans[name].resolution).optimizer
-            yield PlannedModel(name, kind, tuner, {**settings, **vars(record.plans[name]), **tuner.recipe_keys})
+            size = {"resolution": tuner.spec.input.resized(record.plans[name].resolution).resolution}
+            yield PlannedModel(name, kind, tuner, {**settings, **vars(record.plans[name]), **size, **tuner.recipe_keys})
 
-    def add_result(self, planned: PlannedModel, trained: TrainedModel, latency_ms: float | None) -> None:
+    def add_result(self, planned: PlannedModel, trained: TrainedModel) -> None:
         record = trained.record
         model = FittedModel(
             name=planned.name,
@@ -179,7 +186,6 @@ class Planner:
             params=record.params,
             inherited=record.inheritance.share if record.inheritance and self.progress.record.donor else None,
             step_ms=planned.tuner.step_ms(record.spec.resolution, self.plan.target.batch_size),
-            latency_ms=latency_ms,
             seconds=record.seconds,
             macs=count_spec(record.spec, len(record.classes)).macs,
             resampled=validation_scores(trained, self.images, self.runtime).resampled(record.recipe.balanced),

@@ -15,7 +15,7 @@ from nas.runs.search_record import is_run
 
 # The weights of the stages after the search. Each pretrained reference has the last one.
 _WEIGHTS = {"growth": 12, "family": 30, "stock": 6, "finetuned": 16}
-_SECONDS_TO_FINISH_A_MODEL = 6.0  # scoring, exporting and timing it
+_SECONDS_TO_FINISH_A_MODEL = 5.0  # scoring, exporting and timing it
 
 
 class FitProgress:

@@ -13,7 +13,7 @@ from nas.costs.timer import elapsed_ms
 from nas.data.batches import Batches
 from nas.data.catalog import TRAIN, VALIDATION
 from nas.data.dataset import ImageData
-from nas.data.decoding import Shape
+from nas.data.pixels import Shape
 from nas.device.runtime import Runtime, unless_out_of_memory
 from nas.models.build import Classifier
 from nas.progress import log
@@ -38,7 +38,7 @@ class Tuner:
     spec: ModelSpec
     build: Callable[[ModelSpec], Classifier]  # with its initial weights
     recipe_name: str
-    recipe_keys: dict[str, bool]
+    recipe_keys: dict[str, object]
     images: ImageData
     runtime: Runtime
     seed: int
@@ -90,7 +90,11 @@ class Tuner:
         return max(scores, key=scores.__getitem__)
 
     def _accuracy(self, size: int, learning_rate: float, share: float) -> float:
-        shape, splits, device = Shape(size), self.images.splits, self.runtime.device
+        shape, splits, device = (
+            Shape(size, str(self.recipe_keys["fit"]), self.spec.input.shape[1:]),
+            self.images.splits,
+            self.runtime.device,
+        )
         train, validation = (
             Batches(self.images.examples(split, shape).part(slice(round(part * len(splits[split])))), device)
             for split, part in ((TRAIN, share), (VALIDATION, max(0.5, share)))
@@ -100,7 +104,7 @@ class Tuner:
         recipe, accuracy = replace(self.recipe(size, epochs=1), learning_rate=learning_rate), 0.0
         with suppress(DivergedError):
             trainer = Trainer(model, recipe, train, validation, self.runtime, self.seed)
-            reset_batch_norm_statistics(model, next(train.in_order(recipe.batch_size))[0] / 255, self.runtime)
+            reset_batch_norm_statistics(model, next(train.in_order(recipe.batch_size))[0], self.runtime)
             (epoch,) = trainer.epochs()
             accuracy = epoch.validation_accuracy
         log.info("tuning %s: %5.1f%% at %d px with a rate of %.2g", self.spec.name, 100 * accuracy, size, learning_rate)
@@ -112,5 +116,5 @@ def resolutions_for(spec: ModelSpec, picture_size: int, is_pretrained: bool) -> 
     if getattr(spec, "fixed_size", False):
         return [spec.resolution]
     largest = min(spec.resolution, max(64, 2 * picture_size) if is_pretrained else picture_size)
-    smallest = min(64, picture_size)
+    smallest = min(64, picture_size, largest)
     return sorted({smallest, largest, *(size for size in (48, 64, 96, 128, 160, 224) if smallest < size < largest)})

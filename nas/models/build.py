@@ -18,6 +18,7 @@ from nas.models import resnet
 from nas.models.network import Network
 from nas.models.user_module import classifier_of, with_classes
 from nas.progress import inform_once
+from nas.runs.data_record import Statistics
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -28,6 +29,8 @@ class Classifier(nn.Module):
 
     mean: Tensor
     std: Tensor
+    output_offset: Tensor | None
+    output_factor: Tensor | None
 
     def __init__(
         self, network: nn.Module, mean: Sequence[float] = IMAGENET_MEAN, std: Sequence[float] = IMAGENET_STD
@@ -37,9 +40,31 @@ class Classifier(nn.Module):
         self.normalisation = (tuple(mean), tuple(std))
         self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1), persistent=False)
+        for name in ("output_offset", "output_factor"):
+            self.register_buffer(name, None, persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.network((images - self.mean) / self.std)
+        outputs = self.network((images - self.mean) / self.std)
+        return outputs if self.output_factor is None else outputs * self.output_factor + self.output_offset
+
+    def for_data(self, statistics: Statistics) -> "Classifier":
+        """The same network, with the scaling of inputs and outputs that a dataset needs, if it needs its own."""
+        model = Classifier(
+            self.network, *((statistics.mean, statistics.std) if statistics.mean else self.normalisation)
+        )
+        if statistics.output_factor:
+            model.output_offset, model.output_factor = map(
+                torch.tensor, (statistics.output_offset, statistics.output_factor)
+            )
+        return model
+
+    @torch.no_grad()
+    def fold_output_scale(self) -> None:
+        """Into the last linear layer, so that every export gives the targets in their own units."""
+        if self.output_factor is not None and (found := classifier_of(self.network)) and found[1].bias is not None:
+            found[1].weight.mul_(self.output_factor[:, None])
+            found[1].bias.mul_(self.output_factor).add_(self.output_offset)  # type: ignore[arg-type]
+            self.output_offset = self.output_factor = None
 
     def set_dropout(self, rate: float) -> None:
         """Set the dropout before the classifier."""
@@ -84,14 +109,14 @@ def build_model(
             classes,
         )
         network = Network(*layout, stochastic_depth=stochastic_depth, zero_gamma=zero_gamma)
-    return Classifier(network, *_normalisation(spec.input))
+    return Classifier(network, *normalisation_for(spec.input))
 
 
 def build_block(block: Block) -> nn.Module:
     return registry.find(block.kind).build(block)
 
 
-def _normalisation(
+def normalisation_for(
     input: InputSpec, mean: Sequence[float] = IMAGENET_MEAN, std: Sequence[float] = IMAGENET_STD
 ) -> tuple[list[float], list[float]]:
     """Statistics of RGB values in 0..1, carried over to the input's own channels and range."""
@@ -118,7 +143,7 @@ def timm_spec(name: str) -> TimmModel:
 def _build_timm(spec: TimmModel, classes: int, zero_gamma: bool, pretrained: bool) -> Classifier:
     timm = import_extra("timm", "timm")
     timm_spec(spec.timm_name)
-    options: dict[str, Any] = {"img_size": spec.resolution} if spec.fixed_size else {}
+    options: dict[str, Any] = {"img_size": spec.input.shape[1:]} if spec.fixed_size else {}
     options["in_chans"] = spec.input.channels
     if not zero_gamma and timm.models.is_model_in_modules(spec.timm_name, ["resnet"]):
         options["zero_init_last"] = False
@@ -131,5 +156,5 @@ def _build_timm(spec: TimmModel, classes: int, zero_gamma: bool, pretrained: boo
     if classes != network.pretrained_cfg.get("num_classes") and (classifier := classifier_of(network)):
         classifier[1].reset_parameters()  # some of timm's rules give very large weights to a classifier of few classes
     return Classifier(
-        network, *_normalisation(spec.input, network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
+        network, *normalisation_for(spec.input, network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
     )

@@ -14,6 +14,7 @@ from nas.architecture.value import Architecture, match_stages
 from nas.blocks.modules import ResidualBlock
 from nas.models.build import Classifier
 from nas.models.donor import Donor
+from nas.models.pretrained import normalisation_from, with_input_channels
 
 
 @torch.no_grad()
@@ -23,7 +24,9 @@ def inherit(model: Classifier, architecture: Architecture, donor: Donor) -> tupl
     theirs: Any = donor.model.network
     copier = _Copier()
     selection = _strongest(theirs.stem.bn.weight.abs(), architecture.stem.channels)
-    copier.conv_bn(own.stem, theirs.stem, selection, torch.arange(3))
+    channels = architecture.input.channels
+    stem = with_input_channels(theirs.stem.conv.weight, channels)
+    copier.conv_bn(own.stem, theirs.stem, selection, torch.arange(channels), stem)
     matches = match_stages(architecture, donor.architecture)
     previous: int | None = -1
     for layout, blocks, match in zip(architecture.blocks_by_stage(), own.stages, matches, strict=True):
@@ -45,7 +48,8 @@ def inherit(model: Classifier, architecture: Architecture, donor: Donor) -> tupl
                 block.zero_gamma()  # an added block starts as the identity
     if architecture.head and donor.architecture.head and matches[-1] == len(theirs.stages) - 1:
         copier.conv_bn(own.head, theirs.head, _strongest(theirs.head.bn.weight.abs(), architecture.head), selection)
-    return Classifier(own, *donor.model.normalisation), copier.copied / sum(p.numel() for p in own.parameters())
+    share = copier.copied / sum(weight.numel() for weight in own.parameters())
+    return Classifier(own, *normalisation_from(donor.model, channels)), share
 
 
 def _strongest(importance: Any, count: int) -> Tensor:

@@ -1,5 +1,6 @@
 """Starting from another model's weights."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -7,8 +8,25 @@ from torch import Tensor, nn
 
 from nas.architecture.input import InputSpec
 from nas.errors import import_extra, require
-from nas.models.build import Classifier
+from nas.models.build import Classifier, normalisation_for
 from nas.models.user_module import classifier_of
+
+
+def with_input_channels(weight: Tensor, channels: int) -> Tensor:
+    """A first convolution for other channels, by timm's rule: RGB is summed for grey, and repeated for more bands."""
+    own = weight.shape[1]
+    if own == channels:
+        return weight
+    if channels == 1:
+        return weight.sum(1, keepdim=True)
+    return weight.repeat(1, -(-channels // own), 1, 1)[:, :channels] * (own / channels)
+
+
+def normalisation_from(source: Classifier, channels: int) -> tuple[Sequence[float], Sequence[float]]:
+    """The source's own, unless that is for the units of full-depth pictures. Such data always brings its own."""
+    mean, std = source.normalisation
+    is_for_8_bits = all(0 <= value <= 1 for value in (*mean, *std))
+    return normalisation_for(InputSpec(channels, 8, 8), *((mean, std) if is_for_8_bits else ()))
 
 
 def transfer_weights(model: Classifier, source: Classifier, names: str) -> Classifier:
@@ -17,6 +35,9 @@ def transfer_weights(model: Classifier, source: Classifier, names: str) -> Class
     Tensors are matched by order, not name, so our `resnet18` can start from timm's.
     """
     own, theirs = (_without_classifier(each.network) for each in (model, source))
+    channels = len(model.mean)
+    if first := next((name for name, tensor in theirs.items() if tensor.ndim == 4), None):
+        theirs[first] = with_input_channels(theirs[first], channels) if channels != len(source.mean) else theirs[first]
     if "pos_embed" in own and "pos_embed" in theirs and own["pos_embed"].shape != theirs["pos_embed"].shape:
         theirs["pos_embed"] = _resized_positions(theirs["pos_embed"], source.network, model.network)
     require(
@@ -25,7 +46,7 @@ def transfer_weights(model: Classifier, source: Classifier, names: str) -> Class
     )
     weights = {name: tensor.reshape(own[name].shape) for name, tensor in zip(own, theirs.values(), strict=True)}
     model.network.load_state_dict(weights, strict=False)
-    return Classifier(model.network, *source.normalisation)
+    return Classifier(model.network, *normalisation_from(source, channels))
 
 
 def refuse_other_function(model: Classifier, source: Classifier, input: InputSpec, names: str) -> None:

@@ -46,3 +46,9 @@ def _output_shape(module: nn.Module, spec: UserModule) -> tuple[int, ...]:
         raise UserError(
             f"{spec.name} cannot take pictures of shape {spec.input.shape}: {error}. Give the resolution that it takes"
         ) from None
+
+
+def takes_rgb(module: object) -> bool:
+    """Whether this is a module that cannot be given grey pictures as one channel."""
+    layers = module.modules() if isinstance(module, nn.Module) else None
+    return layers is not None and next((each.in_channels for each in layers if isinstance(each, nn.Conv2d)), 3) == 3

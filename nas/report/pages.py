@@ -1,7 +1,7 @@
 """Filling the templates. Jinja escapes whatever reaches the page, and the scripts escape whatever reaches a chart."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
 from statistics import fmean
@@ -11,20 +11,28 @@ import jinja2
 from plotly.offline import get_plotlyjs
 
 import nas
+from nas import config
+from nas.architecture.specs import ModelSpec
 from nas.architecture.value import Architecture
 from nas.costs.counts import count
 from nas.files import to_plain
 from nas.progress import count as short_count
 from nas.progress import duration
+from nas.report.mistakes import Mistake
+from nas.runs.calibration import proxy_bar
 from nas.runs.fit_record import FitResult
 from nas.runs.model_record import ModelRecord
+from nas.runs.next_steps import for_model, for_network
 from nas.runs.result import Entry, SearchResult
 from nas.runs.verdict import judge
+from nas.shell import command
+from nas.tasks import TASKS
 
-_MAX_CONFUSED_CLASSES = 40
+_WORST_PAIRS = 15
+_MOST_IN_A_MATRIX = 16  # classes
 
 
-def _render(template: str, **values: Any) -> str:
+def _render(template: str, workflow: str, folder: Path, **values: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
         autoescape=True,
@@ -36,32 +44,71 @@ def _render(template: str, **values: Any) -> str:
         "duration": duration,
         "percent": lambda share: "-" if share is None else f"{share:.1%}",
     }
-    page = environment.get_template(template).render(plotly=get_plotlyjs(), version=nas.__version__, **values)
+    settings = folder / config.FILE_NAME
+    page = environment.get_template(template).render(
+        plotly=get_plotlyjs(),
+        version=nas.__version__,
+        settings=settings.read_text(encoding="utf-8") if settings.exists() else None,
+        repeat=command(workflow, "--config", settings, "--out", "again"),
+        **values,
+    )
     return page.encode(errors="backslashreplace").decode()  # a file name need not be valid Unicode
 
 
-def run_page(result: SearchResult, family: Mapping[str, Architecture]) -> str:
-    record, plan = result.record, result.record.plan
-    elapsed = dict(zip((t.number for t in record.trials), accumulate(t.seconds for t in record.trials), strict=True))
+def _drawing(network: ModelSpec) -> dict[str, Any] | None:
+    """What network.js draws."""
+    if not isinstance(network, Architecture):
+        return None
+    stages = [
+        {**to_plain(stage), "name": str(stage), "output": blocks[-1].output_shape}
+        for stage, blocks in zip(network.stages, network.blocks_by_stage(), strict=True)
+    ]
+    return {
+        "input": network.input.shape,
+        "stem": network.blocks()[0].input_shape,
+        "stages": stages,
+        "head": network.head,
+    }
 
-    def log_costs(entry: Entry) -> dict[str, float] | None:
-        return None if entry.reward is None else result.objective.log_ratios(entry.cost, plan.baseline)
+
+def run_page(result: SearchResult, family: Mapping[str, Architecture]) -> str:
+    record, plan, objective = result.record, result.record.plan, result.objective
+    elapsed = dict(zip((t.number for t in record.trials), accumulate(t.seconds for t in record.trials), strict=True))
+    networks = {trial.id: plan.search_space.architecture(trial.picks) for trial in record.trials + record.retrainings}
+
+    def row(entry: Entry) -> dict[str, Any]:
+        return {
+            **to_plain(entry),
+            "log_costs": None if entry.reward is None else objective.log_ratios(entry.cost, plan.baseline),
+            "is_over_limit": bool(objective.broken_limit(entry.params, entry.step_ms, entry.custom_costs)),
+        }
 
     charts = {
-        "trials": [
-            {**to_plain(entry), "elapsed": elapsed[entry.number], "log_costs": log_costs(entry)}
-            for entry in result.trials
-        ],
-        "exponents": result.objective.exponents,
-        "winner": result.best and result.best.id,
+        "trials": [{**row(entry), "elapsed": elapsed[entry.number]} for entry in result.trials],
+        "finalists": list(map(row, result.finalists)),
+        "finished": record.finished,
+        "exponents": objective.exponents,
+        "bars": {
+            "trials": proxy_bar(objective, record.trials, record.retrainings),
+            "finalists": objective.min_accuracy,
+        },
+        "networks": {id: _drawing(network) for id, network in networks.items()},
+        "commands": {id: for_network(result, id) for id in networks},
+        "show": command("show", result.folder),
+        "family": {size: _drawing(network) for size, network in family.items()},
     }
     return _render(
         "run.html",
+        "search",
+        result.folder,
         result=result,
         record=record,
         plan=plan,
+        metric=TASKS[plan.data.task].metric,
         verdict=judge(result),
-        family={size: (network, count(network, plan.target.classes)) for size, network in family.items()},
+        family={
+            size: (network, count(network, network.classes or plan.target.classes)) for size, network in family.items()
+        },
         choices=_choice_averages(result),
         charts=charts,
     )
@@ -90,24 +137,46 @@ def _choice_averages(result: SearchResult) -> dict[str, list[dict[str, Any]]]:
     return stages
 
 
-def fit_page(result: FitResult) -> str:
-    return _render("fit.html", result=result, record=result.record, charts=None)
+def fit_page(result: FitResult, models: Mapping[str, ModelRecord]) -> str:
+    rows = [
+        {
+            **row,
+            "network": _drawing(models[row["name"]].spec),
+            "commands": for_model(Path(row["path"]), models[row["name"]].data),
+        }
+        for row in result.as_json()["models"]
+    ]
+    charts = {"models": rows, "recommended": result.recommended.name}
+    data, metric = next(iter(models.values())).data, TASKS[result.record.task].metric
+    return _render(
+        "fit.html", "fit", result.folder, result=result, record=result.record, data=data, metric=metric, charts=charts
+    )
 
 
-def model_page(record: ModelRecord) -> str:
-    confusion = record.test.confusion if record.test else []
-    errors: Counter[int] = Counter(dict.fromkeys(range(len(record.classes)), 0))
-    for true, predicted, number in confusion:
-        errors.update({true: number, predicted: number} if true != predicted else {})
-    shown = sorted(label for label, _ in errors.most_common(_MAX_CONFUSED_CLASSES))
-    cells = {(true, predicted): number for true, predicted, number in confusion}
+def model_page(record: ModelRecord, folder: Path, mistakes: Sequence[Mistake] = ()) -> str:
+    cells = {(true, predicted): number for true, predicted, number in (record.test.confusion if record.test else [])}
+    pairs = sorted((pair for pair in cells if pair[0] != pair[1]), key=lambda pair: -cells[pair])[:_WORST_PAIRS]
+    # Of many classes, the matrix shows those in the worst pairs.
+    shown = set(range(len(record.classes)) if len(record.classes) <= _MOST_IN_A_MATRIX and cells else ())
+    for pair in pairs:
+        shown |= set(pair) if len(shown | set(pair)) <= _MOST_IN_A_MATRIX else set()
+    totals = Counter[int]()
+    for (true, _), number in cells.items():
+        totals[true] += number
     charts = {
         "history": list(map(to_plain, record.history)),
         "phases": list(map(to_plain, record.phases)),
-        "classes": [record.classes[label] for label in shown],
-        "confusion": [[cells.get((true, predicted), 0) for predicted in shown] for true in shown]
-        if confusion
-        else None,
+        "network": _drawing(record.spec),
+        "commands": for_model(folder, record.data),
     }
-    network = record.spec if isinstance(record.spec, Architecture) else None
-    return _render("model.html", record=record, network=network, recipe=to_plain(record.recipe), charts=charts)
+    return _render(
+        "model.html",
+        "train",
+        folder,
+        record=record,
+        task=TASKS[record.data.task],
+        recipe=to_plain(record.recipe),
+        confusion={"cells": cells, "pairs": pairs, "shown": sorted(shown), "totals": totals},
+        mistakes=mistakes,
+        charts=charts,
+    )

@@ -15,7 +15,7 @@ class Workload:
     classes: int
 
     def __post_init__(self) -> None:
-        choices.resolution(self.resolution)
+        object.__setattr__(self, "resolution", choices.resolution(self.resolution))
         choices.classes(self.classes)
         require(self.batch_size >= 2, f"--batch-size must be at least 2 for batch norm, not {self.batch_size}")
 

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from nas.architecture.input import InputSpec, PixelFormat
 from nas.display import Tabular
+from nas.tasks import CLASSIFICATION, TASKS
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,17 @@ class Duplicate:
     splits: list[str]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Statistics:
+    """Of the training split. Each is empty where it does not apply."""
+
+    mean: tuple[float, ...] = ()  # of each channel of full-depth pictures
+    std: tuple[float, ...] = ()
+    value_range: tuple[float, float] = (0.0, 1.0)
+    output_offset: tuple[float, ...] = ()  # see Task.output_scale()
+    output_factor: tuple[float, ...] = ()
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class DataSummary(Tabular):
     source: str
@@ -30,22 +43,28 @@ class DataSummary(Tabular):
     sizes: dict[str, tuple[int, int]]  # width and height of the smallest, median and largest
     picture_size: int  # median short side
     imbalance: float
-    majority_accuracy: float
+    majority_accuracy: float  # the score of a model that ignores the picture
     skipped: list[SkippedFile]
     unlabelled: int
     ignored: int
     duplicates: list[Duplicate]
     warnings: list[str]
     flags: list[str] = field(default_factory=list)  # the command-line flags that it was read with
+    task: str = CLASSIFICATION  # for the others, `classes` holds the labels or the targets
+    pixels: PixelFormat = PixelFormat()
+    input: InputSpec | None = None  # what the pictures were brought to
+    statistics: Statistics = Statistics()
+    missing_values: int = 0  # NaN and no-data values, which were filled in
+    leaks: list[str] = field(default_factory=list)  # the warnings that bear on every accuracy
 
     @property
     def headline(self) -> str:
         splits = ", ".join(f"{number:,} {split}" for split, number in self.splits.items())
         left_out = f"; {self.unlabelled:,} unlabelled left out" if self.unlabelled else ""
-        return (
-            f"{sum(self.splits.values()):,} pictures of about {self.picture_size} px in {len(self.classes):,} classes "
-            f"({splits}){left_out}"
-        )
+        pixels = "" if self.pixels == PixelFormat() else f", {self.pixels},"
+        outputs = f"{'in' if self.task == CLASSIFICATION else 'with'} {len(self.classes):,} {TASKS[self.task].outputs}"
+        total = sum(self.splits.values())
+        return f"{total:,} pictures of about {self.picture_size} px{pixels} {outputs} ({splits}){left_out}"
 
     def _headline(self) -> str:
         return self.headline

@@ -4,15 +4,19 @@ import math
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
+from nas.architecture.input import RGB, InputSpec
 from nas.costs.reward import LATENCY, MACS, MEMORY, Objective
 from nas.display import Tabular
+from nas.errors import require
 from nas.files import PathLike, from_plain, read_document, to_plain, write_document
 from nas.runs.agreement import Interval, paired_difference
 from nas.runs.conditions import Serving
 from nas.scaling.growth import Growth
+from nas.tasks import CLASSIFICATION, TASKS
 
+T = TypeVar("T")
 VERSION = 1
 FILE_NAME = "fit.json"
 Kind = Literal["searched", "stock", "finetuned"]
@@ -38,7 +42,7 @@ class FittedModel:
     params: int
     inherited: float | None  # the share of them that came from the donor
     step_ms: float
-    latency_ms: float | None  # of one picture, in ONNX Runtime on this machine
+    latency_ms: float | None = None  # of one picture, in ONNX Runtime on this machine
     seconds: float  # of training
     macs: int
     resampled: list[float] = field(repr=False)  # its accuracy on bootstrap samples of the validation pictures
@@ -59,6 +63,9 @@ class FitRecord:
     notes: list[str] = field(default_factory=list)  # what was left out, and why
     objective: Objective = field(default_factory=Objective)
     serving: Serving | None = None
+    task: str = CLASSIFICATION
+    input: InputSpec = RGB  # of the search
+    warnings: list[str] = field(default_factory=list)  # about leaks in the data
     validation_pictures: int = 0
     seconds: float = 0.0
     growth: Growth | None = None
@@ -126,7 +133,7 @@ class FitResult(Tabular):
     @property
     def summary(self) -> str:
         chosen, best, bar = self.recommended, self.most_accurate, self.record.objective.min_accuracy
-        lines = [f"Recommended: {chosen.name}, with {chosen.accuracy:.1%} validation accuracy."]
+        lines = [f"Recommended: {chosen.name}, with {chosen.accuracy:.1%} validation {TASKS[self.record.task].metric}."]
         if bar:
             reached = chosen.accuracy >= bar
             lines.append(
@@ -147,6 +154,7 @@ class FitResult(Tabular):
             lines.append(f"The searched networks were distilled from {self.record.teacher}.")
         if over := [model.name for model in self.record.models if model not in self._within_limits()]:
             lines.append(f"Not considered, since they are not known to meet your limits: {', '.join(over)}.")
+        lines += [f"Warning: {warning}." for warning in self.record.warnings]
         lines.append("Noise here is that of the validation pictures. Each model was trained once, so seeds add more.")
         return "\n".join([*lines, *([self.record.growth.summary] if self.record.growth else []), *self.record.notes])
 
@@ -158,6 +166,8 @@ class FitResult(Tabular):
             "recommended": self.recommended.name,
             "summary": self.summary,
             "seconds": record.seconds,
+            "task": record.task,
+            "input": to_plain(record.input),
             "donor": record.donor,
             "teacher": record.teacher,
             "inherited": searched[0].inherited,
@@ -177,3 +187,13 @@ class FitResult(Tabular):
             }
             for model in self.record.models
         ]
+
+
+def model_in(path: T) -> T | Path:
+    """A finished fit's folder stands for its recommended model. Anything else is given back as it is."""
+    folder = path.folder if isinstance(path, FitResult) else path
+    if not (isinstance(folder, str | Path) and is_fit(folder)):
+        return path
+    result = FitResult(Path(folder).expanduser(), load_fit_record(Path(folder).expanduser()))
+    require(result.record.finished, f"{folder} has not finished, so it recommends no model yet. Resume it")
+    return result.folder / result.recommended.folder

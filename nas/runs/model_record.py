@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from nas.architecture.input import InputSpec
 from nas.architecture.specs import ModelSpec
 from nas.display import Tabular
 from nas.errors import require
@@ -11,13 +12,16 @@ from nas.files import PathLike, from_plain, read_document, write_document
 from nas.runs.conditions import Conditions
 from nas.runs.data_record import DataSummary
 from nas.runs.recipe import Recipe
+from nas.tasks import CLASSIFICATION, TASKS
 
-VERSION = 2  # adds `inheritance`, the spec's `input`, and the user's own modules. Version 1 reads as RGB
+VERSION = 2  # adds donors, tasks, pixel formats and the user's own modules. Version 1 reads as 8-bit RGB
 FILE_NAME = "model.json"
 ARCHITECTURE = "architecture.json"
 WEIGHTS = "weights.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
-SEEN = "seen.npy"  # digests of the training and validation pictures
+# Digests of pictures and their groups, with those of any model that it started or learned from.
+SEEN = "seen.npy"  # trained or validated on
+TRAINED = "trained.npy"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,15 +59,18 @@ class Preprocessing:
 class Evaluation(Tabular):
     split: str
     pictures: int
-    accuracy: float
-    top5: float
-    balanced_accuracy: float
+    accuracy: float  # the task's score A
+    top5: float | None  # for classification only, as are the next and `confusion`
+    balanced_accuracy: float | None
     per_class: dict[str, float]  # of the classes that have pictures
     confusion: list[tuple[int, int, int]]  # true class, predicted class and count, where that is not 0
     classes: list[str] = field(default_factory=list)  # which `confusion` counts from 0; empty in a model's record
+    task: str = CLASSIFICATION
+    metrics: dict[str, float] = field(default_factory=dict)
+    input: InputSpec | None = None
 
     def _headline(self) -> str:
-        return f"{self.accuracy:.1%} of {self.pictures:,} {self.split} pictures"
+        return f"{self.accuracy:.1%} {TASKS[self.task].metric} on {self.pictures:,} {self.split} pictures"
 
     def _rows(self) -> list[dict[str, Any]]:
         return [{"class": name, "accuracy": accuracy} for name, accuracy in self.per_class.items()]

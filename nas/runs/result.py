@@ -1,7 +1,7 @@
 """A run's trials and finalists, scored and ranked."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import le
 from pathlib import Path
@@ -124,14 +124,14 @@ class SearchResult(Tabular):
         """A trial by its number, by its id or the start of it, or `baseline`."""
         plan = self.record.plan
         if name == "baseline":
-            return plan.baseline_architecture
+            return replace(plan.baseline_architecture, classes=plan.target.classes)
         found = {t.id: t for t in self.record.trials if str(t.number) == name} or {
             t.id: t for t in self.record.trials if len(name) >= 4 and t.id.startswith(name.lower())
         }
         require(
             len(found) == 1, f"{self.folder} has {len(found)} trials named {name!r}. `nas show` lists numbers and ids"
         )
-        return plan.search_space.architecture(found.popitem()[1].picks)
+        return replace(plan.search_space.architecture(found.popitem()[1].picks), classes=plan.target.classes)
 
     def entry_of(self, trial: Trial) -> Entry:
         """The Entry of a single training run: a trial, or one seed of a finalist."""
@@ -204,6 +204,8 @@ class SearchResult(Tabular):
             "conditions": to_plain(plan.timed_on),
             "step_ms_source": "predicted" if plan.profile_id else "measured",
             "serving": plan.serving and to_plain(plan.serving),
+            "task": plan.data.task,
+            "input": to_plain(plan.baseline_architecture.input),
             "space": plan.search_space.name,
             "sampler": plan.sampler,
             "donor": plan.donor,

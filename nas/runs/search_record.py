@@ -33,6 +33,8 @@ class Proxy:
     early_stopping: bool = True
     balanced: bool = False
     flip: bool = True
+    fit: str = "crop"
+    aspect: tuple[int, int] = (1, 1)  # height to width
 
     def test_pictures(self, available: int) -> int:
         """How many of the test split the finalists are scored on."""
@@ -61,6 +63,9 @@ class Plan:
     pruner: str | None = None  # the name of the user's pruner; a resume must pass it again, as for `evaluator`
     evaluator: str | None = None
     donor: str | None = None  # the pretrained model that every network starts from
+    warm_start: list[tuple[dict[str, Any], float]] = field(
+        default_factory=list
+    )  # an earlier run's picks and accuracies
     serving: Serving | None = None  # set when latency is measured or predicted
 
     @cached_property

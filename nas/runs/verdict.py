@@ -102,14 +102,18 @@ def _outcome(result: SearchResult, winner: Entry, baseline: Entry | None, ratio:
     if bar and (winner.accuracy or 0) < bar:
         return "unmet", (
             f"No network reached --min-accuracy {bar:.1%}. The closest is {winner.id}, at {winner.accuracy:.1%}. "
-            "The bar applies to the finalists' training, so lower it, or lengthen that with --finalist-steps."
+            "The bar applies to the finalists' training, so search again into another --out, with a lower bar or more "
+            "--finalist-steps."
         )
     if winner.baseline:
         return "baseline", "Nothing beat the baseline."
     if baseline and (not baseline.within_limits or (bar and (baseline.accuracy or 0) < bar)):
         return "within limits", "The winner meets your limits, and the baseline does not."
     if ratio is None:
-        return "untested", "There are too few seeds to tell the winner from the baseline. Raise --finalist-seeds."
+        return (
+            "untested",
+            "There are too few seeds to tell the winner from the baseline. Rerun with more --finalist-seeds.",
+        )
     figure = f"{ratio.value:.3f}x its reward (95% interval {ratio.low:.3f} to {ratio.high:.3f})"
     if ratio.low > 1:
         return "better", f"The winner beats the baseline on fresh seeds, with {figure}."
@@ -155,7 +159,8 @@ def _figures(contender: Contender) -> str:
 
 
 def _warnings(result: SearchResult, winner: Entry) -> list[str]:
-    plan, objective, warnings = result.record.plan, result.objective, []
+    plan, objective = result.record.plan, result.objective
+    warnings = [leak[0].upper() + leak[1:] for leak in plan.data.leaks]
     trials = [entry for entry in result.trials if entry.state in ("complete", "pruned") and entry.step_ms]
     accuracies = [entry.accuracy or 0 for entry in trials if entry.state == "complete"]
     cheapness = {e.id: objective.log_cost_factor(e.cost, plan.baseline) for e in trials}
@@ -163,31 +168,31 @@ def _warnings(result: SearchResult, winner: Entry) -> list[str]:
         is_cheapest = cheapness[winner.id] >= max(cheapness.values()) - 0.005  # within the timer's noise
         if is_cheapest and winner.accuracy != max(entry.accuracy or 0 for entry in result.finalists):
             warnings.append(
-                "Cost alone decided: the winner is simply the cheapest network tried. If accuracy matters more, set "
-                "--min-accuracy, or re-score with smaller exponents: nas show RUN --w -0.02 --v -0.02"
+                "Cost alone decided: the winner is simply the cheapest network tried. If accuracy matters more, search "
+                "again with --min-accuracy, or re-score with smaller exponents: nas show RUN --w -0.02 --v -0.02"
             )
     bar, others = objective.min_accuracy or 0, [entry for entry in result.finalists if entry is not winner]
     if winner.baseline and others and max(entry.accuracy or 0 for entry in others) < bar <= (winner.accuracy or 0):
         warnings.append(
             "Every other finalist missed --min-accuracy when retrained, so a network cheaper than the baseline may "
-            "still clear it. Raise --proxy-steps or --finalists, or search again with a slightly higher bar"
+            "still clear it. Search again into another --out, with more --proxy-steps or --finalists"
         )
     chance = 1 / len(plan.data.classes) if plan.proxy.balanced else plan.data.majority_accuracy
     validation = plan.data.splits["validation"]
     if median(accuracies) < chance + max(0.02, min(0.15, _sampling_margin(chance, validation))):
         warnings.append(
-            f"The proxies' accuracies are near chance ({chance:.1%}), so they hardly rank the networks. Raise "
-            "--proxy-steps or --proxy-resolution, and check the labels with `nas data`"
+            f"The proxies' accuracies are near chance ({chance:.1%}), so they hardly rank the networks. Check "
+            "the data with `nas data`, or search into another --out with more --proxy-steps or --proxy-resolution"
         )
     elif median(accuracies) >= _SATURATED:
         warnings.append(
-            "The proxies' accuracies are saturated, so they hardly rank the networks. Search a space of smaller "
-            "networks, or lower --proxy-steps"
+            "The proxies' accuracies are saturated, so they hardly rank the networks. Search again into another "
+            "--out, with a space of smaller networks or fewer --proxy-steps"
         )
     elif len(accuracies) >= 4 and pstdev(accuracies) < _sampling_margin(median(accuracies), validation) / 1.96:
         warnings.append(
             "The budget is too small to tell these networks apart: their accuracies differ by no more than the noise "
-            f"of {validation:,} validation pictures. Search again with more --time, --proxy-steps or --validation"
+            f"of {validation:,} validation pictures. Search into another --out with more --time or --validation"
         )
     if result.record.stopped_by == "time" and (len(trials) < _FEWEST_TRIALS or plan.proxy.steps < _FEWEST_STEPS):
         warnings.append(

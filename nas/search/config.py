@@ -1,10 +1,12 @@
 """The options of a search."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial, reduce
 from typing import Any
 
+from nas import units
 from nas.costs.reward import Objective
 from nas.costs.serving import ServingOptions
 from nas.data.options import DataOptions
@@ -24,7 +26,9 @@ _ALL_PICTURES = 10**12
 
 _goal = partial(option, group="what to look for")
 _target = partial(option, group="the network as you will train it")
-_proxy = partial(option, group="the proxy and the finalists")
+_proxy = partial(
+    option, group="the proxy, which is each trial's short training, and the finalists, which are trained longer"
+)
 _workers = partial(option, group="more than one worker")
 
 
@@ -54,33 +58,50 @@ def _functions(value: Any) -> tuple[Callable[..., Any], ...]:
 class SearchOptions(ServingOptions, DeviceOptions):
     """None means the default in a new run, and in a resumed one the value that it began with."""
 
-    space: Any = option(f"{', '.join(BUILT_IN)} or a YAML file (default: by the pictures' size)", is_path=True)
-    trials: int | None = option("networks to train (default 20 on a CPU, 100 on a GPU)", whole_number, "N")
-    time: float | None = option("for the whole search, such as 90, 10m or 2h", seconds)
-    out: PathLike | None = option(
-        "default: results/runs/ and the data's name", path, "RUN", is_path=True, in_config_file=False
+    space: Any = option(
+        f"the networks to choose among: {', '.join(BUILT_IN)} or a YAML file (default: by the pictures' size)",
+        is_path=True,
     )
-    seed: int | None = option("default 0", whole_number, "N", recorded="seed")
-    sampler: Any = option("guided (the default), tpe or random", _sampler, recorded="sampler")
+    trials: int | None = option("how many networks to try (default 20 on a CPU, 100 on a GPU)", whole_number, "N")
+    time: float | None = option("how long the whole search may take, such as 90, 10m or 2h", seconds)
+    out: PathLike | None = option(
+        "the folder to write (default: under results/runs/)", path, "RUN", is_path=True, in_config_file=False
+    )
+    seed: int | None = option("the random seed (default 0)", whole_number, "N", recorded="seed")
+    sampler: Any = option(
+        "how the next network is chosen: guided (the default), tpe or random", _sampler, recorded="sampler"
+    )
+    warm_start: PathLike | None = option(
+        "let the guided sampler begin from what this earlier search of the same space found", path, "RUN", is_path=True
+    )
     donor: Any = option(
         "start every network from this pretrained model's weights; without --space, its stages give the space",
         metavar="timm:NAME|none",
         recorded="donor",
     )
     preset: str | None = option(
-        "the paper's space, 1,000 trials of 10 epochs, 2% held out", choices=("paper",), in_config_file=False
+        "search as the EfficientNetV2 paper did, with 1,000 trials of 10 epochs",
+        choices=("paper",),
+        in_config_file=False,
     )
 
     w: float | None = _goal(
-        "the exponent of step time in the reward (-0.07 in a new search)", number, recorded="objective.w"
+        "how much a slow training step counts. The reward is accuracy * step time^w * parameters^v (default -0.07)",
+        number,
+        recorded="objective.w",
     )
-    v: float | None = _goal("the exponent of parameters (-0.05 in a new search)", number, recorded="objective.v")
+    v: float | None = _goal("how much parameters count in the reward (default -0.05)", number, recorded="objective.v")
     max_params: float | None = _goal(
-        "the most parameters, such as 500k or 2M", amount, "N", recorded="objective.max_params"
+        "the most parameters that a network may have, such as 500k or 2M", amount, "N", recorded="objective.max_params"
     )
-    max_step_ms: float | None = _goal("the longest training step", number, "MS", recorded="objective.max_step_ms")
+    max_step_ms: float | None = _goal(
+        "the longest that a training step may take", number, "MS", recorded="objective.max_step_ms"
+    )
     min_accuracy: float | None = _goal(
-        "find the cheapest network that reaches this as a finalist", share, "A", recorded="objective.min_accuracy"
+        "find the cheapest network that reaches this accuracy, such as 0.9",
+        share,
+        "A",
+        recorded="objective.min_accuracy",
     )
     cost_weights: dict[str, float] | None = _goal(
         "the exponent of a registered cost in the reward, such as memory_mb=-0.1",
@@ -98,9 +119,19 @@ class SearchOptions(ServingOptions, DeviceOptions):
     )
 
     resolution: int | None = _target(
-        "default: the space's, or the pictures' if smaller", whole_number, "PX", recorded="target.resolution"
+        "the short side, or height x width as in 64x256 (default: the space's, or the pictures' if smaller)",
+        units.resolution,
+        "PX",
+        recorded="target.resolution",
     )
-    batch_size: int | None = _target("default 64", whole_number, "N", recorded="target.batch_size")
+    fit: str | None = _target(
+        "how a picture of another shape is brought to the resolution (default crop)",
+        choices=("crop", "pad", "squash"),
+        recorded="proxy.fit",
+    )
+    batch_size: int | None = _target(
+        "the batch size that step times are measured at (default 64)", whole_number, "N", recorded="target.batch_size"
+    )
     profile: Any = _target(
         "predict step times, or latencies, for the machine that this profile was made on; see `nas profile`",
         None,
@@ -109,36 +140,59 @@ class SearchOptions(ServingOptions, DeviceOptions):
     )
     latency_profile: Any = _target("a latency profile, when --profile is one of step times", None, "FILE", is_path=True)
 
-    proxy_steps: int | None = _proxy("default: from the data and --time", whole_number, "N", recorded="proxy.steps")
-    proxy_epochs: float | None = _proxy("the same, in epochs", number, "N", in_config_file=False)
+    proxy_steps: int | None = _proxy(
+        "the proxy's length (default: from the data and --time)", whole_number, "N", recorded="proxy.steps"
+    )
+    proxy_epochs: float | None = _proxy("the proxy's length in epochs", number, "N", in_config_file=False)
     proxy_resolution: int | None = _proxy(
-        "default: at most 64 on a CPU, 128 on a GPU", whole_number, "PX", recorded="proxy.resolution"
+        "the proxy's short side (default: at most 64 on a CPU, 128 on a GPU)",
+        units.resolution,
+        "PX",
+        recorded="proxy.resolution",
     )
     subset: int | None = _proxy(
-        "training pictures to use (default: at most 50,000)", whole_number, "N", recorded="proxy.subset"
+        "how many training pictures a proxy uses (default: at most 50,000)", whole_number, "N", recorded="proxy.subset"
     )
-    balanced: bool | None = _proxy("balanced accuracy and sampling", boolean, recorded="proxy.balanced")
+    balanced: bool | None = _proxy(
+        "weigh all classes equally, in training and in accuracy", boolean, recorded="proxy.balanced"
+    )
     flip: bool | None = _proxy(
         "do not mirror pictures, for text or digits", boolean, flag="--no-flip", recorded="proxy.flip"
     )
     early_stopping: bool | None = _proxy(
         "train every proxy to its end", boolean, flag="--no-early-stopping", recorded="proxy.early_stopping"
     )
-    finalists: int | None = _proxy("retrained beside the baseline (default 3)", whole_number, "N", recorded="finalists")
-    finalist_seeds: int | None = _proxy("default 2 on a CPU, 3 on a GPU", whole_number, "N", recorded="finalist_seeds")
-    finalist_steps: int | None = _proxy("default: 2.5 times the proxy's", whole_number, "N", recorded="finalist_steps")
+    finalists: int | None = _proxy(
+        "how many of the best networks are trained again (default 3)", whole_number, "N", recorded="finalists"
+    )
+    finalist_seeds: int | None = _proxy(
+        "how often each finalist is trained (default 2 on a CPU, 3 on a GPU)",
+        whole_number,
+        "N",
+        recorded="finalist_seeds",
+    )
+    finalist_steps: int | None = _proxy(
+        "a finalist's length (default: 2.5 times the proxy's)", whole_number, "N", recorded="finalist_steps"
+    )
 
     device: str | None = option(
         "auto (the default), cpu, cuda, cuda:N, mps, a list such as cuda:0,cuda:1, or all GPUs", text, group="device"
     )
-    workers: int | None = _workers("processes on the CPU; a GPU has one (see --device)", whole_number, "N")
+    workers: int | None = _workers(
+        "how many processes search on the CPU. Each GPU in --device has one", whole_number, "N"
+    )
     pack: int | None = _workers(
         "networks that train together on a device (default: 1 on a CPU, measured on a GPU)", whole_number, "K"
     )
     storage: str | None = _workers(
-        "postgresql://...; every node's command joins one study", text, "URL", in_config_file=False
+        "a postgresql:// database, through which commands on several machines share a search",
+        text,
+        "URL",
+        in_config_file=False,
     )
-    study: str | None = _workers("to keep several searches in one database", text, "NAME", in_config_file=False)
+    study: str | None = _workers(
+        "the search's name, if that database holds several", text, "NAME", in_config_file=False
+    )
     ray: str | None = _workers(
         "place the workers with Ray: HOST:PORT, auto or local", text, "ADDRESS", in_config_file=False
     )
@@ -188,6 +242,7 @@ class SearchOptions(ServingOptions, DeviceOptions):
             self.evaluator is None or self.donor in (None, "none"),
             "an evaluator builds its own networks, so it cannot use a donor",
         )
+        require(self.warm_start is None or self.sampler in (None, "guided"), "--warm-start needs the guided sampler")
         self.objective()
 
     def objective(self) -> Objective:
@@ -206,7 +261,9 @@ class SearchOptions(ServingOptions, DeviceOptions):
     def as_recorded(self, name: str) -> Any:
         """An option's value in the form that a Plan keeps. Python objects are kept by name."""
         value = getattr(self, name)
-        if value is None or isinstance(value, str | int | float | dict):
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if value is None or isinstance(value, str | int | float | dict | list):
             return value
         return getattr(value, "__name__", type(value).__name__)
 

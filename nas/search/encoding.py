@@ -1,10 +1,12 @@
 """Networks as rows of choice indices, and those rows as the features that the surrogate model sees."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from nas.costs.cost_model import Predicted
+from nas.search.surrogate import STEP_TIME_PRIOR, Surrogate
 from nas.space.space import Picks, SearchSpace
 
 CostPredictor = Callable[[Sequence[Picks]], Predicted]
@@ -15,6 +17,7 @@ _SAMPLE = 100  # random networks, by which the features are standardised
 class Encoding:
     def __init__(self, space: SearchSpace, cost: CostPredictor) -> None:
         self._choices, self._cost = space.choices, cost
+        self._step_errors: Surrogate | None = None
         self._sizes = np.array([len(values) for values in space.choices.values()])
         self._is_unordered = [_is_unordered(values) for values in space.choices.values()]
         features = [
@@ -46,7 +49,17 @@ class Encoding:
         return [{name: values[n] for (name, values), n in zip(choices, row, strict=True)} for row in rows.tolist()]
 
     def cost(self, rows: np.ndarray) -> Predicted:
-        return self._cost(self.picks(rows))
+        costs = self._cost(self.picks(rows))
+        if self._step_errors is None:
+            return costs
+        factor = np.exp(self._step_errors.predict(self.views(rows, costs))[0])
+        return costs._replace(cost=replace(costs.cost, step_ms=costs.cost.step_ms * factor))
+
+    def learn_step_times(self, rows: np.ndarray, step_ms: np.ndarray) -> None:
+        """Correct the predicted step times by a model of their errors, for when time does not follow the counts."""
+        costs = self._cost(self.picks(rows))
+        errors = np.log(step_ms / costs.cost.step_ms)
+        self._step_errors = Surrogate(self.views(rows, costs), errors, np.zeros(len(rows)), STEP_TIME_PRIOR)
 
     def random(self, rng: np.random.Generator, count: int) -> np.ndarray:
         return rng.integers(self._sizes, size=(count, len(self._sizes)))

@@ -26,6 +26,8 @@ _RANDOM_STARTS = 100
 _CLIMBS = 2
 _CLIMB_STEPS = 12
 _MAX_OBSERVATIONS = 500  # half the best trials, half the latest; bounds the time of a proposal
+_MAX_TIMED = 120
+_WARM_EXPLORATION = 0.4  # less is unknown after a warm start
 _OVER_LIMIT = 1000.0
 
 
@@ -90,27 +92,35 @@ class _Acquisition:
     def __init__(self, plan: Plan, encoding: Encoding, trials: Sequence[Trial], bar: float | None) -> None:
         self._plan, self._encoding, self._bar = plan, encoding, bar
         self._model: Surrogate | None = None
+        self._earlier: Surrogate | None = None  # of the run that this one is warm-started from
         self._quick_ms: float | None = None
         self.leaders = encoding.rows([plan.search_space.baseline_picks])
         observed, accuracies, errors = _observations(trials, plan)
-        if len(observed) < RANDOM_TRIALS:
+        if len(observed) < (1 if plan.warm_start else RANDOM_TRIALS):
             return
+        if len(timed := [trial for trial in trials if trial.step_ms][-_MAX_TIMED:]) >= RANDOM_TRIALS:
+            encoding.learn_step_times(encoding.rows([t.picks for t in timed]), np.array([t.step_ms for t in timed]))
+        if plan.warm_start:
+            earlier = encoding.rows([picks for picks, _ in plan.warm_start])
+            known = _log_accuracies(np.array([accuracy for _, accuracy in plan.warm_start]))
+            self._earlier = Surrogate(encoding.views(earlier, encoding.cost(earlier)), known, np.zeros(len(known)))
         rows = encoding.rows([trial.picks for trial in observed])
         costs = encoding.cost(rows)
-        # Very low accuracies are clipped, since one collapsed training would distort the whole fit.
-        values = np.log(np.maximum(accuracies, 1e-3))
-        values = np.maximum(values, np.median(values) - max(0.1, 4 * (values.max() - np.median(values))))
-        cheapness = self._cheapness(costs)
+        values, cheapness = _log_accuracies(accuracies), self._cheapness(costs)
         merit = values + cheapness if bar is None else np.where(accuracies >= bar, _OVER_LIMIT + cheapness, values)
         ranked = np.argsort(-merit)
         kept = np.union1d(ranked[: _MAX_OBSERVATIONS // 2], np.arange(len(rows))[-_MAX_OBSERVATIONS // 2 :])
         views = [view[kept] for view in encoding.views(rows, costs)]
-        self._model = Surrogate(views, values[kept], (errors[kept] / np.exp(values[kept])) ** 2)
+        self._model = Surrogate(views, values[kept] - self._expected(views), (errors[kept] / np.exp(values[kept])) ** 2)
         self.leaders = rows[ranked[:10]]
         self._cheapest_above_bar = cheapness[ranked[0]] if bar and accuracies[ranked[0]] >= bar else None
         if running := [trial.picks for trial in trials if trial.state == "running"]:
             rows = encoding.rows(running)
             self._model.add_pending(encoding.views(rows, encoding.cost(rows)))
+
+    def _expected(self, views: list[np.ndarray]) -> np.ndarray | float:
+        """What the earlier run suggests. This run's own model learns only how its accuracies differ from that."""
+        return self._earlier.predict(views)[0] if self._earlier else 0.0
 
     def _cheapness(self, costs: Predicted) -> np.ndarray:
         return self._plan.objective.log_cost_factor(costs.cost, self._plan.baseline)
@@ -132,7 +142,8 @@ class _Acquisition:
 
     def _upper_bound(self, rows: np.ndarray, costs: Predicted) -> np.ndarray:
         assert self._model is not None
-        mean, deviation = self._model.predict(self._encoding.views(rows, costs))
+        mean, deviation = self._model.predict(views := self._encoding.views(rows, costs))
+        mean, deviation = mean + self._expected(views), deviation * (_WARM_EXPLORATION if self._earlier else 1)
         objective, cheapness = self._plan.objective, self._cheapness(costs)
         if self._bar is None or not objective.weighs_cost:
             return mean + _UCB_DEVIATIONS * deviation + cheapness
@@ -142,6 +153,12 @@ class _Acquisition:
         # The log expected cost saving over the cheapest network that has reached the accuracy threshold.
         saving = cheapness - self._cheapest_above_bar
         return clears + np.log(saving.clip(1e-4)) + 100 * saving.clip(max=0)
+
+
+def _log_accuracies(accuracies: np.ndarray) -> np.ndarray:
+    """Very low ones are clipped, since one collapsed training would distort the whole fit."""
+    values = np.log(np.maximum(accuracies, 1e-3))
+    return np.maximum(values, np.median(values) - max(0.1, 4 * (values.max() - np.median(values))))
 
 
 def _observations(trials: Sequence[Trial], plan: Plan) -> tuple[list[Trial], np.ndarray, np.ndarray]:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from json import JSONDecodeError
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,7 +20,7 @@ from nas.data.options import DataOptions
 from nas.data.portable import in_memory, memory_mapped
 from nas.device.memory import available_bytes
 from nas.device.runtime import Runtime
-from nas.errors import require
+from nas.errors import UserError, require
 from nas.executors import device_lock, ray
 from nas.executors.pool import WorkerDevice, WorkerPool, open_pool
 from nas.progress import duration, log
@@ -32,11 +33,11 @@ from nas.search.prepare import PreparedSearch, prepare
 from nas.search.reporter import Reporter
 from nas.search.samplers import Strategy
 from nas.search.schedule import Schedule
-from nas.search.storage.folder import FolderStorage, RayJournal, file_journal
+from nas.search.storage.folder import JOURNAL, FolderStorage, RayJournal, file_journal
 from nas.search.storage.postgres import open_postgres
 from nas.search.study import Study
 from nas.search.supervisor import Supervisor, WorkerSpec
-from nas.search.worker import WORKERS, Worker
+from nas.search.worker import WORKERS, Worker, stopped_by
 from nas.training.pack_size import Packing, choose_packing
 from nas.training.proxy import ProxyData, ProxyTrainer
 
@@ -77,9 +78,17 @@ def _run_workers(
     search: PreparedSearch, options: SearchOptions, storage: FolderStorage, pool: WorkerPool, started: float
 ) -> SearchRecord:
     record, workers = search.record, len(search.devices)
-    study, budget = Study(storage.journal(), record.plan), record.budget
+    try:
+        study, budget = Study(storage.journal(), record.plan), record.budget
+    except (JSONDecodeError, UnicodeError, KeyError, TypeError) as error:
+        raise UserError(
+            f"{storage.folder / JOURNAL} is damaged ({error}), so the run can be shown but not resumed. Start another "
+            f"with {storage.new_run_flags}"
+        ) from None
     packing = Packing() if options.evaluator else _test_device(search, options.pack, pool, started)
     deadline = started + budget.seconds - record.seconds if budget.seconds else None
+    if search.adds_seeds and stopped_by(study.search, Schedule(record.plan, budget, None)):
+        deadline = None
     # Concurrent trials cannot inform each other's proposals, so cap the pack to leave several rounds of them.
     at_once = options.pack or max(2, (budget.trials or 10**6) // (_LEAST_ROUNDS * workers))
     schedule = Schedule(record.plan, budget, deadline, most_trials_at_once=at_once)

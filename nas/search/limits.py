@@ -34,18 +34,14 @@ def refuse_impossible_limits(
     if objective.max_params is not None:
         smallest = least(space, lambda network: count(network, target.classes).params)
         broken = objective.broken_limit(count(smallest, target.classes).params)
-        require(
-            not broken, f"no network of {space.name} is small enough. The closest is {smallest}: {broken}. {advice}"
-        )
+        require(not broken, f"no network in the space is small enough. The closest is {smallest}: {broken}. {advice}")
     for name in (name for name in SERVING_COSTS if name in objective.limits):
         # Latency is judged on the networks with the fewest MACs and the least memory.
         stand_ins = [ARITHMETIC[name]] if name in ARITHMETIC else ARITHMETIC.values()
         networks = {least(space, lambda network, f=f: f(network, target)) for f in stand_ins}  # type: ignore[misc]
         value, _, smallest = min((costs[name](network, target), network.id, network) for network in networks)
         broken = objective.broken_limit(0, None, {name: value})
-        require(
-            not broken, f"no network of {space.name} is cheap enough. The closest is {smallest}: {broken}. {advice}"
-        )
+        require(not broken, f"no network in the space is cheap enough. The closest is {smallest}: {broken}. {advice}")
     if objective.max_step_ms is not None:
         # The fewest operations and the fewest layers: which is faster depends on the device.
         candidates = {
@@ -60,6 +56,4 @@ def refuse_impossible_limits(
         with unless_out_of_memory():
             ms, _, fastest = min((step_ms(network), network.id, network) for network in candidates)
             broken = objective.broken_limit(0, ms)
-            require(
-                not broken, f"no network of {space.name} is fast enough. The closest is {fastest}: {broken}. {advice}"
-            )
+            require(not broken, f"no network in the space is fast enough. The closest is {fastest}: {broken}. {advice}")

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
+from nas.architecture.input import PixelFormat
 from nas.costs.counts import count
 from nas.costs.coverage import blocks_of
 from nas.costs.custom import CostFunction, measure_costs
@@ -13,9 +14,11 @@ from nas.costs.reward import Cost
 from nas.costs.step_time import CAREFUL, StepTimer
 from nas.data.catalog import TRAIN, Catalog
 from nas.data.dataset import ImageData, load
-from nas.data.decoding import Shape
 from nas.data.options import DataOptions
+from nas.data.pixels import Shape
+from nas.data.survey import Survey, same_area
 from nas.device.runtime import Runtime, unless_out_of_memory
+from nas.errors import require
 from nas.models.donor import Donor
 from nas.progress import log
 from nas.runs.conditions import DEFAULT_BATCH_SIZE, Conditions, Workload
@@ -28,6 +31,7 @@ from nas.space.derived import space_from
 from nas.space.library import is_built_in, load_space, space_for
 from nas.space.parse import space_document
 from nas.space.space import SearchSpace
+from nas.tasks import CLASSIFICATION
 
 LARGE_DATA = 50_000  # with more training pictures than this, proxies use a subset
 _MIN_STEPS = 10
@@ -37,7 +41,7 @@ _PROXIES_IN_A_SEARCH = 40
 
 def resolve_space(
     options: SearchOptions,
-    picture_size: int,
+    survey: Survey,
     on_gpu: bool,
     profile: Profile | None,
     donor: Donor | None,
@@ -47,6 +51,7 @@ def resolve_space(
 
     A built-in space shrinks to the pictures, and the user's own keeps the size that it states.
     """
+    picture_size = survey.size
     chosen = options.space or (resumed.search_space if resumed else None)
     if chosen is None and donor:
         chosen = space_from(donor.architecture, picture_size)
@@ -56,26 +61,39 @@ def resolve_space(
         reason = "the profile" if profile else f"{picture_size} px pictures"
         log.info("Space: %s, chosen for %s. --space picks another", chosen, reason)
     space = load_space(chosen)
-    default = profile.workload.resolution if profile else space.resolution
-    if is_built_in(chosen) and not profile:
-        default = resumed.target.resolution if resumed else min(space.resolution, picture_size)
-    space = replace(space, resolution=options.resolution or default)
+    own = resumed.search_space.input if resumed else space.input
+    is_decided = resumed or own.height != own.width or (profile and not any(block.width for block, _ in profile.blocks))
+    shape = survey.shape(options.resolution, space.resolution, None, own.shape[1:] if is_decided else None)
+    if not options.resolution and (resumed or profile or not (is_built_in(chosen) or options.space is None)):
+        workload = resumed.target if resumed else profile.workload if profile else space
+        shape = shape._replace(size=workload.resolution)
+    space = replace(space, resolution=shape.input.resolution)
     if profile and (missing := sorted(block for block in blocks_of(space) if profile.table.ms(block) is None)):
         raise profile.not_covered(f"the space {space.name}", describe_block(missing[0]))
     return space
 
 
-def proxy_resolution(options: SearchOptions, space: SearchSpace, picture_size: int, on_gpu: bool) -> int:
-    return options.proxy_resolution or min(space.resolution, picture_size, 128 if on_gpu else 64)
+def proxy_shape(options: SearchOptions, space: SearchSpace, survey: Survey, on_gpu: bool) -> Shape:
+    """It always has the space's aspect ratio."""
+    aspect = (1, 1) if space.input.height == space.input.width else space.input.shape[1:]
+    usual = min(space.resolution, survey.size, same_area(128 if on_gpu else 64, aspect))
+    return Shape(int(options.proxy_resolution or usual), options.fit or "crop", aspect)
 
 
-def load_for_proxy(catalog: Catalog, data_options: DataOptions, options: SearchOptions, size: int) -> ImageData:
+def with_input_of(images: ImageData, space: SearchSpace) -> SearchSpace:
+    return replace(space, input=images.input(Shape(space.resolution, aspect=space.input.shape[1:])))
+
+
+def load_for_proxy(
+    catalog: Catalog, data_options: DataOptions, options: SearchOptions, shape: Shape, pixels: PixelFormat | None = None
+) -> ImageData:
     """With a subset, only its own pixels are cached."""
     whole = len(catalog.pictures) <= (options.subset or LARGE_DATA)
-    return load(catalog, data_options, Shape(size) if whole else None)
+    return load(catalog, data_options, shape if whole else None, pixels=pixels)
 
 
-def resolve_proxy(options: SearchOptions, data: DataSummary, size: int, runtime: Runtime) -> Proxy:
+def resolve_proxy(options: SearchOptions, data: DataSummary, shape: Shape, runtime: Runtime) -> Proxy:
+    require(not options.balanced or data.task == CLASSIFICATION, "--balanced is for classification only")
     available = data.splits[TRAIN]
     pictures = min(available, options.subset or max(LARGE_DATA, 50 * len(data.classes)))
     # On a CPU small batches cost little more, and the extra updates rank networks more as long training does.
@@ -85,7 +103,9 @@ def resolve_proxy(options: SearchOptions, data: DataSummary, size: int, runtime:
     usual = max(_MIN_STEPS, round(min(max(2 * epoch, low), high, _MAX_EPOCHS * epoch)))
     return Proxy(
         steps=options.proxy_steps or (math.ceil(options.proxy_epochs * epoch) if options.proxy_epochs else usual),
-        resolution=size,
+        resolution=shape.size,
+        fit=shape.fit,
+        aspect=shape.aspect,
         batch_size=batch_size,
         subset=pictures if pictures < available else None,
         early_stopping=options.early_stopping is not False,
@@ -101,11 +121,11 @@ def make_plan(
     budget: Budget,
     device: Conditions,
     profile: Profile | None,
-    size: int,
+    shape: Shape,
     costs: Mapping[str, CostFunction],
 ) -> Plan:
     runtime = Runtime.recorded_in(device)
-    proxy, classes = resolve_proxy(options, data, size, runtime), len(data.classes)
+    proxy, classes = resolve_proxy(options, data, shape, runtime), len(data.classes)
     target_batch = profile.workload.batch_size if profile else options.batch_size or DEFAULT_BATCH_SIZE
     target = Workload(resolution=space.resolution, batch_size=target_batch, classes=classes)
     baseline = space.architecture(space.baseline_picks)

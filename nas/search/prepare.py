@@ -22,11 +22,12 @@ from nas.progress import count, log
 from nas.runs.search_record import Budget, SearchRecord, is_run, save_record
 from nas.search.config import SearchOptions
 from nas.search.latency import block_table, serving_for, sort_profiles
-from nas.search.plan import LARGE_DATA, load_for_proxy, make_plan, proxy_resolution, resolve_space
-from nas.search.resume import compatible_devices, refuse_changes
+from nas.search.plan import LARGE_DATA, load_for_proxy, make_plan, proxy_shape, resolve_space, with_input_of
+from nas.search.resume import as_resumed, compatible_devices, pixels_of, refuse_changes
 from nas.search.storage.folder import FolderStorage
+from nas.search.warm_start import earlier_results
 from nas.space.library import is_built_in
-from nas.training.proxy import ProxyData
+from nas.training.proxy import ProxyData, shape_of
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class PreparedSearch:
     profile: Profile | None
     donor: Donor | None
     latency_table: LatencyProfile | None
+    adds_seeds: bool  # to the finalists of a finished run, which its --time does not hold back
 
 
 def prepare(
@@ -54,13 +56,15 @@ def prepare(
     own_costs = cost_functions([name for name in names if name not in SERVING_COSTS])
     serving, target = serving_for(options, record.plan if record else None)
     donor = load_donor(_donor_to_use(options, record))
+    data_options = as_resumed(data_options, record)
     catalog = discover(data, data_options)
     devices = pool.describe_devices(options.precision, options.mode)
-    on_gpu, picture_size = devices[0].uuid != "cpu", catalog.typical_size()
-    space = resolve_space(options, picture_size, on_gpu, profile, donor, record.plan if record else None)
-    size = record.plan.proxy.resolution if record else proxy_resolution(options, space, picture_size, on_gpu)
-    images = load_for_proxy(catalog, data_options, options, size)
-    announce(summary := summarise(images, source_name(data)))
+    on_gpu = devices[0].uuid != "cpu"
+    space = resolve_space(options, catalog.survey, on_gpu, profile, donor, record.plan if record else None)
+    shape = shape_of(record.plan.proxy) if record else proxy_shape(options, space, catalog.survey, on_gpu)
+    images = load_for_proxy(catalog, data_options, options, shape, pixels_of(record, data_options))
+    space = with_input_of(images, space)
+    announce(summary := summarise(images, source_name(data), shape._replace(size=space.resolution)))
     while record is None:
         with storage.creation_lock():
             if storage.record() is None:  # another node may have been quicker
@@ -70,12 +74,16 @@ def prepare(
                     LatencyTimer(serving, space.architecture(space.baseline_picks)) if serving else None
                 )
                 costs = cost_functions(names, latency)
+                earlier = earlier_results(options.warm_start, space) if options.warm_start else []
                 plan = pool.call(
-                    partial(make_plan, sent, space, summary, budget, devices[0].conditions, profile, size, costs)
+                    partial(make_plan, sent, space, summary, budget, devices[0].conditions, profile, shape, costs)
                 )
-                storage.create(SearchRecord(plan=replace(plan, serving=serving), budget=budget))
+                storage.create(SearchRecord(plan=replace(plan, serving=serving, warm_start=earlier), budget=budget))
                 options = replace(options, precision=None, mode=None)  # a graph may have fallen back to eager
         record = storage.record()
+    adds_seeds = record.finished and (options.finalist_seeds or 0) > record.plan.finalist_seeds
+    if adds_seeds:
+        record = replace(record, plan=replace(record.plan, finalist_seeds=options.finalist_seeds or 0))
     refuse_changes(record.plan, options, space, summary, profile, storage.new_run_flags)
     compatible = compatible_devices(record.plan, devices, options, storage.new_run_flags)
     if options.budget and options.budget != record.budget:
@@ -88,7 +96,9 @@ def prepare(
     config.write_config(storage.folder, "search", settings, plugins=own_blocks or bool(own_costs))
     _announce(record, storage, len(compatible))
     table = block_table(record.plan, storage.folder, target)
-    return PreparedSearch(record, ProxyData.of(images, record.plan.proxy), compatible, profile, donor, table)
+    return PreparedSearch(
+        record, ProxyData.of(images, record.plan.proxy), compatible, profile, donor, table, adds_seeds
+    )
 
 
 def _donor_to_use(options: SearchOptions, record: SearchRecord | None) -> Any:
@@ -107,6 +117,8 @@ def _config_file_settings(record: SearchRecord, options: SearchOptions, data_opt
         **{name: value for name, value in options.for_config_file().items() if name != "space"},
         **SearchOptions.recorded_in(plan),
         "subset": plan.proxy.subset or (pictures if pictures > LARGE_DATA else None),
+        "resolution": plan.search_space.input.resolution.text,
+        "warm_start": config.absolute(options.warm_start),
         "trials": record.budget.trials,
         "time": record.budget.seconds,
         "precision": plan.timed_on.precision,
@@ -120,10 +132,11 @@ def _announce(record: SearchRecord, storage: FolderStorage, workers: int) -> Non
     plan, proxy = record.plan, record.plan.proxy
     log.info("Device: %s%s", plan.trained_on, f"; {workers} workers" if workers > 1 else "")
     log.info(
-        "Target: %s networks of %s at %d px, batch %d. The baseline has %s parameters and takes %.1f ms a step%s",
+        "Searching the %s networks of the space '%s', at %s px and batch %d. Its baseline, the network to beat, has "
+        "%s parameters and takes %.1f ms a training step%s",
         f"{plan.search_space.size:,}",
         plan.search_space.name,
-        plan.target.resolution,
+        plan.search_space.input.resolution.text,
         plan.target.batch_size,
         count(plan.baseline.params),
         plan.baseline.step_ms,
@@ -133,6 +146,12 @@ def _announce(record: SearchRecord, storage: FolderStorage, workers: int) -> Non
         source = "predicted for" if plan.serving.profile_id else "measured on"
         log.info("Latency: the baseline takes %.3g ms, %s %s", plan.baseline.custom[LATENCY], source, plan.serving)
     subset = f", on a stratified subset of {proxy.subset:,} pictures (--subset)" if proxy.subset else ""
-    log.info("Proxy: %d steps of %d pictures at %d px%s", proxy.steps, proxy.batch_size, proxy.resolution, subset)
+    log.info(
+        "Each trial trains for %d steps of %d pictures at %d px%s",
+        proxy.steps,
+        proxy.batch_size,
+        proxy.resolution,
+        subset,
+    )
     study = f", a copy of the study {record.study}" if record.study else ""
     log.info("%s %s%s", "Resuming" if record.trials else "Writing to", storage.folder, study)

@@ -1,7 +1,7 @@
 """Whether a short proxy ranks networks as longer training does, on the user's own pictures."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from nas.architecture.value import Architecture
@@ -17,7 +17,7 @@ from nas.progress import log
 from nas.runs.agreement import Interval, kendall_tau, share_of_ceiling
 from nas.runs.conditions import Conditions
 from nas.search.config import SearchOptions
-from nas.search.plan import load_for_proxy, proxy_resolution, resolve_proxy, resolve_space
+from nas.search.plan import load_for_proxy, proxy_shape, resolve_proxy, resolve_space, with_input_of
 from nas.training.job import TrainingJob
 from nas.training.pack import Pack
 from nas.training.proxy import ProxyData, ProxyTrainer
@@ -67,15 +67,15 @@ def run_check(
 ) -> ProxyCheck:
     require_positive(budgets=min(budgets))
     runtime, catalog = choose_runtime(options.device, options.precision, options.mode), discover(data, data_options)
-    picture_size = catalog.typical_size()
     donor = load_donor(options.donor)
-    space = resolve_space(options, picture_size, runtime.on_gpu, None, donor)
+    space = resolve_space(options, catalog.survey, runtime.on_gpu, None, donor)
     sample = space.sample(networks, options.seed or 0)
     require(len(sample) >= 4, "a ranking needs at least 4 networks: raise --networks, or use a larger space")
-    size = proxy_resolution(options, space, picture_size, runtime.on_gpu)
-    images = load_for_proxy(catalog, data_options, options, size)
-    announce(summary := summarise(images, source_name(data)))
-    proxy = resolve_proxy(options, summary, size, runtime)
+    shape = proxy_shape(options, space, catalog.survey, runtime.on_gpu)
+    images = load_for_proxy(catalog, data_options, options, shape)
+    announce(summary := summarise(images, source_name(data), shape))
+    sample = [replace(network, input=with_input_of(images, space).input) for network in sample]
+    proxy = resolve_proxy(options, summary, shape, runtime)
     trainer, long_steps = ProxyTrainer(ProxyData.of(images, proxy), proxy, runtime, donor), LONG * proxy.steps
     short_steps = sorted({max(1, round(multiple * proxy.steps)) for multiple in budgets})
     log.info(

@@ -69,7 +69,8 @@ class Reporter:
         if trial.repeat is not None:
             return f"finalist, seed {trial.repeat + 1}/{record.plan.finalist_seeds}"
         done = sum(other.state in COUNTED for other in record.trials)
-        return f"trial {done:>3}" + (f"/{record.budget.trials}" if record.budget.trials else "")
+        # The first number is the one that RUN:N takes. It also counts proposals that were rejected or withdrawn.
+        return f"trial {trial.number:>3} ({done}{f'/{record.budget.trials}' if record.budget.trials else ''} done)"
 
     def _outcome(self, trial: Trial) -> str:
         if trial.accuracy is None:

@@ -4,15 +4,31 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from nas.architecture.input import PixelFormat
 from nas.costs.profile import Profile
 from nas.data.catalog import TRAIN
+from nas.data.options import DataOptions
 from nas.errors import UserError, require
 from nas.executors.pool import WorkerDevice
 from nas.progress import log
 from nas.runs.data_record import DataSummary
-from nas.runs.search_record import Plan
+from nas.runs.search_record import Plan, SearchRecord
 from nas.search.config import SAMPLERS, SearchOptions
 from nas.space.space import SearchSpace
+
+
+def as_resumed(options: DataOptions, record: SearchRecord | None) -> DataOptions:
+    """A flag for reading the data that is left out has the value that the run began with."""
+    return DataOptions.merged(DataOptions.from_flags(record.plan.data.flags), options) if record else options
+
+
+def pixels_of(record: SearchRecord | None, options: DataOptions) -> PixelFormat | None:
+    """A resumed run's pixel format, unless the flags ask for another, which refuse_changes() then reports."""
+    if record is None:
+        return None
+    before = DataOptions.from_flags(record.plan.data.flags)
+    is_same = all(getattr(before, name) == getattr(options, name) for name in ("channels", "depth", "no_data"))
+    return record.plan.data.pixels if is_same else None
 
 
 def refuse_changes(
@@ -93,7 +109,7 @@ def _space_changes(before: SearchSpace, now: SearchSpace) -> list[str]:
 
     def parts(space: SearchSpace) -> dict[str, object]:
         stages = {f"stage {n} {key}": list(v) for n, s in enumerate(space.stages, 1) for key, v in s.options().items()}
-        return {"resolution": space.resolution, "stem": space.stem, "head": space.head, **stages}
+        return {"resolution": space.input.resolution.text, "stem": space.stem, "head": space.head, **stages}
 
     old, new = parts(before), parts(now)
     changes = [f"the space's {name} was {old[name]}, now {new.get(name)}" for name in old if old[name] != new.get(name)]

@@ -9,7 +9,9 @@ from scipy.spatial.distance import cdist
 Views = Sequence[np.ndarray]  # for each view, networks × features, scaled to a squared length of about 1
 
 # Prior standard deviations of log accuracy: linear and RBF for each view, then the noise between seeds.
-_PRIOR = np.array([0.03, 0.025, 0.018, 0.007, 0.014, 0.004, 0.011, 0.005, 0.007])
+ACCURACY_PRIOR = np.array([0.03, 0.025, 0.018, 0.007, 0.014, 0.004, 0.011, 0.005, 0.007])
+# The same for the error of a predicted log step time. Counts already explain size, so single choices matter most.
+STEP_TIME_PRIOR = np.array([0.02, 0.01, 0.03, 0.005, 0.02, 0.005, 0.05, 0.01, 0.015])
 _PRIOR_WIDTH = 0.5  # the prior spread of each log standard deviation, around a scale that they share
 _SCALE_WIDTH = 1.0  # the prior spread of that log scale, which varies much more between datasets
 _LENGTH = 1.5
@@ -24,12 +26,16 @@ def _kernels(first: Views, second: Views) -> list[np.ndarray]:
 
 
 class Surrogate:
-    def __init__(self, views: Views, values: np.ndarray, extra_noise: np.ndarray) -> None:
+    def __init__(
+        self, views: Views, values: np.ndarray, extra_noise: np.ndarray, prior: np.ndarray = ACCURACY_PRIOR
+    ) -> None:
         """`extra_noise` is each value's added noise variance: 0 for a complete trial, more for a forecast."""
         self._views, self._values, self._extra, self._centre = views, values, extra_noise, values.mean()
         fitted = np.linspace(0, len(values) - 1, min(len(values), _MAX_FITTED)).astype(int)
         some = [view[fitted] for view in views]
-        self._variances = _fit_variances(_kernels(some, some), values[fitted] - self._centre, extra_noise[fitted])
+        self._variances = _fit_variances(
+            _kernels(some, some), values[fitted] - self._centre, extra_noise[fitted], prior
+        )
         self._factorise()
 
     @property
@@ -69,13 +75,15 @@ def _mean_variance(variances: np.ndarray) -> float:
     return float(4 * variances.sum())
 
 
-def _fit_variances(kernels: list[np.ndarray], values: np.ndarray, extra_noise: np.ndarray) -> np.ndarray:
+def _fit_variances(
+    kernels: list[np.ndarray], values: np.ndarray, extra_noise: np.ndarray, prior: np.ndarray
+) -> np.ndarray:
     """The most probable variances, under log-normal priors."""
     parts = np.array([*kernels, np.eye(len(values))]) + 4
-    precision = np.linalg.inv(_PRIOR_WIDTH**2 * np.eye(len(_PRIOR)) + _SCALE_WIDTH**2)
+    precision = np.linalg.inv(_PRIOR_WIDTH**2 * np.eye(len(prior)) + _SCALE_WIDTH**2)
 
     def cost(shift: np.ndarray) -> tuple[float, np.ndarray]:
-        variances = (_PRIOR * np.exp(shift)) ** 2
+        variances = (prior * np.exp(shift)) ** 2
         root = linalg.cho_factor(
             np.tensordot(variances, parts, 1) + np.diag(extra_noise), lower=True, check_finite=False
         )
@@ -84,6 +92,6 @@ def _fit_variances(kernels: list[np.ndarray], values: np.ndarray, extra_noise: n
         value = values @ weights / 2 + np.log(np.diag(root[0])).sum() + shift @ precision @ shift / 2
         return value, variances * np.tensordot(parts, inverse - np.outer(weights, weights)) + precision @ shift
 
-    bounds = [(-3, 4)] * len(_PRIOR)
-    found = optimize.minimize(cost, np.zeros(len(_PRIOR)), jac=True, bounds=bounds, method="L-BFGS-B", tol=1e-4)
-    return (_PRIOR * np.exp(found.x)) ** 2
+    bounds = [(-3, 4)] * len(prior)
+    found = optimize.minimize(cost, np.zeros(len(prior)), jac=True, bounds=bounds, method="L-BFGS-B", tol=1e-4)
+    return (prior * np.exp(found.x)) ** 2

@@ -3,15 +3,16 @@
 from dataclasses import asdict
 from typing import Any
 
+from nas.architecture.input import RGB, InputSpec
 from nas.architecture.value import Stem
 from nas.blocks import registry
 from nas.blocks.registry import STAGE_KEYS
 from nas.errors import UserError, require
-from nas.files import check_keys, check_version
+from nas.files import check_keys, check_version, from_plain, to_plain
 from nas.space.space import SearchSpace, StageSpace, read_choices
 
-VERSION = 2  # adds the stage key `activation`, and the keys of block kinds
-_KEYS = ("version", "name", "resolution", "stem", "defaults", "stages", "head", "baseline")
+VERSION = 2  # adds `input`, the stage key `activation`, and the keys of block kinds
+_KEYS = ("version", "name", "resolution", "stem", "defaults", "stages", "head", "baseline", "input")
 
 
 def parse_space(document: object, source: str = "space", name: str = "custom") -> SearchSpace:
@@ -30,6 +31,7 @@ def parse_space(document: object, source: str = "space", name: str = "custom") -
             stem=_stem(top["stem"]),
             stages=[_stage(stage, defaults, f"stage {number}") for number, stage in enumerate(top["stages"], 1)],
             head=top["head"],
+            input=from_plain(InputSpec, top["input"], "input") if "input" in top else RGB,
             baseline=[_known_keys(stage, f"baseline, stage {n}") for n, stage in enumerate(baseline, 1)],
         )
     except UserError as error:
@@ -81,5 +83,6 @@ def space_document(space: SearchSpace) -> dict[str, Any]:
         "stem": asdict(space.stem),
         "stages": [{key: list(values) for key, values in stage.options().items()} for stage in space.stages],
         "head": space.head,
+        **({} if space.input.is_square_rgb else {"input": to_plain(space.input)}),
         "baseline": [dict(stage) for stage in space.baseline],
     }

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from nas import units
+from nas.architecture.input import RGB, InputSpec
 from nas.architecture.value import Architecture, Stage, Stem
 from nas.blocks import choices as read
 from nas.blocks import fused_mbconv, mbconv, registry
@@ -110,14 +112,17 @@ class SearchSpace:
     stages: Sequence[StageSpace]
     head: int
     baseline: Sequence[Mapping[str, Any]] = ()
+    input: InputSpec = RGB  # a search sets it from the pictures
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "stages", tuple(self.stages))
-        for key, reader in (("resolution", read.resolution), ("head", read.head)):
+        for key, reader in (("resolution", units.resolution), ("head", read.head)):
             try:
                 object.__setattr__(self, key, reader(getattr(self, key)))
             except UserError as error:
                 raise UserError(f"{key}: {error}") from None
+        object.__setattr__(self, "input", self.input.resized(self.resolution))
+        object.__setattr__(self, "resolution", int(self.resolution))
         require(1 <= len(self.stages) <= read.MAX_STAGES, f"stages: give 1 to {read.MAX_STAGES} of them")
         require(any(0 not in stage.layers for stage in self.stages), "layers: at least one stage must not allow 0")
         require(
@@ -171,7 +176,9 @@ class SearchSpace:
             picked = {key: picks.get(f"stage{number}.{key}", values[0]) for key, values in stage.options().items()}
             if picked["layers"]:
                 stages.append(Stage.from_choices(picked))
-        return Architecture(resolution=self.resolution, stem=self.stem, stages=tuple(stages), head=self.head)
+        return Architecture(
+            resolution=self.resolution, stem=self.stem, stages=tuple(stages), head=self.head, input=self.input
+        )
 
     def random_picks(self, rng: random.Random) -> Picks:
         return {name: rng.choice(values) for name, values in self.choices.items()}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from nas import units
 from nas.errors import require
 from nas.files import PathLike
 from nas.options import DeviceOptions, option
@@ -22,37 +23,51 @@ class TrainOptions(DeviceOptions):
     """From `epochs` on, these are the recipe keys that have flags of their own."""
 
     out: PathLike | None = option(
-        "default: results/models/ and the names of ARCH and DATA", path, "MODEL", is_path=True, in_config_file=False
+        "the folder to write (default: under results/models/)", path, "MODEL", is_path=True, in_config_file=False
     )
-    resolution: int | None = option("default: ARCH's, or the pictures' if smaller", whole_number, "PX")
+    resolution: int | None = option(
+        "the short side, or height x width as in 64x256 (default: ARCH's, or the pictures' if smaller)",
+        units.resolution,
+        "PX",
+    )
     init: Any = option("start from this model's weights, or from timm:NAME's", None, "MODEL", is_path=True)
     donor: Any = option(
         "cut or grow this pretrained model's weights to fit ARCH (default: the donor of ARCH's search)",
         metavar="timm:NAME|MODEL|none",
         is_path=True,
     )
-    teacher: Any = option("distil from this model; timm:NAME is fine-tuned first", None, "MODEL", is_path=True)
+    teacher: Any = option(
+        "also learn from this model's outputs. A timm:NAME is fine-tuned first", None, "MODEL", is_path=True
+    )
     unlabelled: PathLike | None = option(
         "a folder or archive of more pictures, which the teacher labels", path, "PATH", is_path=True
     )
-    seed: int = option("default 0", whole_number, "N", default=0)
+    seed: int = option("the random seed (default 0)", whole_number, "N", default=0)
     tensorboard: bool = option("write logs to MODEL/tensorboard", boolean, default=False)
     recipe: PathLike | None = _recipe(
-        "default, efficientnetv2, bag-of-tricks, finetune (with --init) or a YAML file",
+        "the training settings: default, efficientnetv2, bag-of-tricks, finetune (with --init) or a YAML file",
         path,
         is_path=True,
         in_config_file=False,
     )
 
-    epochs: int | None = _recipe("passes over the training pictures", _or_auto(whole_number), "N")
-    batch_size: int | None = _recipe("pictures in one pass", _or_auto(whole_number), "N")
-    accumulate: int | None = _recipe("batches in one update", whole_number, "N")
-    learning_rate: float | None = _recipe("for 256 pictures an update; it scales", _or_auto(number), "RATE")
-    resizing: str | None = _recipe("how the picture size changes", choices=("auto", "fixed", "progressive", "random"))
-    fit: str | None = _recipe("how a picture is made square", choices=("crop", "pad", "squash"))
-    min_area: float | None = _recipe("of the smallest random crop; 1 for none", _or_auto(share), "SHARE")
+    epochs: int | None = _recipe("how many passes to make over the training pictures", _or_auto(whole_number), "N")
+    batch_size: int | None = _recipe("how many pictures are in a batch", _or_auto(whole_number), "N")
+    accumulate: int | None = _recipe("how many batches make one update", whole_number, "N")
+    learning_rate: float | None = _recipe(
+        "the peak rate for 256 pictures an update; it is scaled to the real number", _or_auto(number), "RATE"
+    )
+    resizing: str | None = _recipe(
+        "how the picture size changes during training", choices=("auto", "fixed", "progressive", "random")
+    )
+    fit: str | None = _recipe(
+        "how a picture of another shape is brought to the resolution (default crop)", choices=("crop", "pad", "squash")
+    )
+    min_area: float | None = _recipe(
+        "the smallest share of a picture that a random crop keeps; 1 for no crops", _or_auto(share), "SHARE"
+    )
     flip: bool | None = _recipe("do not mirror pictures, for text or digits", boolean, flag="--no-flip")
-    balanced: bool | None = _recipe("balanced accuracy and sampling", boolean)
+    balanced: bool | None = _recipe("weigh all classes equally, in training and in accuracy", boolean)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -4,25 +4,26 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from scipy.special import softmax
 
 from nas.data.batches import Batches
-from nas.data.cache import refuse_skipped
-from nas.data.catalog import TEST, TRAIN, VALIDATION, Skipped
+from nas.data.cache import open_as, refuse_skipped
+from nas.data.catalog import TEST, VALIDATION, Skipped
 from nas.data.dataset import ImageData, load
 from nas.data.decoding import UnreadableError, open_picture
 from nas.data.discovery import DataSource, discover
 from nas.data.listing import list_folder
 from nas.data.options import DataOptions
+from nas.data.pixels import convert
 from nas.device.runtime import Runtime, choose_runtime
 from nas.display import Tabular
 from nas.errors import UserError, require
 from nas.files import PathLike
-from nas.progress import bar, log
+from nas.progress import bar, log, warn_once
 from nas.runs.model_record import Evaluation
 from nas.training.predictors import Predictor
 from nas.training.scoring import Scores, score
@@ -46,28 +47,58 @@ class HeldOut:
     split: str  # test, unseen, or seen if there are no others
     indices: np.ndarray
 
-    def scores(self, model: Predictor) -> Scores:
+    def outputs(self, model: Predictor) -> np.ndarray:
         pictures = self.images.catalog.pictures
-        outputs = [found for _, found in _run(model, pictures.open, self.indices.tolist(), pictures.origin is not None)]
-        return Scores.of(self.images.labels[self.indices], np.stack(outputs))
+        read = partial(open_as, pictures, format=model.shape.pixels)
+        try:
+            return np.stack(
+                [found for _, found in _run(model, read, self.indices.tolist(), pictures.origin is not None)]
+            )
+        except UnreadableError as error:
+            raise UserError(f"one of the models cannot take these pictures: {error}") from None
+
+    def scores(self, model: Predictor) -> Scores:
+        return Scores.of(self.images.targets[self.indices], self.outputs(model), model.task)
 
 
 def held_out(models: Sequence[Predictor], data: DataSource, options: DataOptions) -> HeldOut:
     """DATA's own test split if it has one, or else all of it, less what any of the models has seen."""
-    classes = models[0].classes
-    images = load(discover(data, options, classes), options, None, classes)
+    images = _load_for(models[0], data, options)
     for entry in images.skipped[:5]:
         log.warning("skipped %s: %s", entry.path, entry.reason)
     has_test = len(images.splits[TEST]) > 0
     indices = images.splits[TEST] if has_test else np.concatenate(list(images.splits.values()))
     seen = np.concatenate([_seen_by(model, images) for model in models])
-    unseen = indices[~np.isin(images.digests[indices], seen)]
+    unseen = images.unseen(indices, seen)
     if not len(unseen):
-        log.warning("the model was trained or validated on all of these pictures, so this overstates its accuracy")
+        log.warning("the model has seen all of these pictures or their groups, so this overstates its accuracy")
         return HeldOut(images, "seen", indices)
-    if has_test and len(unseen) < len(indices):
-        log.warning("%d test pictures are left out, since the model has seen them", len(indices) - len(unseen))
+    by_picture = np.count_nonzero(np.isin(images.digests[indices], seen))
+    if has_test and by_picture:
+        log.warning("%d test pictures are left out, since the model has seen them", by_picture)
+    if by_group := len(indices) - len(unseen) - by_picture:
+        log.warning(
+            "%d pictures are left out, since the model has seen others of their %s", by_group, images.options.group
+        )
     return HeldOut(images, TEST if has_test else "unseen", unseen)
+
+
+def _load_for(model: Predictor, data: DataSource, options: DataOptions) -> ImageData:
+    """With the model's own task and pixel format, and its group column if the data has that."""
+    pixels = model.shape.pixels
+    require(options.task in (None, model.task.name), f"the model's task is {model.task.name}. Leave out --task")
+    options, catalog = replace(options, task=model.task.name), None
+    if model.group and options.group is None:
+        with suppress(UserError):
+            catalog, options = discover(data, grouped := replace(options, group=model.group), model.classes), grouped
+    catalog = catalog or discover(data, options, model.classes)
+    if options.channels:
+        given = catalog.survey.pixels(options, catalog.holds_8_bits)
+        require(
+            (given.channels, given.bands) == (pixels.channels, pixels.bands),
+            f"the model takes {pixels}. Leave out --channels",
+        )
+    return load(catalog, options, None, model.classes, pixels)
 
 
 def _seen_by(model: Predictor, images: ImageData) -> np.ndarray:
@@ -75,8 +106,8 @@ def _seen_by(model: Predictor, images: ImageData) -> np.ndarray:
     if (seen := model.seen()) is not None:
         return seen
     with suppress(UserError):
-        if (split := load(images.catalog, images.options)).fingerprint == model.fingerprint:
-            return split.digests[np.concatenate([split.splits[TRAIN], split.splits[VALIDATION]])]
+        if (split := load(images.catalog, images.options, pixels=images.pixels)).fingerprint == model.fingerprint:
+            return split.seen.everything
     log.warning("the .seen.npy file is not beside the model, so pictures that it was trained on cannot be left out")
     return np.empty(0, np.uint64)
 
@@ -84,7 +115,9 @@ def _seen_by(model: Predictor, images: ImageData) -> np.ndarray:
 def evaluate_model(model: Predictor, data: DataSource, options: DataOptions) -> Evaluation:
     pictures = held_out([model], data, options)
     log.info("Evaluating %d %s pictures on %s", len(pictures.indices), pictures.split, model.device)
-    return replace(pictures.scores(model).evaluation(pictures.split, model.classes), classes=model.classes)
+    return replace(
+        pictures.scores(model).evaluation(pictures.split, model.classes), classes=model.classes, input=model.shape.input
+    )
 
 
 def validation_scores(trained: TrainedModel, images: ImageData, runtime: Runtime) -> Scores:
@@ -113,8 +146,9 @@ def _run(
 @dataclass(frozen=True)
 class Prediction:
     path: str
-    label: str
-    probability: float
+    label: str  # several labels or numbers are joined by |
+    probability: float | None  # None for numbers
+    values: dict[str, float] | None = None  # each label's probability, or each numeric target
 
 
 @dataclass(frozen=True, repr=False)
@@ -135,13 +169,16 @@ def predict_files(model: Predictor, paths: Iterable[PathLike], strict: bool) -> 
 
     def open_or_skip(file: str) -> Any:
         try:
-            return open_picture(file)
+            stored, pixels = open_picture(file), model.shape.pixels
+            if stored.dtype != np.uint8 and pixels.is_viewable:
+                warn_once("the model takes 8-bit pictures, so deeper ones are reduced as a viewer would show them")
+            return convert(stored, pixels)
         except UnreadableError as error:
             result.skipped.append(Skipped(file, str(error)))
             return refuse_skipped(result.skipped) if strict else None
 
     for file, outputs in _run(model, open_or_skip, _picture_files(paths)):
-        result.predictions.append(Prediction(file, model.classes[outputs.argmax()], float(softmax(outputs).max())))
+        result.predictions.append(Prediction(file, *model.task.answer(outputs, model.classes)))
     result.skipped.sort(key=lambda entry: entry.path)
     if not result.predictions:
         raise UserError(f"{result.skipped[0].path}: {result.skipped[0].reason}")

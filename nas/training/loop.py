@@ -58,7 +58,9 @@ class Trainer:
         self._steps_per_epoch = max(1, round(len(train) / self._update_size))
         self._steps = recipe.epochs * self._steps_per_epoch
         optimisation, augmentation = optimisation_of(recipe, ranks.world_size), augmentation_in(self.phases[0], recipe)
-        self._step = TrainingStep(model, runtime, optimisation, augmentation, teacher, distributed=ranks.world_size > 1)
+        self._step = TrainingStep(
+            model, runtime, optimisation, augmentation, teacher, ranks.world_size > 1, task=train.examples.task
+        )
         self._average = WeightAverage(model, recipe.ema, self._steps) if recipe.ema else None
 
     @property

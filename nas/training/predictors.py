@@ -7,13 +7,17 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
 
-from nas.data.decoding import Shape, fit_picture
+from nas.architecture.input import PixelFormat
+from nas.data.options import DataOptions
+from nas.data.pixels import Shape, fit_picture, pick_and_fill
+from nas.data.seen import load_seen
 from nas.device.runtime import Runtime
 from nas.errors import UserError, import_extra, require
+from nas.files import from_plain
+from nas.tasks import CLASSIFICATION, TASKS
+from nas.tasks.task import Task
 from nas.training.scoring import infer
-from nas.training.seen import load_seen
 from nas.training.step import prepare_model
 from nas.training.trained import TrainedModel
 
@@ -21,12 +25,14 @@ from nas.training.trained import TrainedModel
 @dataclass(frozen=True)
 class Predictor:
     classes: list[str]
+    task: Task
     shape: Shape
+    group: str | None  # the column that its data was grouped by
     params: int
     device: str
     fingerprint: str  # of the data that it was trained on
     seen: Callable[[], np.ndarray | None]  # digests of the pictures that it was trained or validated on, if known
-    prepare: Callable[[Image.Image], np.ndarray]
+    prepare: Callable[[np.ndarray], np.ndarray]  # from a picture in its pixel format
     outputs: Callable[[Sequence[np.ndarray]], np.ndarray]  # of prepared pictures
 
 
@@ -38,14 +44,29 @@ def seen_beside(onnx_file: Path) -> Path:
     return onnx_file.with_name(f"{onnx_file.name}.seen.npy")
 
 
-def torch_predictor(trained: TrainedModel, runtime: Runtime) -> Predictor:
+def torch_predictor(
+    trained: TrainedModel, runtime: Runtime, resolution: int | None = None, fit: str | None = None
+) -> Predictor:
     module, record, shape = prepare_model(trained.module(), runtime), trained.record, trained.shape
+    aspect = getattr(resolution, "sides", None) or shape.aspect
+    shape = shape._replace(size=int(resolution or shape.size), aspect=aspect, fit=fit or shape.fit)
+    require(
+        shape == trained.shape or not getattr(record.spec, "fixed_size", False), "this model takes only its own size"
+    )
 
     def outputs(pictures: Sequence[np.ndarray]) -> np.ndarray:
         batch = torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2)
         return infer(module, batch.to(runtime.device), runtime).cpu().numpy()
 
-    facts = (record.classes, shape, record.params, str(runtime.device), record.data.fingerprint)
+    facts = (
+        record.classes,
+        TASKS[record.data.task],
+        shape,
+        DataOptions.from_flags(record.data.flags).group,
+        record.params,
+        str(runtime.device),
+        record.data.fingerprint,
+    )
     return Predictor(*facts, trained.seen, lambda picture: fit_picture(picture, shape), outputs)
 
 
@@ -62,7 +83,9 @@ def onnx_predictor(path: Path, content: bytes | None = None, must_be_trained: bo
         notes["trained"] == "true" or not must_be_trained,
         f"{path} holds random weights. Export the folder that `nas train` wrote",
     )
-    shape, resizes = Shape(int(notes["resolution"]), notes["fit"]), input == "pictures"
+    _, height, width = json.loads(notes["input_size"])
+    pixels = from_plain(PixelFormat, json.loads(notes.get("pixels", "{}")), path)
+    shape, resizes = Shape(min(height, width), notes["fit"], (height, width), pixels), input == "pictures"
 
     def outputs(pictures: Sequence[np.ndarray]) -> np.ndarray:
         if resizes:
@@ -71,16 +94,18 @@ def onnx_predictor(path: Path, content: bytes | None = None, must_be_trained: bo
 
     return Predictor(
         classes=json.loads(notes["classes"]),
+        task=TASKS[notes.get("task", CLASSIFICATION)],
         shape=shape,
+        group=notes.get("group") or None,
         params=int(notes.get("parameters", 0)),
         device="cpu",
         fingerprint=notes.get("data_fingerprint", ""),
         seen=lambda: load_seen(seen_beside(path)) if seen_beside(path).exists() else None,
-        prepare=np.asarray if resizes else lambda picture: fit_picture(picture, shape),
+        prepare=lambda picture: pick_and_fill(picture, pixels) if resizes else fit_picture(picture, shape),
         outputs=outputs,
     )
 
 
 def as_floats(pictures: np.ndarray) -> np.ndarray:
     """Stored pictures, NHWC, as an exported model takes them."""
-    return pictures.transpose(0, 3, 1, 2).astype(np.float32, order="C") / 255
+    return pictures.transpose(0, 3, 1, 2).astype(np.float32, order="C") / (255 if pictures.dtype == np.uint8 else 1)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 
 import torch
@@ -11,17 +11,18 @@ from nas.data.augment import Augmentation
 from nas.data.batches import Batches
 from nas.data.catalog import TEST, TRAIN, VALIDATION
 from nas.data.dataset import Examples, ImageData
-from nas.data.decoding import Shape
+from nas.data.pixels import Shape
 from nas.data.portable import in_memory
 from nas.device.runtime import Runtime
 from nas.device.streams import Stream
 from nas.models.build import build_model
 from nas.models.donor import Donor
 from nas.models.inheritance import inherit
+from nas.runs.data_record import Statistics
 from nas.runs.search_record import CurvePoint, Proxy
 from nas.training.job import TrainingJob
 from nas.training.optimisation import Optimisation, learning_rate_at
-from nas.training.scoring import AccuracyCounter, DivergedError
+from nas.training.scoring import DivergedError, QueuedScoring
 from nas.training.step import TrainingStep, reset_batch_norm_statistics
 
 _EPOCHS_BEFORE_SHIFTING = 10  # in a shorter run, shift augmentation only slows convergence
@@ -31,12 +32,17 @@ def proxy_optimisation(batch_size: int, is_pretrained: bool = False) -> Optimisa
     return Optimisation(learning_rate=(0.004 if is_pretrained else 0.008) * math.sqrt(min(batch_size, 256) / 64))
 
 
+def shape_of(proxy: Proxy) -> Shape:
+    return Shape(proxy.resolution, proxy.fit, proxy.aspect)
+
+
 @dataclass(frozen=True)
 class ProxyData:
     """The pictures that a proxy uses, at its size."""
 
     classes: int
     splits: dict[str, Examples]  # those that have pictures
+    statistics: Statistics = Statistics()
 
     @classmethod
     def of(cls, data: ImageData, proxy: Proxy) -> "ProxyData":
@@ -45,19 +51,21 @@ class ProxyData:
             VALIDATION: proxy.subset // 4 if proxy.subset and data.options.validation is None else None,
             TEST: proxy.test_pictures(len(data.splits[TEST])),
         }
-        shape, present = Shape(proxy.resolution), [split for split in limits if len(data.splits[split])]
-        return cls(len(data.classes), {split: data.examples(split, shape, limits[split]) for split in present})
+        shape, present = shape_of(proxy), [split for split in limits if len(data.splits[split])]
+        return cls(
+            len(data.classes), {split: data.examples(split, shape, limits[split]) for split in present}, data.statistics
+        )
 
     @property
     def bytes(self) -> int:
-        return sum(len(examples) * examples.input.values for examples in self.splits.values())
+        return sum(len(examples) * examples.shape.bytes for examples in self.splits.values())
 
     def first(self, pictures: int) -> "ProxyData":
         """A sample of each split, small enough to send to another process."""
         return self.map(lambda examples: in_memory(examples.part(slice(pictures))))
 
     def map(self, change: Callable[[Examples], Examples]) -> "ProxyData":
-        return ProxyData(self.classes, {split: change(examples) for split, examples in self.splits.items()})
+        return replace(self, splits={split: change(examples) for split, examples in self.splits.items()})
 
 
 @dataclass
@@ -85,18 +93,22 @@ class ProxyTraining:
         proxy, runtime = trainer.proxy, trainer.runtime
         with torch.random.fork_rng([]):  # keeps weight init from changing the augmentation's random numbers
             torch.default_generator.manual_seed(job.seed)
-            model = build_model(job.architecture, trainer.data.classes)
+            network = replace(
+                job.architecture, input=replace(job.architecture.input, channels=trainer.train.examples.input.channels)
+            )
+            model = build_model(network, trainer.data.classes)
         if trainer.donor:
-            model, job.inherited = inherit(model, job.architecture, trainer.donor)
+            model, job.inherited = inherit(model, network, trainer.donor)
+        model, task = model.for_data(trainer.data.statistics), trainer.train.examples.task
         self.stream, self.steps_done = stream, 0
         optimisation, augmentation = (
             proxy_optimisation(proxy.batch_size, trainer.donor is not None),
             trainer.augmentation(job.steps),
         )
-        self.step = TrainingStep(model, runtime, optimisation, augmentation, stream=stream.cuda)
-        self._counter = AccuracyCounter(model, runtime, trainer.data.classes, stream.cuda)
+        self.step = TrainingStep(model, runtime, optimisation, augmentation, stream=stream.cuda, task=task)
+        self._scoring = QueuedScoring(model, runtime, task, stream.cuda)
         if trainer.donor:
-            reset_batch_norm_statistics(model, next(trainer.train.in_order(proxy.batch_size))[0] / 255, runtime)
+            reset_batch_norm_statistics(model, next(trainer.train.in_order(proxy.batch_size))[0], runtime)
         self._proxy, self._steps = proxy, job.steps
         self._batches = trainer.train.shuffled(proxy.batch_size, job.steps, job.seed, proxy.balanced)
         # A curve point's loss is the mean over the second half of the steps since the previous point.
@@ -110,10 +122,10 @@ class ProxyTraining:
             self.steps_done += 1
 
     def score(self, batches: Batches) -> None:
-        self._counter.count(batches, self._proxy.batch_size)
+        self._scoring.queue(batches, self._proxy.batch_size)
 
     def read_accuracy(self) -> float:
-        return self._counter.read(self._proxy.balanced)
+        return self._scoring.read(self._proxy.balanced)
 
     def read_curve_point(self) -> CurvePoint:
         if not math.isfinite(loss := self.step.take_mean_loss()):

@@ -10,12 +10,20 @@ from nas.architecture.file import save_architecture
 from nas.architecture.value import Architecture
 from nas.data.batches import Batches
 from nas.data.catalog import TEST, TRAIN, VALIDATION
-from nas.data.dataset import ImageData
-from nas.data.decoding import Shape
+from nas.data.seen import NOTHING, Seen
 from nas.data.unlabelled import read_unlabelled
 from nas.errors import UserError
 from nas.files import replacing
-from nas.runs.model_record import ARCHITECTURE, CHECKPOINT, SEEN, WEIGHTS, Epoch, ModelRecord, save_model_record
+from nas.runs.model_record import (
+    ARCHITECTURE,
+    CHECKPOINT,
+    SEEN,
+    TRAINED,
+    WEIGHTS,
+    Epoch,
+    ModelRecord,
+    save_model_record,
+)
 from nas.training.checkpoint import load_tensors, save_tensors
 from nas.training.config import TrainOptions
 from nas.training.distillation import Teacher
@@ -24,6 +32,7 @@ from nas.training.loop import Trainer
 from nas.training.monitor import Monitor
 from nas.training.scoring import DivergedError, score
 from nas.training.setup import TrainingSetup, write_config
+from nas.training.trained import shape_of
 
 
 def run_training(
@@ -31,12 +40,13 @@ def run_training(
 ) -> ModelRecord:
     """Only rank 0 reads or writes the folder, so other machines need not see it."""
     record, model, images, runtime, ranks = setup.record, setup.model, setup.images, setup.runtime, setup.ranks
-    recipe, shape = record.recipe, Shape(record.preprocessing.resolution, record.preprocessing.fit)
+    recipe, shape = record.recipe, shape_of(record)
     teacher_size = min(teacher.resolution, record.data.picture_size) if teacher else 0
     training_shape = shape._replace(size=max(shape.size, teacher_size))
-    examples = images.examples(TRAIN, training_shape)
+    examples, seen = images.examples(TRAIN, training_shape), images.seen
     if record.unlabelled:
-        examples = read_unlabelled(record.unlabelled, images, training_shape).added_to(examples)
+        unlabelled = read_unlabelled(record.unlabelled, images, training_shape)
+        examples, seen = unlabelled.added_to(examples), seen | replace(NOTHING, trained=unlabelled.digests)
     training = Batches(examples, runtime.device)
     validation = Batches(ranks.shard(images.examples(VALIDATION, shape)), runtime.device)
     trainer = Trainer(model, recipe, training, validation, runtime, record.seed, teacher, ranks)
@@ -46,7 +56,7 @@ def run_training(
     record = replace(record, history=list(trainer.history))
     with Monitor(record, folder, options.tensorboard and ranks.is_main) as monitor:
         if ranks.is_main:
-            _start_folder(record, images, folder)
+            _start_folder(record, seen, folder)
             write_config(setup, options, folder)
         for epoch in _epochs(trainer):
             record = replace(record, history=list(trainer.history), conditions=trainer.runtime.conditions())
@@ -64,7 +74,7 @@ def run_training(
     if ranks.is_main:
         save_tensors(trainer.result.network.state_dict(), folder / WEIGHTS)
         save_model_record(record, folder)
-        (folder / CHECKPOINT).unlink()
+        (folder / CHECKPOINT).unlink(missing_ok=True)
     return record
 
 
@@ -75,9 +85,10 @@ def _epochs(trainer: Trainer) -> Iterator[Epoch]:
         raise UserError(f"training diverged: {error}. Try a lower --learning-rate, or --precision fp32") from None
 
 
-def _start_folder(record: ModelRecord, images: ImageData, folder: Path) -> None:
+def _start_folder(record: ModelRecord, seen: Seen, folder: Path) -> None:
     save_model_record(record, folder)
     if isinstance(record.spec, Architecture):
         save_architecture(record.spec, folder / ARCHITECTURE)
-    with replacing(folder / SEEN) as draft:
-        np.save(draft, np.sort(images.digests[np.concatenate([images.splits[TRAIN], images.splits[VALIDATION]])]))
+    for name, digests in ((SEEN, seen.everything), (TRAINED, seen.trained)):
+        with replacing(folder / name) as draft:
+            np.save(draft, digests)

@@ -1,18 +1,21 @@
 """Getting a training run ready: its data, runtime, recipe, initial model and record."""
 
-from collections.abc import Callable, Mapping
+import shlex
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
 from pathlib import Path
 from typing import Any
 
 from nas import config
-from nas.architecture.specs import ModelSpec
+from nas.architecture.specs import ModelSpec, UserModule, with_input
 from nas.architecture.value import Architecture
 from nas.blocks import registry
-from nas.data.catalog import TRAIN, Catalog
-from nas.data.dataset import ImageData, load
-from nas.data.decoding import Shape
-from nas.data.options import DataOptions
+from nas.data.catalog import TRAIN
+from nas.data.dataset import ImageData
+from nas.data.pixels import Shape
+from nas.data.seen import NOTHING
 from nas.data.summary import announce, summarise
 from nas.device.runtime import Runtime, choose_runtime
 from nas.errors import UserError, require
@@ -24,10 +27,12 @@ from nas.models.pretrained import refuse_other_function, transfer_weights
 from nas.progress import log
 from nas.runs.conditions import Workload
 from nas.runs.model_record import ARCHITECTURE, Inheritance, ModelRecord, Preprocessing
+from nas.tasks import CLASSIFICATION
 from nas.training.config import TrainOptions
 from nas.training.progressive import plan_phases
 from nas.training.ranks import Ranks
 from nas.training.recipe_files import resolve_recipe
+from nas.training.trained import TrainedModel
 
 
 @dataclass(frozen=True)
@@ -48,37 +53,44 @@ class TrainingSetup:
         return len(self.images.splits[TRAIN]) // (self.record.recipe.batch_size * self.ranks.world_size)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Origins:
+    """The other models that a training draws on."""
+
+    pretrained: Callable[[], Classifier] | None = None  # --init
+    donor: Donor | None = None
+    models: Sequence[TrainedModel] = ()  # those among them, and the teacher, that were trained on the user's pictures
+
+
 def set_up(
     spec: ModelSpec,
-    catalog: Catalog,
+    images: ImageData,
+    shape: Shape,
     source: str,
-    data_options: DataOptions,
     options: TrainOptions,
     recipe_values: Mapping[str, Any],
     ranks: Ranks,
-    pretrained: Callable[[], Classifier] | None,
-    donor: Donor | None,
+    origins: Origins,
     command: str,
 ) -> TrainingSetup:
-    """`spec` has its final resolution. `options.init` and `options.teacher` are names here, for the record."""
-    # The recipe is resolved once with a stand-in for the data's size, so that a mistake shows before any decoding.
-    shape = Shape(spec.resolution, resolve_recipe(recipe_values, spec, 10**9, False).fit)
-    require(spec.input == shape.input, f"{spec.name} takes {spec.input}, but pictures are read as square {shape.input}")
-    images = load(catalog, data_options, shape)
-    announce(summary := summarise(images, source))
+    """`options.init` and `options.teacher` are names here, for the record."""
+    seen = (model.seen_for(images.fingerprint) for model in origins.models)
+    images, donor = replace(images, seen_before=reduce(or_, seen, NOTHING)), origins.donor
+    spec = with_input(spec, images.input(shape))
+    spec = replace(spec, classes=len(images.classes)) if isinstance(spec, Architecture) else spec
+    announce(summary := summarise(images, source, shape))
     require(len(set(ranks.gather(summary.fingerprint))) == 1, "the processes of this training have different data")
     runtime = _runtime(ranks, options.precision, options.mode)
     recipe = resolve_recipe(recipe_values, spec, summary.splits[TRAIN], runtime.on_gpu, ranks.world_size)
+    require(not recipe.balanced or summary.task == CLASSIFICATION, "--balanced is for classification only")
     if not recipe.mixed_precision and runtime.precision != "tf32":
         runtime = replace(runtime, precision="fp32")
     with runtime.seeded(options.seed):
         model = build_model(
             spec, len(images.classes), stochastic_depth=recipe.stochastic_depth, zero_gamma=recipe.zero_gamma
         )
-        if pretrained:
-            names = f"{spec.name} and --init {options.init}"
-            model = transfer_weights(model, source_model := pretrained(), names)
-            refuse_other_function(model, source_model, spec.input, names)
+        if origins.pretrained:
+            model = _from_pretrained(model, spec, origins.pretrained(), f"{spec.name} and --init {options.init}")
     inheritance = None
     if donor:
         if not isinstance(spec, Architecture):
@@ -86,6 +98,7 @@ def set_up(
         model, share = inherit(model, spec, donor)
         inheritance = Inheritance(donor=donor.name, licence=donor.licence, share=share)
         log.info("%.0f%% of the parameters start from %s", 100 * share, donor.name)
+    model = model.for_data(images.statistics)
     mean, std = model.normalisation
     record = ModelRecord(
         spec=spec,
@@ -107,6 +120,17 @@ def set_up(
     return TrainingSetup(record, model, images, runtime, ranks)
 
 
+def _from_pretrained(model: Classifier, spec: ModelSpec, source: Classifier, names: str) -> Classifier:
+    model = twin = transfer_weights(model, source, names)
+    input = replace(spec.input, channels=len(source.mean))
+    if input != spec.input and isinstance(spec, UserModule):
+        return model
+    if input != spec.input:  # the comparison needs a network that takes the source's channels
+        twin = transfer_weights(build_model(with_input(spec, input), 2), source, names)
+    refuse_other_function(twin, source, input, names)
+    return model
+
+
 def _runtime(ranks: Ranks, precision: str | None, mode: str | None) -> Runtime:
     if ranks.world_size == 1:
         return choose_runtime(ranks.device, precision, mode)
@@ -122,7 +146,7 @@ def refuse_changes(before: ModelRecord, now: ModelRecord, folder: Path) -> None:
             "the network": spec.id if isinstance(spec, Architecture) else spec.name,
             "the module": getattr(spec, "module_digest", None),
             "donor": record.inheritance and record.inheritance.donor,
-            "resolution": spec.resolution,
+            "resolution": spec.input.resolution.text,
             "the data": record.data.fingerprint,
             **{name: getattr(record, name) for name in ("seed", "init", "teacher", "unlabelled", "processes")},
             **vars(record.recipe),
@@ -130,7 +154,12 @@ def refuse_changes(before: ModelRecord, now: ModelRecord, folder: Path) -> None:
 
     old, new = settings(before), settings(now)
     changes = [f"{name} was {old[name]}, now {new[name]}" for name in old if old[name] != new[name]]
-    require(not changes, f"{folder} holds another training: {'; '.join(changes[:3])}. Undo that, or pass another --out")
+    advice = "Undo that, or pass another --out"
+    if before.finished and old["epochs"] != new["epochs"]:
+        changes.sort(key=lambda change: not change.startswith("epochs"))
+        own = shlex.quote(str(folder))
+        advice = f"Its schedule has ended. To train on from its weights, add --init {own} and another --out"
+    require(not changes, f"{folder} holds another training: {'; '.join(changes[:3])}. {advice}")
 
 
 def write_config(setup: TrainingSetup, options: TrainOptions, folder: Path) -> None:
@@ -147,7 +176,7 @@ def write_config(setup: TrainingSetup, options: TrainOptions, folder: Path) -> N
         "donor": config.absolute(record.inheritance.donor) if record.inheritance else None,
         "teacher": config.absolute(record.teacher),
         "unlabelled": config.absolute(record.unlabelled),
-        "resolution": spec.resolution,
+        "resolution": spec.input.resolution.text,
         "precision": record.conditions.precision,
         **to_plain(record.recipe),
     }

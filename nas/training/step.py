@@ -9,17 +9,18 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.parallel import DistributedDataParallel
 
-from nas.data.augment import Augmentation, augment, mix, resize
+from nas.data.augment import Augmentation, as_float, augment, mix, resize
 from nas.device.runtime import Runtime
 from nas.device.streams import CudaStream
 from nas.models.depthwise import use_depthwise_kernel
 from nas.models.strided import guard_strided
 from nas.models.user_module import classifier_of
 from nas.progress import log
+from nas.tasks import CLASSIFICATION, TASKS
+from nas.tasks.task import Task
 from nas.training.compiling import compiled, disagreement
 from nas.training.distillation import Features, Teacher
 from nas.training.graph import GraphedStep
-from nas.training.losses import distillation_loss, mixed_loss, smoothed_loss
 from nas.training.optimisation import Optimisation, make_optimizer
 
 
@@ -44,7 +45,9 @@ class TrainingStep:
         teacher: Teacher | None = None,
         distributed: bool = False,
         stream: CudaStream | None = None,
+        task: Task = TASKS[CLASSIFICATION],
     ) -> None:
+        self._task = task
         self.model = prepare_model(model, runtime)
         self.runtime = runtime  # as it really runs: it changes if compiling or capturing fails
         self.optimisation = optimisation
@@ -121,12 +124,16 @@ class TrainingStep:
         with self.runtime.autocast():
             logits = forward(resize(images, settings.size)).float()
             taught = teacher.outputs(images) if teacher else None
-        if mixture:
-            loss = mixed_loss(logits, labels, mixture[0], mixture[1], smoothing).mean()
-        else:
-            loss = smoothed_loss(logits, labels, smoothing).mean()
+        # Numeric targets are compared in units of their spread.
+        unit = getattr(self.model, "output_factor", None)
+
+        def loss_for(targets: Tensor) -> Tensor:
+            return self._task.loss(*((logits, targets) if unit is None else (logits / unit, targets / unit)), smoothing)
+
+        loss = (torch.lerp(loss_for(mixture[0]), loss_for(labels), mixture[1]) if mixture else loss_for(labels)).mean()
         if teacher and taught:
-            loss = loss + distillation_loss(logits, taught[0], teacher.temperature)
+            both = (logits, taught[0]) if unit is None else (logits / unit, taught[0] / unit)
+            loss = loss + self._task.distillation_loss(*both, teacher.temperature)
             if self._features:
                 loss = loss + teacher.feature_matching * F.mse_loss(self._features.take_similarities(), taught[1])
         return loss
@@ -143,13 +150,13 @@ class TrainingStep:
 
 
 @torch.no_grad()
-def reset_batch_norm_statistics(model: nn.Module, images: Tensor, runtime: Runtime) -> None:
+def reset_batch_norm_statistics(model: nn.Module, pictures: Tensor, runtime: Runtime) -> None:
     """To those of one batch. Inherited statistics are far off, and a short training would end before they caught up."""
     layers = [layer for layer in model.modules() if isinstance(layer, nn.BatchNorm2d)]
     momenta = [layer.momentum for layer in layers]
     for layer in layers:
         layer.momentum = 1.0
     with runtime.cudnn_settings(), runtime.autocast():
-        model.train()(images)
+        model.train()(as_float(pictures))
     for layer, momentum in zip(layers, momenta, strict=True):
         layer.momentum = momentum

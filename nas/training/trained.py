@@ -7,14 +7,20 @@ from typing import Any
 import numpy as np
 
 from nas.architecture.input import InputSpec
-from nas.data.decoding import Shape
+from nas.data.pixels import Shape
+from nas.data.seen import Seen, load_seen
 from nas.display import Tabular
 from nas.errors import UserError, require
 from nas.files import to_plain
 from nas.models.build import Classifier, build_model
-from nas.runs.model_record import SEEN, WEIGHTS, ModelRecord
+from nas.runs.model_record import SEEN, TRAINED, WEIGHTS, ModelRecord
 from nas.training.checkpoint import load_tensors
-from nas.training.seen import load_seen
+
+
+def shape_of(record: ModelRecord) -> Shape:
+    return Shape(
+        record.preprocessing.resolution, record.preprocessing.fit, record.spec.input.shape[1:], record.data.pixels
+    )
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,7 +35,7 @@ class TrainedModel(Tabular):
 
     @property
     def shape(self) -> Shape:
-        return Shape(self.record.preprocessing.resolution, self.record.preprocessing.fit)
+        return shape_of(self.record)
 
     @property
     def input(self) -> InputSpec:
@@ -44,11 +50,23 @@ class TrainedModel(Tabular):
             network.load_state_dict(load_tensors(path)[0])
         except RuntimeError as error:
             raise UserError(f"{path} is not of this folder's network: {str(error)[:300]}") from None
-        return Classifier(network, record.preprocessing.mean, record.preprocessing.std).eval()
+        model = Classifier(network, record.preprocessing.mean, record.preprocessing.std).for_data(
+            record.data.statistics
+        )
+        model.fold_output_scale()
+        return model.eval()
 
     def seen(self) -> np.ndarray:
         """Digests of the pictures that it was trained or validated on."""
         return load_seen(self.folder / SEEN)
+
+    def seen_for(self, fingerprint: str) -> Seen:
+        """For a training, on data with this fingerprint, that starts or learns from this model."""
+        everything = self.seen()
+        if (self.folder / TRAINED).exists():
+            return Seen(load_seen(self.folder / TRAINED), everything)
+        # A version 1 model does not say which were for training. On its own data, they are the new training's too.
+        return Seen(everything[:0] if fingerprint == self.record.data.fingerprint else everything, everything)
 
     def as_json(self) -> dict[str, Any]:
         record = self.record
@@ -57,6 +75,9 @@ class TrainedModel(Tabular):
             "device": record.conditions.device,
             "validation_accuracy": record.history[-1].validation_accuracy,
             "test_accuracy": record.test_accuracy,
+            "test_metrics": record.test and record.test.metrics,
+            "task": record.data.task,
+            "input": to_plain(self.input),
             "seconds": record.seconds,
             "params": record.params,
             "donor": record.inheritance and record.inheritance.donor,

@@ -1,6 +1,6 @@
 const trials = data.trials;
 const complete = trials.filter((trial) => trial.state === "complete");
-const percent = (share) => `${(100 * share).toFixed(1)}%`;
+let winner = null, chosen = null;  // ids; until the user chooses a network, the page follows the winner
 const details = (trial) =>
   `#${trial.number} ${trial.id}<br>${percent(trial.accuracy)}, ${trial.step_ms.toFixed(1)} ms, ` +
   `${trial.params.toLocaleString("en")} parameters<br>${asText(trial.stages).replaceAll(" ", "<br>")}`;
@@ -23,7 +23,7 @@ function drawFront() {
     group("others", (trial) => !trial.pareto, { color: GREY }),
     group("the front", (trial) => trial.pareto, { color: BLUE }),
     group("baseline", (trial) => trial.baseline, { color: "black", symbol: "square-open", size: 26, line: { width: 2 } }),
-    group("winner", (trial) => trial.id === data.winner, { color: ORANGE, symbol: "star", size: 18, opacity: 1 }),
+    group("winner", (trial) => trial.id === winner, { color: ORANGE, symbol: "star", size: 18, opacity: 1 }),
   ], { xaxis: { title: { text: "step time, ms" } }, yaxis: { title: { text: "accuracy" }, tickformat: ".1%", automargin: true } });
 }
 
@@ -46,58 +46,98 @@ const COLUMNS = [
   ["reward", "reward", (value) => value.toFixed(4)],
   ["accuracy", "accuracy", percent],
   ["step_ms", "step ms", (value) => value.toFixed(1)],
-  ["params", "params", (value) => value.toLocaleString("en")],
-  ["state", "state", String],
+  ...(trials.some((trial) => trial.latency_ms) ? [["latency_ms", "latency ms", (value) => value.toFixed(3)]] : []),
+  ["params", "parameters", (value) => value.toLocaleString("en")],
+  ["state", "state", (state, row) => state + (row.baseline ? ", baseline" : "") + (row.within_limits ? "" : ", over a limit")],
   ["stages", "stages", String],
 ];
-const table = document.getElementById("leaderboard");
-let order = { key: "reward", sign: -1 };
+const STATES = ["complete", "pruned", "running", "rejected", "failed"];
+const slider = (name) => document.getElementById(name);
+const order = {};  // by table: the column that the user sorted by, if any
 
-function compare(a, b) {
-  // Scores are comparable only between trials that trained equally long.
-  const byLength = ["reward", "accuracy"].includes(order.key) ? b.steps - a.steps : 0;
-  const [x, y] = [a[order.key], b[order.key]];
-  return byLength || (x === null) - (y === null) || order.sign * ((x > y) - (x < y));
+const byKeys = (keys) => (a, b) => {
+  const [first, second] = [keys(a), keys(b)];
+  return first.map((key, place) => (key > second[place]) - (key < second[place])).find(Boolean) ?? 0;
+};
+
+// As Objective.merit() and SearchResult rank them. The browser tests hold the two together.
+function rank(exponents) {
+  const weighsCost = Object.values(exponents).some(Boolean);
+  for (const [rows, bar] of [[trials, data.bars.trials], [data.finalists, data.bars.finalists]]) {
+    for (const row of rows) {
+      row.merit = 0;
+      if (row.reward === null) continue;
+      const factor = Math.exp(Object.entries(exponents).reduce((sum, [name, power]) => sum + power * row.log_costs[name], 0));
+      row.reward = row.accuracy * factor;
+      row.merit = !bar ? row.reward : row.accuracy < bar ? row.accuracy - bar : weighsCost ? factor : row.reward;
+    }
+  }
+  const keys = (row) => [!row.within_limits, -row.merit, row.number];
+  trials.sort(byKeys((row) => [STATES.indexOf(row.state), -row.steps, ...keys(row)]));
+  data.finalists.sort(byKeys((row) => [row.is_over_limit, ...keys(row)]));
+  const contenders = [...(data.finished ? data.finalists : []), ...trials];
+  return contenders.find((row) => row.state === "complete" && row.within_limits)?.id ?? null;
 }
 
-function fillTable() {
-  table.tBodies[0].replaceChildren(...[...trials].sort(compare).map((trial) => {
-    const row = document.createElement("tr");
-    row.className = trial.id === data.winner ? "winner" : trial.state === "complete" ? "" : "unfinished";
-    row.title = trial.reason ?? "";
-    for (const [key, , format] of COLUMNS) row.insertCell().textContent = trial[key] === null ? "-" : format(trial[key]);
+function fillTable(table, ranked) {
+  const { key, sign } = order[table.id] ?? {};
+  const rows = [...ranked];
+  if (key) rows.sort((a, b) => (a[key] === null) - (b[key] === null) || sign * ((a[key] > b[key]) - (a[key] < b[key])));
+  table.tBodies[0].replaceChildren(...rows.map((trial) => {
+    const row = element("tr", trial.id === winner ? "winner" : trial.state === "complete" ? "" : "unfinished");
+    row.classList.toggle("selected", trial.id === (chosen ?? winner));
+    row.title = trial.reason ?? trial.seed_accuracies.map(percent).join(", ");
+    for (const [key, , format] of COLUMNS) row.insertCell().textContent = trial[key] === null ? "-" : format(trial[key], trial);
+    onChoosing(row, () => {
+      chosen = trial.id;
+      refresh();
+      document.getElementById("selected").scrollIntoView({ block: "nearest" });
+    });
     return row;
   }));
-  COLUMNS.forEach(([key], place) => {
-    table.rows[0].cells[place].ariaSort = key !== order.key ? "none" : order.sign > 0 ? "ascending" : "descending";
+  COLUMNS.forEach(([column], place) => {
+    table.rows[0].cells[place].ariaSort = column !== key ? "none" : sign > 0 ? "ascending" : "descending";
   });
+}
+
+function refresh() {
+  const id = chosen ?? winner;
+  document.getElementById("selected").textContent = id ? `${id}${id === winner ? ", the winner" : ""}` : "the search";
+  showCommands(data.commands[id] ?? [data.show]);
+  drawNetwork(document.getElementById("network"), data.networks[id]);
+  fillTable(document.getElementById("finalists"), data.finalists);
+  fillTable(document.getElementById("leaderboard"), trials);
 }
 
 function rescore() {
+  const own = { w: data.exponents.step_ms, v: data.exponents.params };
   const [w, v] = ["w", "v"].map((name) => {
-    const value = document.getElementById(name).valueAsNumber;
-    document.getElementById(`${name}-value`).value = value.toFixed(2);
-    return value;
+    const raw = slider(name).valueAsNumber;
+    return (document.getElementById(`${name}-value`).value = Math.abs(raw - own[name]) < 1e-9 ? own[name] : Number(raw.toFixed(3)));
   });
-  for (const trial of trials.filter((trial) => trial.reward !== null)) {
-    // The terms and their logs come from Objective.log_ratios(). Only the two exponents change here.
-    const terms = Object.entries({ ...data.exponents, step_ms: w, params: v });
-    trial.reward = trial.accuracy * Math.exp(terms.reduce((sum, [name, exponent]) => sum + exponent * trial.log_costs[name], 0));
-  }
-  order = { key: "reward", sign: -1 };
-  fillTable();
+  winner = rank({ ...data.exponents, step_ms: w, params: v });
+  Object.assign(document.getElementById("rescored"), {
+    hidden: w === own.w && v === own.v,
+    textContent: `With these exponents the winner is ${winner}. The verdict above is for the run's own. For a new one: ${data.show} --w ${w} --v ${v}`,
+  });
+  order.finalists = order.leaderboard = undefined;
+  refresh();
+  drawFront();
   drawProgress();
 }
 
-for (const [key, title] of COLUMNS) {
-  const button = Object.assign(document.createElement("button"), { textContent: title });
-  const cell = table.rows[0].appendChild(document.createElement("th"));
-  cell.append(button);
-  cell.onclick = () => {
-    order = { key, sign: order.key === key ? -order.sign : ["reward", "accuracy"].includes(key) ? -1 : 1 };
-    fillTable();
-  };
+for (const table of ["finalists", "leaderboard"].map((id) => document.getElementById(id))) {
+  for (const [key, title] of COLUMNS) {
+    const cell = table.rows[0].appendChild(element("th"));
+    cell.append(element("button", "", title));
+    cell.onclick = () => {
+      const before = order[table.id];
+      order[table.id] = { key, sign: before?.key === key ? -before.sign : ["reward", "accuracy"].includes(key) ? -1 : 1 };
+      refresh();
+    };
+  }
 }
-for (const name of ["w", "v"]) document.getElementById(name).oninput = rescore;
-drawFront();
+for (const [size, network] of Object.entries(data.family)) drawNetwork(document.getElementById(`family-${size}`), network);
+slider("w").oninput = slider("v").oninput = rescore;
+addEventListener("pageshow", () => setTimeout(rescore));  // after Back, a browser may restore the sliders only now
 rescore();

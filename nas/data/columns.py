@@ -1,0 +1,182 @@
+"""Which of a table's columns hold the file, the label, the split and the group."""
+
+import ast
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from typing import NamedTuple
+
+from nas.data.catalog import SEPARATOR, split_named
+from nas.data.options import DataOptions
+from nas.data.picture_index import PictureIndex
+from nas.data.tables import FILE_TITLES, Table, letters, tidy
+from nas.data.targets import has_several_labels, is_missing, joined
+from nas.errors import UserError, require
+from nas.tasks import MULTILABEL, REGRESSION
+
+_LABEL_NAMES = re.compile(r"(label|class|category|target|species|breed|diagnosis|choice|tag)(s|es|name|id)?")
+_SPLIT_NAMES = re.compile(r"(data)?(splits?|set|subset|partition|phase|usage)|isvalid|istest|istrain(ing)?")
+_GROUP_NAMES = re.compile(
+    r"(patient|lesion|subject|case|study|person|participant|session|video|scene|slide|lot|group)(id|no|number)?"
+)
+_TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False, "": False}
+_FLAG_SPLITS = {
+    "isvalid": ("train", "val"),
+    "istest": ("train", "test"),
+    "istrain": ("test", "train"),
+    "istraining": ("test", "train"),
+}
+_SAMPLED_ROWS = 2000
+
+
+class NoLabelsError(UserError):
+    """The table names pictures, but which column labels them is not clear."""
+
+
+class Labels(NamedTuple):
+    cells: list[str]  # empty where a row has no label
+    titles: list[str]
+    task: str | None = None
+
+
+def file_column(table: Table, index: PictureIndex, options: DataOptions) -> int:
+    if options.file_column:
+        return table.place_of(options.file_column, "--file-column")
+    rows = table.rows[:_SAMPLED_ROWS]
+    found = [[tuple(index.candidates(row[place])[:2]) for row in rows] for place in range(len(table.header))]
+    hits = [
+        len({row[place] for row, paths in zip(rows, column, strict=True) if paths})
+        for place, column in enumerate(found)
+    ]
+    places = [place for place, number in enumerate(hits) if number and number >= 0.9 * max(hits)]
+    # A row-number column also matches numbered files, so prefer non-numeric columns, then a header such as `file`.
+    places = [place for place in places if not all(row[place].isdecimal() for row in rows)] or places
+    places = [place for place in places if place in table.named_like(FILE_TITLES)] or places
+    require(
+        all(found[place] == found[places[0]] for place in places),
+        f"{table.path}: the columns {', '.join(table.header[p] for p in places)} could each name the picture. "
+        "Pass --file-column",
+    )
+    return max(places, key=lambda place: hits[place])
+
+
+def split_column(table: Table, options: DataOptions) -> int | None:
+    """One that is mostly splits counts, so that a misspelt value is reported instead of the column being dropped."""
+    if options.split_column:
+        return (
+            None if options.split_column.lower() == "none" else table.place_of(options.split_column, "--split-column")
+        )
+
+    def share_of_splits(place: int) -> float:
+        cells = [cell for cell in table.column(place) if cell and not is_missing(cell)]
+        splits = {value for value in set(cells) if split_named(value)}
+        return sum(cell in splits for cell in cells) / (len(cells) or 1)
+
+    titled = [
+        p
+        for p in table.named_like(_SPLIT_NAMES)
+        if letters(table.header[p]) in ("split", *_FLAG_SPLITS) or share_of_splits(p)
+    ]
+    labels = table.named_like(_LABEL_NAMES)  # "train" may be a class there
+    untitled = (place for place in range(len(table.header)) if place not in labels and share_of_splits(place) > 0.75)
+    return next(iter(titled or untitled), None)
+
+
+def read_splits(table: Table, place: int) -> list[str | None]:
+    values = {value for value in table.column(place) if value and not is_missing(value)}
+    meaning = {value: split_named(value) for value in values}
+    if flag := _FLAG_SPLITS.get(letters(table.header[place])):
+        meaning = {value: split_named(flag[_TRUTH[value.lower()]]) for value in values if value.lower() in _TRUTH}
+    for line, value in zip(table.lines, table.column(place), strict=True):
+        require(
+            value not in values or bool(meaning.get(value)),
+            f"{table.path}, line {line}: {value!r} in the column {table.header[place]} is not a split. Allowed: train, "
+            "val, test. --split-column none ignores the column",
+        )
+    return [meaning.get(value) for value in table.column(place)]
+
+
+def likely_group(table: Table, taken: Collection[int | None]) -> str | None:
+    """A column, such as a patient's id, whose pictures should probably stay in one split."""
+    ids = [
+        p for p, title in enumerate(table.header) if p not in taken and re.search(r"(\b|_)id$", title, re.IGNORECASE)
+    ]
+    for place in (*table.named_like(_GROUP_NAMES, taken), *(p for p in ids if p not in table.named_like(_LABEL_NAMES))):
+        cells = list(filter(None, table.column(place)))
+        if (
+            max(2, 0 if place not in ids or table.named_like(_GROUP_NAMES) else len(cells) / 20)
+            < len(set(cells))
+            < len(cells)
+        ):
+            return table.header[place]
+    return None
+
+
+def free_columns(table: Table, taken: Collection[int | None]) -> list[int]:
+    return [
+        place for place, title in enumerate(table.header) if place not in taken and title and any(table.column(place))
+    ]
+
+
+def read_labels(table: Table, taken: Collection[int | None], folders: list[str], options: DataOptions) -> Labels:
+    """`folders` holds the name of the folder of each row's picture."""
+    if options.label_column:
+        is_one = letters(options.label_column) in map(letters, table.header)
+        names = [options.label_column] if is_one else options.label_column.split(",")
+        return _from_columns(table, [table.place_of(name, "--label-column") for name in names], options.task)
+    free = free_columns(table, taken)
+    flags = [place for place in free if _is_flag(table, place)]
+    named = [place for place in table.named_like(_LABEL_NAMES, taken) if place in free]
+    if len(named) > 1 and all(_same_classes(table.column(named[0]), table.column(place)) for place in named):
+        named = [min(named, key=lambda place: all(map(str.isdecimal, table.column(place))))]
+    like_folders = [p for p in free if all(f in ("", cell) for f, cell in zip(folders, table.column(p), strict=True))]
+    # Without a header, numbers beside one column of words are boxes or ids.
+    words = [] if table.has_header else [p for p in free if not all(map(str.isdecimal, table.column(p)))]
+    if len(flags) > 1 and not named and (flags == free or options.task == MULTILABEL):
+        return _from_columns(table, flags, options.task)
+    for places in (named, like_folders, free, words):
+        if len(places) == 1:
+            return _from_columns(table, places, options.task)
+    if len(flags) > 1 and not named and all(sum(_TRUTH[row[p].lower()] for p in flags) == 1 for row in table.rows):
+        return _from_columns(table, flags, options.task)
+    raise NoLabelsError(
+        f"{table.path}: which column holds the label? Pass --label-column with one of: "
+        f"{', '.join(table.header[place] for place in named or free)}. --layout folders ignores the file"
+    )
+
+
+def _is_flag(table: Table, place: int) -> bool:
+    return all(cell.lower() in _TRUTH for cell in table.column(place))
+
+
+def _same_classes(first: list[str], second: list[str]) -> bool:
+    return len(set(first)) == len(set(second)) == len(set(zip(first, second, strict=True)))
+
+
+def _from_columns(table: Table, places: list[int], task: str | None) -> Labels:
+    titles = [table.header[place] for place in places]
+    if len(places) == 1:
+        cells = list(map(_unbracketed, table.column(places[0])))
+        has_lists = any(len(list(filter(None, cell.split(SEPARATOR)))) > 1 for cell in cells)
+        return Labels(cells, titles, MULTILABEL if has_lists and task != REGRESSION else None)
+    if task == REGRESSION or not all(_is_flag(table, place) for place in places):
+        require(task == REGRESSION, f"{table.path}: {', '.join(titles)} are not ones and zeros. Pass --task regression")
+        return Labels([SEPARATOR.join(row[p] or "NA" for p in places) for row in table.rows], titles, REGRESSION)
+    places = [place for place in places if split_named(table.header[place]) != "unlabelled"]
+    marked = [[table.header[place] for place in places if _TRUTH[row[place].lower()]] for row in table.rows]
+    is_multilabel = task is None and has_several_labels(marked, str(table.path), table.lines)
+    cells = [
+        joined(labels) if any(row[p] for p in places) else "" for labels, row in zip(marked, table.rows, strict=True)
+    ]
+    return Labels(cells, [], MULTILABEL if is_multilabel else None)
+
+
+def _unbracketed(cell: str) -> str:
+    """pandas and labelling tools write a list into a cell as ['a', 'b'] or {"choices": ["a", "b"]}."""
+    if cell.startswith(("[", '{"choices"')):
+        with suppress(ValueError, SyntaxError, TypeError, KeyError, RecursionError, MemoryError):
+            found = ast.literal_eval(cell)
+            return (
+                SEPARATOR.join(tidy(str(each)) for each in (found["choices"] if cell[0] == "{" else found)) or SEPARATOR
+            )
+    return cell

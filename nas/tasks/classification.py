@@ -1,0 +1,55 @@
+"""One class for each picture. A is the share that are right."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nas.tasks.task import Answer, Task
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Classification(Task):
+    name, metric, outputs, no_label = "classification", "accuracy", "classes", -1
+
+    def loss(self, outputs: "Tensor", targets: "Tensor", smoothing: float) -> "Tensor":
+        from nas.tasks.losses import smoothed_loss
+
+        return smoothed_loss(outputs, targets, smoothing)
+
+    def distillation_loss(self, outputs: "Tensor", taught: "Tensor", temperature: float) -> "Tensor":
+        from nas.tasks.losses import distillation_loss
+
+        return distillation_loss(outputs, taught, temperature)
+
+    def condense(self, outputs: "Tensor") -> "Tensor":
+        """Up to five classes, likeliest first."""
+        return outputs.topk(min(5, outputs.shape[1])).indices
+
+    def score(self, outputs: np.ndarray, targets: np.ndarray, balanced: bool = False) -> float:
+        return super().score(outputs, targets) if balanced else float(np.mean(outputs[:, 0] == targets))
+
+    def score_by_output(self, outputs: np.ndarray, targets: np.ndarray) -> dict[int, float]:
+        total, right = np.bincount(targets), np.bincount(targets, outputs[:, 0] == targets)
+        return {int(label): float(right[label] / total[label]) for label in np.flatnonzero(total)}
+
+    def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
+        return {
+            "accuracy": self.score(outputs, targets),
+            "top5": float((outputs == targets[:, None]).any(axis=1).mean()),
+            "balanced_accuracy": self.score(outputs, targets, balanced=True),
+        }
+
+    def chance(self, targets: np.ndarray) -> float:
+        return float(np.bincount(targets).max() / len(targets))
+
+    def answer(self, outputs: np.ndarray, names: Sequence[str]) -> Answer:
+        return Answer(names[outputs.argmax()], float(1 / np.exp(outputs - outputs.max()).sum()))
+
+    def label_of(self, target: np.ndarray, names: Sequence[str]) -> str:
+        return names[int(target)]
+
+    def answer_in_python(self) -> str:
+        return "classes[outputs.argmax()]"

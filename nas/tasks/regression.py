@@ -1,0 +1,63 @@
+"""One or more numbers for each picture.
+
+A is 1 / (2 − R²), since the reward needs a positive score. It is 1 with no error and 0.5 for always guessing the
+mean, and it is close to R² for a good model.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nas.tasks.task import Answer, Task
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Regression(Task):
+    name, metric, outputs = "regression", "score", "numeric targets"
+
+    def loss(self, outputs: "Tensor", targets: "Tensor", smoothing: float) -> "Tensor":
+        from nas.tasks.losses import huber_loss
+
+        return huber_loss(outputs, targets)
+
+    def distillation_loss(self, outputs: "Tensor", taught: "Tensor", temperature: float) -> "Tensor":
+        return self.loss(outputs, taught, 0).mean()
+
+    def output_scale(self, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        spread = targets.std(axis=0)
+        return targets.mean(axis=0), np.where(spread > 0, spread, 1)
+
+    def score(self, outputs: np.ndarray, targets: np.ndarray, balanced: bool = False) -> float:
+        return float(1 / (2 - _r2(outputs, targets).mean()))
+
+    def score_by_output(self, outputs: np.ndarray, targets: np.ndarray) -> dict[int, float]:
+        return dict(enumerate((1 / (2 - _r2(outputs, targets))).tolist()))
+
+    def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]:
+        errors = outputs.astype(float) - targets
+        return {
+            "score": self.score(outputs, targets),
+            "r2": float(_r2(outputs, targets).mean()),
+            "mae": float(np.abs(errors).mean()),
+            "rmse": float(np.sqrt((errors**2).mean(axis=0)).mean()),
+        }
+
+    def chance(self, targets: np.ndarray) -> float:
+        return 0.5
+
+    def answer(self, outputs: np.ndarray, names: Sequence[str]) -> Answer:
+        return Answer(
+            "|".join(f"{value:.7g}" for value in outputs), None, dict(zip(names, outputs.tolist(), strict=True))
+        )
+
+    def answer_in_python(self) -> str:
+        return '"|".join(f"{value:.7g}" for value in outputs)'
+
+
+def _r2(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """For each target. As in scikit-learn, one that never varies gets 1 if it is met exactly, and else 0."""
+    error, variance = ((outputs.astype(float) - targets) ** 2).mean(axis=0), targets.astype(float).var(axis=0)
+    return 1 - np.divide(error, variance, out=1.0 * (error > 0), where=variance > 0)
