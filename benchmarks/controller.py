@@ -144,7 +144,8 @@ result = {
 }
 lines = [
     f"{task:9}{arm:26}needs {found['needs'] or '-':>3}; "
-    f"{found['shortfall'][-1]:.1%} ± {found['standard_error'][-1]:.1%} short after {len(found['shortfall'])} trials, over {found['seeds']} seeds"
+    f"{found['shortfall'][-1]:.1%} ± {found['standard_error'][-1]:.1%} short "
+    f"after {len(found['shortfall'])} trials, over {found['seeds']} seeds"
     for task, arms in results.items()
     for arm, found in arms.items()
 ]

@@ -157,5 +157,4 @@ def test_the_input_travels_from_the_architecture_to_its_export(pictures, tmp_pat
     session = onnxruntime.InferenceSession(api.export(strip, out=tmp_path / "a.onnx").path)
     assert session.get_inputs()[0].shape == ["batch", 5, 16, 48]
     assert session.get_modelmeta().custom_metadata_map["value_range"] == "[-1.0, 1.0]"
-    with pytest.raises(UserError, match=r"takes 5-channel floats.*read as square RGB"):
-        api.train(strip, pictures, out=tmp_path / "model")
+    assert api.train(strip, pictures, epochs=1, out=tmp_path / "model").input.shape == (3, 16, 48)

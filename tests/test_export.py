@@ -122,12 +122,17 @@ def test_what_cannot_be_exported_is_explained_and_overwrites_nothing(tmp_path, m
     out = tmp_path / "mine.py"
     out.write_text("precious")
     with pytest.raises(UserError, match="timm cannot express"):
-        api.export(replace(small_network(), stages=(Stage("fused", 3, 1, 1, 8, 1, se=0.25),)), format="timm", out=out)
-    monkeypatch.setitem(sys.modules, "onnxscript", None)
+        api.export(
+            replace(small_network(), stages=(Stage("fused", 3, 1, 1, 8, 1, se=0.25),)),
+            format="timm",
+            out=out,
+            force=True,
+        )
+    monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(UserError, match=r"pip install '.\[onnx\]'"):
-        api.export(small_network(), format="onnx", out=out)
+        api.export(small_network(), format="onnx", out=out, force=True)
     faithful = formats.python_source
     monkeypatch.setattr(formats, "python_source", lambda source: faithful(source).replace("y = x + y", "y = x"))
     with pytest.raises(UserError, match="differs from its source"):
-        api.export(small_network(), out=out)
+        api.export(small_network(), out=out, force=True)
     assert list(tmp_path.iterdir()) == [out] and out.read_text() == "precious"

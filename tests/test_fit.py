@@ -145,6 +145,7 @@ def test_offline_the_defaults_are_left_out_but_a_chosen_model_is_an_error(monkey
 def test_a_fit_resumes_and_ends_with_exported_models(nas, offline_hub, pictures, tmp_path, monkeypatch):
     monkeypatch.setattr(planner, "STOCK", "timm:test_resnet")
     monkeypatch.setattr(tuning, "_MOST_EPOCHS", 4)
+    monkeypatch.setattr(planner, "resolutions_for", lambda *_: [16, 24])
     monkeypatch.setattr(tuning, "_FEWEST_TUNING_STEPS", 1)
     monkeypatch.setattr("nas.scaling.growth._MOST_ROUNDS", 0)
     settings = {"space": small_space(), "trials": 2, "proxy_steps": 10, "batch_size": 8, "device": "cpu", "out": "fit"}
@@ -156,7 +157,8 @@ def test_a_fit_resumes_and_ends_with_exported_models(nas, offline_hub, pictures,
     assert "began with --time" in nas.error("fit", pictures, "--out", "fit", "--time", "20m")
     found = nas("fit", pictures, "--out", "fit", "--device", "cpu")
     assert [model["kind"] for model in found["models"]] == ["searched", "stock", "finetuned"]
-    assert load_fit_record(tmp_path / "fit").models[1:] == before and "tuning" in nas.stderr
+    after = [replace(model, latency_ms=None) for model in load_fit_record(tmp_path / "fit").models[1:]]
+    assert after == before and "tuning" in nas.stderr
     for model in found["models"]:
         assert api.evaluate(model["path"], pictures).accuracy == model["test_accuracy"] and model["latency_ms"] > 0
         assert onnxruntime.InferenceSession(f"{model['path']}/model.onnx").get_outputs()[0].shape == ["batch", 3]

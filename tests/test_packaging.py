@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-COMMANDS = "fit search show describe scale bench profile data check-proxy train evaluate predict export report"
+COMMANDS = "fit search show describe scale bench profile data check-proxy train evaluate predict export compare report"
 ROOT = Path(__file__).parents[1]
 
 

@@ -98,5 +98,12 @@ def test_arrays_and_numbers_as_people_write_them(nas, tmp_path):
         save(Image.fromarray(values), tmp_path / f"p{number}.png")
     (tmp_path / "a.csv").write_text("file;mass\n" + "".join(f"p{n}.png;{n % 2 + 1},5\n" for n in range(40)))
     assert api.inspect_data(tmp_path, task="regression").statistics.output_offset == (2.0,)
+    for form in ("1,0{:02}.5", "1.0{:02},5", "1\xa00{:02},5"):
+        (tmp_path / "a.csv").write_text(
+            "file;mass\n" + "".join(f"p{n}.png;{form.format(n)}\n" for n in range(40)), "utf-8"
+        )
+        assert api.inspect_data(tmp_path).statistics.output_offset == pytest.approx((1020,), abs=5)
+    (tmp_path / "a.csv").write_text("file;mass\n" + "".join(f"p{n}.png;{n}.5 kg\n" for n in range(40)))
+    assert "plain numbers" in nas.error("data", ".")
     (tmp_path / "a.csv").write_text("file;mass\n" + "".join(f"p{n}.png;{n + 1},500\n" for n in range(40)))
     assert "thousands separator" in nas.error("data", ".", "--task", "regression")

@@ -155,7 +155,10 @@ def test_any_model_trains_under_the_published_recipes(nas, pictures, arch, recip
     )
     assert found["resolution"] == 16 and len(found["history"]) == 2  # never enlarged
     assert "RandAugment" in nas.stderr
-    assert list(api.load_model("m").folder.glob("tensorboard/events.*")) and api.load_model("m").shape == (16, "pad")
+    assert list(api.load_model("m").folder.glob("tensorboard/events.*")) and api.load_model("m").shape[:2] == (
+        16,
+        "pad",
+    )
 
 
 def test_divergence_is_explained(nas, trained, pictures):

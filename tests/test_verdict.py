@@ -115,7 +115,7 @@ def test_the_paper_preset(nas, pictures, tmp_path):
     )
     (tmp_path / "space.yaml").write_text(SMALL_SPACE)
     nas("search", pictures, "--preset", "paper", "--space", "space.yaml", "--trials", 1, *QUICK_FLAGS)
-    assert nas.stderr.index("Estimated time") < nas.stderr.index("trial   1")
+    assert nas.stderr.index("Estimated time") < nas.stderr.index("trial   0")
 
 
 def test_check_proxy(nas, pictures, tmp_path):

@@ -82,11 +82,8 @@ def train(
         # A mistake in the recipe shows now, before any decoding.
         fit = resolve_recipe(values, at_resolution(spec, options.resolution), 10**9, False).fit
         earlier = earlier if earlier and earlier.history else None
-        models = {
-            role: load_model(each)
-            for role, each in (("init", start), ("teacher", teacher), ("donor", donor and donor.name))
-            if is_folder(each)
-        }
+        roles: dict[str, Any] = {"init": start, "teacher": teacher, "donor": donor and donor.name}
+        models = {role: load_model(each) for role, each in roles.items() if is_folder(each)}
         taught_by = models["teacher"].record if "teacher" in models else None
         catalog = discover(data, data_options)
         shape = shape_for(spec, catalog, options.resolution, fit, start, earlier)

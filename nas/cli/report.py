@@ -12,7 +12,7 @@ EXAMPLE = "nas report model --mistakes photos/"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="FOLDER", help="the folder that `nas fit`, `nas search` or `nas train` wrote")
-    parser.add_argument("--out", metavar="FILE", help="default: report.html in that folder")
+    parser.add_argument("--out", metavar="FILE", help="the file to write (default: report.html in that folder)")
     parser.add_argument(
         "--mistakes", metavar="DATA", help="for a model, also show the pictures of DATA that it gets most wrong"
     )

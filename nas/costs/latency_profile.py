@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import optimize, stats
+from scipy import optimize
 
 from nas.architecture.value import Architecture
 from nas.blocks import registry
@@ -124,6 +124,8 @@ class LatencyProfile(Manifest, Tabular):
 
     @property
     def spearman(self) -> float | None:
+        from scipy import stats  # slow to import
+
         return float(stats.spearmanr(*self._held_out).statistic) if self.held_out > 2 else None
 
     @property

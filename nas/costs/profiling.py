@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from scipy import optimize, stats
+from scipy import optimize
 
 from nas.architecture.value import Architecture
 from nas.blocks.block import Block
@@ -35,6 +35,8 @@ _NETWORK_SAMPLING = Sampling(tolerance=0.015, seconds=1.0, min_rounds=8, gpu_sam
 def make_profile(
     space: SearchSpace, workload: Workload, runtime: Runtime, family: bool, max_resolution: int | None, held_out: int
 ) -> Profile:
+    from scipy import stats  # slow to import
+
     spaces = widened_spaces(space, max_resolution) if family else [space]
     blocks = sorted(set().union(*(blocks_of(each, deepened=family) for each in spaces)))
     require(len(blocks) <= MAX_BLOCKS, f"this space has {len(blocks):,} different blocks; the limit is {MAX_BLOCKS:,}")

@@ -72,7 +72,7 @@ def _read_path(path: Path, options: DataOptions, classes: Collection[str]) -> Ca
     if path.is_dir():
         return _read_folder(path, options, classes)
     if name.endswith(".parquet") and holds_pictures(path):
-        return _read_folder(unpack_parquet(path.parent, [path.name], options.cache), options, classes)
+        return _read_parquet(path.parent, [path.name], options, classes)
     if name.endswith((".csv", ".tsv", ".json", ".jsonl", ".parquet", *LIST_SUFFIXES)):
         return _read_labels_file(path, options, classes)
     if name.endswith(".npy"):
@@ -87,7 +87,7 @@ def _read_path(path: Path, options: DataOptions, classes: Collection[str]) -> Ca
 def _read_folder(root: Path, options: DataOptions, classes: Collection[str]) -> Catalog:
     listing = list_folder(root)
     if shards := [name for name in listing.tables if name.lower().endswith(".parquet") and holds_pictures(root / name)]:
-        return _read_folder(unpack_parquet(root, shards, options.cache), options, classes)
+        return _read_parquet(root, shards, options, classes)
     if len(folders := {(root / name).parent for name in listing.stacks}) == 1 and arrays.holds_a_dataset(
         listing.stacks
     ):
@@ -101,6 +101,10 @@ def _read_folder(root: Path, options: DataOptions, classes: Collection[str]) -> 
     catalog.ignored = listing.ignored
     catalog.left_out = [Skipped(str(root / path), "it is named as another picture's mask") for path in listing.masks]
     return catalog
+
+
+def _read_parquet(root: Path, names: list[str], options: DataOptions, classes: Collection[str]) -> Catalog:
+    return _read_folder(unpack_parquet(root, names, options.cache), replace(options, layout="labels"), classes)
 
 
 def _read_listing(listing: Listing, options: DataOptions, classes: Collection[str]) -> Catalog:
@@ -117,8 +121,9 @@ def _read_listing(listing: Listing, options: DataOptions, classes: Collection[st
     is_chosen = bool(named or options.layout == "labels" or options.label_column or options.file_column)
     if files.catalog is None:
         require(
-            not is_chosen or bool(files.splits),
-            f"{named or 'no labels file'} labels {'no' if named else 'a'} picture under {listing.root}",
+            not is_chosen or bool(files.splits and _by_folder(listing, options, classes)),
+            f"{named or 'no labels file'} labels {'no' if named else 'a'} picture under {listing.root}. It "
+            "needs a column of file names and a column of labels",
         )
         catalog = read_folders(listing, options, classes)
     else:
@@ -186,6 +191,7 @@ def _compare(by_table: Catalog, by_folder: Catalog) -> None:
     )
     folder_of = {by_folder.pictures.name(index): label for index, label in enumerate(by_folder.labels)}
     pairs = {(folder_of.get(by_table.pictures.name(index)), label) for index, label in enumerate(by_table.labels)}
+    pairs = {pair for pair in pairs if pair[0] is not None}
     if by_table.task is None and len(pairs) > len({folder for folder, _ in pairs}):
         by_table.notes.append("the labels file and the folder names disagree, and the file is used. See --layout")
 

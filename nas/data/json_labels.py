@@ -46,7 +46,7 @@ def _cell(value: object) -> str:
         return _cell(value.get("choices"))
     if isinstance(value, list):
         return SEPARATOR.join(filter(None, map(_cell, value))) or SEPARATOR
-    return "" if value is None else tidy(str(value))
+    return "" if value is None else tidy(str(value).replace(SEPARATOR, ""))
 
 
 def _records(document: Any) -> list[Record]:

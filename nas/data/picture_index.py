@@ -45,11 +45,11 @@ class PictureIndex:
     def _ending_in(self, key: str, folders: tuple[str, ...]) -> list[str]:
         """The pictures of this name whose folders end most like these. None if not even the last folder agrees."""
         if key not in self._by_ending:
-            self._by_ending[key] = endings = defaultdict(list)
+            self._by_ending[key] = defaultdict(list)
             for path in self._by_key[key]:
                 own = _folders(path)
                 for start in range(len(own)):
-                    endings[own[start:]].append(path)
+                    self._by_ending[key][own[start:]].append(path)
         endings = self._by_ending[key] if len(self._by_key[key]) > 1 else self._by_ending.pop(key)
         return next(filter(None, (endings.get(folders[start:]) for start in range(len(folders)))), [])
 

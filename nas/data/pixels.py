@@ -51,7 +51,7 @@ def convert(values: np.ndarray, pixels: PixelFormat) -> np.ndarray:
     marks = [*USUAL_NO_DATA, *([] if pixels.no_data is None else [pixels.no_data])]
     with np.errstate(over="ignore"):
         values = values.astype(np.float32)
-    values[~(np.abs(values) < LARGEST_VALUE) | np.isin(values, np.float32(marks))] = np.nan
+    values[~(np.abs(values) < LARGEST_VALUE) | np.isin(values, np.array(marks, np.float32))] = np.nan
     return values
 
 

@@ -1,6 +1,5 @@
 """What the labels mean: classes, several labels for a picture, or numbers. The task is inferred only if it is clear."""
 
-import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -15,6 +14,7 @@ _MISSING = {"na", "n/a", "nan", "null", "#n/a", "<na>", "?", "\\n", "#value!", "
 _CLASS_TITLE = re.compile(r"label|class|categor|species|breed|diagnos|type|(?<![a-z])id$", re.IGNORECASE)
 _LIST_SEPARATORS = ("|", ";", ",", " ")
 _MANY_VALUES = 20
+_LARGEST_TARGET = 1e30  # they are trained on in fp32
 
 
 def joined(labels: Iterable[str]) -> str:
@@ -96,13 +96,19 @@ def _infer(catalog: Catalog) -> str:
     distinct = set(catalog.labels)
     if not catalog.label_titles:
         return CLASSIFICATION
-    numbers = [number for label in distinct if (number := _number(label, thousands=True)) is not None]
+    mark = _decimal_marks(distinct)[0]
+    numbers = [number for label in distinct if (number := _number(label, mark)) is not None]
     if len(numbers) < 0.9 * len(distinct):
         if example := _listing_several(distinct):
             raise UserError(
                 f"some pictures seem to have several labels, such as {example!r}. Pass --task multilabel if so, or "
                 "--task classification if that is the name of one class"
             )
+        require(
+            len(distinct) <= max(_MANY_VALUES / 2, len(catalog.labels) / 1.5),
+            f"nearly every picture has a label of its own, such as {min(distinct)!r}. Check --label-column, write "
+            "quantities as plain numbers, or pass --task classification if these are classes",
+        )
         return CLASSIFICATION
     is_many, title = len(numbers) > min(_MANY_VALUES, len(catalog.labels) / 2), catalog.label_titles[0]
     is_fractional = any(not number.is_integer() for number in numbers)
@@ -149,27 +155,29 @@ def _as_label_sets(catalog: Catalog) -> Catalog:
     return replace(catalog, labels=labels, task=MULTILABEL, notes=catalog.notes + notes)
 
 
-def _number(text: str, thousands: bool = False) -> float | None:
-    """A comma is a decimal mark. With `thousands` it groups digits instead, where it could."""
-    text = text.replace("−", "-").replace(",", "" if thousands and _is_ambiguous(text) else ".")
-    is_number = re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text)
-    return float(text) if is_number and math.isfinite(float(text)) else None
+def _decimal_marks(labels: Iterable[str]) -> list[str]:
+    """Those with which most of the labels read as numbers. 1,500 alone leaves both."""
+    values = {part for label in labels for part in parts(label)}
+    readable = {mark: sum(_number(value, mark) is not None for value in values) for mark in ".,"}
+    marks = [mark for mark in readable if readable[mark] == max(readable.values())]
+    return marks if any("," in value for value in values) else marks[:1]
 
 
-def _is_ambiguous(text: str) -> bool:
-    return bool(re.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+", text))
+def _number(text: str, decimal_mark: str) -> float | None:
+    """Thousands may be grouped by the other mark, by spaces or by apostrophes."""
+    text, grouping = text.replace("−", "-"), rf"[{'.' if decimal_mark == ',' else ','}\s'’]"
+    whole, fraction = rf"\d*|[1-9]\d{{0,2}}({grouping}\d{{3}})+", rf"[{decimal_mark}]\d*"
+    if not re.fullmatch(rf"[-+]?({whole})({fraction})?([eE][-+]?\d+)?", text) or not re.match(r"\W*\d", text):
+        return None
+    number = float(re.sub(grouping, "", text).replace(",", "."))
+    return number if abs(number) < _LARGEST_TARGET else None
 
 
 def _as_numbers(catalog: Catalog) -> Catalog:
-    titles, labels = catalog.label_titles or ["value"], []
-    has_decimal_commas = any(
-        "," in part and not _is_ambiguous(part) for label in set(catalog.labels) for part in parts(label)
-    )
+    titles, marks, labels = catalog.label_titles or ["value"], _decimal_marks(set(catalog.labels)), []
     for index, label in enumerate(catalog.labels):
-        numbers = [
-            None if _is_ambiguous(part) and not has_decimal_commas else _number(part) for part in label.split(SEPARATOR)
-        ]
-        if len(numbers) != len(titles) or any(number is None or abs(number) > 1e30 for number in numbers):
+        numbers, *others = {tuple(_number(part, mark) for part in label.split(SEPARATOR)) for mark in marks}
+        if others or len(numbers) != len(titles) or None in numbers:
             raise UserError(
                 f"the target of {catalog.pictures.name(index)} is {' and '.join(parts(label))!r}. Regression needs "
                 f"{len(titles)} plain number(s), such as 1234.5, with no unit or thousands separator"

@@ -19,6 +19,7 @@ T = TypeVar("T")
 _ON_THIS_MACHINE_ONLY = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this keeps Ray on loopback everywhere
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_worker_niceness": "0",  # at Ray's low priority, any other program would starve the workers and their timings
     # Ray would still ask cloud metadata services where it runs. A proxy with no host stops those requests being sent.
     "http_proxy": "http://",
     "no_proxy": "localhost,127.0.0.1",

@@ -19,7 +19,7 @@ class Recipe:
     accumulate: Count  # batches in one update
 
     optimizer: Literal["adamw", "muon", "sgd", "rmsprop"]
-    learning_rate: Annotated[float, Field(gt=0, le=1e15)]  # under linear scaling, for 256 pictures an update
+    learning_rate: Annotated[float, Field(gt=0, le=1e30)]  # under linear scaling, for 256 pictures an update
     linear_scaling: bool
     momentum: Share
     weight_decay: Annotated[float, Field(ge=0)]

@@ -5,6 +5,7 @@ what its loss predicts, by as much of the difference as the size of the validati
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -32,4 +33,5 @@ class AccuracyEstimator:
         return float(self._own_share * end.accuracy + (1 - self._own_share) * predicted)
 
     def of(self, trial: Trial) -> float:
-        return self(trial.curve[-1]) if trial.curve else trial.accuracy or 0.0
+        accuracy = trial.accuracy or 0.0
+        return self(replace(trial.curve[-1], accuracy=accuracy)) if trial.curve else accuracy

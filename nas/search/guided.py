@@ -21,7 +21,7 @@ from nas.search.surrogate import Surrogate
 from nas.space.space import Picks
 
 RANDOM_TRIALS = 5
-_UCB_DEVIATIONS = 2.5  # added to the predicted accuracy, to reward exploring
+_UCB_DEVIATIONS = 2.0  # added to the predicted accuracy, to reward exploring
 _RANDOM_STARTS = 100
 _CLIMBS = 2
 _CLIMB_STEPS = 12

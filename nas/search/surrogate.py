@@ -11,8 +11,8 @@ Views = Sequence[np.ndarray]  # for each view, networks × features, scaled to a
 # Prior standard deviations of log accuracy: linear and RBF for each view, then the noise between seeds.
 ACCURACY_PRIOR = np.array([0.03, 0.025, 0.018, 0.007, 0.014, 0.004, 0.011, 0.005, 0.007])
 # The same for the error of a predicted log step time. Counts already explain size, so single choices matter most.
-STEP_TIME_PRIOR = np.array([0.02, 0.01, 0.03, 0.005, 0.02, 0.005, 0.05, 0.01, 0.015])
-_PRIOR_WIDTH = 0.5  # the prior spread of each log standard deviation, around a scale that they share
+STEP_TIME_PRIOR = np.array([0.02, 0.01, 0.05, 0.005, 0.03, 0.005, 0.15, 0.02, 0.015])
+_PRIOR_WIDTH = 0.8  # the prior spread of each log standard deviation, around a scale that they share
 _SCALE_WIDTH = 1.0  # the prior spread of that log scale, which varies much more between datasets
 _LENGTH = 1.5
 _MAX_FITTED = 120  # networks used to fit the deviations

@@ -46,7 +46,7 @@ class Classification(Task):
         return float(np.bincount(targets).max() / len(targets))
 
     def answer(self, outputs: np.ndarray, names: Sequence[str]) -> Answer:
-        return Answer(names[outputs.argmax()], float(1 / np.exp(outputs - outputs.max()).sum()))
+        return Answer(names[int(outputs.argmax())], float(1 / np.exp(outputs - outputs.max()).sum()))
 
     def label_of(self, target: np.ndarray, names: Sequence[str]) -> str:
         return names[int(target)]

@@ -127,13 +127,15 @@ class TrainingStep:
         # Numeric targets are compared in units of their spread.
         unit = getattr(self.model, "output_factor", None)
 
+        def scaled(values: Tensor) -> Tensor:
+            return values if unit is None else values / unit
+
         def loss_for(targets: Tensor) -> Tensor:
-            return self._task.loss(*((logits, targets) if unit is None else (logits / unit, targets / unit)), smoothing)
+            return self._task.loss(scaled(logits), scaled(targets), smoothing)
 
         loss = (torch.lerp(loss_for(mixture[0]), loss_for(labels), mixture[1]) if mixture else loss_for(labels)).mean()
         if teacher and taught:
-            both = (logits, taught[0]) if unit is None else (logits / unit, taught[0] / unit)
-            loss = loss + self._task.distillation_loss(*both, teacher.temperature)
+            loss = loss + self._task.distillation_loss(scaled(logits), scaled(taught[0]), teacher.temperature)
             if self._features:
                 loss = loss + teacher.feature_matching * F.mse_loss(self._features.take_similarities(), taught[1])
         return loss
