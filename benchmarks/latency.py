@@ -2,10 +2,11 @@
 
 A profile of --space is made, and `ratio` is its mean relative error on networks that it was not fitted to.
 
-With DATA, each seed then runs two searches for the most accurate network. One is limited to half the baseline's
-latency. The other is limited in MACs, to the count at which the space's networks typically have that latency. Each
-winner is retrained as a finalist on a fresh seed, exported, and timed by a plain ONNX Runtime loop. `timing_share` is
-the share of the first search's time that measuring latency takes. The same command resumes.
+With DATA, each seed then runs three searches for the most accurate network:
+- limited to half the baseline's latency. Its winner is exported, and timed by a plain ONNX Runtime loop;
+- limited in MACs, to the count at which the space's networks typically have that latency;
+- limited to the latency of that MACs winner, as the profile predicts it. The two winners are then timed side by side.
+`timing_share` is the share of the first search's time that measuring latency takes. The same command resumes.
 """
 
 import statistics
@@ -96,5 +97,12 @@ if arguments.data:
             result["timing_share"] = seconds_on_latency(runs[0]) / runs[0].record.seconds
         means = {key: statistics.fmean(each[key] for each in found) for key in found[0]}
         lines.append(f"{name} {limit:.3g}: {means['test_accuracy']:.1%} at {means['latency_ms']:.3f} ms")
+    result["equal_latency"] = []
+    for seed, rival in enumerate(runs):
+        run, found = search("equal", seed, profile=profile, max_latency_ms=profile.latency_ms(rival.winner))
+        timed = api.bench(rival, run, runtime="onnxruntime").results[1].relative.value
+        gain = found["test_accuracy"] - result["max_macs"][seed]["test_accuracy"]
+        result["equal_latency"].append({**found, "gain_over_macs": gain, "latency_over_macs": timed})
+        lines.append(f"seed {seed}: {gain:+.1%} over the MACs winner, at {timed:.2f} times its latency")
 settings = {name: getattr(arguments, name) for name in ("space", "resolution", "trials", "proxy_steps")}
 common.finish(arguments, {**result, **settings, "serving": str(profile.serving)}, "\n".join(lines))

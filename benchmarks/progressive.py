@@ -40,7 +40,9 @@ for seed in range(arguments.seeds):
             **STRENGTHS,
             **variant,
         }
-        record = api.train(arch, arguments.data, out=arguments.work / f"{name} {seed}", **settings).record
+        record = api.train(
+            arch, arguments.data, out=arguments.work / f"{name} {seed}", optimizer="adamw", **settings
+        ).record
         runs[name].append({"test_accuracy": record.test_accuracy, "seconds": record.seconds})
         common.note(name, runs[name][-1])
 

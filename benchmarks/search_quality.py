@@ -1,9 +1,9 @@
 """The default search against plain TPE and random search, on real training, under an accuracy bar.
 
-TPE gets --time and no early stopping. The default and random search get a third of it. Each winner is then retrained
-on fresh seeds for the same number of steps, and all are timed side by side. `ratio` is the default's mean reward over
-TPE's, from the test split. Choose a bar that the space's smallest network misses; its retrained accuracy is
-reported. The same command resumes.
+TPE runs twice, without early stopping: for --time, and for the third of it that the default and random search get.
+Each winner, the baseline and the smallest network are then retrained on fresh seeds for the same number of steps, and
+timed side by side. `ratio` is the default's mean reward over TPE's at equal time, from the test split. Choose a bar
+that the smallest network misses. The same command resumes.
 """
 
 import statistics
@@ -39,6 +39,7 @@ common.quiet()
 SEARCHES = {
     "default": {"time": arguments.time / 3},
     "tpe": {"time": arguments.time, "sampler": "tpe", "early_stopping": False},
+    "tpe at equal time": {"time": arguments.time / 3, "sampler": "tpe", "early_stopping": False},
     "random": {"time": arguments.time / 3, "sampler": "random"},
 }
 # The bar is for this length of training. One seed is enough for the finals, since all winners are retrained below.
@@ -110,16 +111,17 @@ means = {
     for name, runs in rows.items()
 }
 result = {
-    "ratio": means["default"]["reward"] / means["tpe"]["reward"],
+    "ratio": means["default"]["reward"] / means["tpe at equal time"]["reward"],
     "means": means,
     "min_accuracy": arguments.min_accuracy,
     "first_seed": arguments.first_seed,
     "smallest": row(smallest),
+    "baseline": row(baseline),
     "winners": rows,
     "conditions": common.conditions(),
 }
 lines = [
-    f"{name:8} reward {m['reward']:.4f}, accuracy {m['validation_accuracy']:.1%}, {m['seconds']:.0f} s"
+    f"{name:18} reward {m['reward']:.4f}, accuracy {m['validation_accuracy']:.1%}, {m['seconds']:.0f} s"
     for name, m in means.items()
 ]
 lines.append(

@@ -40,7 +40,9 @@ common.quiet()
 
 space = load_space("tiny")
 arch = arguments.arch or space.architecture(space.baseline_picks)
-teacher = api.train(arch, arguments.data, out=arguments.work / "teacher", epochs=3 * arguments.epochs, seed=99)
+teacher = api.train(
+    arch, arguments.data, out=arguments.work / "teacher", epochs=3 * arguments.epochs, seed=99, optimizer="adamw"
+)
 tricks = {
     "baseline": {},
     "+ linear scaling": {"linear_scaling": True},

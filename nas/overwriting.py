@@ -1,7 +1,6 @@
 """A file is replaced only by a newer one of its own kind, so that a slip in --out never destroys a user's work."""
 
 import hashlib
-import json
 import re
 from collections.abc import Callable
 from functools import partial
@@ -23,7 +22,7 @@ def _is_unedited_code(head: bytes, _tail: bytes) -> bool:
 
 
 def _is_document(kind: str, head: bytes, _tail: bytes) -> bool:
-    return bool(re.match(rb'\s*{\s*"format": ' + json.dumps(f"stepnas-{kind}").encode(), head))
+    return bool(re.search(rb'"format"\s*:\s*"stepnas-%s"' % kind.encode(), head))
 
 
 _RECOGNISERS: dict[str, Callable[[bytes, bytes], bool]] = {

@@ -114,7 +114,7 @@ def result_of(*rows, **objective):
 def test_the_fastest_model_within_noise_of_the_best_is_recommended():
     rows = [("S", range(150), 1), ("M", range(20, 128), 2), ("resnet", range(100), 20)]
     result = result_of(*rows)
-    assert result.recommended.name == "M" and "by more than noise, than resnet: S." in result.summary
+    assert result.recommended.name == "M" and "Clearly less accurate than resnet: S." in result.summary
     right = [~np.isin(np.arange(1000), wrong) * 1.0 for _, wrong, _ in rows]
     gap = result.gap(result.recommended)
     assert (gap.low, gap.high) == pytest.approx(stats.ttest_rel(right[1], right[2]).confidence_interval(), abs=2e-3)

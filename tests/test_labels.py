@@ -68,6 +68,9 @@ def test_hugging_faces_parquet(nas, tmp_path):
         pyarrow.parquet.write_table(table, path := tmp_path / f"{split}-00000-of-00001.parquet")
     found = read(tmp_path)
     assert (found.classes, found.splits["test"], found.unlabelled, len(found.skipped)) == (EIGHT_EACH, 6, 2, 2)
+    with_splits = table.append_column("split", [["train", "test"] * 4])  # its own column outranks the file's name
+    pyarrow.parquet.write_table(with_splits, path)
+    assert read(tmp_path).splits["test"] == 3
     path.write_bytes(path.read_bytes()[:-50])
     assert "damaged" in nas.error("data", ".")
 

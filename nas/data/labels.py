@@ -66,6 +66,7 @@ def read_labels_files(listing: Listing, options: DataOptions, named: Path | None
             found.notes.append(f"{path.name} is not used: {error}")
     if unclear and not any(row.label for row in rows):
         raise unclear[0]
+    found.notes = list(dict.fromkeys(found.notes))
     if any(row.label for row in rows):
         found.catalog = _catalog(listing, rows, options, found)
     return found
@@ -100,9 +101,9 @@ def _rows(
         labels = columns.read_labels(table, (file, split, group), folders, options)
         found.titles, found.task = found.titles or labels.titles, found.task or labels.task
         used = [file, split, *(table.header.index(title) for title in labels.titles)]
-        if group is None and split is None and not own_split and (title := columns.likely_group(table, used)):
+        if group is None and (title := columns.likely_group(table, used)):
             found.notes.append(
-                f"several pictures share each {title}, and would be parted between the splits, which inflates "
+                f"several pictures share each {title}, and may be parted between the splits, which inflates "
                 f"accuracy. Pass --group {shlex.quote(title)}"
             )
     labelled_splits = {given for given, label in zip(splits, labels.cells, strict=True) if label}

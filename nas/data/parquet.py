@@ -39,12 +39,11 @@ def unpack_parquet(root: Path, names: Sequence[str], cache: Path) -> Path:
             for number, name in enumerate(names):
                 # The split is in the file's name, as in train-00000-of-00002.parquet, or in its folder's.
                 split = split_named(PurePosixPath(name).stem.split("-")[0]) or split_of(name)
-                (folder / (shard := f"shard {number}")).mkdir()
+                (folder / (shard := f"{split or 'data'}/shard {number}")).mkdir(parents=True)
                 for line, row in enumerate(_rows(root / name), 1):
                     file = f"{shard}/{PurePosixPath(name).stem} row {line}.png"  # pictures are read by content
                     (folder / file).write_bytes(_take_picture(row, root / name))
-                    record = {"file_name": file, **({"split": split} if split else {})}
-                    print(json.dumps({**row, **record}, default=str), file=metadata)
+                    print(json.dumps({**row, "file_name": file}, default=str), file=metadata)
 
     return unpacked_once([root / name for name in names], cache, extract)
 

@@ -143,8 +143,10 @@ class FitResult(Tabular):
             lines.append(f"It is faster than {best.name}, whose {best.accuracy:.1%} is within noise of it.")
         if chosen.kind != "searched":
             lines.append("No searched network was a better choice than this stock one, in the time given.")
-        for is_tied, words in ((True, "Within noise of"), (False, "Less accurate, by more than noise, than")):
-            if names := [m.name for m in self._within_limits() if m is not best and (self.gap(m).high >= 0) == is_tied]:
+        for is_tied, words in ((True, "Cannot be told apart from"), (False, "Clearly less accurate than")):
+            if names := [
+                m.name for m in self._within_limits() if m not in (best, chosen) and (self.gap(m).high >= 0) == is_tied
+            ]:
                 lines.append(f"{words} {best.name}: {', '.join(names)}.")
         searched = [model for model in self.record.models if model.kind == "searched"]
         for smaller, larger in pairwise(searched):

@@ -112,7 +112,7 @@ def _outcome(result: SearchResult, winner: Entry, baseline: Entry | None, ratio:
     if ratio is None:
         return (
             "untested",
-            "There are too few seeds to tell the winner from the baseline. Rerun with more --finalist-seeds.",
+            "There are too few seeds to tell the winner from the baseline. Rerun with --finalist-seeds 3.",
         )
     figure = f"{ratio.value:.3f}x its reward (95% interval {ratio.low:.3f} to {ratio.high:.3f})"
     if ratio.low > 1:
