@@ -26,8 +26,10 @@ from nas.fitting.config import DEFAULT_DONOR
 from nas.models.build import build_model
 from nas.models.donor import Donor, load_donor
 from nas.models.inheritance import inherit
+from nas.runs.data_record import Statistics
 from nas.space.derived import space_from
 from nas.training.distillation import Teacher
+from nas.training.initialisation import start_from_donor
 from nas.training.loop import Trainer
 from nas.training.recipe_files import read_recipe, resolve_recipe
 
@@ -43,6 +45,7 @@ ARMS = {
         "Muon, twice the rate": DONOR | {"optimizer": "muon", "learning_rate": 0.024},
         "Muon, four times the rate": DONOR | {"optimizer": "muon", "learning_rate": 0.048},
         "no cutout, mild crops": DONOR | {"cutout": 0, "min_area": 0.8},
+        "refitted to the donor's outputs": DONOR | {"refit": True},
         "weight averaging": DONOR | {"ema": 0.99},
         "teacher's logits": DONOR | {"teacher": 0},
         "teacher's logits and features": DONOR | {"teacher": 10},
@@ -109,7 +112,9 @@ def train_model(start, keys, data, seed, network):
     if keys.pop("grown", False):  # the smaller one's training is not counted, since `fit` trains S anyway
         smaller = replace(network, stages=[replace(stage, layers=1) for stage in network.stages[:-1]])
         model = inherit(model, network, Donor("S", None, smaller, train_model(start, keys, data, seed, smaller)[0]))[0]
-    if start != "scratch":
+    if keys.pop("refit", False):
+        model = start_from_donor(model, network, donor(), train.examples, Statistics())[0]
+    elif start != "scratch":
         model = inherit(model, network, donor())[0]
     if keys.pop("whiten", False):
         whiten(model, train)

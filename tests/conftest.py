@@ -128,4 +128,5 @@ def offline_hub(monkeypatch):
         return create(name, **options)
 
     monkeypatch.setattr(timm, "create_model", create_model)
+    monkeypatch.setattr("nas.models.hub.require_reachable", lambda _: None)
     return downloads

@@ -272,3 +272,14 @@ def test_bombs_and_cut_archives_are_refused(nas, tmp_path, monkeypatch):
     whole = tmp_path / shutil.make_archive("cut", "gztar", write_classes(tmp_path / "d"))
     whole.write_bytes(whole.read_bytes()[:3000])
     assert "damaged" in nas.error("data", whole)
+
+
+def test_a_zip_whose_list_of_files_breaks_off_is_refused(tmp_path):
+    archive = tmp_path / shutil.make_archive(
+        tmp_path / "a", "zip", lay_out(tmp_path / "d", lambda name, n: f"{name}/{n}.png")
+    )
+    content = bytearray(archive.read_bytes())
+    content[content.index(b"PK\x01\x02", content.index(b"PK\x01\x02") + 600) + 33] ^= 0x80  # a comment's length
+    archive.write_bytes(content)
+    with pytest.raises(UserError, match="damaged"):
+        api.inspect_data(archive)

@@ -1,8 +1,11 @@
 """Inheriting a donor's weights. The donors are timm's networks with random weights, so nothing is downloaded."""
 
+import copy
 from dataclasses import replace
 from functools import cache
+from unittest.mock import Mock
 
+import huggingface_hub
 import pytest
 import timm
 import torch
@@ -129,6 +132,8 @@ def test_a_searchs_donor_reaches_its_proxies_its_model_and_the_export(nas, offli
     assert "apache-2.0" in (tmp_path / "model" / "report.html").read_text()
     exported = api.export("model", out=tmp_path / "a.py").path.read_text()
     assert f"DONOR = ('{name}', 'apache-2.0')" in exported and "import timm" not in exported
+    api.scale(result, out="elsewhere")
+    assert nas("train", "elsewhere/S.json", pictures, "--epochs", 1, "--out", "scaled")["donor"] == name
     assert nas("train", "run", pictures, "--donor", "none", "--epochs", 1, "--out", "scratch")["donor"] is None
 
 
@@ -139,3 +144,38 @@ def test_a_pretrained_tag_never_trains_from_random_weights(nas, offline_hub, pic
     nas("train", "timm:test_resnet.r160_in1k", *words, "--recipe", "default", "--out", "tagged")
     assert offline_hub == ["test_resnet.r160_in1k"] and "downloaded" in nas.stderr
     assert "must be timm:NAME" in nas.error("train", "efficientnet-b0", pictures, "--donor", "resnet18")
+
+
+@pytest.mark.parametrize(
+    ("name", "cut"),
+    [
+        ("efficientnet_b0", {"layers": 1, "expansion": 2, "kernel": 3}),
+        ("efficientnet_b0", {"block": "fused_mbconv", "se": 0}),
+        ("resnet18", {"layers": 1}),
+    ],
+)
+def test_refitting_brings_a_cut_network_nearer_the_donor(name, cut):
+    source, random = donor(name), torch.Generator().manual_seed(1)
+    shape = replace(source.architecture, stages=source.architecture.stages[:2], head=0)
+    fitting, unseen = torch.rand(2, 24, 3, 40, 40, generator=random)
+    before = copy.deepcopy(source.model.state_dict())
+
+    def features(network, images):
+        model = inherit(build_model(network, 3), network, source, images)[0].train()
+        return model.network.features((unseen - model.mean) / model.std).detach()
+
+    expected = features(shape, None)
+    plain, refitted = ((features(with_stage(shape, 1, **cut), each) - expected).std() for each in (None, fitting))
+    assert refitted < plain and torch.equal(features(shape, fitting), expected)
+    assert features(with_stage(shape, 1, **cut), torch.zeros_like(fitting)).isfinite().all()
+    torch.testing.assert_close(source.model.state_dict(), before)
+
+
+def test_without_the_hub_a_download_is_refused_at_once(monkeypatch):
+    ask = Mock(side_effect=ConnectionError("no route"))
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", ask)
+    monkeypatch.setattr(timm, "create_model", None)
+    with pytest.raises(UserError, match="cannot be reached: no route"):
+        load_donor("timm:efficientnet_b0.ra_in1k")
+    assert ask.call_count == 1

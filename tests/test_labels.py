@@ -1,12 +1,14 @@
 """Labels as people keep them. `read` checks that every picture gets the label that its tint shows."""
 
+import csv
 import io
 import json
 
+import numpy as np
 import pyarrow
 import pyarrow.parquet
 import pytest
-from helpers import CLASSES, picture, save, write_classes
+from helpers import CLASSES, picture, save, small_network, write_classes
 from test_data_layouts import EIGHT_EACH, lay_out, read, write_table
 
 from nas import api
@@ -168,3 +170,68 @@ def test_finding_pictures_of_one_name_takes_linear_work(monkeypatch, cell):
 def test_the_task_is_inferred_only_when_it_is_clear(nas, flat, cells, outcome):
     write_table(flat / "labels.csv", "file,y", [(file, cells[n % len(cells)]) for n, (file, _) in enumerate(ROWS)])
     assert api.inspect_data(flat).task == outcome if " " not in outcome else outcome in nas.error("data", ".")
+
+
+@pytest.mark.parametrize(
+    "written", [json.dumps, lambda row: json.dumps(list(map(float, row))), lambda row: str(np.array(row))]
+)
+def test_lists_of_ones_and_zeros_mark_positions(flat, written):
+    rows = [
+        [file, written([int(label == "red"), int(label != "blue"), 0 if n % 4 else 1])]
+        for n, (file, label) in enumerate(ROWS)
+    ]
+    with (flat / "labels.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([["file", "labels"], *rows])
+    found = api.inspect_data(flat)
+    assert (found.task, found.classes) == ("multilabel", {"0": 8, "1": 16, "2": 6})
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["3,0", "1,2", "4"], {"0": 8, "1": 8, "2": 8, "3": 8, "4": 8}),
+        (
+            ["haze primary", "haze primary water", "haze primary water road"],
+            {"haze": 24, "primary": 24, "road": 8, "water": 16},
+        ),
+    ],
+)
+def test_lists_in_a_cell_keep_every_label(nas, flat, cells, expected):
+    (flat / "a.csv").write_text(
+        "file,tags\n" + "".join(f'{file},"{cells[n % 3]}"\n' for n, (file, _) in enumerate(ROWS))
+    )
+    assert nas("data", flat, "--task", "multilabel")["classes"] == expected
+    assert " " not in cells[0] or "--task multilabel" in nas.error("data", flat)
+
+
+@pytest.mark.parametrize("odd", ["NA", "-1"])
+def test_a_label_column_is_not_dropped_for_one_odd_cell(nas, flat, odd):
+    rows = [f"{file},{n % 2},{n % 3 % 2},{odd if n == 5 else n // 12}\n" for n, (file, _) in enumerate(ROWS)]
+    (flat / "a.csv").write_text("file,cat,dog,bird\n" + "".join(rows))
+    assert f"line 7: '{odd}' under bird" in nas.error("data", flat, "--task", "multilabel")
+
+
+def test_a_table_whose_first_thousands_of_pictures_were_not_downloaded(flat):
+    rows = [*((f"{'absent' * 8}{n}.png", "red") for n in range(2500)), *ROWS]
+    (flat / "a.csv").write_text("file,label\n" + "".join(f"{file},{label}\n" for file, label in rows))
+    found = read(flat)
+    assert (found.classes, len(found.skipped)) == (EIGHT_EACH, 2500)
+
+
+def test_a_label_that_sounds_like_a_title_is_not_the_header(flat):
+    (flat / "a.csv").write_text(
+        "file,label\n" + "".join(f"{file},{label.replace('blue', 'photo')}\n" for file, label in ROWS)
+    )
+    assert api.inspect_data(flat).classes == {"green": 8, "photo": 8, "red": 8}
+
+
+def test_evaluate_takes_the_label_column_that_the_model_was_trained_on(flat, tmp_path):
+    rows = [f"{file},{CLASSES[n % 3]},{label}\n" for n, (file, label) in enumerate(ROWS)]
+    (flat / "a.csv").write_text("file,label,tint\n" + "".join(rows))
+    model = api.train(small_network(), flat, label_column="tint", epochs=1, out="model")
+    for each in (model, api.export(model, out="model.onnx").path):
+        assert (
+            api.evaluate(each, flat)
+            == api.evaluate(each, flat, label_column="tint")
+            != api.evaluate(each, flat, label_column="label")
+        )

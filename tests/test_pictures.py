@@ -206,3 +206,23 @@ def test_grey_pictures_are_split_as_their_rgb_copies_are(tmp_path):
         Image.open(path).convert("L").save(path)
     grey, rgb = (load(discover(tmp_path, options), options) for options in (DataOptions(), DataOptions(channels="rgb")))
     assert (grey.pixels.channels, rgb.pixels.channels) == (1, 3) and grey.fingerprint == rgb.fingerprint
+
+
+def test_infrared_is_never_taken_for_transparency(tmp_path):
+    def write_png(path, values):
+        Image.fromarray(values).save(path)
+
+    root = write(tmp_path / "data", lambda _: RNG.integers(1, 255, (16, 16, 4), np.uint8), ".png", 12, write_png)
+    save(picture("red", 0), root / "a/stray.png")
+    for channels, kept in ((None, 4), ("rgb", 3)):
+        data = load(discover(root, reading := DataOptions(channels=channels)), reading, Shape(16))
+        stored = np.asarray(Image.open(data.catalog.pictures.name(data.splits["train"][0])))
+        assert np.array_equal(data.examples("train", Shape(16)).read(np.arange(1))[0], stored[..., :kept])
+        assert [each.path for each in data.skipped] == [str(root / "a/stray.png")]
+
+
+def test_pictures_seen_in_another_pixel_format_are_still_recognised(tmp_path):
+    root = write(tmp_path / "data", lambda _: RNG.integers(0, 60_000, (16, 16), np.uint16))
+    first = api.train(small_network(), root, depth="8", epochs=1, out="first")
+    second = api.train(small_network(), root, init=first, depth="full", epochs=1, out="second")
+    assert any("by the model that this one starts or learns from" in leak for leak in second.record.data.leaks)

@@ -119,7 +119,7 @@ def _source(arch: Arch, classes: int | None, resolution: int | str | None) -> So
             seen,
             data.task,
             data.pixels,
-            DataOptions.from_flags(data.flags).group,
+            DataOptions.from_flags(data.flags),
         )
         return Source(spec, trained.module(), len(names), names, trained.shape.fit, *history)
     with torch.random.fork_rng([]):

@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from nas.api.models import load_model
-from nas.api.resolving import Arch, resolve, resolve_architecture, run_behind
+from nas.api.resolving import Arch, resolve, resolve_architecture
 from nas.errors import require
 from nas.files import PathLike
 from nas.models.build import Classifier, build_model
@@ -47,9 +47,7 @@ def donor_for(arch: Arch, options: TrainOptions) -> Donor | None:
     """--donor. A network from a search with a donor takes that one, since the search ranked it with those weights."""
     donor = options.donor
     if donor is None and options.init is None:
-        # RUN/best.json and RUN/family/M.json are the run's too.
-        places = [arch, *Path(arch).parents[:2]] if isinstance(arch, str | os.PathLike) else [arch]
-        donor = next((run[0].record.plan.donor for run in map(run_behind, places) if run), None)
+        donor = getattr(resolve(arch), "donor", None)
         require(donor is None or is_timm(donor), f"its search used your own {donor} as donor. Pass that again, or none")
     require(options.init is None or donor in (None, "none"), "give --init or --donor, not both")
     if isinstance(donor, str | os.PathLike) and is_model(donor):

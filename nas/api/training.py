@@ -29,6 +29,7 @@ from nas.errors import require
 from nas.files import PathLike
 from nas.progress import log
 from nas.runs import model_record
+from nas.runs.fit_record import model_in
 from nas.runs.folders import default_folder, lock_folder
 from nas.runs.model_record import ModelRecord, is_model
 from nas.training.config import TrainOptions
@@ -63,6 +64,8 @@ def train(
     }
     settings = gather(TrainOptions, config, [reading], given, {"arch": arch, "data": data}, RECIPE_KEYS)
     options, data_options = TrainOptions.merged(settings), DataOptions.merged(settings)
+    origins_given = {role: model_in(getattr(options, role)) for role in ("init", "teacher", "donor")}
+    options = replace(options, **origins_given)
     spec, data, teacher = resolve(settings["arch"]), settings["data"], options.teacher
     folder = Path(options.out).expanduser() if options.out else default_folder("models", spec.name, source_name(data))
     donor = donor_for(settings["arch"], options)

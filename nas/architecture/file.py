@@ -5,7 +5,7 @@ from pathlib import Path
 from nas.architecture.value import Architecture
 from nas.files import PathLike, from_plain, read_document, write_document
 
-VERSION = 2  # adds `input`, `classes`, and a stage's `activation` and `extra`. Version 1 reads as their defaults
+VERSION = 2  # adds `input`, `classes`, `donor`, and a stage's `activation` and `extra`, which all have defaults
 
 
 def save_architecture(architecture: Architecture, path: PathLike) -> None:

@@ -145,6 +145,7 @@ class Architecture:
     regularisation: Regularisation = Regularisation()
     input: InputSpec = RGB
     classes: int | None = field(default=None, compare=False)  # of the data that it was found or trained for
+    donor: str | None = field(default=None, compare=False)  # that its search used, and that `train` then starts from
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "stages", tuple(self.stages))

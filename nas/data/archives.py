@@ -20,6 +20,7 @@ MAX_EXPANSION = 200  # times the archive's size...
 ALWAYS_ALLOWED_BYTES = 2**30  # ...once past this
 MAX_MEMBERS = 20_000_000
 
+_DIRECTORY_ENTRY = b"PK\x01\x02"
 _UTF8_FLAG = 0x800
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
@@ -80,6 +81,8 @@ def _members(archive: Path, limit: int) -> Iterator[tuple[str, int, IO[bytes]]]:
         with zipfile.ZipFile(archive) as zipped:
             _check_expansion(archive, sum(entry.file_size for entry in zipped.infolist()), limit)
             for entry in zipped.infolist():
+                if _DIRECTORY_ENTRY in entry.comment + entry.extra:  # a damaged length has swallowed later entries
+                    raise zipfile.BadZipFile(f"its list of files breaks off after {entry.filename!r}")
                 if not entry.filename.endswith(("/", "\\")):
                     with zipped.open(entry) as content:
                         yield _zip_name(entry), entry.file_size, content

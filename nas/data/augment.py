@@ -29,7 +29,7 @@ def as_float(pictures: Tensor) -> Tensor:
 
 
 def augment(pictures: Tensor, settings: Augmentation) -> Tensor:
-    # Brightness and colour are how a photo happened to be taken. In other pictures they are the measurement.
+    # Only photos get colour changes: in scientific pictures, the pixel values are the measurement itself.
     is_photo = pictures.dtype == torch.uint8 and pictures.shape[1] in (1, 3)
     if settings.min_area < 1:
         # grid_sample does not antialias, so first shrink until a typical crop has about the output's size.
@@ -42,7 +42,7 @@ def augment(pictures: Tensor, settings: Augmentation) -> Tensor:
         for change in (randaugment.brightness, randaugment.colour, randaugment.contrast):
             strength = images.new_empty(len(images), 1, 1, 1).uniform_(-settings.jitter / 0.9, settings.jitter / 0.9)
             images = change(images, strength).clamp_(0, 1)
-    # These fill with mid-grey, so other pictures are shifted until that is their own mean.
+    # RandAugment and cutout fill with 0.5. Pictures that are not photos are offset, so that the fill is their mean.
     offset = (
         None if is_photo or not (settings.randaugment or settings.cutout) else images.mean((2, 3), keepdim=True) - 0.5
     )

@@ -42,7 +42,7 @@ def cache_folder(cache: Path, purpose: str, stamp: str) -> Iterator[Path]:
 
 
 def _remove_unused(cache: Path, family: str, keep: Path) -> None:
-    """The operating system frees a lock when its process ends, however that happens."""
+    """Delete this family's other folders, unless a running process holds an in-use lock on them."""
     for folder in [path for path in cache.glob(f"{family}-*") if path.is_dir()]:
         users = 0
         for mark in cache.glob(f"{folder.name}.*.in-use"):

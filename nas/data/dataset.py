@@ -117,13 +117,20 @@ class ImageData:
     def unseen(self, indices: np.ndarray, seen: np.ndarray) -> np.ndarray:
         return indices[~np.isin(self.marks[indices], seen).any(axis=1)]
 
+    def recognise(self, seen: np.ndarray, pixels: PixelFormat) -> np.ndarray:
+        """Add this data's digests for the pictures in `seen`, which a model read in another pixel format."""
+        if replace(pixels, bands=()) == replace(self.pixels, bands=()):
+            return seen
+        facts = decode(self.catalog.pictures, self.decoded.indices, pixels, None, self.options.cache).facts
+        return np.union1d(seen, self.digests[facts["decoded"] & np.isin(facts["digest"], seen)])
+
     @cached_property
     def seen(self) -> Seen:
-        """By a model that has been trained on this data."""
+        """The pictures and groups that a model has seen once it is trained on this data."""
         return self.seen_before | Seen(*(self.marks[self.splits[split]].ravel() for split in (TRAIN, VALIDATION)))
 
     def unleaked(self, split: str) -> np.ndarray:
-        """The split's pictures on which a score is honest. There may be none."""
+        """The split's pictures that were not trained on or, for the test split, validated on. There may be none."""
         return self.unseen(self.splits[split], self.seen.trained if split == VALIDATION else self.seen.everything)
 
     def examples(self, split: str, shape: Shape, limit: int | None = None) -> Examples:
@@ -131,11 +138,20 @@ class ImageData:
         return self.select(stratified_subset(fair if len(fair) else self.splits[split], self.labels, limit), shape)
 
     def select(self, indices: np.ndarray, shape: Shape) -> Examples:
-        shape, store, rows = shape._replace(pixels=self.pixels), self.decoded, indices
-        if not (store.shape and (store.shape.input, store.shape.fit) == (shape.input, shape.fit)):
-            store = decode(self.catalog.pictures, np.sort(indices), self.pixels, shape, self.options.cache, strict=True)
+        shape, pictures, rows = shape._replace(pixels=self.pixels), self.catalog.pictures, indices
+        key = (shape.input, shape.fit)
+        if key not in self._whole and 2 * len(indices) > len(pictures):  # one cache then serves every split and command
+            self._whole[key] = decode(pictures, self.decoded.indices, self.pixels, shape, self.options.cache)
+        if (store := self._whole.get(key)) is None or not store.facts["decoded"][indices].all():
+            store = decode(pictures, np.sort(indices), self.pixels, shape, self.options.cache, strict=True)
             rows = np.searchsorted(store.indices, indices)
         return Examples(store, rows, self.targets[indices], shape, self.task)
+
+    @cached_property
+    def _whole(self) -> dict[tuple[InputSpec, str], Decoded]:
+        """All the pictures, at each size and fit that they have been decoded to."""
+        shape = self.decoded.shape
+        return {(shape.input, shape.fit): self.decoded} if shape else {}
 
 
 def load(

@@ -9,7 +9,7 @@ from typing import Any
 
 from nas.data import archives, arrays
 from nas.data.catalog import SPLITS, TRAIN, UNLABELLED, Catalog, PictureFiles, Skipped, concatenate, split_named
-from nas.data.folders import read_folders
+from nas.data.folders import prefixed_splits, read_folders
 from nas.data.labels import read_labels_files
 from nas.data.listing import Listing, list_folder, set_masks_aside
 from nas.data.options import DataOptions
@@ -132,8 +132,10 @@ def _read_listing(listing: Listing, options: DataOptions, classes: Collection[st
             catalog = _with_other_splits(catalog, by_folder)
             if not is_chosen and len(set(by_folder.labels)) > 1:
                 _compare(catalog, by_folder)
+        catalog = _with_prefixed_splits(catalog, listing)
     catalog = _with_listed_splits(catalog, files.splits)
-    return replace(catalog, missing=files.missing, notes=catalog.notes + files.notes)
+    groups = [files.groups.get(path, "") for path in _paths(catalog)] if files.groups else None
+    return replace(catalog, groups=groups, missing=files.missing, notes=catalog.notes + files.notes)
 
 
 def _by_folder(listing: Listing, options: DataOptions, classes: Collection[str]) -> Catalog | None:
@@ -149,9 +151,11 @@ def _paths(catalog: Catalog) -> Sequence[str]:
 
 def _with_other_splits(by_table: Catalog, by_folder: Catalog) -> Catalog:
     """A split's folder that no labels file reaches is labelled by its class folders, if they are the same classes."""
-    reached = {None, *map(split_of, _paths(by_table))}
+    lacks_training = TRAIN not in by_table.splits and TRAIN in by_folder.splits
+    reached = {*map(split_of, _paths(by_table)), *([] if lacks_training else [None])}
     others = [index for index, path in enumerate(_paths(by_folder)) if split_of(path) not in reached]
-    if not {by_folder.labels[index].casefold() for index in others} & set(map(str.casefold, by_table.labels)):
+    shared = {by_folder.labels[index].casefold() for index in others} & set(map(str.casefold, by_table.labels))
+    if not (shared or lacks_training):  # there the classes are compared later, which reports any difference
         return by_table
     paths = [*_paths(by_table), *(_paths(by_folder)[index] for index in others)]
     return replace(
@@ -159,9 +163,19 @@ def _with_other_splits(by_table: Catalog, by_folder: Catalog) -> Catalog:
         pictures=PictureFiles(str(by_table.pictures.origin), paths),
         labels=by_table.labels + [by_folder.labels[index] for index in others],
         splits=by_table.splits + [by_folder.splits[index] for index in others],
-        groups=by_table.groups and by_table.groups + [""] * len(others),
         unlabelled=by_table.unlabelled - len(others),
     )
+
+
+def _with_prefixed_splits(catalog: Catalog, listing: Listing) -> Catalog:
+    """Folders such as cars_train and cars_test give the splits, unless the labels files have."""
+    meaning = prefixed_splits({name for path in listing.pictures for name in path.split("/")[:-1]})
+    if not meaning or set(catalog.splits) != {TRAIN}:
+        return catalog
+    splits = [
+        next((meaning[name][0] for name in path.split("/") if name in meaning), TRAIN) for path in _paths(catalog)
+    ]
+    return replace(catalog, splits=splits)
 
 
 def _with_listed_splits(catalog: Catalog, listed: Mapping[str, str]) -> Catalog:

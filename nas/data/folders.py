@@ -1,8 +1,10 @@
 """Labels and splits from folder names."""
 
+import re
+from collections import defaultdict
 from collections.abc import Collection
 
-from nas.data.catalog import TEST, TRAIN, UNLABELLED, Catalog, PictureFiles, clean_name, split_named
+from nas.data.catalog import SPLITS, TEST, TRAIN, UNLABELLED, Catalog, PictureFiles, clean_name, split_named
 from nas.data.listing import Listing
 from nas.data.options import DataOptions
 from nas.errors import UserError, require
@@ -16,6 +18,9 @@ _CONTAINERS = {"images", "image", "imgs", "img", "data", "unknown", "all"}
 def read_folders(listing: Listing, options: DataOptions, known: Collection[str] = ()) -> Catalog:
     """`known` holds a trained model's classes, when there is one."""
     folders = {path: tuple(map(clean_name, path.split("/"))) if path else () for path in map(_parent, listing.pictures)}
+    if options.layout != "classes":
+        spelt_out = prefixed_splits({name for folder in folders.values() for name in folder})
+        folders = {path: sum((spelt_out.get(name, (name,)) for name in names), ()) for path, names in folders.items()}
     notes: list[str] = []
     meaning = _interpret(set(folders.values()), options, known, notes)
     require(
@@ -32,6 +37,19 @@ def read_folders(listing: Listing, options: DataOptions, known: Collection[str] 
         unlabelled=len(listing.pictures) - len(paths),
         notes=notes,
     )
+
+
+def prefixed_splits(names: Collection[str]) -> dict[str, Folder]:
+    """Read cars_train beside cars_test as train and test, and cat_train and dog_test as train/cat and test/dog."""
+    by_rest: dict[str, dict[str, str]] = defaultdict(dict)
+    for name in names:
+        words = re.split(r"[\W_]+", name)
+        for word, rest in ((words[-1], name[: -len(words[-1]) - 1]), (words[0], name[len(words[0]) + 1 :])):
+            if rest and not split_named(name) and (split := split_named(word)) in SPLITS:
+                by_rest[rest][name] = str(split)
+    # A lone bullet_train is a class.
+    sets = {rest: own for rest, own in by_rest.items() if TRAIN in own.values() and len(set(own.values())) > 1}
+    return {name: (split, rest)[: len(sets)] for rest, own in sets.items() for name, split in own.items()}
 
 
 def _parent(path: str) -> str:
@@ -102,12 +120,18 @@ def _classes(
     if options.layout != "classes":
         labelled = [folder for folder in labelled if split_named(folder[depth]) != UNLABELLED]
     inner = _names_at(labelled, depth + 1)
-    if split is None and inner and all(map(split_named, inner)):  # class/train and class/test
-        inner_splits = {folder: split_named("".join(folder[depth + 1 : depth + 2])) or TRAIN for folder in labelled}
-        return {folder: (kind, folder[depth]) for folder, kind in inner_splits.items() if kind != UNLABELLED}
-    if len(inner) > 1 and split in (None, TRAIN):
+    inner_splits = set(map(split_named, inner))
+    has_splits = split is None and bool(inner) and (None not in inner_splits or len(inner_splits & set(SPLITS)) > 1)
+    below = _names_at(labelled, depth + 2) if has_splits else inner  # has_splits is for class/train and class/test
+    if len(below) > 1 and split in (None, TRAIN):
         notes.append(
-            f"Folders inside a class (such as {min(inner)}) count as that class. If they are the classes, pass "
-            f"--class-level {options.class_level + 1}"
+            f"Folders inside a class (such as {min(below)}) count as that class. If they are the classes, pass "
+            f"--class-level {options.class_level + 1 + has_splits}"
         )
-    return {folder: (split or TRAIN, folder[depth]) for folder in labelled}
+
+    def split_of(folder: Folder) -> str:
+        around = folder[depth + 1 : depth + 2] if has_splits else folder[depth + 1 - options.class_level : depth]
+        named = map(split_named, around if has_splits or options.layout != "classes" else ())
+        return split or next(filter(None, named), TRAIN)
+
+    return {folder: (split_of(folder), folder[depth]) for folder in labelled if split_of(folder) != UNLABELLED}

@@ -63,11 +63,17 @@ def _records(document: Any) -> list[Record]:
             for file, label in labels.items()
         ]
     lists = [value for value in document.values() if isinstance(value, list)]
-    if len(lists) == len(document) and all("." in name for names in lists for name in map(str, names)):
+    if len(lists) == len(document) and all(isinstance(name, str) and "." in name for names in lists for name in names):
         return [
             {"file": name, "label" if split_named(key) is None else "split": key}
             for key, names in document.items()
             for name in names
+        ]
+    if lists and len(lists) == len(document) and all(map(split_named, document)):
+        return [
+            {**({"file": each} if isinstance(each, str | int) else _flat(each)), "split": key}
+            for key, records in document.items()
+            for each in records
         ]
     if len(lists) == 1 and all(isinstance(each, Mapping) for each in lists[0]):
         return _records(lists[0])
@@ -79,7 +85,8 @@ def _records(document: Any) -> list[Record]:
 
 def _flat(record: Any) -> Record:
     if isinstance(record, list):
-        return {"file": record[0], "label": record[1]}
+        has_name = len(record) == 3 and isinstance(record[1], int) and isinstance(record[2], str)  # as in CoOp's
+        return {"file": record[0], "label": record[2 if has_name else 1]}
     if "data" in record and "annotations" in record:  # Label Studio, where the last annotation is the latest
         done = [each for each in record["annotations"] if not each.get("was_cancelled")]
         choices = [

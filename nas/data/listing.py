@@ -18,7 +18,7 @@ _SYSTEM = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$re
 _OUR_FOLDERS = ({"run.json", "study.log"}, {"model.json", "seen.npy"}, {"fit.json", "search"}, {CACHE_TAG})
 _LIST_NAME = re.compile(r"label|annot|list|train|val|test|truth|meta|\bgt\b|split", re.IGNORECASE)
 _MASK = r"(masks?|seg|segmentations?|gt|ground_?truths?)"
-_MOST_JSON_FILES = 20  # in one folder. Any more describe a picture each
+_MOST_JSON_FILES = 20  # a folder with more is taken to hold one JSON file for each picture, not labels files
 
 
 @dataclass

@@ -30,7 +30,8 @@ def _channels(value: object) -> str:
 @dataclass(frozen=True, kw_only=True)
 class DataOptions(Options):
     layout: str = _option(
-        "where labels come from: labels files, or folders. classes and splits say what the top folders are",
+        "where labels come from: a labels file (labels) or folder names (folders). classes and splits also use folder "
+        "names, and say that the top folders are classes, or train/val/test",
         choices=LAYOUTS,
         default="auto",
     )
@@ -56,7 +57,7 @@ class DataOptions(Options):
     label_column: str | None = _option("the labels file's label column, or several with commas between", text, "COLUMN")
     split_column: str | None = _option("the labels file's split column, or none", text, "COLUMN")
     group: str | None = _option(
-        "keep pictures with one value in this column, such as a patient, in one split", text, "COLUMN"
+        "keep pictures that share a value in this column, such as a patient's id, in the same split", text, "COLUMN"
     )
     validation: float | None = _option("the share or number of pictures to validate on (default 15%)", share, "SIZE")
     # Separate from --seed, so that every command holds out the same test pictures.

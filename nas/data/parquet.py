@@ -7,9 +7,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from nas.data.archives import unpacked_once
-from nas.data.catalog import split_named
 from nas.data.json_labels import table_of
-from nas.data.picture_index import split_of
+from nas.data.picture_index import split_of_file
 from nas.data.tables import Table
 from nas.errors import UserError, import_extra, require
 
@@ -17,7 +16,7 @@ _ROWS_AT_ONCE = 64
 
 
 def read_parquet(path: Path) -> Table:
-    """One that only labels pictures which are files of their own."""
+    """Read a Parquet file that holds only labels, for pictures that are stored as separate files."""
     return table_of(path, enumerate(_rows(path), 1))
 
 
@@ -38,7 +37,7 @@ def unpack_parquet(root: Path, names: Sequence[str], cache: Path) -> Path:
         with (folder / "metadata.jsonl").open("w", encoding="utf-8") as metadata:
             for number, name in enumerate(names):
                 # The split is in the file's name, as in train-00000-of-00002.parquet, or in its folder's.
-                split = split_named(PurePosixPath(name).stem.split("-")[0]) or split_of(name)
+                split = split_of_file(name) or split_of_file(PurePosixPath(name).parent.name)
                 (folder / (shard := f"{split or 'data'}/shard {number}")).mkdir(parents=True)
                 for line, row in enumerate(_rows(root / name), 1):
                     file = f"{shard}/{PurePosixPath(name).stem} row {line}.png"  # pictures are read by content
@@ -49,7 +48,7 @@ def unpack_parquet(root: Path, names: Sequence[str], cache: Path) -> Path:
 
 
 def _take_picture(row: dict[str, Any], path: Path) -> bytes:
-    """It is taken out of the row. A row without one gives no bytes, and is then listed as skipped."""
+    """Remove the picture from the row and return its bytes. A row without one gives b"", and is skipped later."""
     keys = _picture_columns(row)
     require(len(keys) < 2, f"{path} has several columns of pictures ({', '.join(keys)}). Keep one")
     picture = row.pop(keys[0]) if keys else None

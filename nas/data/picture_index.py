@@ -43,7 +43,7 @@ class PictureIndex:
         return self._by_key.get(self._key(cell), [])
 
     def _ending_in(self, key: str, folders: tuple[str, ...]) -> list[str]:
-        """The pictures of this name whose folders end most like these. None if not even the last folder agrees."""
+        """The pictures of this name whose folders end most like these. Empty if even the last folder differs."""
         if key not in self._by_ending:
             self._by_ending[key] = defaultdict(list)
             for path in self._by_key[key]:
@@ -82,6 +82,17 @@ class PictureIndex:
     def _in_folder(self, key: str, folder: str) -> list[str]:
         near = self._ending_in(key, _folders(f"{folder}/")) if folder else self._by_key[key]
         return [path for path in near[:_FEW] if posixpath.dirname(path) == folder]
+
+
+def split_of_file(path: str) -> str | None:
+    """From a table's name, as in val_annotations.txt or mnist-test.parquet, or else from its folder."""
+    *folders, name = path.split("/")
+    return _split_in(posixpath.splitext(name)[0]) or (None if ".." in folders else split_of(path))
+
+
+def _split_in(name: str) -> str | None:
+    named = {split for word in re.split(r"[\W_]+", name) if (split := split_named(word))}
+    return split_named(name) or (named.pop() if len(named) == 1 else None)
 
 
 def split_of(path: str) -> str | None:

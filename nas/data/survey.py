@@ -28,7 +28,7 @@ class _Sampled(NamedTuple):
 
 
 def _may_have_alpha(values: np.ndarray) -> bool:
-    """Files often declare infrared as alpha. Real alpha is mostly fully opaque or clear, or else even all over."""
+    """Files often declare infrared as alpha. Real alpha is mostly fully opaque or clear, or has one value all over."""
     last = values[..., -1]
     if values.shape[2] not in (2, 4):
         return False
@@ -78,12 +78,16 @@ class Survey:
         if channels <= 4:
             has_alpha = statistics.fmean(each.may_have_alpha for each in self.sample) > 0.5
             is_wanted = options.channels == "all" or channels - 1 in bands
-            is_mixed = any(other < channels for other in counts)  # then the extra channel can only be alpha
+            # If many pictures lack the last channel, it can only be alpha. A few such pictures are skipped instead.
+            is_mixed = statistics.fmean(each.channels < channels for each in self.sample) > 0.1
             if channels in (1, 3) or ((has_alpha or is_mixed) and not is_wanted):
                 channels = 3 if max(counts) >= 3 else 1
-        if options.channels in ("rgb", "grey"):
+        if (options.channels, channels) in (("rgb", 4), ("grey", 2)):  # the last channel is a band, and not alpha
+            bands = tuple(range(channels - 1))
+        elif options.channels in ("rgb", "grey"):
             require(
-                channels <= 4, f"the pictures have {channels} bands. Give --channels the numbers to use, such as 4,3,2"
+                channels in (1, 3),
+                f"the pictures have {channels} bands. Give --channels the numbers to use, such as 4,3,2",
             )
             require(not (is_deep and options.channels == "grey" and channels > 2), "give --channels one band's number")
             channels = 3 if options.channels == "rgb" else 1

@@ -13,6 +13,7 @@ from nas.errors import UserError, allowed, require
 
 FILE_TITLES = re.compile(r"(image|img|file|picture|photo)?(id|name|path|file|filename|filepath|s)?|fname")
 LIST_SUFFIXES = (".txt", ".lst", ".list")
+_SAMPLED_TEXT = 100_000  # characters, from which the separator is chosen
 
 
 def letters(name: str) -> str:
@@ -20,7 +21,7 @@ def letters(name: str) -> str:
 
 
 def tidy(cell: str) -> str:
-    """Spreadsheets write 1 as 1.0 or 1,00. Three zeros may be a thousand, so they stay."""
+    """Turn a spreadsheet's 1.0 or 1,00 back into 1. 1.000 and 1,000 are kept, since they may mean a thousand."""
     return re.sub(r"^(-?\d+)[.,](0{1,2}|0{4,})$", r"\1", clean_name(cell))
 
 
@@ -63,25 +64,36 @@ def read_table(path: Path, index: PictureIndex) -> Table | None:
             return [(n, _words(line, index)) for n, line in enumerate(source.splitlines(), 1) if line.strip()]
         reader = csv.reader(io.StringIO(source), delimiter=separator, skipinitialspace=True)
         try:
-            return [(reader.line_num, [tidy(cell) for cell in row]) for row in reader if any(map(str.strip, row))]
+            return [(reader.line_num, list(map(clean_name, row))) for row in reader if any(map(str.strip, row))]
         except csv.Error as error:
             raise UserError(f"{path}, line {reader.line_num}: {error}. Is a quote left open?") from None
 
     def names_pictures(row: list[str]) -> bool:
         return any(map(index.candidates, row))
 
-    def fit(separator: str) -> tuple[int, int]:
-        rows = [row for _, row in parse(separator, text[:100_000]) if names_pictures(row)]
+    def fit(separator: str, source: str) -> tuple[int, int]:
+        rows = [row for _, row in parse(separator, source) if names_pictures(row)]
         return sum(len(row) > 1 for row in rows), len(rows)
 
-    separator = max("\t;,|" + " " * (path.suffix.lower() in LIST_SUFFIXES), key=fit)
+    separators = "\t;,|" + " " * (path.suffix.lower() in LIST_SUFFIXES)
+    sample = text[:_SAMPLED_TEXT] if any(fit(each, text[:_SAMPLED_TEXT])[1] for each in separators) else text
+    separator = max(separators, key=lambda each: fit(each, sample))
     rows = parse(separator, text)
     first = next((place for place, (_, row) in enumerate(rows) if names_pictures(row)), None)
     if first is None:
         return None
     width = max(len(row) for _, row in rows[first:])
-    rows = [(line, row + [""] * (width - len(row))) for line, row in rows]
-    top = _header_place([row for _, row in rows[: first + 1]])
+    # Beside a 1,2, a 3,0 may be a list of two labels, so it is kept whole.
+    lists = {place for _, row in rows for place, cell in enumerate(row) if re.fullmatch(r"\d+,\d*[1-9][\d,]*", cell)}
+    rows = [
+        (
+            line,
+            [cell if place in lists and "," in cell else tidy(cell) for place, cell in enumerate(row)]
+            + [""] * (width - len(row)),
+        )
+        for line, row in rows
+    ]
+    top = _header_place([row for _, row in rows[: first + 1]], index)
     header = [f"column {place + 1}" for place in range(width)] if top is None else rows[top][1]
     body = [(line, row) for line, row in rows[first if top is None else top + 1 :] if row != header]
     for line, row in body:
@@ -111,11 +123,13 @@ def _without_trailing_blanks(row: list[str]) -> list[str]:
     return row[: max((place + 1 for place, cell in enumerate(row) if cell), default=0)]
 
 
-def _header_place(rows: list[list[str]]) -> int | None:
+def _header_place(rows: list[list[str]], index: PictureIndex) -> int | None:
     """The header's index. `rows` ends at the first that names a picture, and may include titles and stray rows."""
     *above, first = rows
     for place, row in reversed(list(enumerate(rows))):
-        if sum(map(bool, row)) > 1 and any(cell and FILE_TITLES.fullmatch(letters(cell) or "-") for cell in row):
+        # The last row is the header only by a coincidence, such as the title `image` beside a file image.jpg.
+        titles = filter(index.candidates, row) if row is first else row
+        if sum(map(bool, row)) > 1 and any(cell and FILE_TITLES.fullmatch(letters(cell) or "-") for cell in titles):
             return place
     wide = [place for place, row in enumerate(above) if sum(map(bool, row)) >= sum(map(bool, first)) - (not row[0])]
     looks_like_data = wide and any(

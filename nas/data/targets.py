@@ -53,7 +53,7 @@ def has_several_labels(rows: Sequence[Sequence[str]], what: str, lines: Sequence
 
 def with_task(catalog: Catalog, task: str | None) -> Catalog:
     """With its task settled, and without the pictures whose label is missing."""
-    if catalog.label_titles or "" in catalog.labels:  # a folder's name is always meant
+    if catalog.label_titles or "" in catalog.labels:  # a folder named NA or null is a real class
         catalog = _without_missing(catalog)
     task = task or catalog.task or _infer(catalog)
     if task == REGRESSION:
@@ -113,6 +113,11 @@ def _infer(catalog: Catalog) -> str:
     is_many, title = len(numbers) > min(_MANY_VALUES, len(catalog.labels) / 2), catalog.label_titles[0]
     is_fractional = any(not number.is_integer() for number in numbers)
     if is_fractional and is_many:
+        require(
+            not (_CLASS_TITLE.search(title) and (mark == "," or "label" not in title.lower())),
+            f"{title} holds values such as {max(distinct, key=len)!r}. Pass --task regression if they are quantities, "
+            "--task multilabel if they are lists, or --task classification if they name classes",
+        )
         return REGRESSION
     is_index = min(numbers) in (0, 1) and max(numbers) - min(numbers) == len(numbers) - 1
     is_named_class, is_sparse = bool(_CLASS_TITLE.search(title)), len(catalog.labels) < 2 * len(numbers)
@@ -134,7 +139,12 @@ def _listing_several(labels: set[str]) -> str | None:
         for label, found in lists.items():
             if all(part in labels or (separator != " " and uses[part] > 1) for part in found):
                 return label
-    return None
+    # Tags with spaces between them recombine a few words, which the names of classes seldom do.
+    words = {label: frozenset(label.split()) for label in sorted(labels) if " " in label}
+    sets, vocabulary = set(words.values()), {word for found in words.values() for word in found}
+    extended = [label for label, own in words.items() if any(own - {word} in sets for word in own)]
+    is_recombined = len(sets) > len(vocabulary) or len(extended) >= max(2, len(labels) / 3)
+    return max(extended or words, key=len) if is_recombined else None
 
 
 def _split(label: str, separator: str) -> list[str]:
@@ -156,7 +166,7 @@ def _as_label_sets(catalog: Catalog) -> Catalog:
 
 
 def _decimal_marks(labels: Iterable[str]) -> list[str]:
-    """Those with which most of the labels read as numbers. 1,500 alone leaves both."""
+    """The decimal marks (. or ,) with which most labels parse as numbers. Labels such as 1,500 allow both."""
     values = {part for label in labels for part in parts(label)}
     readable = {mark: sum(_number(value, mark) is not None for value in values) for mark in ".,"}
     marks = [mark for mark in readable if readable[mark] == max(readable.values())]

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from nas.architecture.input import PixelFormat
 from nas.architecture.specs import ModelSpec
+from nas.data.options import DataOptions
 from nas.data.pixels import RESIZE_FILTER
 from nas.export.onnx_writer import DEFAULT_OPSET
 from nas.files import to_plain
@@ -40,7 +41,7 @@ class Source:
     seen: np.ndarray | None = None  # digests of the pictures that it was trained or validated on
     task: str = CLASSIFICATION
     pixels: PixelFormat | None = None  # None if it is untrained
-    group: str | None = None
+    reading: DataOptions = field(default_factory=DataOptions)  # how its training data was read
     onnx: OnnxSettings = OnnxSettings()
 
     @property
@@ -60,7 +61,8 @@ class Source:
             "value_range": json.dumps(self.spec.input.value_range),
             "task": self.task,
             "pixels": json.dumps(to_plain(self.pixel_format)),
-            "group": self.group or "",
+            "group": self.reading.group or "",
+            "label_column": self.reading.label_column or "",
             "fit": self.fit,
             "resize_filter": RESIZE_FILTER,
             "parameters": str(sum(weight.numel() for weight in self.model.parameters())),

@@ -14,7 +14,7 @@ from nas.blocks.block import Block
 from nas.blocks.choices import MAX_PARAMS
 from nas.costs.counts import count
 from nas.errors import UserError, import_extra, require
-from nas.models import resnet
+from nas.models import hub, resnet
 from nas.models.network import Network
 from nas.models.user_module import classifier_of, with_classes
 from nas.progress import inform_once
@@ -149,6 +149,7 @@ def _build_timm(spec: TimmModel, classes: int, zero_gamma: bool, pretrained: boo
         options["zero_init_last"] = False
     if pretrained:
         inform_once(f"Loading the weights of {spec.name}, which are downloaded from Hugging Face the first time")
+        hub.require_reachable(spec.timm_name)
     try:
         network = timm.create_model(spec.timm_name, pretrained=pretrained, num_classes=classes, **options)
     except Exception as error:  # the hub client raises many unrelated kinds

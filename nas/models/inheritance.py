@@ -15,11 +15,24 @@ from nas.blocks.modules import ResidualBlock
 from nas.models.build import Classifier
 from nas.models.donor import Donor
 from nas.models.pretrained import normalisation_from, with_input_channels
+from nas.models.reconstruction import Target, reconstruct
+from nas.runs.data_record import Statistics
+
+_NO_STATISTICS = Statistics()
 
 
 @torch.no_grad()
-def inherit(model: Classifier, architecture: Architecture, donor: Donor) -> tuple[Classifier, float]:
-    """Changes the model's weights. Gives it with the donor's normalisation, and the share of them that it inherited."""
+def inherit(
+    model: Classifier,
+    architecture: Architecture,
+    donor: Donor,
+    images: Tensor | None = None,
+    statistics: Statistics = _NO_STATISTICS,
+) -> tuple[Classifier, float]:
+    """Copy in the donor's weights. Returns the model, normalising as the donor does, and the share that was copied.
+
+    If anything was cut away, the layers are then refitted on `images`, a few training pictures as the model takes them.
+    """
     own: Any = model.network
     theirs: Any = donor.model.network
     copier = _Copier()
@@ -28,32 +41,38 @@ def inherit(model: Classifier, architecture: Architecture, donor: Donor) -> tupl
     stem = with_input_channels(theirs.stem.conv.weight, channels)
     copier.conv_bn(own.stem, theirs.stem, selection, torch.arange(channels), stem)
     matches = match_stages(architecture, donor.architecture)
-    previous: int | None = -1
+    previous_match: int | None = -1  # the stem comes before stage 0
     for layout, blocks, match in zip(architecture.blocks_by_stage(), own.stages, matches, strict=True):
         sources = [] if match is None else list(theirs.stages[match])
         if match is not None:
             first = donor.architecture.blocks_by_stage()[match][0]
-            if previous != match - 1:  # its input is not the one that the donor's stage had
+            if previous_match != match - 1:  # its input is not the one that the donor's stage had
                 selection = torch.arange(min(first.in_channels, layout[0].in_channels))
+            copier.has_cut |= previous_match != match - 1 or len(blocks) < len(sources)
             # All the blocks that add to one residual path keep the same channels of it.
             importance = sum(_convs(source)[-1].bn.weight.abs() for source in sources)
             continues_path = first.keeps_shape and layout[0].keeps_shape
             outputs = selection if continues_path else _strongest(importance, layout[0].channels)
             for block, source in zip(blocks, sources, strict=False):
-                copier.block(block, source, selection, outputs)
+                # The last block of a shortened stage stands in for those that were dropped, too.
+                copier.block(block, source, selection, outputs, sources[-1] if block is blocks[-1] else source)
                 selection = outputs
-        previous = match
+        previous_match = match
         for block in blocks[len(sources) :]:
             if isinstance(block, ResidualBlock):
                 block.zero_gamma()  # an added block starts as the identity
+    has_cut = copier.has_cut
     if architecture.head and donor.architecture.head and matches[-1] == len(theirs.stages) - 1:
         copier.conv_bn(own.head, theirs.head, _strongest(theirs.head.bn.weight.abs(), architecture.head), selection)
-    share = copier.copied / sum(weight.numel() for weight in own.parameters())
-    return Classifier(own, *normalisation_from(donor.model, channels)), share
+    model = Classifier(own, *normalisation_from(donor.model, channels)).for_data(statistics)
+    if images is not None and has_cut and copier.targets:
+        used = theirs.stages[: 1 + max(match for match in matches if match is not None)]
+        reconstruct(own, nn.Sequential(theirs.stem, used), stem, copier.targets, (images - model.mean) / model.std)
+    return model, copier.copied / sum(weight.numel() for weight in own.parameters())
 
 
 def _strongest(importance: Any, count: int) -> Tensor:
-    """In the donor's order, so that keeping every channel changes nothing."""
+    """The indices of the `count` most important channels, sorted so that keeping them all changes nothing."""
     return importance.topk(min(count, len(importance))).indices.sort().values
 
 
@@ -69,18 +88,22 @@ def _scale(layer: Any) -> Tensor:
 class _Copier:
     def __init__(self) -> None:
         self.copied = 0  # parameters
+        self.has_cut = False  # whether the copy computes something else than the donor
+        self.targets: list[Target] = []
 
-    def block(self, own: Any, source: Any, inputs: Tensor, outputs: Tensor) -> None:
+    def block(self, own: Any, source: Any, inputs: Tensor, outputs: Tensor, imitated: Any) -> None:
         """A block with no counterpart for the donor's layers keeps its fresh weights."""
         if not isinstance(own, ResidualBlock):
+            self.has_cut = True
             return
         mine, theirs = (dict(block.branch.named_children()) for block in (own, source))
         names, their_names = (set(layers) - {"se"} for layers in (mine, theirs))
         *earlier, last = _convs(source)
-        inner = inputs
+        inner = inputs  # the selection of the channels inside the block
         if names & {"expand", "first"} and earlier:
             importance = earlier[-1].bn.weight.abs() * last.conv.weight[outputs].transpose(0, 1).flatten(1).norm(dim=1)
             inner = _strongest(importance, _convs(own)[-1].conv.in_channels)
+        self.has_cut |= mine.keys() != theirs.keys()
         if names == their_names:
             for name in names:
                 is_last = theirs[name] is last
@@ -90,17 +113,21 @@ class _Copier:
         else:
             own.zero_gamma()
             return
+        for name in names & {"expand", "first"}:
+            self.targets.append(Target(mine[name], theirs[name if names == their_names else "depthwise"].bn, inner))
+        if not (own.has_skip and hasattr(_convs(own)[-1], "act")):
+            self.targets.append(Target(_convs(own)[-1], imitated, outputs, own))
         if "se" in mine and "se" in theirs:
             self._squeeze_excite(mine["se"], theirs["se"], inner)
         if own.shortcut and source.shortcut:
             self.conv_bn(own.shortcut, source.shortcut, outputs, inputs)
-        elif own.shortcut and source.has_skip:  # a narrower stage picks its channels out of the donor's identity
+        elif own.shortcut and source.has_skip:  # the donor's skip is the identity, so ours only selects channels
             weight = own.shortcut.get_parameter("conv.weight")
             weight[: len(outputs)] = 0
             weight[: len(outputs), : len(inputs), 0, 0] = (outputs[:, None] == inputs).float()
 
     def _fuse(self, mine: Any, theirs: Any, inputs: Tensor, inner: Tensor, outputs: Tensor) -> None:
-        """A full convolution that equals a depthwise and a 1 × 1 one, but for the activation between them."""
+        """A full convolution that equals a depthwise and a 1 × 1 one, except for the activation between them."""
         depthwise = theirs["depthwise"]
         if "expand" in mine:
             weight = (
@@ -118,6 +145,7 @@ class _Copier:
         """`weight` stands in for the source's convolution."""
         weight = source.conv.weight if weight is None else weight
         margin = (own.conv.kernel_size[0] - weight.shape[-1]) // 2  # zeros are added, or the centre is kept
+        self.has_cut |= margin < 0 or len(outputs) < len(weight)
         columns = torch.arange(1) if own.conv.groups > 1 else inputs
         self._rows(own.conv.weight, F.pad(weight, (margin,) * 4)[outputs][:, columns])
         for name in ("weight", "bias", "running_mean", "running_var"):

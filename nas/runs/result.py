@@ -124,14 +124,16 @@ class SearchResult(Tabular):
         """A trial by its number, by its id or the start of it, or `baseline`."""
         plan = self.record.plan
         if name == "baseline":
-            return replace(plan.baseline_architecture, classes=plan.target.classes)
+            return replace(plan.baseline_architecture, classes=plan.target.classes, donor=plan.donor)
         found = {t.id: t for t in self.record.trials if str(t.number) == name} or {
             t.id: t for t in self.record.trials if len(name) >= 4 and t.id.startswith(name.lower())
         }
         require(
             len(found) == 1, f"{self.folder} has {len(found)} trials named {name!r}. `nas show` lists numbers and ids"
         )
-        return replace(plan.search_space.architecture(found.popitem()[1].picks), classes=plan.target.classes)
+        return replace(
+            plan.search_space.architecture(found.popitem()[1].picks), classes=plan.target.classes, donor=plan.donor
+        )
 
     def entry_of(self, trial: Trial) -> Entry:
         """The Entry of a single training run: a trial, or one seed of a finalist."""

@@ -84,14 +84,17 @@ def held_out(models: Sequence[Predictor], data: DataSource, options: DataOptions
 
 
 def _load_for(model: Predictor, data: DataSource, options: DataOptions) -> ImageData:
-    """With the model's own task and pixel format, and its group column if the data has that."""
+    """With the model's own task and pixel format, and its label and group columns if the data has them."""
     pixels = model.shape.pixels
     require(options.task in (None, model.task.name), f"the model's task is {model.task.name}. Leave out --task")
     options, catalog = replace(options, task=model.task.name), None
-    if model.group and options.group is None:
-        with suppress(UserError):
-            catalog, options = discover(data, grouped := replace(options, group=model.group), model.classes), grouped
+    for name, column in (("label_column", model.label_column), ("group", model.group)):
+        if column and getattr(options, name) is None:
+            with suppress(UserError):
+                catalog, options = discover(data, tried := replace(options, **{name: column}), model.classes), tried
     catalog = catalog or discover(data, options, model.classes)
+    for note in catalog.notes:
+        log.warning("%s", note)
     if options.channels:
         given = catalog.survey.pixels(options, catalog.holds_8_bits)
         require(
@@ -104,7 +107,7 @@ def _load_for(model: Predictor, data: DataSource, options: DataOptions) -> Image
 def _seen_by(model: Predictor, images: ImageData) -> np.ndarray:
     """An ONNX file may have been copied without its list. Then only its own training data can be recognised."""
     if (seen := model.seen()) is not None:
-        return seen
+        return images.recognise(seen, model.shape.pixels)
     with suppress(UserError):
         if (split := load(images.catalog, images.options, pixels=images.pixels)).fingerprint == model.fingerprint:
             return split.seen.everything

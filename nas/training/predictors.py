@@ -28,6 +28,7 @@ class Predictor:
     task: Task
     shape: Shape
     group: str | None  # the column that its data was grouped by
+    label_column: str | None  # as the user named it
     params: int
     device: str
     fingerprint: str  # of the data that it was trained on
@@ -58,11 +59,13 @@ def torch_predictor(
         batch = torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2)
         return infer(module, batch.to(runtime.device), runtime).cpu().numpy()
 
+    reading = DataOptions.from_flags(record.data.flags)
     facts = (
         record.classes,
         TASKS[record.data.task],
         shape,
-        DataOptions.from_flags(record.data.flags).group,
+        reading.group,
+        reading.label_column,
         record.params,
         str(runtime.device),
         record.data.fingerprint,
@@ -97,6 +100,7 @@ def onnx_predictor(path: Path, content: bytes | None = None, must_be_trained: bo
         task=TASKS[notes.get("task", CLASSIFICATION)],
         shape=shape,
         group=notes.get("group") or None,
+        label_column=notes.get("label_column") or None,
         params=int(notes.get("parameters", 0)),
         device="cpu",
         fingerprint=notes.get("data_fingerprint", ""),

@@ -20,6 +20,7 @@ from nas.models.donor import Donor
 from nas.models.inheritance import inherit
 from nas.runs.data_record import Statistics
 from nas.runs.search_record import CurvePoint, Proxy
+from nas.training.initialisation import start_from_donor
 from nas.training.job import TrainingJob
 from nas.training.optimisation import Optimisation, learning_rate_at
 from nas.training.scoring import DivergedError, QueuedScoring
@@ -97,8 +98,12 @@ class ProxyTraining:
                 job.architecture, input=replace(job.architecture.input, channels=trainer.train.examples.input.channels)
             )
             model = build_model(network, trainer.data.classes)
-        if trainer.donor:
+        if trainer.donor and runtime.on_gpu:  # refitting takes the host longer than the steps that it would save
             model, job.inherited = inherit(model, network, trainer.donor)
+        elif trainer.donor:
+            model, job.inherited = start_from_donor(
+                model, network, trainer.donor, trainer.train.examples, trainer.data.statistics
+            )
         model, task = model.for_data(trainer.data.statistics), trainer.train.examples.task
         self.stream, self.steps_done = stream, 0
         optimisation, augmentation = (

@@ -22,13 +22,13 @@ from nas.errors import UserError, require
 from nas.files import to_plain
 from nas.models.build import Classifier, build_model
 from nas.models.donor import Donor
-from nas.models.inheritance import inherit
 from nas.models.pretrained import refuse_other_function, transfer_weights
 from nas.progress import log
 from nas.runs.conditions import Workload
 from nas.runs.model_record import ARCHITECTURE, Inheritance, ModelRecord, Preprocessing
 from nas.tasks import CLASSIFICATION
 from nas.training.config import TrainOptions
+from nas.training.initialisation import start_from_donor
 from nas.training.progressive import plan_phases
 from nas.training.ranks import Ranks
 from nas.training.recipe_files import resolve_recipe
@@ -74,10 +74,10 @@ def set_up(
     command: str,
 ) -> TrainingSetup:
     """`options.init` and `options.teacher` are names here, for the record."""
-    seen = (model.seen_for(images.fingerprint) for model in origins.models)
+    seen = (model.seen_for(images) for model in origins.models)
     images, donor = replace(images, seen_before=reduce(or_, seen, NOTHING)), origins.donor
     spec = with_input(spec, images.input(shape))
-    spec = replace(spec, classes=len(images.classes)) if isinstance(spec, Architecture) else spec
+    spec = replace(spec, classes=len(images.classes), donor=None) if isinstance(spec, Architecture) else spec
     announce(summary := summarise(images, source, shape))
     require(len(set(ranks.gather(summary.fingerprint))) == 1, "the processes of this training have different data")
     runtime = _runtime(ranks, options.precision, options.mode)
@@ -95,7 +95,7 @@ def set_up(
     if donor:
         if not isinstance(spec, Architecture):
             raise UserError(f"--donor needs a network made of stepnas's stages, which {spec.name} is not. Use --init")
-        model, share = inherit(model, spec, donor)
+        model, share = start_from_donor(model, spec, donor, images.examples(TRAIN, shape), images.statistics)
         inheritance = Inheritance(donor=donor.name, licence=donor.licence, share=share)
         log.info("%.0f%% of the parameters start from %s", 100 * share, donor.name)
     model = model.for_data(images.statistics)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nas.architecture.input import InputSpec
+from nas.data.dataset import ImageData
 from nas.data.pixels import Shape
 from nas.data.seen import Seen, load_seen
 from nas.display import Tabular
@@ -60,13 +61,13 @@ class TrainedModel(Tabular):
         """Digests of the pictures that it was trained or validated on."""
         return load_seen(self.folder / SEEN)
 
-    def seen_for(self, fingerprint: str) -> Seen:
-        """For a training, on data with this fingerprint, that starts or learns from this model."""
-        everything = self.seen()
+    def seen_for(self, images: ImageData) -> Seen:
+        """For a training on these pictures that starts or learns from this model."""
+        everything = images.recognise(self.seen(), self.record.data.pixels)
         if (self.folder / TRAINED).exists():
-            return Seen(load_seen(self.folder / TRAINED), everything)
+            return Seen(images.recognise(load_seen(self.folder / TRAINED), self.record.data.pixels), everything)
         # A version 1 model does not say which were for training. On its own data, they are the new training's too.
-        return Seen(everything[:0] if fingerprint == self.record.data.fingerprint else everything, everything)
+        return Seen(everything[:0] if images.fingerprint == self.record.data.fingerprint else everything, everything)
 
     def as_json(self) -> dict[str, Any]:
         record = self.record

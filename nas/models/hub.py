@@ -1,0 +1,17 @@
+"""Finding out quickly whether timm's weights can be had. Offline, the hub client retries for most of a minute."""
+
+from nas.errors import UserError, import_extra
+
+_WEIGHTS = "model.safetensors"
+_TIMEOUT = 10.0
+
+
+def require_reachable(name: str) -> None:
+    config, hub = import_extra("timm", "timm").get_pretrained_cfg(name), import_extra("huggingface_hub", "timm")
+    if config and config.hf_hub_id and not isinstance(hub.try_to_load_from_cache(config.hf_hub_id, _WEIGHTS), str):
+        try:
+            hub.get_hf_file_metadata(hub.hf_hub_url(config.hf_hub_id, _WEIGHTS), timeout=_TIMEOUT)
+        except hub.errors.HfHubHTTPError:
+            return  # it answered, and the download explains any refusal
+        except Exception as error:  # the HTTP library's own kinds, which differ between the client's versions
+            raise UserError(f"timm could not fetch {name}, since Hugging Face cannot be reached: {error}") from None
