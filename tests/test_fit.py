@@ -10,7 +10,7 @@ import onnxruntime
 import pytest
 import timm
 from fakes import fake_plan
-from helpers import small_network, small_space
+from helpers import QUICK, small_network, small_space
 from scipy import stats
 
 from nas import UserError, api, load_architecture
@@ -60,6 +60,10 @@ def test_growth_follows_what_buys_accuracy_through_noise(kind, seed):
 def test_growth_stops_when_it_buys_nothing_and_says_so(seed):
     growth = grow(lambda _: 0.3, seed)
     assert len(growth.steps) <= 4 and "no further step bought any accuracy" in growth.summary
+
+
+def test_growth_stops_when_no_mistakes_are_left():
+    assert (growth := grow(lambda _: 0)).stopped_by == "no gain" and len(growth.steps) == 1
 
 
 def test_growth_keeps_within_a_limit():
@@ -125,11 +129,11 @@ def test_the_fastest_model_within_noise_of_the_best_is_recommended():
     )
     beaten = result_of(rows[0], rows[2])
     assert beaten.recommended.name == "resnet" and "No searched network was a better choice" in beaten.summary
-    for limit in ({"max_params": 5000}, {"max_latency_ms": 5}):
+    for limit in ({"max_params": 5000}, {"max_latency_ms": 5}, {"cost_limits": {"energy": 1}}):
         assert result_of(rows[0], rows[2], **limit).recommended.name == "S"
 
 
-def test_offline_the_defaults_are_left_out_but_a_chosen_model_is_an_error(monkeypatch, tmp_path):
+def test_offline_the_defaults_are_left_out_but_a_chosen_model_is_an_error(offline_hub, monkeypatch, tmp_path):
     def unreachable(*_, **__):
         raise ConnectionError("no network")
 
@@ -164,4 +168,23 @@ def test_a_fit_resumes_and_ends_with_exported_models(nas, offline_hub, pictures,
         assert onnxruntime.InferenceSession(f"{model['path']}/model.onnx").get_outputs()[0].shape == ["batch", 3]
     assert api.load_model(found["models"][2]["path"]).record.init == "timm:test_resnet.r160_in1k"
     assert f"Recommended: {found['recommended']}" in (tmp_path / "fit" / "report.html").read_text()
-    assert "latency ms" in nas.text("fit", pictures, "--out", "fit", "--device", "cpu")
+    assert "latency ms" in nas.text("fit", pictures, "--out", "fit", "--device", "cpu", "--trials", 3)
+    assert api.show("fit/search").counted == 2
+    student = api.train(small_network(), pictures, teacher="fit", split_seed=1, epochs=1, out="student")
+    assert any("learns from" in leak for leak in student.record.data.leaks)
+
+
+def test_a_model_that_fails_to_train_is_left_out_of_the_fit(pictures, monkeypatch):
+    def train(spec, *arguments, **settings):
+        if spec.name == "resnet18-d":
+            raise UserError("training diverged. Try a lower --learning-rate")
+        return api.train(spec, *arguments, **settings)
+
+    monkeypatch.setattr("nas.api.fitting.train", train)
+    monkeypatch.setattr("nas.scaling.growth._MOST_ROUNDS", 0)
+    monkeypatch.setattr(tuning, "_MOST_EPOCHS", 1)
+    monkeypatch.setattr(tuning.Tuner, "_step_ms", lambda *_: 1.0)
+    result = api.fit(pictures, space=small_space(), trials=1, donor="none", references="none", out="fit", **QUICK)
+    assert [model.name for model in result.record.models] == ["S"]
+    assert "resnet18-d is left out: training diverged.\n" in result.summary and "undertrained" in result.summary
+    assert api.load_model(result.folder).record.recipe.batch_size == QUICK["batch_size"]

@@ -19,6 +19,7 @@ from PIL import Image
 from nas import UserError, api, load_space
 from nas.export import graphs
 from nas.export.formats import write_verified
+from nas.export.quantize import Quantizer
 from nas.export.source import Source
 from nas.models.build import build_model, timm_spec
 from nas.models.pretrained import transfer_weights
@@ -156,3 +157,19 @@ def test_init_resizes_a_vision_transformers_position_table():
     model = transfer_weights(build_model(replace(spec, resolution=64), 3), source, "")
     expected = timm.models.vision_transformer.checkpoint_filter_fn(source.network.state_dict(), model.network)
     assert np.allclose(model.network.pos_embed.detach(), expected["pos_embed"])
+
+
+def test_int8_keeps_each_regression_outputs_range():
+    torch.manual_seed(0)
+    layers = [torch.nn.Conv2d(3, 8, 3), torch.nn.ReLU(), torch.nn.Flatten(), torch.nn.Linear(32, 2)]
+    layers[-1].weight.data[1] *= 1e5
+    images = torch.rand(256, 3, 4, 4)
+    program = torch.onnx.export(
+        model := torch.nn.Sequential(*layers).eval(),
+        (images[:16],),
+        input_names=["images"],
+        dynamic_shapes=[{0: "batch"}],
+    )
+    session = onnxruntime.InferenceSession(Quantizer(images.numpy())(program.model_proto).SerializeToString())
+    expected = model(images).detach().numpy()
+    assert (np.abs(session.run(None, {"images": images.numpy()})[0] - expected).max(0) < 0.5 * expected.std(0)).all()

@@ -1,4 +1,4 @@
-"""The values that each part of a network may take, read as people write them. Spaces and architectures share it."""
+"""Parsing and range checks for kernels, widths and the like, shared by search spaces and architecture files."""
 
 import re
 from collections.abc import Callable, Sequence

@@ -22,8 +22,9 @@ from nas.runs.search_record import Plan, Trial
 from nas.space.space import Picks
 
 _PRIOR_STRENGTH = 0.15
-_SAMPLES = 40  # of networks whose costs are known without a trial
-_SCALE_OF_UNSEEN_WORK = 1e9  # so large that work which no known network does is predicted to cost almost nothing
+_SAMPLES = 40  # random networks added to the fit, for costs that a profile or a formula gives without a trial
+# A field of Work that is 0 in every known network is divided by this, so that its predicted cost is almost nothing.
+_SCALE_OF_UNSEEN_WORK = 1e9
 _PARAMS, _ACTIVATIONS, _MACS = Work._fields.index("params"), Work._fields.index("activations"), slice(1, 4)
 
 

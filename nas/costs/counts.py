@@ -37,7 +37,7 @@ def stem_and_head(input: InputSpec, stem: Stem, features: tuple[int, int, int], 
 
 
 def serving_memory_mb(architecture: Architecture, classes: int) -> float:
-    """In fp32, for one picture: the weights, and the values of the block that holds most. The runtime adds its own."""
+    """The fp32 weights plus the largest block's activations for one picture, without the runtime's own memory."""
     blocks = architecture.blocks()
     stem = architecture.input.values + math.prod(blocks[0].input_shape) * (4 if architecture.stem.has_pool else 1)
     most = max(math.prod(block.input_shape) + registry.work(block).activations for block in blocks)

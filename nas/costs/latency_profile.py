@@ -25,7 +25,7 @@ from nas.runs.conditions import Serving, Workload
 KIND, VERSION = "latency-profile", 1
 FILE_NAME = "latency-profile.json"  # in a run's folder
 _PRIOR_STRENGTH = 0.1
-_CACHE_SIZES = np.array([6e4, 2.5e5, 1e6, 4e6])  # in parameters; the fit finds which of them matter
+_CACHE_SIZES = np.array([6e4, 2.5e5, 1e6, 4e6])  # possible CPU cache sizes, in parameters; the fit weighs them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,13 +80,16 @@ class LatencyProfile(Manifest, Tabular):
         return optimize.nnls(rows / scale, np.ones(len(rows)))[0] / scale
 
     def _block_terms(self, blocks: Sequence[Block]) -> np.ndarray:
-        """Alone, a block also pays for the call, and for rearranging its input and output. Those terms come off."""
+        """The blocks' summed times, their number, and the size of their inputs and outputs.
+
+        The last two let the fit subtract the call and layout overheads that a block has only when timed alone.
+        """
         alone = sum(self._table.get(block) or np.r_[registry.work(block), 1] @ self._by_work for block in blocks)
         moved = sum(np.prod(block.input_shape) + np.prod(block.output_shape) for block in blocks)
         return np.array([alone, len(blocks), moved])
 
     def _other_terms(self, ends: Work, params: float) -> np.ndarray:
-        """A block timed alone keeps its weights in the processor's cache. A large network's do not fit there."""
+        """Terms for the stem, head and classifier, a constant, and weights that overflow the processor's caches."""
         return np.r_[ends.activations, ends.macs, 1, (params - _CACHE_SIZES).clip(0)]
 
     def _terms(self, network: Architecture, classes: int) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from nas.errors import require, require_positive
 
-# The costs of serving a network. They are measured only when asked for, so they travel with the user's own.
+# The costs of serving a network. They are optional, so they are kept in Cost.custom with the user's own.
 LATENCY, MACS, MEMORY = SERVING_COSTS = ("latency_ms", "macs", "serving_memory_mb")
 
 

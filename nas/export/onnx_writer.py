@@ -72,7 +72,7 @@ class _NetworkGraph(Graph):
         """A weight and a bias, with any batch norm folded in."""
         weights = self._weights
         if weights is None:
-            # Values differ between layers, or the runtime would keep one copy, and be flattered by its cache.
+            # Each layer gets different values. ONNX Runtime would share equal weights, and so time too fast.
             values = (1 + len(self.nodes) / 1e4) * np.array([0.5 / np.prod(shape[1:]), 0.25])
             tensors = [self.onnx.numpy_helper.from_array(floats([value])) for value in values]
             shapes = (np.array(shape, np.int64), np.array(shape[:1], np.int64))

@@ -34,13 +34,14 @@ class Quantizer:
         tried = []
         for kept in dict.fromkeys(round(share * len(places)) for share in _FLOAT_SHARES):
             in_float = nodes[: places[min(kept, len(places) - 1)]]
-            quantized = _quantize(model, calibration, [node.name for node in in_float])
-            error = np.sqrt(np.mean((_outputs(quantized, check) - expected) ** 2) / (expected.var(0).mean() + 1e-12))
+            # The last layer stays in float, or the outputs would be clipped, and share one scale of 256 steps.
+            quantized = _quantize(model, calibration, [node.name for node in (*in_float, *nodes[places[-1] :])])
+            error = np.sqrt(np.mean((_outputs(quantized, check) - expected) ** 2 / (expected.var(0) + 1e-12)))
             tried.append((error, kept, quantized))
             if error <= _TOLERANCE:
                 break
         _, kept, quantized = min(tried, key=lambda each: each[:2])
-        self.layers, self.float_layers = len(places), [nodes[place].name for place in places[:kept]]
+        self.layers, self.float_layers = len(places), [nodes[place].name for place in (*places[:-1][:kept], places[-1])]
         return quantized
 
 

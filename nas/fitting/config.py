@@ -51,7 +51,9 @@ class FitOptions(SearchOptions):
             from nas.costs.latency_profile import is_latency_profile  # slow to import
 
             require(is_latency_profile(self.profile), "fit trains here, so its --profile must be a latency profile")
-        require(self.donor is None or isinstance(self.donor, str), "fit's donor is timm:NAME or none")
+        donor = "none" if self.donor is None else self.donor
+        is_named = isinstance(donor, str) and (donor.lower() == "none" or donor.lower().startswith("timm:"))
+        require(is_named, "fit's --donor is timm:NAME or none")
         for name in self.references or ():
             is_known = name.lower().startswith("timm:") or self.references == ["none"]
             require(is_known, f"--reference {name} must be timm:NAME, or none by itself")

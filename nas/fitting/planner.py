@@ -1,5 +1,6 @@
 """Deciding how each of a fit's models is trained, and recording it afterwards. Decisions are saved, for resuming."""
 
+import math
 import re
 import time
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from nas.architecture.specs import ModelSpec, with_input
 from nas.architecture.value import Architecture
 from nas.costs.traced_counts import count_spec
 from nas.data.catalog import TRAIN
-from nas.data.dataset import ImageData
+from nas.data.dataset import Examples, ImageData
 from nas.data.survey import Survey, same_area
 from nas.data.unlabelled import read_unlabelled
 from nas.device.runtime import Runtime
@@ -22,11 +23,12 @@ from nas.fitting.progress import FitProgress
 from nas.fitting.tuning import FEWEST_EPOCHS, FORWARD_SHARE, Tuner, resolutions_for
 from nas.models.build import Classifier, build_model, timm_spec
 from nas.models.donor import load_donor
-from nas.models.inheritance import inherit
 from nas.progress import duration
-from nas.runs.fit_record import FittedModel, Kind
+from nas.runs.conditions import DEFAULT_BATCH_SIZE
+from nas.runs.fit_record import FittedModel, Kind, TrainingPlan
 from nas.runs.search_record import Plan
 from nas.training.inference import validation_scores
+from nas.training.initialisation import start_from_donor
 from nas.training.trained import TrainedModel
 
 _SEARCH_SHARE = 0.2  # of the whole budget
@@ -36,7 +38,7 @@ _SEARCH_RESOLUTION = {"cpu": 96, "gpu": 160}  # at most; measured scaling may ra
 
 
 def search_settings(options: FitOptions, survey: Survey, budget_seconds: float) -> dict[str, Any]:
-    """Proxies see the pictures at the size that is scored, since pretrained weights are sensitive to it."""
+    """The options for a fit's search. Trials train at the target resolution, as pretrained weights depend on it."""
     device = "cpu" if local_devices(options.device, options.workers)[0] in ("cpu", "mps") else "gpu"
     size = options.resolution or (None if options.space else survey.shape(None, _SEARCH_RESOLUTION[device], None).size)
     return {
@@ -82,7 +84,7 @@ class Planner:
         family = self._plan_family()
         teacher, donor = self.progress.record.teacher, self.progress.record.donor
         for size in sorted(family, key=lambda size: size != teacher):
-            more: dict[str, Any] = {"donor": donor}
+            more: dict[str, Any] = {"donor": donor or "none"}
             if teacher not in (None, size):
                 more |= {"teacher": self._folder(str(teacher)), "unlabelled": self.progress.record.unlabelled}
             yield from self._unless_trained(size, "searched", family[size], **more)
@@ -90,13 +92,17 @@ class Planner:
                 donor = str(self._folder(size))  # with no pretrained weights, each size grows from the one before
 
     def _plan_family(self) -> dict[str, Tuner]:
-        """With one learning rate, tuned on S, and equal epochs. A size that equals a smaller one is left out."""
+        """Plan S, M and L with equal epochs and one learning rate, tuned on S. A duplicate size is left out."""
         progress, tuners = self.progress, dict[str, Tuner]()
         assert progress.record.growth is not None
         for size, step in progress.record.growth.sizes.items():
             if all(tuner.spec != step.architecture for tuner in tuners.values()):
                 tuners[size] = self._tuner(step.architecture, "searched")
         if "S" not in progress.record.plans:
+            for size in [size for size, t in tuners.items() if math.isinf(t.epoch_seconds(t.spec.resolution))]:
+                progress.note(f"{size} is left out: a batch of it does not fit in memory.")
+                del tuners[size]
+        if "S" in tuners and "S" not in progress.record.plans:
             deadline = time.monotonic() + (seconds := progress.seconds_for("family", [], len(tuners)))
             small = tuners["S"]
             rate = small.plan([small.spec.resolution], seconds, _FAMILY_TUNING_SHARE * seconds).learning_rate
@@ -105,7 +111,14 @@ class Planner:
             epochs = (deadline - time.monotonic()) / epoch_seconds
             plans = {size: t.fitted_to(t.spec.resolution, rate, epochs * costs[size]) for size, t in tuners.items()}
             progress.update(plans={**progress.record.plans, **plans}, teacher=teacher)
-        return tuners
+            self._note_few_epochs("Each searched network", plans["S"])
+        return {size: tuner for size, tuner in tuners.items() if size in progress.record.plans}
+
+    def _note_few_epochs(self, name: str, plan: TrainingPlan) -> None:
+        if plan.epochs < FEWEST_EPOCHS:
+            self.progress.note(
+                f"{name} had time for only {plan.epochs} epoch(s), so it may be undertrained. Raise --time."
+            )
 
     def _choose_teacher(self, costs: dict[str, float], seconds: float) -> tuple[str | None, float]:
         """The model to distil from, if that pays, and the seconds that an epoch of the whole family then takes."""
@@ -117,8 +130,9 @@ class Planner:
             name, teaching = best.name, FORWARD_SHARE * best.seconds / record.plans[best.name].epochs
         else:
             name, teaching = list(costs)[-1], FORWARD_SHARE * list(costs.values())[-1]
-        # On a CPU the sizes share the teacher's passes.
-        taught = alone + teaching * (len(costs) if self.runtime.on_gpu else 1)
+        # On a CPU, sizes that see the same batches share the teacher's passes. Stochastic depth makes them differ.
+        resolutions = {record.growth.sizes[size].architecture.resolution for size in costs}
+        taught = alone + teaching * (len(resolutions) if record.donor and not self.runtime.on_gpu else len(costs))
         if record.unlabelled and (best or len(costs) > 1):
             return name, taught * (1 + len(read_unlabelled(record.unlabelled, self.images, None).rows) / pictures)
         if record.unlabelled:
@@ -126,7 +140,7 @@ class Planner:
         return (name, taught) if best and seconds / taught >= _EPOCHS_TO_DISTIL else (None, alone)
 
     def _plan_reference(self, name: str, kind: Kind, tuner: Tuner, later: list[str]) -> bool:
-        """Whether there is time for it."""
+        """Tune a reference network and save its plan. Returns False if there is too little time to train it."""
         progress = self.progress
         seconds = progress.seconds_for(kind, later, 3 + len(later))
         sizes = resolutions_for(tuner.spec, self.plan.data.picture_size, kind == "finetuned")
@@ -134,10 +148,9 @@ class Planner:
             progress.note(f"{name} is left out: an epoch takes {duration(needed)}, and it had {duration(seconds)}.")
             return False
         progress.update(plans={**progress.record.plans, name: (plan := tuner.plan(sizes, seconds))})
-        if plan.epochs < FEWEST_EPOCHS:
-            progress.note(f"{name} had time for only {plan.epochs} epoch(s), so this understates it. Raise --time.")
-        elif plan.resolution < min(sizes[-1], self.plan.target.resolution):
-            progress.note(f"{name} was trained at {plan.resolution} px, less than ours, which may understate it.")
+        self._note_few_epochs(name, plan)
+        if plan.resolution < min(sizes[-1], self.plan.target.resolution):
+            progress.note(f"{name} was trained at {plan.resolution} px, below the search's, which may cost accuracy.")
         return True
 
     def _tuner(self, spec: ModelSpec, kind: Kind) -> Tuner:
@@ -147,13 +160,15 @@ class Planner:
         )
         donor = load_donor(self.progress.record.donor) if kind == "searched" else None
 
-        def build(spec: ModelSpec) -> Classifier:
+        def build(spec: ModelSpec, training: Examples) -> Classifier:
             model = build_model(spec, len(self.images.classes), pretrained=kind == "finetuned")
-            model = inherit(model, spec, donor)[0] if donor and isinstance(spec, Architecture) else model
+            if donor and isinstance(spec, Architecture):
+                return start_from_donor(model, spec, donor, training, self.images.statistics)[0]
             return model.for_data(self.images.statistics)
 
         recipe = "finetune" if donor or kind == "finetuned" else "default"
         keys = {"flip": self.plan.proxy.flip, "balanced": self.plan.proxy.balanced, "fit": self.plan.proxy.fit}
+        keys |= {} if (batch_size := self.plan.target.batch_size) == DEFAULT_BATCH_SIZE else {"batch_size": batch_size}
         return Tuner(spec, build, recipe, keys, self.images, self.runtime, self.plan.seed)
 
     def _folder(self, name: str) -> Path:
@@ -169,6 +184,7 @@ class Planner:
                 "seed": self.plan.seed,
                 "device": str(self.runtime.device),
                 "precision": self.runtime.precision,
+                "mode": self.runtime.mode,
             }
             settings["optimizer"] = tuner.recipe(record.plans[name].resolution).optimizer
             size = {"resolution": tuner.spec.input.resized(record.plans[name].resolution).resolution}

@@ -1,6 +1,9 @@
 """A fit's record as it grows, and its time budget. Each stage takes a share of what is left, which absorbs overruns."""
 
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,8 +16,9 @@ from nas.progress import log
 from nas.runs.fit_record import FitRecord, is_fit, load_fit_record, save_fit_record
 from nas.runs.search_record import is_run
 
-# The weights of the stages after the search. Each pretrained reference has the last one.
+# Relative shares of the time that is left after the search. "finetuned" counts once for each pretrained reference.
 _WEIGHTS = {"growth": 12, "family": 30, "stock": 6, "finetuned": 16}
+_SAVE_EVERY_SECONDS = 15.0
 _SECONDS_TO_FINISH_A_MODEL = 5.0  # scoring, exporting and timing it
 
 
@@ -22,15 +26,33 @@ class FitProgress:
     def __init__(self, folder: Path, options: FitOptions, command: str, started: float) -> None:
         self.folder, self.search_folder = folder, folder / "search"
         earlier = load_fit_record(folder) if is_fit(folder) else None
-        # Without a search, it ended at a refused option, and there is nothing to keep.
+        # An earlier fit that has no search stopped before it began, as at a bad option, so its record is not kept.
         has_begun = is_run(self.search_folder)
         self.record = _resumed(earlier, folder, options) if earlier and has_begun else _new(options, command)
-        self._origin = started - self.record.seconds
+        self._origin, self._lock = started - self.record.seconds, threading.Lock()
 
     def update(self, **changes: Any) -> None:
-        if not self.record.finished:
-            self.record = replace(self.record, seconds=time.time() - self._origin, **changes)
-            save_fit_record(self.record, self.folder)
+        with self._lock:
+            if not self.record.finished:
+                self.record = replace(self.record, seconds=time.time() - self._origin, **changes)
+                save_fit_record(self.record, self.folder)
+
+    @contextmanager
+    def saving_time(self) -> Iterator[None]:
+        """Save the time spent every few seconds, so that a resumed fit still keeps to its budget."""
+        ended = threading.Event()
+
+        def save() -> None:
+            while not ended.wait(_SAVE_EVERY_SECONDS):
+                with suppress(OSError, UserError):  # the next stage's own save reports it
+                    self.update()
+
+        (thread := threading.Thread(target=save, daemon=True)).start()
+        try:
+            yield
+        finally:
+            ended.set()
+            thread.join()
 
     def note(self, text: str) -> None:
         log.warning("%s", text)
@@ -75,7 +97,7 @@ def _new(options: FitOptions, command: str) -> FitRecord:
 
 
 def _resumed(record: FitRecord, folder: Path, options: FitOptions) -> FitRecord:
-    """The search checks the other options itself."""
+    """Refuse to resume with different fit options. The search checks its own options when it resumes."""
     for flag, given, before in (
         ("--time", options.time, record.budget_seconds),
         ("--unlabelled", absolute(options.unlabelled), record.unlabelled),

@@ -12,7 +12,7 @@ from nas.costs.benchmark_step import BenchmarkStep
 from nas.costs.timer import elapsed_ms
 from nas.data.batches import Batches
 from nas.data.catalog import TRAIN, VALIDATION
-from nas.data.dataset import ImageData
+from nas.data.dataset import Examples, ImageData
 from nas.data.pixels import Shape
 from nas.device.runtime import Runtime, unless_out_of_memory
 from nas.models.build import Classifier
@@ -28,15 +28,15 @@ from nas.training.step import reset_batch_norm_statistics
 _TUNING_SHARE = 0.25
 _RATE_FACTORS = (1 / 3, 3)  # tried beside the recipe's own rate
 _FEWEST_TUNING_STEPS = 12  # shorter trials say less than the defaults do
-FEWEST_EPOCHS = 3  # that a resolution must leave time for
+FEWEST_EPOCHS = 3  # a larger resolution is tried only if there is time for this many epochs at it
 _MOST_EPOCHS = 200
-FORWARD_SHARE = 0.3  # of a training step's time
+FORWARD_SHARE = 0.3  # a forward pass takes about this share of a training step's time
 
 
 @dataclass(eq=False)
 class Tuner:
     spec: ModelSpec
-    build: Callable[[ModelSpec], Classifier]  # with its initial weights
+    build: Callable[[ModelSpec, Examples], Classifier]  # with its initial weights, for these training pictures
     recipe_name: str
     recipe_keys: dict[str, object]
     images: ImageData
@@ -64,10 +64,13 @@ class Tuner:
         return steps * self.step_ms(resolution, batch_size) / 1000
 
     def plan(self, resolutions: Sequence[int], seconds: float, tuning_seconds: float | None = None) -> TrainingPlan:
-        """Tuning is part of the `seconds`. It tries the two largest of the rising `resolutions` that fit in them."""
+        """Choose a resolution, learning rate and epochs so that tuning and training together take `seconds`.
+
+        `resolutions` is in ascending order. The two largest that leave time for FEWEST_EPOCHS are tried.
+        """
         started, smallest = time.monotonic(), resolutions[0]
         tuning_seconds = _TUNING_SHARE * seconds if tuning_seconds is None else tuning_seconds
-        # Judged from the pixels, since timing a large model at every size would use the time up.
+        # Time is assumed to grow with the pixel count, since timing a large model at every size takes too long.
         largest = smallest * math.sqrt((seconds - tuning_seconds) / FEWEST_EPOCHS / self.epoch_seconds(smallest))
         sizes = [size for size in resolutions if size <= largest][-2:] or [smallest]
         size, rate = self._best(sizes, tuning_seconds)
@@ -96,11 +99,11 @@ class Tuner:
             self.runtime.device,
         )
         train, validation = (
-            Batches(self.images.examples(split, shape).part(slice(round(part * len(splits[split])))), device)
+            Batches(self.images.examples(split, shape, max(1, round(part * len(splits[split])))), device)
             for split, part in ((TRAIN, share), (VALIDATION, max(0.5, share)))
         )
         with self.runtime.seeded(self.seed):
-            model = self.build(replace(self.spec, resolution=size))
+            model = self.build(replace(self.spec, resolution=size), train.examples)
         recipe, accuracy = replace(self.recipe(size, epochs=1), learning_rate=learning_rate), 0.0
         with suppress(DivergedError):
             trainer = Trainer(model, recipe, train, validation, self.runtime, self.seed)

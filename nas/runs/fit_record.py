@@ -21,7 +21,7 @@ VERSION = 1
 FILE_NAME = "fit.json"
 Kind = Literal["searched", "stock", "finetuned"]
 _WORTHWHILE_GROWTH = 0.01
-_MOST_GIVEN_UP = 0.02  # of accuracy for speed, even where noise would allow more
+_MOST_GIVEN_UP = 0.02  # the most accuracy that a recommendation gives up for speed, even if the gap is within noise
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,9 +123,10 @@ class FitResult(Tabular):
         objective, serving = self.record.objective, self.record.serving
 
         def is_within(model: FittedModel) -> bool:
-            latency_ms = None if serving and serving.profile_id else model.latency_ms  # it is not the target's
+            latency_ms = None if serving and serving.profile_id else model.latency_ms  # unknown on the target machine
             # Of a reference's memory, only the weights are known.
-            costs = {LATENCY: latency_ms or math.inf, MACS: model.macs, MEMORY: 4e-6 * model.params}
+            known = {LATENCY: latency_ms or math.inf, MACS: model.macs, MEMORY: 4e-6 * model.params}
+            costs = {name: known.get(name, math.inf) for name in objective.limits if name not in ("params", "step_ms")}
             return not objective.broken_limit(model.params, model.step_ms, costs)
 
         return [model for model in self.record.models if model.kind == "searched" or is_within(model)]
@@ -157,7 +158,7 @@ class FitResult(Tabular):
         if over := [model.name for model in self.record.models if model not in self._within_limits()]:
             lines.append(f"Not considered, since they are not known to meet your limits: {', '.join(over)}.")
         lines += [f"Warning: {warning}." for warning in self.record.warnings]
-        lines.append("Noise here is that of the validation pictures. Each model was trained once, so seeds add more.")
+        lines.append("Noise here means the validation set's sampling error. Variation between seeds is not included.")
         return "\n".join([*lines, *([self.record.growth.summary] if self.record.growth else []), *self.record.notes])
 
     def as_json(self) -> dict[str, Any]:

@@ -102,8 +102,8 @@ def _outcome(result: SearchResult, winner: Entry, baseline: Entry | None, ratio:
     if bar and (winner.accuracy or 0) < bar:
         return "unmet", (
             f"No network reached --min-accuracy {bar:.1%}. The closest is {winner.id}, at {winner.accuracy:.1%}. "
-            "The bar applies to the finalists' training, so search again into another --out, with a lower bar or more "
-            "--finalist-steps."
+            "It is judged after the finalists' short training, so search again into another --out, with a lower "
+            "--min-accuracy or more --finalist-steps."
         )
     if winner.baseline:
         return "baseline", "Nothing beat the baseline."
@@ -118,7 +118,7 @@ def _outcome(result: SearchResult, winner: Entry, baseline: Entry | None, ratio:
     if ratio.low > 1:
         return "better", f"The winner beats the baseline on fresh seeds, with {figure}."
     if ratio.high < 1:  # an accuracy bar ranks by cost alone
-        return "within limits", f"The winner is the cheapest above the bar. Against the baseline it has {figure}."
+        return "within limits", f"The winner is the cheapest to reach --min-accuracy. Against the baseline: {figure}."
     return "tied", f"The winner is not clearly better than the baseline, with {figure}."
 
 
@@ -162,7 +162,6 @@ def _warnings(result: SearchResult, winner: Entry) -> list[str]:
     plan, objective = result.record.plan, result.objective
     warnings = [leak[0].upper() + leak[1:] for leak in plan.data.leaks]
     trials = [entry for entry in result.trials if entry.state in ("complete", "pruned") and entry.step_ms]
-    accuracies = [entry.accuracy or 0 for entry in trials if entry.state == "complete"]
     cheapness = {e.id: objective.log_cost_factor(e.cost, plan.baseline) for e in trials}
     if len(trials) >= 4 and not objective.min_accuracy and objective.weighs_cost and winner.id in cheapness:
         is_cheapest = cheapness[winner.id] >= max(cheapness.values()) - 0.005  # within the timer's noise
@@ -177,6 +176,21 @@ def _warnings(result: SearchResult, winner: Entry) -> list[str]:
             "Every other finalist missed --min-accuracy when retrained, so a network cheaper than the baseline may "
             "still clear it. Search again into another --out, with more --proxy-steps or --finalists"
         )
+    warnings += proxy_warnings(result)
+    if (
+        result.objective != plan.objective
+        and (top := result.trials[0]).state == "complete"
+        and top.id not in result.finalist_runs
+    ):
+        warnings.append(f"With these exponents the best trial is {top.id}, which was not retrained as a finalist")
+    return warnings
+
+
+def proxy_warnings(result: SearchResult) -> list[str]:
+    """The reasons, if any, why this search's short trainings cannot rank its networks."""
+    plan, warnings = result.record.plan, []
+    trials = [entry for entry in result.trials if entry.state in ("complete", "pruned") and entry.step_ms]
+    accuracies = [entry.accuracy or 0 for entry in trials if entry.state == "complete"]
     chance = 1 / len(plan.data.classes) if plan.proxy.balanced else plan.data.majority_accuracy
     validation = plan.data.splits["validation"]
     if median(accuracies) < chance + max(0.02, min(0.15, _sampling_margin(chance, validation))):
@@ -199,10 +213,4 @@ def _warnings(result: SearchResult, winner: Entry) -> list[str]:
             f"The budget is too small to rank networks well: it allowed {len(trials)} trials of {plan.proxy.steps} "
             "steps. Search again with more --time, into another --out"
         )
-    if (
-        result.objective != plan.objective
-        and (top := result.trials[0]).state == "complete"
-        and top.id not in result.finalist_runs
-    ):
-        warnings.append(f"With these exponents the best trial is {top.id}, which was not retrained as a finalist")
     return warnings

@@ -18,7 +18,8 @@ from nas.errors import require
 
 # A gain is the fall in log error rate for each unit of log step time. At 0.25, twice the time makes 16% fewer errors.
 USUAL_GAIN = 0.25
-_GAIN_DEVIATIONS = (0.25, 0.25, 0.15)  # of the part that all axes share, that of one kind, and that of one axis
+# A gain is the sum of three parts, with these prior deviations: one shared by all axes, one by a kind, and its own.
+_GAIN_DEVIATIONS = (0.25, 0.25, 0.15)
 _DIMINISHING = 0.04  # the prior mean, and deviation, of the gain that is lost for each unit of growth
 _WORTHWHILE_GAIN = 0.05
 _TRIED_IN_A_ROUND = 3
@@ -30,6 +31,8 @@ _LEAST_LOG_COST = 0.03  # the timer's noise; it keeps a free step from having an
 
 
 class Axis(NamedTuple):
+    """One way in which a network can grow, such as the depth of stage 3."""
+
     kind: str  # depth, width, expansion, kernels, resolution, stem's resolution or number of stages
     stage: int | None = None  # from 1
 
@@ -54,7 +57,7 @@ class GrowthStep:
 @dataclass(frozen=True)
 class Growth:
     steps: list[GrowthStep]
-    stopped_by: str  # "no gain", "time" or "limits"
+    stopped_by: str  # "no gain", "time", "limits" or "steps"
 
     @property
     def sizes(self) -> dict[str, GrowthStep]:
@@ -69,6 +72,7 @@ class Growth:
         ending = {
             "no gain": "no further step bought any accuracy in a short training",
             "time": "its time was up",
+            "steps": "that is the most that it takes",
             "limits": "no further step was possible within the limits",
         }
         return f"Growth stopped after {len(self.steps) - 1} step(s), because {ending[self.stopped_by]}."
@@ -143,7 +147,7 @@ class _Evidence:
         return 1.005 - math.exp(-self._row(spent) @ self._mean)
 
     def gain(self, axis: Axis, spent: Counter[Axis], deviations: float = 0) -> float:
-        """Of a little more growth along this axis, plus so many standard deviations."""
+        """The estimated gain from growing a little more along `axis`, plus `deviations` standard deviations."""
         slope = np.r_[[axis == other for other in self._axes], -spent.total(), 0]
         return float(slope @ self._mean + deviations * math.sqrt(slope @ self._covariance @ slope))
 
@@ -158,7 +162,11 @@ def grow_by_measuring(
     donor: Architecture | None = None,
     log_cost: Callable[[GrowthStep], float] = lambda step: math.log(step.step_ms),
 ) -> Growth:
-    """`step_ms` gives None for a network over a limit, and `has_time_for` takes a step time."""
+    """Grow `start` one step at a time, until no step helps or the time, the limits or the rounds run out.
+
+    `step_ms` gives None for a network over a limit. `has_time_for(ms)` says whether there is time to train one more
+    network with that step time.
+    """
     stages = range(1, len(start.stages) + len(donor.stages if donor else ()) + 1)
     axes = [*map(Axis, _WHOLE_NETWORK), *(Axis(kind, n) for kind in ("depth", "width") for n in stages)]
     evidence, spent = _Evidence(axes, validation_pictures), Counter[Axis]()
@@ -168,6 +176,8 @@ def grow_by_measuring(
     evidence.add(spent, path[0].accuracy)
     for _ in range(_MOST_ROUNDS):
         last, reason = path[-1], "limits"
+        if (1 - last.accuracy) * validation_pictures < 1.5:  # at most one mistake is left, so no gain could be seen
+            return Growth(path, "no gain")
         tried: dict[Axis, tuple[GrowthStep, Counter[Axis]]] = {}
         untried = candidates(last.architecture, max_resolution, donor)
         while untried and len(tried) < _TRIED_IN_A_ROUND:
@@ -191,4 +201,4 @@ def grow_by_measuring(
         step, more = tried[best]
         path.append(replace(step, gain=evidence.accuracy(more) - evidence.accuracy(spent)))
         spent = more
-    return Growth(path, "time")
+    return Growth(path, "steps")

@@ -34,7 +34,7 @@ class Task(ABC):
         return None
 
     def condense(self, outputs: "Tensor") -> "Tensor":
-        """As much of a batch's outputs as scoring needs. The methods below take that."""
+        """Reduce a batch's outputs to what scoring needs. score(), score_by_output() and metrics() take the result."""
         return outputs
 
     def score(self, outputs: np.ndarray, targets: np.ndarray, balanced: bool = False) -> float:

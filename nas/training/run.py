@@ -1,5 +1,7 @@
 """Running a training to its end, and keeping its model folder up to date."""
 
+import math
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -34,6 +36,9 @@ from nas.training.scoring import DivergedError, score
 from nas.training.setup import TrainingSetup, write_config
 from nas.training.trained import shape_of
 
+# Checkpoints are a second apart for each million parameters, or a large model on little data would mostly be saving.
+_PARAMS_SAVED_A_SECOND = 1e6
+
 
 def run_training(
     setup: TrainingSetup, teacher: Teacher | None, options: TrainOptions, folder: Path, resume: bool
@@ -53,17 +58,18 @@ def run_training(
     has_checkpoint = ranks.is_main and resume and (folder / CHECKPOINT).exists()
     if checkpoint := ranks.broadcast(load_tensors(folder / CHECKPOINT) if has_checkpoint else None):
         trainer.restore(*checkpoint)
-    record = replace(record, history=list(trainer.history))
+    record, saved_at = replace(record, history=list(trainer.history)), -math.inf
     with Monitor(record, folder, options.tensorboard and ranks.is_main) as monitor:
         if ranks.is_main:
             _start_folder(record, seen, folder)
             write_config(setup, options, folder)
         for epoch in _epochs(trainer):
             record = replace(record, history=list(trainer.history), conditions=trainer.runtime.conditions())
-            if ranks.is_main:
+            if ranks.is_main and time.monotonic() - saved_at >= record.params / _PARAMS_SAVED_A_SECOND:
                 trainer.save(folder / CHECKPOINT)
                 save_tensors(trainer.result.network.state_dict(), folder / WEIGHTS)
                 save_model_record(record, folder)
+                saved_at = time.monotonic()
             monitor.epoch_ended(epoch, trainer.seconds_left())
     if len(images.splits[TEST]):
         exact = exact_runtime(str(runtime.device))
