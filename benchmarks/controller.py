@@ -8,6 +8,9 @@ A sampler's pick after N trials is the one with the best observed reward, and it
 "needs" the first N at which its mean shortfall from the best reward reaches TPE's at 100 trials. `ratio` is 100 over
 what the guided sampler needs on `plain`, and `ratio_best_peer` is what the best peer needs there over that.
 The sampler was tuned on seeds from 100 up. Several processes may share the runs in --work.
+
+Syne Tune takes part if it is installed. A table has no learning curves, so here TPE with Hyperband is plain TPE, and
+CQR with ASHA is plain CQR. search_quality.py races them with early stopping, on real training.
 """
 
 from contextlib import suppress
@@ -17,9 +20,9 @@ from pathlib import Path
 
 import common
 import numpy as np
+import peers
 from filelock import FileLock, Timeout
-from oracle import NoisyDevice, Oracle
-from peers import PEERS
+from oracle import NoisyDevice, Oracle, TableProblem
 from replay import plan_for, replay
 
 from nas.costs.counts import count
@@ -27,6 +30,8 @@ from nas.search.limits import least
 
 TPE_TRIALS = 100
 SPEEDS = {"plain": "images_per_s_a100", "shuffled": "images_per_s_3090"}
+PEERS = {"Optuna's GPSampler": peers.optuna_gp, "its GP, given the costs": peers.optuna_gp_with_costs}
+PEERS |= {"Syne Tune's CQR": peers.syne_tune_cqr} if peers.HAS_SYNE_TUNE else {}
 OURS = [
     "guided",
     "guided, 8 at a time",
@@ -39,7 +44,7 @@ OURS = [
 parser = common.parser(__doc__)
 parser.add_argument("table", metavar="TABLE")
 parser.add_argument("--seeds", type=int, default=20)
-parser.add_argument("--peer-seeds", type=int, help="fewer for the other tools, which are slow")
+parser.add_argument("--syne-tune-seeds", type=int, help="fewer for Syne Tune, which takes over a minute a run")
 parser.add_argument("--first-seed", type=int, default=0)
 parser.add_argument("--noise", type=float, default=0.005, help="of an accuracy, as a share of it")
 parser.add_argument("--trials", type=int, default=50, help="for all arms but TPE and random search")
@@ -63,7 +68,8 @@ def search(arm, oracle, seed):
     """Each trial's picks and observed reward."""
     device, space = NoisyDevice(oracle, arguments.noise, seed, 8 if "8 at" in arm else 1), oracle.space
     if arm in PEERS:
-        return PEERS[arm](device, seed, arguments.trials)
+        PEERS[arm](problem := TableProblem(device, arguments.trials), seed)
+        return problem.found
     if arm == "the baseline":
         return [(space.baseline_picks, 0)]
     if arm == "the smallest network":
@@ -91,7 +97,7 @@ def shortfalls(task, arm, seed, wait=-1):
 
 
 def seeds_of(arm):
-    number = (arm in PEERS and arguments.peer_seeds) or arguments.seeds
+    number = ("Syne Tune" in arm and arguments.syne_tune_seeds) or arguments.seeds
     return range(arguments.first_seed, arguments.first_seed + number)
 
 
@@ -134,10 +140,10 @@ results = {task: summary(task) for task in SPEEDS}
 if arguments.plot:
     plot(results, arguments.plot)
 needs = {arm: found["needs"] for arm, found in results["plain"].items()}
-peers = [needs[arm] for arm in (*PEERS, "tpe") if needs.get(arm)]
+rivals = [needs[arm] for arm in (*PEERS, "tpe") if needs.get(arm)]
 result = {
     "ratio": needs["guided"] and TPE_TRIALS / needs["guided"],
-    "ratio_best_peer": needs["guided"] and min(peers) / needs["guided"],
+    "ratio_best_peer": needs["guided"] and min(rivals) / needs["guided"],
     "noise": arguments.noise,
     "oracle_held_out": fitted("plain").held_out,
     **results,

@@ -6,6 +6,7 @@ import random
 from functools import cache
 
 import numpy as np
+from peers import Problem
 from scipy import stats
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import GridSearchCV
@@ -111,3 +112,23 @@ class NoisyDevice(SequentialEvaluator):
 
     def train(self, job):
         job.curve = [CurvePoint(job.steps, 0.0, self.accuracy(job.architecture))]
+
+
+class TableProblem(Problem):
+    def __init__(self, device, trials):
+        super().__init__(device.oracle.space)
+        self.device, self.trials = device, trials
+
+    def has_budget(self):
+        return len(self.found) < self.trials
+
+    def train(self, picks, should_stop=None):
+        accuracy = self.device.accuracy(self.space.architecture(picks))
+        self.found.append((picks, reward := Objective().reward(accuracy, self._cost(picks), Cost(1, 1))))
+        return accuracy, reward
+
+    def log_cost_factors(self, candidates):
+        return np.array([Objective().log_cost_factor(self._cost(picks), Cost(1, 1)) for picks in candidates])
+
+    def _cost(self, picks):
+        return self.device.oracle.truth(self.space.architecture(picks))[1]

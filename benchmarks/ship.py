@@ -4,6 +4,7 @@ The comparison, on test accuracy averaged over the seeds:
 - Ours is chosen in each seed on validation accuracy, among the searched models that have at most a tenth of the
   fine-tuned ResNet-18's latency and a twentieth of its parameters. `ratio` is its accuracy over ResNet-18's.
 - Against MobileNetV3-Small, ours is chosen in the same way among those that are no slower than it.
+- With --no-pretrained, it is chosen among those no slower or larger than ResNet-18-D from scratch.
 Every model of every seed is reported. The references are tuned and trained inside `fit`, on their share of its time.
 """
 
@@ -13,7 +14,7 @@ from pathlib import Path
 import common
 
 from nas import api
-from nas.fitting.config import DEFAULT_REFERENCES
+from nas.fitting.config import DEFAULT_REFERENCES, STOCK
 
 RESNET, MOBILENET = DEFAULT_REFERENCES
 
@@ -21,6 +22,7 @@ parser = common.parser(__doc__)
 parser.add_argument("data", metavar="DATA")
 parser.add_argument("--time", default="30m")
 parser.add_argument("--seeds", type=int, default=3)
+parser.add_argument("--no-pretrained", action="store_true", help="with neither a donor nor fine-tuned references")
 parser.add_argument("--work", type=Path, required=True, help="the fits are kept here, so that a second start resumes")
 arguments = parser.parse_args()
 
@@ -40,11 +42,16 @@ def contest(models, rival_name, latency_share, params_share):
     return {"ours": ours.get("name"), "accuracy": ours.get("test_accuracy"), "rival_accuracy": rival["test_accuracy"]}
 
 
-runs = []
+runs, settings = [], {"donor": "none", "references": "none"} if arguments.no_pretrained else {}
 for seed in range(arguments.seeds):
-    found = api.fit(arguments.data, time=arguments.time, seed=seed, out=arguments.work / f"seed-{seed}").as_json()
+    found = api.fit(
+        arguments.data, time=arguments.time, seed=seed, out=arguments.work / f"seed-{seed}", **settings
+    ).as_json()
     models = [{key: value for key, value in model.items() if key != "path"} for model in found["models"]]
-    contests = {"resnet18": contest(models, RESNET, 0.1, 0.05), "mobilenetv3_small": contest(models, MOBILENET, 1, 1e9)}
+    rivals = {"resnet18": (RESNET, 0.1, 0.05), "mobilenetv3_small": (MOBILENET, 1, 1e9)}
+    contests = {
+        name: contest(models, *terms) for name, terms in ({"resnet18": (STOCK, 1, 1)} if settings else rivals).items()
+    }
     runs.append(
         {"seed": seed, **{key: found[key] for key in ("recommended", "seconds", "steps")}, **contests, "models": models}
     )

@@ -64,7 +64,7 @@ def train(
     }
     settings = gather(TrainOptions, config, [reading], given, {"arch": arch, "data": data}, RECIPE_KEYS)
     options, data_options = TrainOptions.merged(settings), DataOptions.merged(settings)
-    origins_given = {role: model_in(getattr(options, role)) for role in ("init", "teacher", "donor")}
+    origins_given: dict[str, Any] = {role: model_in(getattr(options, role)) for role in ("init", "teacher", "donor")}
     options = replace(options, **origins_given)
     spec, data, teacher = resolve(settings["arch"]), settings["data"], options.teacher
     folder = Path(options.out).expanduser() if options.out else default_folder("models", spec.name, source_name(data))

@@ -88,7 +88,8 @@ def _load_for(model: Predictor, data: DataSource, options: DataOptions) -> Image
     pixels = model.shape.pixels
     require(options.task in (None, model.task.name), f"the model's task is {model.task.name}. Leave out --task")
     options, catalog = replace(options, task=model.task.name), None
-    for name, column in (("label_column", model.label_column), ("group", model.group)):
+    columns: dict[str, Any] = {"label_column": model.label_column, "group": model.group}
+    for name, column in columns.items():
         if column and getattr(options, name) is None:
             with suppress(UserError):
                 catalog, options = discover(data, tried := replace(options, **{name: column}), model.classes), tried

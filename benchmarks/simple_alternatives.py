@@ -1,0 +1,112 @@
+"""What a finished fit's search and measured scaling add over simpler ways to get the same costs.
+
+- `uniform cut`: the donor's stages, all narrowed and shortened alike, at S's latency. It is compared with S.
+- `fixed rule` and `uniform scaling`: S grown to the step time of the fit's largest model, and compared with that.
+  Uniform scaling is EfficientNet's: depth, width and resolution grow as 1.2, 1.1 and 1.15 to one power.
+- `resnet18-d`: from scratch, for three times M's training time. It is for a fit with --donor none.
+
+Each of the first three is trained as the model that it is compared with was. `ratio` is the lowest test accuracy of
+ours over an alternative's. The same command resumes.
+"""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import common
+
+from nas import api
+from nas.models.donor import load_donor
+from nas.runs.fit_record import load_fit_record
+from nas.scaling.rule import grow
+from nas.space.derived import space_from
+
+parser = common.parser(__doc__)
+parser.add_argument("fit", metavar="FIT", type=Path)
+parser.add_argument("data", metavar="DATA")
+arguments = parser.parse_args()
+record = load_fit_record(arguments.fit)
+ours = {model.name: api.load_model(arguments.fit / model.folder).record for model in record.models}
+family = [model.name for model in record.models if model.kind == "searched"]
+small, pictures = ours["S"].spec, ours["S"].data.picture_size
+
+
+def scaled(network, depth, width, resolution=1):
+    def channels(number):
+        return 8 * max(1, round(number * width / 8))
+
+    stages = [
+        replace(stage, layers=max(1, round(stage.layers * depth)), channels=channels(stage.channels))
+        for stage in network.stages
+    ]
+    size = min(pictures, 8 * round(network.resolution * resolution / 8))
+    stem = replace(network.stem, channels=channels(network.stem.channels))
+    return replace(network, name="", stem=stem, stages=stages, resolution=max(size, network.resolution))
+
+
+def nearest(candidates, like, cost, **bench):
+    """The candidate whose cost is nearest that of `like`, timed side by side, and the ratio of the two costs."""
+    candidates = list({network.id: network for network in candidates}.values())
+    goal, *costs = (getattr(each, cost) for each in api.bench(like, *candidates, classes=like.classes, **bench).results)
+    return min(zip(candidates, (own / goal for own in costs), strict=True), key=lambda pair: abs(math.log(pair[1])))
+
+
+def compared(name, rival, network, cost_ratio, **settings):
+    like = ours[rival]
+    if not settings:
+        start = like.inheritance.donor if like.inheritance else "none"
+        settings = {
+            **vars(record.plans[rival]),
+            "resolution": network.resolution,
+            "donor": start,
+            "optimizer": like.recipe.optimizer,
+        }
+    trained = api.train(network, arguments.data, seed=like.seed, out=arguments.fit / "alternatives" / name, **settings)
+    return {
+        "network": f"{network} at {trained.record.spec.resolution} px",
+        "test_accuracy": trained.record.test_accuracy,
+        "params": trained.record.params,
+        "seconds": trained.record.seconds,
+        "cost_ratio": cost_ratio,
+        "ours": {"name": rival, "test_accuracy": like.test_accuracy, "params": like.params, "seconds": like.seconds},
+    }
+
+
+def uniform_cut():
+    donor = load_donor(record.donor).architecture
+    used = donor.stages[: len(space_from(donor, pictures).stages)]
+    whole = replace(small, stem=donor.stem, stages=used)
+    cuts = [scaled(whole, share, share**0.5) for share in (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1)]
+    return compared("uniform cut", "S", *nearest(cuts, small, "latency_ms", runtime="onnxruntime"))
+
+
+def grown(name, candidates):
+    return compared(name, family[-1], *nearest(candidates, ours[family[-1]].spec, "step_ms"))
+
+
+def resnet():
+    rival, stock = family[min(1, len(family) - 1)], ours["resnet18-d"]
+    epochs = math.ceil(3 * ours[rival].seconds / stock.seconds * stock.recipe.epochs)
+    return compared(
+        "resnet18-d",
+        rival,
+        "resnet18-d",
+        None,
+        **{**vars(record.plans["resnet18-d"]), "epochs": epochs, "optimizer": stock.recipe.optimizer},
+    )
+
+
+arms = {"uniform cut": uniform_cut} if record.donor else {"resnet18-d": resnet}
+if len(family) > 1:
+    steps = [number / 4 for number in (1, 2, 3, 4, 6, 8, 10)]
+    arms["fixed rule"] = lambda: grown("fixed rule", [grow(small, each, pictures) for each in steps])
+    arms["uniform scaling"] = lambda: grown(
+        "uniform scaling", [scaled(small, 1.2**each, 1.1**each, 1.15**each) for each in steps]
+    )
+found = {name: common.remembered(arguments.fit / f"{name}.json", arm) for name, arm in arms.items()}
+ratio = min(arm["ours"]["test_accuracy"] / arm["test_accuracy"] for arm in found.values())
+lines = [
+    f"{name}: {arm['test_accuracy']:.1%}, against {arm['ours']['name']}'s {arm['ours']['test_accuracy']:.1%}"
+    for name, arm in found.items()
+]
+common.finish(arguments, {"ratio": ratio, **found, "conditions": common.conditions()}, "\n".join(lines))
