@@ -3,7 +3,7 @@
 A profile of --space is made, and `ratio` is its mean relative error on networks that it was not fitted to.
 
 With DATA, each seed then runs three searches for the most accurate network:
-- limited to half the baseline's latency. Its winner is exported, and timed by a plain ONNX Runtime loop;
+- limited to half the baseline's latency. Its winner is exported, and timed beside the baseline by a plain loop;
 - limited in MACs, to the count at which the space's networks typically have that latency;
 - limited to the latency of that MACs winner, as the profile predicts it. The two winners are then timed side by side.
 `timing_share` is the share of the first search's time that measuring latency takes. The same command resumes.
@@ -11,6 +11,8 @@ With DATA, each seed then runs three searches for the most accurate network:
 
 import statistics
 import time
+import timeit
+from functools import partial
 from pathlib import Path
 
 import common
@@ -35,16 +37,17 @@ arguments = parser.parse_args()
 common.quiet()
 
 
-def plain_latency_ms(path):
+def plain_latencies_ms(*paths):
+    """The files take turns, so that a slow spell affects them alike."""
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = 1
-    session, seconds = onnxruntime.InferenceSession(path, settings), []
-    feed = {"images": np.random.default_rng(0).random((1, *session.get_inputs()[0].shape[1:]), np.float32)}
-    while sum(seconds) < 1:
-        started = time.perf_counter()
-        session.run(None, feed)
-        seconds.append(time.perf_counter() - started)
-    return 1000 * statistics.median(seconds)
+    sessions = [onnxruntime.InferenceSession(path, settings) for path in paths]
+    feed = {"images": np.random.default_rng(0).random((1, *sessions[0].get_inputs()[0].shape[1:]), np.float32)}
+    rounds = [
+        [timeit.repeat(partial(session.run, None, feed), number=1, repeat=100) for session in sessions]
+        for _ in range(15)
+    ]
+    return (1000 * np.median(rounds, axis=(0, 2))).tolist()
 
 
 def search(name, seed, **limit):
@@ -56,10 +59,15 @@ def search(name, seed, **limit):
         if (out / "best.json").exists()
         else api.search(arguments.data, out=out, seed=seed, **shape, **settings, **limit)
     )
-    measured = plain_latency_ms(api.export(run, out=out / "winner.onnx").path)
+    classes = run.record.plan.target.classes
+    measured, baseline = plain_latencies_ms(
+        api.export(run, out=out / "winner.onnx").path,
+        api.export(run.record.plan.baseline_architecture, out=out / "baseline.onnx", classes=classes).path,
+    )
     found = {
         "test_accuracy": run.finalist_runs[run.best.id][0].test_accuracy,
         "latency_ms": measured,
+        "latency_over_baseline": measured / baseline,
         "macs": run.best.macs,
     }
     common.note(name, seed, found)

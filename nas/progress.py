@@ -3,6 +3,8 @@
 import functools
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from tqdm import tqdm
@@ -30,6 +32,25 @@ def warn_once(text: str) -> None:
 @functools.cache
 def inform_once(text: str) -> None:
     log.info("%s", text)
+
+
+@contextmanager
+def without_repeated_warnings() -> Iterator[None]:
+    """For a command whose stages each check the same data."""
+    given: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        if record.levelno < logging.WARNING:
+            return True
+        was_given = record.getMessage() in given
+        given.add(record.getMessage())
+        return not was_given
+
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)
 
 
 def bar(description: str, total: int, unit: str, initial: int = 0) -> "tqdm[Any]":

@@ -46,10 +46,14 @@ def brief_timings():
         object.__setattr__(sampling, "seconds", 0)
 
 
-@pytest.fixture
-def nas(capsys, tmp_path, monkeypatch):
-    """The command line, in a scratch folder. `nas(...)` gives the JSON, `nas.text` the text, `nas.error` a refusal."""
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def nas(capsys):
+    """The command line. `nas(...)` gives the JSON, `nas.text` the text, and `nas.error` a refusal."""
 
     def call(*words):
         capsys.readouterr()

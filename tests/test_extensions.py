@@ -50,9 +50,8 @@ def dilated_network():
 @pytest.mark.parametrize(
     ("name", "sign"), [("custom_training", "is complete"), ("own_module_and_data", "accuracy of 1.0")]
 )
-def test_the_examples_run(tmp_path, monkeypatch, capsys, name, sign):
+def test_the_examples_run(capsys, name, sign):
     """The other two run against the wheel, in test_packaging.py."""
-    monkeypatch.chdir(tmp_path)
     runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
     assert sign in capsys.readouterr().out
 

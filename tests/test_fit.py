@@ -133,6 +133,16 @@ def test_the_fastest_model_within_noise_of_the_best_is_recommended():
         assert result_of(rows[0], rows[2], **limit).recommended.name == "S"
 
 
+@pytest.mark.parametrize("best", [1 / 9, 1 / 3, 1, 3])
+def test_tuning_finds_the_best_rate_in_three_trials(monkeypatch, best):
+    images = Mock(splits={"train": range(6400)})
+    tuner = tuning.Tuner(small_network(), Mock(), "finetune", {}, images, Mock(on_gpu=False), 0)
+    goal = best * tuner.recipe(16).learning_rate
+    monkeypatch.setattr(tuner, "epoch_seconds", lambda _: 1)
+    monkeypatch.setattr(tuner, "_accuracy", trial := Mock(side_effect=lambda _, rate, __: -abs(math.log(rate / goal))))
+    assert tuner.plan([16], 100).learning_rate == pytest.approx(goal) and trial.call_count == 3
+
+
 def test_offline_the_defaults_are_left_out_but_a_chosen_model_is_an_error(offline_hub, monkeypatch, tmp_path):
     def unreachable(*_, **__):
         raise ConnectionError("no network")
@@ -174,7 +184,7 @@ def test_a_fit_resumes_and_ends_with_exported_models(nas, offline_hub, pictures,
     assert any("learns from" in leak for leak in student.record.data.leaks)
 
 
-def test_a_model_that_fails_to_train_is_left_out_of_the_fit(pictures, monkeypatch):
+def test_a_model_that_fails_to_train_is_left_out_of_the_fit(pictures, monkeypatch, capsys):
     def train(spec, *arguments, **settings):
         if spec.name == "resnet18-d":
             raise UserError("training diverged. Try a lower --learning-rate")
@@ -188,3 +198,4 @@ def test_a_model_that_fails_to_train_is_left_out_of_the_fit(pictures, monkeypatc
     assert [model.name for model in result.record.models] == ["S"]
     assert "resnet18-d is left out: training diverged.\n" in result.summary and "undertrained" in result.summary
     assert api.load_model(result.folder).record.recipe.batch_size == QUICK["batch_size"]
+    assert capsys.readouterr().err.count("validation pictures measure accuracy only") == 1

@@ -22,6 +22,7 @@ from nas.files import PathLike
 from nas.fitting.config import FitOptions, write_fit_config
 from nas.fitting.planner import Planner, search_settings
 from nas.fitting.progress import FitProgress
+from nas.progress import log, without_repeated_warnings
 from nas.runs import fit_record
 from nas.runs.fit_record import FitResult, FittedModel
 from nas.runs.folders import default_folder, lock_folder
@@ -59,7 +60,7 @@ def fit(
         progress.update()
         if earlier is None:
             write_fit_config(folder, source_name(data), options, reading, progress.record)
-        with progress.saving_time():
+        with progress.saving_time(), without_repeated_warnings():
             run = _search(data, reading, catalog, options, progress)
             if not progress.record.finished:
                 plan = run.record.plan
@@ -104,6 +105,7 @@ def _grow_and_train(data: DataSource, reading: DataOptions, planner: Planner) ->
         progress.update(growth=family.growth)
     failure = "no size fits in memory"
     for planned in planner.models_to_train():
+        log.info("\nModel %s", planned.name)
         try:
             trained = train(planned.tuner.spec, data, reading=reading, **planned.settings)
         except UserError as error:  # the other models are still worth having

@@ -14,7 +14,7 @@ from nas.errors import import_extra
 
 CALIBRATION_PICTURES = 256  # and as many again, on which the result is compared with the float model
 # The first layers are tried in float. They are the most sensitive, and hold few of the weights.
-_FLOAT_SHARES = (0, 0.1, 0.2, 0.3, 0.4, 0.5)
+_FLOAT_SHARES = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
 _TOLERANCE = 0.08  # the outputs' root-mean-square error, as a share of their spread
 _BATCH_SIZE = 16
 
@@ -38,7 +38,8 @@ class Quantizer:
             quantized = _quantize(model, calibration, [node.name for node in (*in_float, *nodes[places[-1] :])])
             error = np.sqrt(np.mean((_outputs(quantized, check) - expected) ** 2 / (expected.var(0) + 1e-12)))
             tried.append((error, kept, quantized))
-            if error <= _TOLERANCE:
+            # Later layers hold most of the weights, so only a large error is a reason to keep them in float.
+            if error <= _TOLERANCE * (2 if kept >= len(places) // 2 else 1):
                 break
         _, kept, quantized = min(tried, key=lambda each: each[:2])
         self.layers, self.float_layers = len(places), [nodes[place].name for place in (*places[:-1][:kept], places[-1])]

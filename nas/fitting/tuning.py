@@ -26,7 +26,7 @@ from nas.training.scoring import DivergedError
 from nas.training.step import reset_batch_norm_statistics
 
 _TUNING_SHARE = 0.25
-_RATE_FACTORS = (1 / 3, 3)  # tried beside the recipe's own rate
+_RATE_FACTOR = 3  # between the learning rates that are tried
 _FEWEST_TUNING_STEPS = 12  # shorter trials say less than the defaults do
 FEWEST_EPOCHS = 3  # a larger resolution is tried only if there is time for this many epochs at it
 _MOST_EPOCHS = 200
@@ -83,13 +83,17 @@ class Tuner:
     def _best(self, sizes: Sequence[int], seconds: float) -> tuple[int, float]:
         """First the size, at the recipe's rate, and then the rate. Every trial takes the same share of the data."""
         default = self.recipe(sizes[-1])
-        whole = sum(map(self.epoch_seconds, [*sizes, *[sizes[-1]] * len(_RATE_FACTORS)]))
+        whole = sum(map(self.epoch_seconds, [*sizes, sizes[-1], sizes[-1]]))
         share = min(1.0, seconds / whole / 1.5)  # a trial scores more pictures than its share of an epoch would
         if share * len(self.images.splits[TRAIN]) < _FEWEST_TUNING_STEPS * default.batch_size:
             return sizes[-1], default.learning_rate
         scores = {(size, default.learning_rate): self._accuracy(size, default.learning_rate, share) for size in sizes}
         size, rate = max(scores, key=scores.__getitem__)
-        scores |= {(size, rate * factor): self._accuracy(size, rate * factor, share) for factor in _RATE_FACTORS}
+        lower = rate / _RATE_FACTOR
+        scores[size, lower] = self._accuracy(size, lower, share)
+        # The last trial goes on in whichever direction is better.
+        last = lower / _RATE_FACTOR if scores[size, lower] > scores[size, rate] else rate * _RATE_FACTOR
+        scores[size, last] = self._accuracy(size, last, share)
         return max(scores, key=scores.__getitem__)
 
     def _accuracy(self, size: int, learning_rate: float, share: float) -> float:
