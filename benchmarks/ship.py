@@ -8,6 +8,7 @@ The comparison, on test accuracy averaged over the seeds:
 Every model of every seed is reported. The references are tuned and trained inside `fit`, on their share of its time.
 """
 
+import json
 import statistics
 from pathlib import Path
 
@@ -24,7 +25,10 @@ parser.add_argument("--time", default="30m")
 parser.add_argument("--seeds", type=int, default=3)
 parser.add_argument("--no-pretrained", action="store_true", help="with neither a donor nor fine-tuned references")
 parser.add_argument("--work", type=Path, required=True, help="the fits are kept here, so that a second start resumes")
+parser.add_argument("--add", action="store_true", help="keep the seeds that --out already has, and run only later ones")
 arguments = parser.parse_args()
+if arguments.add and not (arguments.out and arguments.out.exists()):
+    parser.error("--add needs the --out file of an earlier run")
 
 
 def contest(models, rival_name, latency_share, params_share):
@@ -42,8 +46,9 @@ def contest(models, rival_name, latency_share, params_share):
     return {"ours": ours.get("name"), "accuracy": ours.get("test_accuracy"), "rival_accuracy": rival["test_accuracy"]}
 
 
-runs, settings = [], {"donor": "none", "references": "none"} if arguments.no_pretrained else {}
-for seed in range(arguments.seeds):
+runs = json.loads(arguments.out.read_text(encoding="utf-8"))["runs"] if arguments.add else []
+settings = {"donor": "none", "references": "none"} if arguments.no_pretrained else {}
+for seed in range(len(runs), arguments.seeds):
     found = api.fit(
         arguments.data, time=arguments.time, seed=seed, out=arguments.work / f"seed-{seed}", **settings
     ).as_json()
@@ -52,15 +57,14 @@ for seed in range(arguments.seeds):
     contests = {
         name: contest(models, *terms) for name, terms in ({"resnet18": (STOCK, 1, 1)} if settings else rivals).items()
     }
-    runs.append(
-        {"seed": seed, **{key: found[key] for key in ("recommended", "seconds", "steps")}, **contests, "models": models}
-    )
+    decided = {key: found[key] for key in ("recommended", "seconds", "steps")}
+    runs.append({"seed": seed, **decided, **contests, "models": models, "conditions": common.conditions()})
 
 against = [run["resnet18"] for run in runs]
 ratio = None  # if any seed had no model small and fast enough
 if all(each["ours"] for each in against):
     ratio = statistics.fmean(e["accuracy"] for e in against) / statistics.fmean(e["rival_accuracy"] for e in against)
-result = {"ratio": ratio, "time": arguments.time, "runs": runs, "conditions": common.conditions()}
+result = {"ratio": ratio, "time": arguments.time, "runs": runs}
 lines = [
     f"seed {run['seed']}, {model['name']}: {model['test_accuracy']:.1%}, "
     f"{model['params']:,} parameters, {model['latency_ms']:.2f} ms"
