@@ -36,6 +36,9 @@ from nas.training.recipe_files import read_recipe, resolve_recipe
 PICTURES = 2560
 PLAIN = {"optimizer": "adamw", "batch_size": 64, "randaugment": 0, "dropout": 0}
 DONOR = {**PLAIN, "recipe": "finetune", "epochs": 2, "cutout": 0.25, "min_area": 0.5, "learning_rate": 0.012}
+DONOR |= {"precise_bn": False}
+MILD_CROPS = DONOR | {"cutout": 0, "min_area": 0.8, "refit": True, "epochs": 3}
+SHIFTS = MILD_CROPS | {"min_area": 1, "shift": 0.0625}
 SCRATCH = {**PLAIN, "recipe": "default", "epochs": 4, "learning_rate": 0.02}
 ARMS = {
     "donor": {
@@ -49,6 +52,12 @@ ARMS = {
         "weight averaging": DONOR | {"ema": 0.99},
         "teacher's logits": DONOR | {"teacher": 0},
         "teacher's logits and features": DONOR | {"teacher": 10},
+    },
+    "donor, mild crops": {
+        "AdamW": MILD_CROPS,
+        "precise batch norm": MILD_CROPS | {"precise_bn": True},
+        "shifts": SHIFTS,
+        "shifts and precise batch norm": SHIFTS | {"precise_bn": True},
     },
     "scratch": {
         "AdamW": SCRATCH,
@@ -144,7 +153,9 @@ def main():
     parser.add_argument("data", metavar="DATA", nargs="+")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("--only", choices=ARMS, help="one group of arms")
     arguments = parser.parse_args()
+    groups = {start: arms for start, arms in ARMS.items() if arguments.only in (None, start)}
     common.quiet()
     cases = [(data, seed) for seed in range(arguments.seeds) for data in arguments.data]
 
@@ -155,13 +166,13 @@ def main():
                 path, lambda: train_model(start, ARMS[start][arm], data, seed, network_for(start, data))[1]
             )
 
-    for job in [(start, arm, *case) for case in cases for start, arms in ARMS.items() for arm in arms]:
+    for job in [(start, arm, *case) for case in cases for start, arms in groups.items() for arm in arms]:
         try:
             common.note(*job, run(*job, wait=0))
         except Timeout:
             continue
     results = {}
-    for start, arms in ARMS.items():
+    for start, arms in groups.items():
         runs = {arm: [run(start, arm, *case) for case in cases] for arm in arms}
         results[start] = {arm: summary(own, runs["AdamW"]) for arm, own in runs.items()}
     lines = [
@@ -169,7 +180,8 @@ def main():
         for start, arms in results.items()
         for arm, r in arms.items()
     ]
-    ratio = max(arm["accuracy"] for arm in results["scratch"].values()) / results["scratch"]["AdamW"]["accuracy"]
+    group = results[arguments.only or "scratch"]
+    ratio = max(arm["accuracy"] for arm in group.values()) / group["AdamW"]["accuracy"]
     names = [Path(data).name for data in arguments.data]
     result = {"ratio": ratio, "data": names, "seeds": arguments.seeds, **results, "conditions": common.conditions()}
     common.finish(arguments, result, "\n".join(lines))

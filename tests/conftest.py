@@ -6,11 +6,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
+import brief
 import pytest
 import torch
 
 from nas.cli import main
-from nas.costs import profiling, step_time
 from nas.progress import inform_once
 from nas.startup import collect_garbage_less_often
 
@@ -41,9 +41,7 @@ def isolated(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def brief_timings():
-    """Timings in this process take their fewest rounds. How long to sample is tested in test_timing.py."""
-    for sampling in (step_time.QUICK, step_time.CAREFUL, profiling._BLOCK_SAMPLING, profiling._NETWORK_SAMPLING):
-        object.__setattr__(sampling, "seconds", 0)
+    brief.shorten()
 
 
 @pytest.fixture(autouse=True)

@@ -14,6 +14,7 @@ from nas.runs.search_record import is_run, load_record
 SAMPLES = Path(__file__).parent / "samples"
 CLASSES = ("blue", "green", "red")
 QUICK = {"proxy_steps": 10, "finalists": 1, "finalist_seeds": 2, "finalist_steps": 15, "batch_size": 8, "device": "cpu"}
+QUICK |= {"precision": "fp32"}  # for networks this small, preparing bf16 kernels takes longer than they save
 QUICK_FLAGS = [word for name, value in QUICK.items() for word in (f"--{name.replace('_', '-')}", str(value))]
 SMALL_SPACE = """\
 name: little
@@ -77,7 +78,7 @@ def with_lived_in_weights(model):
 
 
 def start_nas(*words, **options):
-    command = [sys.executable, "-m", "nas", *map(str, words)]
+    command = [sys.executable, str(Path(__file__).with_name("brief.py")), *map(str, words)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
 
 

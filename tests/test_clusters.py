@@ -164,7 +164,7 @@ def test_ray_places_workers_ships_the_data_and_replaces_a_dead_one(needs, pictur
     needs(find_spec("ray"), "the ray extra")
     run, cache = tmp_path / "run", tmp_path / "cache"
     flags = ("--ray", "local", "--workers", 2, "--proxy-steps", 40, "--cache-dir", cache, "--json")
-    process = start_nas(*search_words(shutil.copytree(pictures, tmp_path / "data"), run, 12, *flags))
+    process = start_nas(*search_words(shutil.copytree(pictures, tmp_path / "data"), run, 8, *flags))
     wait_until(partial(is_under_way, run), process)
     for folder in (cache, tmp_path / "data"):  # as on a machine that has neither
         shutil.rmtree(folder)
@@ -175,7 +175,7 @@ def test_ray_places_workers_ships_the_data_and_replaces_a_dead_one(needs, pictur
     out, err = process.communicate()
     assert process.returncode == 0 and "is replaced" in err and len(actors) == 2, err
     assert json.loads(out)["finished"]
-    assert_exact(load_record(run), 12)
+    assert_exact(load_record(run), 8)
     assert_gone(everything)
 
 

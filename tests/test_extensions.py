@@ -48,10 +48,15 @@ def dilated_network():
 
 
 @pytest.mark.parametrize(
-    ("name", "sign"), [("custom_training", "is complete"), ("own_module_and_data", "accuracy of 1.0")]
+    ("name", "sign"),
+    [
+        ("custom_block", "Dil-k"),
+        ("custom_cost", "is over --cost-limit activations_kb=1.5"),
+        ("custom_training", "is complete"),
+        ("own_module_and_data", "accuracy of 1.0"),
+    ],
 )
 def test_the_examples_run(capsys, name, sign):
-    """The other two run against the wheel, in test_packaging.py."""
     runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
     assert sign in capsys.readouterr().out
 
@@ -73,7 +78,8 @@ def test_plugins_reach_profiles_and_worker_processes(nas, pictures, tmp_path):
     (tmp_path / "space.yaml").write_text(SPACE)
     plugins = ("--plugin", EXAMPLES / "custom_block.py", "--plugin", EXAMPLES / "custom_cost.py")
     assert "--plugin FILE" in nas.error("profile", "--space", "space.yaml")
-    assert nas("profile", "--space", "space.yaml", "--batch-size", 8, "--held-out", 3, *plugins)["held_out"] == 2
+    flags = ("--batch-size", 8, "--held-out", 3, "--precision", "fp32")
+    assert nas("profile", "--space", "space.yaml", *flags, *plugins)["held_out"] == 2
     words = ("--space", "space.yaml", "--profile", "profile.json", "--cost-weight", "activations_kb=-0.1", *plugins)
     found = nas("search", pictures, "--trials", 2, "--workers", 1, "--out", "run", *words, *QUICK_FLAGS)
     assert found["best"]["stages"].startswith("Dil") and found["best"]["custom_costs"] == {"activations_kb": 0.768}

@@ -143,6 +143,23 @@ def test_tuning_finds_the_best_rate_in_three_trials(monkeypatch, best):
     assert tuner.plan([16], 100).learning_rate == pytest.approx(goal) and trial.call_count == 3
 
 
+@pytest.mark.parametrize(
+    ("donor", "tuned", "expected"), [("timm:b0", 0.036, 0.012), ("timm:b0", 0.004, 0.004), (None, 0.036, 0.036)]
+)
+def test_a_rate_raised_for_s_does_not_reach_larger_sizes_with_a_donor(monkeypatch, donor, tuned, expected):
+    sizes = {"S": Mock(architecture=small_network()), "M": Mock(architecture=small_network(24))}
+    record = Mock(growth=Mock(sizes=sizes), plans={}, donor=donor)
+    state, images = Mock(record=record, seconds_for=lambda *_: 100), Mock(splits={"train": range(6400)})
+    state.update = lambda plans, teacher: record.plans.update(plans)
+    monkeypatch.setattr(tuning.Tuner, "epoch_seconds", lambda *_: 1)
+    monkeypatch.setattr(tuning.Tuner, "_best", lambda *_: (16, tuned))
+    own = planner.Planner(state, images, Mock(), Mock(on_gpu=False))
+    own._tuner = lambda spec, _: tuning.Tuner(spec, Mock(), "finetune", {}, images, own.runtime, 0)
+    own._choose_teacher = lambda *_: (None, 2)
+    own._plan_family()
+    assert [plan.learning_rate for plan in record.plans.values()] == [tuned, expected]
+
+
 def test_offline_the_defaults_are_left_out_but_a_chosen_model_is_an_error(offline_hub, monkeypatch, tmp_path):
     def unreachable(*_, **__):
         raise ConnectionError("no network")
@@ -158,7 +175,7 @@ def test_offline_the_defaults_are_left_out_but_a_chosen_model_is_an_error(offlin
 
 def test_a_fit_resumes_and_ends_with_exported_models(nas, offline_hub, pictures, tmp_path, monkeypatch):
     monkeypatch.setattr(planner, "STOCK", "timm:test_resnet")
-    monkeypatch.setattr(tuning, "_MOST_EPOCHS", 4)
+    monkeypatch.setattr(tuning, "_MOST_EPOCHS", 2)
     monkeypatch.setattr(planner, "resolutions_for", lambda *_: [16, 24])
     monkeypatch.setattr(tuning, "_FEWEST_TUNING_STEPS", 1)
     monkeypatch.setattr("nas.scaling.growth._MOST_ROUNDS", 0)

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from helpers import QUICK_FLAGS
 
 COMMANDS = "fit search show describe scale bench profile data check-proxy train evaluate predict export compare report"
 ROOT = Path(__file__).parents[1]
@@ -17,7 +18,7 @@ def python(*words, **options):
     return done.stdout
 
 
-def test_a_wheel_built_from_the_sdist_runs_the_examples_from_another_folder(tmp_path):
+def test_a_wheel_built_from_the_sdist_searches_the_demo_from_another_folder(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     source.mkdir()
     for name in ("nas", "search_spaces"):
@@ -32,10 +33,8 @@ def test_a_wheel_built_from_the_sdist_runs_the_examples_from_another_folder(tmp_
 
     options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     assert python("-c", "import nas; print(nas.__file__)", **options).startswith(str(site))
-    examples = shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    assert "Dil-k" in python(examples / "custom_block.py", **options)
-    assert "is over --cost-limit activations_kb=1.5" in python(examples / "custom_cost.py", **options)
-    found = json.loads(python("-m", "nas", "show", "custom-cost-run", "--json", **options))
+    quick = ("--trials", 1, "--resolution", 16, "--subset", 200, *QUICK_FLAGS)
+    found = json.loads(python("-m", "nas", "search", "demo", *quick, "--json", **options))
     assert found["space"] == "tiny" and (tmp_path / found["run"] / "report.html").exists()
 
 

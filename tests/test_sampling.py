@@ -206,11 +206,12 @@ def test_halving_stops_weak_rewards_but_never_the_accuracy_leader():
     assert not should_stop([CurvePoint(30, min(losses) - 0.05, 0.55)], giant, trials, plan)
 
 
-def test_trials_stop_in_time_for_the_finals(monkeypatch):
+@pytest.mark.parametrize(("done", "seeds"), [(9, 1), (10, 2)])
+def test_trials_stop_in_time_for_the_finals(monkeypatch, done, seeds):
     plan = replace(fake_plan("random"), finalist_seeds=2, finalist_steps=300)
-    trials = [replace(t, seconds=11, training_seconds=10) for t in replay(fake_plan("random"), FakeDevice(), 8)]
+    trials = [replace(t, seconds=11, training_seconds=10) for t in replay(fake_plan("random"), FakeDevice(), done)]
     monkeypatch.setattr("time.time", lambda: 0)
-    finals = 4 * 2 * 31
+    finals = 4 * seeds * 31
     assert not Schedule(plan, Budget(seconds=1), finals + 7).is_time_for_finals(trials, [])
     assert Schedule(plan, Budget(seconds=1), finals + 4).is_time_for_finals(trials, [])
 
@@ -277,6 +278,11 @@ def test_a_timed_search_ends_within_a_tenth_of_its_time_among_networks_of_any_co
     share, trained = timed_search(monkeypatch, fake_plan(sampler, seed, True, space, 2, w=-0.01, v=0), 250)
     assert share == pytest.approx(1, rel=0.1)
     assert trained >= 8  # no giant has eaten the budget
+
+
+def test_slow_finalists_lose_their_second_seed_before_a_search_loses_its_trials(monkeypatch):
+    share, trained = timed_search(monkeypatch, fake_plan("guided", 0, True, finalist_seeds=2), 600)
+    assert trained >= 10 and share < 1.1
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -138,7 +138,7 @@ def test_family_coverage_holds_every_scaled_network():
 def profile_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("profile") / "profile.json"
     space = small_space(block="fused", expansion=1)
-    made = api.profile(space, out=path, batch_size=8, held_out=4, device="cpu")
+    made = api.profile(space, out=path, batch_size=8, held_out=4, device="cpu", precision="fp32")
     assert (made, made.id) == (load_profile(path), load_profile(path).id)
     return path
 

@@ -1,3 +1,4 @@
+import copy
 import csv
 import shutil
 
@@ -8,7 +9,11 @@ from helpers import CLASSES, picture, save, small_network, start_nas, wait_until
 from safetensors.torch import load_file
 from sklearn import metrics
 
-from nas import api, save_architecture
+from nas import DataOptions, api, save_architecture
+from nas.data.batches import Batches
+from nas.data.dataset import load
+from nas.data.discovery import discover
+from nas.data.pixels import Shape
 from nas.runs.model_record import is_model, load_model_record
 from nas.training.scoring import Scores
 
@@ -20,6 +25,7 @@ EVERYTHING = [
     "stochastic_depth=0.2",
     "ema=0.99",
     "min_area=0.5",
+    "precise_bn=true",
 ]
 
 
@@ -35,6 +41,18 @@ def test_a_model_folder_holds_what_deployment_needs(nas, trained, pictures):
     assert list(found["per_class"]) == list(CLASSES) and np.sum(found["confusion"]) == found["pictures"]
     assert nas("describe", trained.folder)["params"] == record.params
     assert "Top-1" in nas.text("evaluate", trained.folder, pictures)
+
+
+def test_precise_batch_norm_gives_torchs_statistics_of_the_unaugmented_pictures(pictures):
+    settings = {"epochs": 1, "batch_size": 1000, "jitter": 0.8, "dropout": 0.5, "precision": "fp32", "device": "cpu"}
+    trained = api.train(small_network(), pictures, precise_bn=True, out="model", **settings)
+    ours, reference = trained.module(), copy.deepcopy(trained.module())
+    training = load(discover(pictures, DataOptions()), DataOptions()).examples("train", Shape(16))
+    batch, _ = next(Batches(training, torch.device("cpu")).in_order(len(training)))
+    torch.optim.swa_utils.update_bn([batch / 255], reference)
+    for (name, own), expected in zip(ours.named_buffers(), reference.buffers(), strict=True):
+        if "running" in name:
+            torch.testing.assert_close(own, expected, atol=1e-4, rtol=1e-3)
 
 
 def test_evaluation_takes_new_pictures_of_any_known_classes(nas, trained, tmp_path):

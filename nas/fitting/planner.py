@@ -92,7 +92,7 @@ class Planner:
                 donor = str(self._folder(size))  # with no pretrained weights, each size grows from the one before
 
     def _plan_family(self) -> dict[str, Tuner]:
-        """Plan S, M and L with equal epochs and one learning rate, tuned on S. A duplicate size is left out."""
+        """Plan S, M and L with equal epochs and a learning rate tuned on S. A duplicate size is left out."""
         progress, tuners = self.progress, dict[str, Tuner]()
         assert progress.record.growth is not None
         for size, step in progress.record.growth.sizes.items():
@@ -109,7 +109,12 @@ class Planner:
             costs = {size: tuner.epoch_seconds(tuner.spec.resolution) for size, tuner in tuners.items()}
             teacher, epoch_seconds = self._choose_teacher(costs, deadline - time.monotonic())
             epochs = (deadline - time.monotonic()) / epoch_seconds
-            plans = {size: t.fitted_to(t.spec.resolution, rate, epochs * costs[size]) for size, t in tuners.items()}
+            # M and L keep more of a donor's weights than S does, and a raised rate undoes what those have learned.
+            larger = min(rate, small.recipe(small.spec.resolution).learning_rate) if progress.record.donor else rate
+            plans = {
+                size: t.fitted_to(t.spec.resolution, rate if size == "S" else larger, epochs * costs[size])
+                for size, t in tuners.items()
+            }
             progress.update(plans={**progress.record.plans, **plans}, teacher=teacher)
             self._note_few_epochs("Each searched network", plans["S"])
         return {size: tuner for size, tuner in tuners.items() if size in progress.record.plans}

@@ -20,10 +20,10 @@ from nas.progress import log
 from nas.runs.conditions import Workload
 from nas.runs.fit_record import TrainingPlan
 from nas.runs.recipe import Recipe
+from nas.training.batch_norm import set_batch_norm_statistics
 from nas.training.loop import Trainer
 from nas.training.recipe_files import read_recipe, resolve_recipe
 from nas.training.scoring import DivergedError
-from nas.training.step import reset_batch_norm_statistics
 
 _TUNING_SHARE = 0.25
 _RATE_FACTOR = 3  # between the learning rates that are tried
@@ -111,7 +111,7 @@ class Tuner:
         recipe, accuracy = replace(self.recipe(size, epochs=1), learning_rate=learning_rate), 0.0
         with suppress(DivergedError):
             trainer = Trainer(model, recipe, train, validation, self.runtime, self.seed)
-            reset_batch_norm_statistics(model, next(train.in_order(recipe.batch_size))[0], self.runtime)
+            set_batch_norm_statistics(model, [next(train.in_order(recipe.batch_size))[0]], self.runtime)
             (epoch,) = trainer.epochs()
             accuracy = epoch.validation_accuracy
         log.info("tuning %s: %5.1f%% at %d px with a rate of %.2g", self.spec.name, 100 * accuracy, size, learning_rate)

@@ -14,6 +14,7 @@ from nas.search.finalists import best_first, choose_finalists, finals_seconds, r
 MAX_ATTEMPTS = 3  # for a trial whose worker dies
 MAX_FAILURES_IN_A_ROW = 8
 MAX_REJECTIONS_IN_A_ROW = 300
+_TRIALS_BEFORE_MORE_SEEDS = 10  # in a short search, these come before the finalists' second seed
 _OVERTIME = 0.08  # the allowed overrun, as a share of --time
 _MAX_NETWORK_SHARE = 0.3  # the largest share of --time for one network's proxy and retraining
 
@@ -46,7 +47,9 @@ class Schedule:
         counted = [trial.seconds for trial in trials if trial.state in COUNTED]
         if self.deadline is None or not counted:
             return False
-        needed = fmean(counted) / 2 + finals_seconds(trials, retrainings, self.plan) / self.workers
+        seeds = self.plan.finalist_seeds
+        plan = replace(self.plan, finalist_seeds=min(1, seeds) if len(counted) < _TRIALS_BEFORE_MORE_SEEDS else seeds)
+        needed = fmean(counted) / 2 + finals_seconds(trials, retrainings, plan) / self.workers
         return time.time() + self._backlog_seconds(trials, finalists=False) + needed > self.deadline
 
     def slowest_ms(self, trials: Sequence[Trial], retrainings: Sequence[Trial]) -> float:

@@ -4,12 +4,12 @@ import numpy as np
 import torch
 
 from nas.architecture.value import Architecture
+from nas.data.augment import as_float
 from nas.data.dataset import Examples
 from nas.models.build import Classifier
 from nas.models.donor import Donor
 from nas.models.inheritance import inherit
 from nas.runs.data_record import Statistics
-from nas.training.step import as_float
 
 _PIXELS = 64 * 64 * 64  # in all. That takes about half a second on one core
 _FEWEST_PICTURES, _MOST_PICTURES = 16, 128

@@ -15,6 +15,7 @@ from nas.models.build import Classifier
 from nas.progress import bar
 from nas.runs.model_record import Epoch, Phase
 from nas.runs.recipe import Recipe
+from nas.training.batch_norm import set_batch_norm_statistics
 from nas.training.checkpoint import restore_checkpoint, save_checkpoint
 from nas.training.distillation import Teacher
 from nas.training.ema import WeightAverage
@@ -24,6 +25,8 @@ from nas.training.ranks import SINGLE_PROCESS, Ranks
 from nas.training.scoring import DivergedError, score
 from nas.training.seeds import derive_seed
 from nas.training.step import TrainingStep
+
+_PRECISE_BN_BATCHES = 32
 
 
 def optimisation_of(recipe: Recipe, processes: int = 1) -> Optimisation:
@@ -111,6 +114,10 @@ class Trainer:
                 progress.update()
         if not math.isfinite(loss := fmean(ranks.gather(self._step.take_mean_loss()))):
             raise DivergedError(f"the loss was {loss} in epoch {index + 1}")
+        if recipe.precise_bn and index == recipe.epochs - 1:
+            steps = min(_PRECISE_BN_BATCHES, self._steps_per_epoch)
+            plain = self._train.shuffled(recipe.batch_size, steps, seed, recipe.balanced)
+            set_batch_norm_statistics(self.result, (pictures for pictures, _ in plain), self._runtime)
         size = None if phase is self.phases[-1] else phase.size
         ranks.broadcast_buffers(self.result)
         scores = score(self.result, self._validation, self._runtime, recipe.batch_size, size, ranks)

@@ -20,11 +20,12 @@ from nas.models.donor import Donor
 from nas.models.inheritance import inherit
 from nas.runs.data_record import Statistics
 from nas.runs.search_record import CurvePoint, Proxy
+from nas.training.batch_norm import set_batch_norm_statistics
 from nas.training.initialisation import start_from_donor
 from nas.training.job import TrainingJob
 from nas.training.optimisation import Optimisation, learning_rate_at
 from nas.training.scoring import DivergedError, QueuedScoring
-from nas.training.step import TrainingStep, reset_batch_norm_statistics
+from nas.training.step import TrainingStep
 
 _EPOCHS_BEFORE_SHIFTING = 10  # in a shorter run, shift augmentation only slows convergence
 
@@ -112,8 +113,8 @@ class ProxyTraining:
         )
         self.step = TrainingStep(model, runtime, optimisation, augmentation, stream=stream.cuda, task=task)
         self._scoring = QueuedScoring(model, runtime, task, stream.cuda)
-        if trainer.donor:
-            reset_batch_norm_statistics(model, next(trainer.train.in_order(proxy.batch_size))[0], runtime)
+        if trainer.donor:  # inherited statistics are far off, and a short training would end before they caught up
+            set_batch_norm_statistics(model, [next(trainer.train.in_order(proxy.batch_size))[0]], runtime)
         self._proxy, self._steps = proxy, job.steps
         self._batches = trainer.train.shuffled(proxy.batch_size, job.steps, job.seed, proxy.balanced)
         # A curve point's loss is the mean over the second half of the steps since the previous point.

@@ -64,7 +64,8 @@ def resolve_recipe(
             "learning_rate": peak * 256 / update if linear else peak,
             "warmup_epochs": min(5.0, epochs / 10),
             "shift": round(0.125 * min(1.0, 2 * strength), 3),
-            "min_area": round(0.8 - 0.55 * strength, 2) if is_photo else 1.0,
+            # A crop is resampled, so it is blurrier than the pictures that the model will be given.
+            "min_area": round(0.8 - 0.55 * strength, 2) if is_photo and strength else 1.0,
             "resizing": "progressive" if is_photo and epochs >= 8 and not has_fixed_size else "fixed",
             "start_size": min(128, max(8, round(end_size / 3))),  # the paper's M and L go from 128 to 380
             "end_size": end_size,

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.parallel import DistributedDataParallel
 
-from nas.data.augment import Augmentation, as_float, augment, mix, resize
+from nas.data.augment import Augmentation, augment, mix, resize
 from nas.device.runtime import Runtime
 from nas.device.streams import CudaStream
 from nas.models.depthwise import use_depthwise_kernel
@@ -149,16 +149,3 @@ class TrainingStep:
     def forget_loss(self) -> None:
         self._loss_sum.zero_()
         self._steps_summed = 0
-
-
-@torch.no_grad()
-def reset_batch_norm_statistics(model: nn.Module, pictures: Tensor, runtime: Runtime) -> None:
-    """To those of one batch. Inherited statistics are far off, and a short training would end before they caught up."""
-    layers = [layer for layer in model.modules() if isinstance(layer, nn.BatchNorm2d)]
-    momenta = [layer.momentum for layer in layers]
-    for layer in layers:
-        layer.momentum = 1.0
-    with runtime.cudnn_settings(), runtime.autocast():
-        model.train()(as_float(pictures))
-    for layer, momentum in zip(layers, momenta, strict=True):
-        layer.momentum = momentum

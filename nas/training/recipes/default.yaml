@@ -18,6 +18,7 @@ zero_gamma: true
 mixed_precision: true
 label_smoothing: 0.1
 ema: 0
+precise_bn: false
 temperature: 2
 feature_matching: 10
 balanced: false

@@ -6,7 +6,8 @@ min_steps: 300
 optimizer: adamw
 learning_rate: 0.012
 weight_decay: 0
-min_area: 0.8
+shift: 0.0625
+precise_bn: true
 mixup: 0
 stochastic_depth: 0
 resizing: fixed
