@@ -128,7 +128,8 @@ class ProxyTraining:
             self.steps_done += 1
 
     def score(self, batches: Batches) -> None:
-        self._scoring.queue(batches, self._proxy.batch_size)
+        # A CPU's training batches are small, and scoring larger ones is faster.
+        self._scoring.queue(batches, self._proxy.batch_size * (1 if self.step.runtime.on_gpu else 2))
 
     def read_accuracy(self) -> float:
         return self._scoring.read(self._proxy.balanced)
