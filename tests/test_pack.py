@@ -102,7 +102,7 @@ def test_a_step_that_cannot_be_captured_goes_on_eagerly(data, alone, monkeypatch
     assert results([job]) == alone[:1] and "runs eagerly" in capsys.readouterr().err
 
 
-def test_a_proxys_convolutions_see_one_input_shape_each(data):
+def test_a_proxys_convolutions_see_one_input_shape_each_on_a_gpu(data, monkeypatch):
     shapes = {}
 
     def note(module, inputs):
@@ -110,7 +110,7 @@ def test_a_proxys_convolutions_see_one_input_shape_each(data):
             shapes.setdefault(module, set()).add(inputs[0].shape)
 
     with torch.nn.modules.module.register_module_forward_pre_hook(note):
-        Pack(ProxyTrainer(data, PROXY, choose_runtime("cpu"))).train(jobs()[0])
+        Pack(ProxyTrainer(data, PROXY, simulate(monkeypatch)[0])).train(jobs()[0])
     assert len(shapes) > 3 and {len(seen) for seen in shapes.values()} == {1}
 
 

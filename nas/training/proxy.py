@@ -128,8 +128,9 @@ class ProxyTraining:
             self.steps_done += 1
 
     def score(self, batches: Batches) -> None:
-        # A CPU's training batches are small, and scoring larger ones is faster.
-        self._scoring.queue(batches, self._proxy.batch_size * (1 if self.step.runtime.on_gpu else 2))
+        # A GPU would choose its kernels anew for a second shape. On a CPU, larger batches are simply faster.
+        keeps_shape = self.step.runtime.on_gpu or self.step.runtime.cuda_graph
+        self._scoring.queue(batches, self._proxy.batch_size * (1 if keeps_shape else 2))
 
     def read_accuracy(self) -> float:
         return self._scoring.read(self._proxy.balanced)
