@@ -59,6 +59,10 @@ ARMS = {
         "shifts": SHIFTS,
         "shifts and precise batch norm": SHIFTS | {"precise_bn": True},
     },
+    "donor, squeeze-excite": {
+        "AdamW": SHIFTS | {"precise_bn": True},
+        "none in the early stages": SHIFTS | {"precise_bn": True, "early_se": False},
+    },
     "scratch": {
         "AdamW": SCRATCH,
         "AdamW, twice the rate": SCRATCH | {"learning_rate": 0.04},
@@ -83,6 +87,11 @@ def batches(data, size, pictures):
     images, shape = load(discover(data, DataOptions()), DataOptions()), Shape(size)
     splits = (images.examples("train", shape).part(slice(pictures)), images.examples("validation", shape))
     return len(images.classes), *(Batches(examples, choose_runtime().device) for examples in splits)
+
+
+def with_se(network):
+    """Squeeze-excite in every stage, as the donor has."""
+    return replace(network, stages=[replace(stage, se=0.25) for stage in network.stages])
 
 
 def network_for(start, data):
@@ -116,6 +125,7 @@ def teacher_for(data):
 def train_model(start, keys, data, seed, network):
     keys, runtime, teacher = dict(keys), choose_runtime(), None
     classes, train, validation = batches(data, network.resolution, 320 if "320" in start else PICTURES)
+    network = with_se(network) if start != "scratch" and keys.pop("early_se", True) else network
     with runtime.seeded(seed):
         model = build_model(network, classes)
     if keys.pop("grown", False):  # the smaller one's training is not counted, since `fit` trains S anyway

@@ -95,6 +95,18 @@ def test_a_fused_convolution_is_the_product_of_the_two_that_it_replaces(stage):
     torch.testing.assert_close(fused.branch[0].conv(x), second(first(x) * scale[:, None, None]), atol=1e-3, rtol=1e-3)
 
 
+@pytest.mark.parametrize("stage", [0, 1])
+def test_a_block_without_squeeze_excite_takes_over_its_typical_gates(stage):
+    source = timm.create_model("efficientnet_b0")
+    with torch.no_grad():
+        for block in source.blocks[stage]:  # gates that differ between channels, but not between pictures
+            block.se.conv_reduce.weight.zero_()
+            block.se.conv_expand.bias.copy_(torch.linspace(-3, 3, len(block.se.conv_expand.bias)))
+    gated = load_donor(calibrated(source))
+    network = inherited(with_stage(gated.architecture, stage, se=0), gated)[0]
+    torch.testing.assert_close(network.features(IMAGES), source.forward_features(IMAGES), atol=1e-3, rtol=1e-3)
+
+
 @settings(max_examples=10)
 @given(architectures(widths=(8, 24, 48)))
 def test_any_network_can_inherit_from_either_family(architecture):

@@ -85,6 +85,13 @@ def _scale(layer: Any) -> Tensor:
     return layer.bn.weight / (layer.bn.running_var + layer.bn.eps).sqrt()
 
 
+def _typical_gates(se: Any, before: Any) -> Tensor:
+    """Squeeze-excite's gates for an average picture, taking the batch norm `before` it to give normal values."""
+    quantiles = torch.special.ndtri(torch.linspace(0.025, 0.975, 20))[:, None]
+    pooled = before.act(before.bn.weight * quantiles + before.bn.bias).mean(0)
+    return se.expand(se.act(se.reduce(pooled))).sigmoid()
+
+
 class _Copier:
     def __init__(self) -> None:
         self.copied = 0  # parameters
@@ -119,6 +126,8 @@ class _Copier:
             self.targets.append(Target(_convs(own)[-1], imitated, outputs, own))
         if "se" in mine and "se" in theirs:
             self._squeeze_excite(mine["se"], theirs["se"], inner)
+        elif "se" in theirs and earlier and names & {"expand", "depthwise"}:  # constant gates stand in for the donor's
+            mine["project"].conv.weight[:, : len(inner)] *= _typical_gates(theirs["se"], earlier[-1])[inner, None, None]
         if own.shortcut and source.shortcut:
             self.conv_bn(own.shortcut, source.shortcut, outputs, inputs)
         elif own.shortcut and source.has_skip:  # the donor's skip is the identity, so ours only selects channels

@@ -11,7 +11,7 @@ from nas.space.space import FUSED, MBCONV, SearchSpace, StageSpace
 _RESOLUTION = 160
 _HEAD = 256
 _DEEPEST_STRIDE = 16  # later stages hold most of the parameters, and the features that transfer least
-_LAST_FUSED_STRIDE = 8  # as in EfficientNetV2, fused blocks pay only early on
+_LAST_EARLY_STRIDE = 8  # as in EfficientNetV2, the early stages may be fused, and have no squeeze-excite
 
 
 def space_from(donor: Architecture, picture_size: int) -> SearchSpace:
@@ -29,11 +29,12 @@ def space_from(donor: Architecture, picture_size: int) -> SearchSpace:
 
 
 def _choices(stage: Stage, stride: int, is_last: bool) -> StageSpace:
-    is_mbconv, is_basic = stage.block == MBCONV, stage.block == "basic"
+    is_early, is_basic = stage.block == MBCONV and stride <= _LAST_EARLY_STRIDE, stage.block == "basic"
     # A basic block has no expansion to cut, so its width is the choice.
     widths = [8 * math.ceil(stage.channels * share / 8) for share in (0.25, 0.5, 1)] if is_basic else stage.channels
     return StageSpace(
-        block=[MBCONV, FUSED] if is_mbconv and stride <= _LAST_FUSED_STRIDE else stage.block,
+        block=[MBCONV, FUSED] if is_early else stage.block,
+        se=0 if is_early else None,
         kernel=[3, stage.kernel],
         expansion=[stage.expansion, *(ratio for ratio in (2, 4) if ratio < stage.expansion)],
         stride=stage.stride,
