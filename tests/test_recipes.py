@@ -77,6 +77,13 @@ def test_the_default_regularises_by_the_length_of_the_run():
     assert recipe("efficientnetv2", pictures=2000).accumulate == 3
 
 
+def test_fine_tuning_stays_plain_for_longer():
+    plain, long = recipe("finetune", epochs=30), recipe("finetune", epochs=300)
+    assert (plain.min_area, plain.randaugment, plain.dropout) == (1, 0, 0)
+    assert (long.min_area, long.randaugment, long.dropout) == (0.25, 15, 0.3)
+    assert recipe(epochs=30).min_area < 1 and recipe(epochs=30, plain_epochs=30).min_area == 1
+
+
 def test_a_model_built_for_one_size_trains_at_that_size():
     transformer = timm_spec("vit_tiny_patch16_224")
     assert resolve_recipe(read_recipe("default", {}), transformer, 5000, False).resizing == "fixed"

@@ -53,4 +53,5 @@ class Recipe:
     end_size: Annotated[int, Field(ge=8, le=4096)]
     feature_matching: Annotated[float, Field(ge=0)] = 0.0  # its weight in the loss, when there is a teacher
     min_steps: Annotated[int, Field(ge=0)] = 0  # the epochs are raised until the run has this many updates
+    plain_epochs: Count = 10  # the `auto` regularisers are off in a run of up to this many epochs
     precise_bn: bool = False  # batch norm's statistics are measured anew at the end, on pictures without augmentation

@@ -51,9 +51,9 @@ def resolve_recipe(
     given = {key: named.get(str(value), {}).get(key, value) for key, value in values.items() if value != "auto"}
     has_fixed_size = isinstance(spec, TimmModel) and spec.fixed_size
 
-    def with_auto(epochs: int, update: int, optimizer: str, linear: bool, end_size: int) -> Recipe:
-        # Regularisers only slow a short run down: none up to 10 epochs, and the network's own strengths from 100.
-        strength = min(1.0, max(0.0, math.log10(epochs / 10)))
+    def with_auto(epochs: int, plain_epochs: int, update: int, optimizer: str, linear: bool, end_size: int) -> Recipe:
+        # Regularisers only slow a short run down: they reach the network's own strengths at 10 × plain_epochs.
+        strength = min(1.0, max(0.0, math.log10(epochs / plain_epochs)))
         is_photo = spec.resolution >= 96
         peak = _PEAK_RATES[optimizer] * math.sqrt(min(update, 1024) / 64)
         auto = {
@@ -76,14 +76,16 @@ def resolve_recipe(
     is_small = isinstance(spec, Architecture) and count(spec, 1).params <= _LARGEST_FOR_MUON
     # Muon needs a higher rate, so a rate that is given without an optimizer is taken to be AdamW's.
     optimizer = "muon" if is_small and not on_gpu and "learning_rate" not in given else "adamw"
-    first = with_auto(round(min(100, max(30, 300_000 / pictures))), 64, optimizer, True, spec.resolution)
+    first = with_auto(round(min(100, max(30, 300_000 / pictures))), 10, 64, optimizer, True, spec.resolution)
     batch_size = min(first.batch_size, max(2, pictures // processes))
     accumulate = max(1, min(first.accumulate, pictures // (processes * batch_size * _MIN_UPDATES_PER_EPOCH)))
     if (batch_size, accumulate) != (first.batch_size, first.accumulate):
         log.warning("with %d training pictures, an update is cut to %d × %d of them", pictures, accumulate, batch_size)
     update = batch_size * accumulate * processes
     given["epochs"] = max(first.epochs, math.ceil(first.min_steps / max(1, round(pictures / update))))
-    recipe = with_auto(given["epochs"], update, first.optimizer, first.linear_scaling, first.end_size)
+    recipe = with_auto(
+        given["epochs"], first.plain_epochs, update, first.optimizer, first.linear_scaling, first.end_size
+    )
     require(recipe.start_size <= recipe.end_size, f"start_size {recipe.start_size} is over end_size {recipe.end_size}")
     require(
         not has_fixed_size or (recipe.resizing, recipe.end_size) == ("fixed", spec.resolution),

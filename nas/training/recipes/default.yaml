@@ -25,6 +25,7 @@ balanced: false
 
 fit: crop
 flip: true
+plain_epochs: 10
 shift: auto
 min_area: auto
 jitter: 0

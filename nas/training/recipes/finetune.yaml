@@ -6,6 +6,7 @@ min_steps: 300
 optimizer: adamw
 learning_rate: 0.012
 weight_decay: 0
+plain_epochs: 30
 shift: 0.0625
 precise_bn: true
 mixup: 0
