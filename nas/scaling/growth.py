@@ -16,7 +16,7 @@ from nas.architecture.value import Architecture, Stage, match_stages
 from nas.blocks.choices import MAX_CHANNELS, MAX_LAYERS
 from nas.errors import require
 
-# A gain is the fall in log error rate for each unit of log step time. At 0.25, twice the time makes 16% fewer errors.
+# A gain is the fall in log error rate for each unit of log cost. At 0.25, twice the cost makes 16% fewer errors.
 USUAL_GAIN = 0.25
 # A gain is the sum of three parts, with these prior deviations: one shared by all axes, one by a kind, and its own.
 _GAIN_DEVIATIONS = (0.25, 0.25, 0.15)
@@ -123,7 +123,7 @@ def candidates(
 
 
 class _Evidence:
-    """log_accuracy = a constant + each axis's gain × the log step time spent on it − diminishing returns."""
+    """log_accuracy = a constant + each axis's gain × the log cost spent on it − diminishing returns."""
 
     def __init__(self, axes: list[Axis], validation_pictures: int) -> None:
         self._axes, self._pictures = axes, validation_pictures

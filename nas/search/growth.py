@@ -8,7 +8,7 @@ from functools import lru_cache
 from nas.architecture.value import Architecture
 from nas.costs.counts import count
 from nas.costs.custom import measure_costs
-from nas.costs.reward import LATENCY
+from nas.costs.reward import Cost
 from nas.costs.serving import costs_of_run
 from nas.costs.step_time import StepTimer
 from nas.data.catalog import VALIDATION
@@ -83,9 +83,11 @@ def measure_growth(
         return found
 
     def log_cost(step: GrowthStep) -> float:
-        """Step time and latency count in proportion to their exponents."""
-        share = objective.latency_weight / (objective.latency_weight + objective.w) if objective.latency_weight else 0
-        return (1 - share) * math.log(step.step_ms) + share * math.log(measured[step.architecture.id].get(LATENCY, 1))
+        """The costs count as they do in the reward. If it weighs none, step time stands in."""
+        network = step.architecture
+        own = Cost(step.step_ms, count(network, plan.target.classes).params, measured[network.id]).by_name()
+        exponents = objective.exponents if objective.weighs_cost else {"step_ms": 1.0}
+        return sum(exponent * math.log(own[name]) for name, exponent in exponents.items()) / sum(exponents.values())
 
     def has_time_for(ms: float) -> bool:
         elapsed = time.monotonic() - started
