@@ -14,13 +14,14 @@ from helpers import QUICK, small_network, small_space
 from scipy import stats
 
 from nas import UserError, api, load_architecture
+from nas.costs.counts import count
 from nas.costs.reward import Objective
 from nas.fitting import planner, progress, tuning
 from nas.fitting.config import FitOptions
-from nas.runs.fit_record import FitRecord, FitResult, FittedModel, load_fit_record
+from nas.runs.fit_record import FitRecord, FitResult, FittedModel, TrainingPlan, load_fit_record
 from nas.runs.search_record import CurvePoint, Trial
 from nas.runs.smoothing import AccuracyEstimator
-from nas.scaling.growth import candidates, grow_by_measuring
+from nas.scaling.growth import Axis, Growth, GrowthStep, candidates, grow_by_measuring
 from nas.space.derived import space_from
 from nas.training.scoring import Scores
 
@@ -100,6 +101,19 @@ def test_scale_with_data(nas, finished_run, pictures):
     assert "Give a RUN" in nas.error("scale", "efficientnet-b0", "--data", pictures)
 
 
+def test_growth_counts_cost_as_the_reward_does(finished_run, pictures, monkeypatch):
+    def grow(start, step_ms, *arguments):
+        step_ms(start), step_ms(deeper := candidates(start, 16)[Axis("depth", 1)])
+        first = GrowthStep(grew="nothing", architecture=start, step_ms=10, accuracy=0.5, gain=0)
+        more_params = count(deeper, 3).params / count(start, 3).params
+        spent = arguments[-1](replace(first, architecture=deeper, step_ms=20)) - arguments[-1](first)
+        assert math.exp(-0.12 * spent) == pytest.approx(2**-0.07 * more_params**-0.05)
+        return Growth([first], "time")
+
+    monkeypatch.setattr("nas.search.growth.grow_by_measuring", grow)
+    assert api.scale(finished_run.folder, data=pictures).growth.stopped_by == "time"
+
+
 def result_of(*rows, **objective):
     """Each row is a name, the pictures that it gets wrong of 1,000, and its latency."""
     models = [
@@ -138,7 +152,7 @@ def test_tuning_finds_the_best_rate_in_three_trials(monkeypatch, best):
     images = Mock(splits={"train": range(6400)})
     tuner = tuning.Tuner(small_network(), Mock(), "finetune", {}, images, Mock(on_gpu=False), 0)
     goal = best * tuner.recipe(16).learning_rate
-    monkeypatch.setattr(tuner, "epoch_seconds", lambda _: 1)
+    monkeypatch.setattr(tuner, "epoch_seconds", lambda *_: 1)
     monkeypatch.setattr(tuner, "_accuracy", trial := Mock(side_effect=lambda _, rate, __: -abs(math.log(rate / goal))))
     assert tuner.plan([16], 100).learning_rate == pytest.approx(goal) and trial.call_count == 3
 
@@ -155,9 +169,52 @@ def test_a_rate_raised_for_s_does_not_reach_larger_sizes_with_a_donor(monkeypatc
     monkeypatch.setattr(tuning.Tuner, "_best", lambda *_: (16, tuned))
     own = planner.Planner(state, images, Mock(), Mock(on_gpu=False))
     own._tuner = lambda spec, _: tuning.Tuner(spec, Mock(), "finetune", {}, images, own.runtime, 0)
-    own._choose_teacher = lambda *_: (None, 2)
+    own._choose_teacher = lambda *_: (None, 0)
     own._plan_family()
     assert [plan.learning_rate for plan in record.plans.values()] == [tuned, expected]
+
+
+@pytest.mark.parametrize(("seconds", "epochs"), [(8, 8), (150, 50)])
+def test_epochs_are_planned_with_the_optimizer_and_augmentation_that_they_will_have(monkeypatch, seconds, epochs):
+    def step_ms(_, resolution, batch_size, optimizer, augmentation):
+        assert optimizer == "muon"
+        return 30 if augmentation.randaugment else 10
+
+    monkeypatch.setattr(tuning.Tuner, "_step_ms", step_ms)
+    images = Mock(splits={"train": range(6400), "validation": []})
+    tuner = tuning.Tuner(small_network(), Mock(), "default", {}, images, Mock(on_gpu=False), 0)
+    assert tuner.plan([16], seconds, tuning_seconds=0).epochs == epochs
+
+
+@pytest.mark.parametrize(("left", "expected"), [(300, 10), (260, 10), (150, 5), (1, 1)])
+def test_a_fit_that_runs_late_cuts_the_epochs_of_the_sizes_that_are_left(left, expected):
+    record = Mock(plans=dict.fromkeys("SML", TrainingPlan(resolution=16, learning_rate=1, epochs=10)))
+    record.budget_seconds = 1000
+    state = Mock(record=record, seconds_for=lambda *_: left, update=lambda plans: record.plans.update(plans))
+    waiting = {"M": Mock(epoch_seconds=lambda *_: 10), "L": Mock(epoch_seconds=lambda *_: 20)}
+    planner.Planner(state, Mock(), Mock(), Mock())._shorten_if_late(waiting)
+    assert [plan.epochs for plan in record.plans.values()] == [10, expected, expected]
+    assert state.note.called == (expected < 10)
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "resolution", "seconds", "expected"),
+    [
+        (0.9, 160, 300, ("timm:a", 6)),
+        (0.9, 64, 300, ("timm:a", 12)),
+        (0.9, 160, 200, (None, 0)),
+        (0.7, 160, 900, (None, 0)),
+    ],
+)
+def test_a_better_reference_teaches_when_there_is_time(accuracy, resolution, seconds, expected):
+    reference = replace(
+        result_of(("timm:a", [], 1)).record.models[0], accuracy=accuracy, resolution=resolution, seconds=100
+    )
+    sizes = {size: Mock(architecture=small_network(side), accuracy=0.8) for size, side in (("S", 96), ("L", 128))}
+    record = Mock(models=[reference], plans={"timm:a": Mock(epochs=5)}, growth=Mock(sizes=sizes), unlabelled=None)
+    images, plan = Mock(splits={"train": range(10)}), Mock(data=Mock(picture_size=160))
+    own = planner.Planner(Mock(record=record), images, plan, Mock(on_gpu=False))
+    assert own._choose_teacher({"S": 10, "L": 20}, seconds) == expected
 
 
 def test_offline_the_defaults_are_left_out_but_a_chosen_model_is_an_error(offline_hub, monkeypatch, tmp_path):

@@ -17,15 +17,23 @@ _LEARNING_RATE = 1e-6
 
 
 class BenchmarkStep:
-    """Calling it runs one training step. It is warm once built."""
+    """Calling it runs one training step, by default with AdamW, shifts and flips. It is warm once built."""
 
-    def __init__(self, spec: ModelSpec, workload: Workload, runtime: Runtime) -> None:
+    def __init__(
+        self,
+        spec: ModelSpec,
+        workload: Workload,
+        runtime: Runtime,
+        optimizer: str = Optimisation.optimizer,
+        augmentation: Augmentation | None = None,
+    ) -> None:
         input, count = spec.input.resized(workload.resolution), workload.batch_size
         held_before = torch.cuda.memory_allocated() if runtime.on_gpu else 0
         with runtime.seeded(0):
             self.model = model = build_model(spec, workload.classes, zero_gamma=False)
             refuse_if_too_large(model, input, count, runtime)
-            self.step = TrainingStep(model, runtime, Optimisation(), Augmentation(size=workload.resolution))
+            augmentation = augmentation or Augmentation(size=workload.resolution)
+            self.step = TrainingStep(model, runtime, Optimisation(optimizer=optimizer), augmentation)
             pictures = torch.randint(256, (count, *input.stored_shape), dtype=torch.uint8, device=runtime.device)
             self.pictures = pictures.permute(0, 3, 1, 2)
             self.labels = torch.randint(workload.classes, (count,), device=runtime.device)

@@ -4,7 +4,7 @@ import math
 import re
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from nas.device.runtime import Runtime
 from nas.executors.pool import local_devices
 from nas.fitting.config import STOCK, FitOptions
 from nas.fitting.progress import FitProgress
-from nas.fitting.tuning import FEWEST_EPOCHS, FORWARD_SHARE, Tuner, resolutions_for
+from nas.fitting.tuning import FEWEST_EPOCHS, FORWARD_SHARE, Tuner, epochs_within, resolutions_for
 from nas.models.build import Classifier, build_model, timm_spec
 from nas.models.donor import load_donor
 from nas.progress import duration
@@ -33,7 +33,8 @@ from nas.training.trained import TrainedModel
 
 _SEARCH_SHARE = 0.2  # of the whole budget
 _FAMILY_TUNING_SHARE = 0.15  # of the family's time; one rate serves all three sizes
-_EPOCHS_TO_DISTIL = 30  # in a shorter run, the teacher's time is better spent on more epochs
+_EPOCHS_TO_DISTIL = 7  # in a shorter run, the teacher's time is better spent on more epochs
+_TOLERATED_OVERRUN = 0.05  # of the budget. Within it, the sizes keep equal epochs, and so can be compared
 _SEARCH_RESOLUTION = {"cpu": 96, "gpu": 160}  # at most; measured scaling may raise it
 
 
@@ -83,7 +84,10 @@ class Planner:
                 yield from self._unless_trained(name, kind, tuner)
         family = self._plan_family()
         teacher, donor = self.progress.record.teacher, self.progress.record.donor
-        for size in sorted(family, key=lambda size: size != teacher):
+        order = sorted(family, key=lambda size: size != teacher)
+        for place, size in enumerate(order):
+            if not self._folder(size).exists():  # a training that has begun must resume as it was planned
+                self._shorten_if_late({later: family[later] for later in order[place:]})
             more: dict[str, Any] = {"donor": donor or "none"}
             if teacher not in (None, size):
                 more |= {"teacher": self._folder(str(teacher)), "unlabelled": self.progress.record.unlabelled}
@@ -107,17 +111,37 @@ class Planner:
             small = tuners["S"]
             rate = small.plan([small.spec.resolution], seconds, _FAMILY_TUNING_SHARE * seconds).learning_rate
             costs = {size: tuner.epoch_seconds(tuner.spec.resolution) for size, tuner in tuners.items()}
-            teacher, epoch_seconds = self._choose_teacher(costs, deadline - time.monotonic())
-            epochs = (deadline - time.monotonic()) / epoch_seconds
+            teacher, teaching = self._choose_teacher(costs, deadline - time.monotonic())
+            epochs = epochs_within(
+                deadline - time.monotonic(),
+                lambda epochs: teaching + sum(t.epoch_seconds(t.spec.resolution, epochs) for t in tuners.values()),
+            )
             # M and L keep more of a donor's weights than S does, and a raised rate undoes what those have learned.
             larger = min(rate, small.recipe(small.spec.resolution).learning_rate) if progress.record.donor else rate
             plans = {
-                size: t.fitted_to(t.spec.resolution, rate if size == "S" else larger, epochs * costs[size])
-                for size, t in tuners.items()
+                size: TrainingPlan(
+                    resolution=tuner.spec.resolution, learning_rate=rate if size == "S" else larger, epochs=epochs
+                )
+                for size, tuner in tuners.items()
             }
             progress.update(plans={**progress.record.plans, **plans}, teacher=teacher)
             self._note_few_epochs("Each searched network", plans["S"])
         return {size: tuner for size, tuner in tuners.items() if size in progress.record.plans}
+
+    def _shorten_if_late(self, waiting: dict[str, Tuner]) -> None:
+        """Cut the epochs of the sizes that are still to be trained, if the models before them took too long."""
+        progress, plans = self.progress, self.progress.record.plans
+        needed = sum(
+            plans[size].epochs * tuner.epoch_seconds(plans[size].resolution, plans[size].epochs)
+            for size, tuner in waiting.items()
+        )
+        left = progress.seconds_for("family", [], len(waiting))
+        if needed <= left + _TOLERATED_OVERRUN * progress.record.budget_seconds:
+            return
+        for size in waiting:
+            if (epochs := max(1, round(plans[size].epochs * left / needed))) < plans[size].epochs:
+                progress.note(f"{size} was cut from {plans[size].epochs} to {epochs} epoch(s), to keep to --time.")
+                progress.update(plans={**progress.record.plans, size: replace(plans[size], epochs=epochs)})
 
     def _note_few_epochs(self, name: str, plan: TrainingPlan) -> None:
         if plan.epochs < FEWEST_EPOCHS:
@@ -126,23 +150,26 @@ class Planner:
             )
 
     def _choose_teacher(self, costs: dict[str, float], seconds: float) -> tuple[str | None, float]:
-        """The model to distil from, if that pays, and the seconds that an epoch of the whole family then takes."""
+        """The model to distil from, if that pays, and the seconds that it adds to an epoch of the whole family."""
         record, alone = self.progress.record, sum(costs.values())
         assert record.growth is not None
         pictures, reached = len(self.images.splits[TRAIN]), record.growth.sizes["L"].accuracy
+        resolutions = [record.growth.sizes[size].architecture.resolution for size in costs]
         better = [model for model in record.models if model.kind == "finetuned" and model.accuracy > reached]
         if best := max(better, key=lambda model: model.accuracy, default=None):
-            name, teaching = best.name, FORWARD_SHARE * best.seconds / record.plans[best.name].epochs
+            name, resolution, epoch = best.name, best.resolution, best.seconds / record.plans[best.name].epochs
         else:
-            name, teaching = list(costs)[-1], FORWARD_SHARE * list(costs.values())[-1]
+            name, resolution, epoch = list(costs)[-1], resolutions[-1], list(costs.values())[-1]
         # On a CPU, sizes that see the same batches share the teacher's passes. Stochastic depth makes them differ.
-        resolutions = {record.growth.sizes[size].architecture.resolution for size in costs}
-        taught = alone + teaching * (len(resolutions) if record.donor and not self.runtime.on_gpu else len(costs))
+        batch_sides = {max(own, min(resolution, self.plan.data.picture_size)) for own in resolutions}
+        passes = len(batch_sides) if record.donor and not self.runtime.on_gpu else len(costs)
+        teaching = passes * FORWARD_SHARE * epoch
         if record.unlabelled and (best or len(costs) > 1):
-            return name, taught * (1 + len(read_unlabelled(record.unlabelled, self.images, None).rows) / pictures)
+            more = len(read_unlabelled(record.unlabelled, self.images, None).rows) / pictures
+            return name, teaching + more * (alone + teaching)
         if record.unlabelled:
             self.progress.note("--unlabelled is not used, since no model is better than S and could teach it.")
-        return (name, taught) if best and seconds / taught >= _EPOCHS_TO_DISTIL else (None, alone)
+        return (name, teaching) if best and seconds / (alone + teaching) >= _EPOCHS_TO_DISTIL else (None, 0)
 
     def _plan_reference(self, name: str, kind: Kind, tuner: Tuner, later: list[str]) -> bool:
         """Tune a reference network and save its plan. Returns False if there is too little time to train it."""

@@ -5,11 +5,13 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
+from statistics import fmean
 
 from nas.architecture.specs import ModelSpec
 from nas.costs.benchmark_step import BenchmarkStep
 from nas.costs.timer import elapsed_ms
+from nas.data.augment import Augmentation
 from nas.data.batches import Batches
 from nas.data.catalog import TRAIN, VALIDATION
 from nas.data.dataset import Examples, ImageData
@@ -22,6 +24,7 @@ from nas.runs.fit_record import TrainingPlan
 from nas.runs.recipe import Recipe
 from nas.training.batch_norm import set_batch_norm_statistics
 from nas.training.loop import Trainer
+from nas.training.progressive import augmentation_in, plan_phases
 from nas.training.recipe_files import read_recipe, resolve_recipe
 from nas.training.scoring import DivergedError
 
@@ -30,6 +33,7 @@ _RATE_FACTOR = 3  # between the learning rates that are tried
 _FEWEST_TUNING_STEPS = 12  # shorter trials say less than the defaults do
 FEWEST_EPOCHS = 3  # a larger resolution is tried only if there is time for this many epochs at it
 _MOST_EPOCHS = 200
+_TIMING_MS, _MOST_TIMED_STEPS = 300, 20
 FORWARD_SHARE = 0.3  # a forward pass takes about this share of a training step's time
 
 
@@ -51,17 +55,26 @@ class Tuner:
         spec = replace(self.spec, resolution=resolution)
         return resolve_recipe(values, spec, len(self.images.splits[TRAIN]), self.runtime.on_gpu)
 
-    def _step_ms(self, resolution: int, batch_size: int) -> float:
+    def _step_ms(
+        self, resolution: int, batch_size: int, optimizer: str = "adamw", augmentation: Augmentation | None = None
+    ) -> float:
         workload = Workload(resolution=resolution, batch_size=batch_size, classes=len(self.images.classes))
+        spec = replace(self.spec, resolution=resolution)
         with unless_out_of_memory():
-            step = BenchmarkStep(replace(self.spec, resolution=resolution), workload, self.runtime)
-            return elapsed_ms(step, self.runtime, 10 if self.runtime.on_gpu else 2)
+            step = BenchmarkStep(spec, workload, self.runtime, optimizer, augmentation)
+            repeats = math.ceil(_TIMING_MS / elapsed_ms(step, self.runtime))
+            return elapsed_ms(step, self.runtime, min(repeats, _MOST_TIMED_STEPS))
         return math.inf
 
-    def epoch_seconds(self, resolution: int) -> float:
-        splits, batch_size = self.images.splits, self.recipe(resolution).batch_size
-        steps = (len(splits[TRAIN]) + FORWARD_SHARE * len(splits[VALIDATION])) / batch_size
-        return steps * self.step_ms(resolution, batch_size) / 1000
+    def epoch_seconds(self, resolution: int, epochs: int = 1) -> float:
+        """The mean epoch in a run of this length. It depends on the length, since a longer run augments more."""
+        splits, recipe = self.images.splits, self.recipe(resolution, epochs=epochs)
+        phases = plan_phases(recipe, self.seed)
+        step_ms = fmean(
+            self.step_ms(resolution, recipe.batch_size, recipe.optimizer, augmentation_in(phase, recipe))
+            for phase in (phases[0], phases[-1])
+        )
+        return (len(splits[TRAIN]) + FORWARD_SHARE * len(splits[VALIDATION])) / recipe.batch_size * step_ms / 1000
 
     def plan(self, resolutions: Sequence[int], seconds: float, tuning_seconds: float | None = None) -> TrainingPlan:
         """Choose a resolution, learning rate and epochs so that tuning and training together take `seconds`.
@@ -74,11 +87,8 @@ class Tuner:
         largest = smallest * math.sqrt((seconds - tuning_seconds) / FEWEST_EPOCHS / self.epoch_seconds(smallest))
         sizes = [size for size in resolutions if size <= largest][-2:] or [smallest]
         size, rate = self._best(sizes, tuning_seconds)
-        return self.fitted_to(size, rate, seconds - (time.monotonic() - started))
-
-    def fitted_to(self, resolution: int, learning_rate: float, seconds: float) -> TrainingPlan:
-        epochs = min(_MOST_EPOCHS, max(1, round(seconds / self.epoch_seconds(resolution))))
-        return TrainingPlan(resolution=resolution, learning_rate=learning_rate, epochs=epochs)
+        epochs = epochs_within(seconds - (time.monotonic() - started), partial(self.epoch_seconds, size))
+        return TrainingPlan(resolution=size, learning_rate=rate, epochs=epochs)
 
     def _best(self, sizes: Sequence[int], seconds: float) -> tuple[int, float]:
         """First the size, at the recipe's rate, and then the rate. Every trial takes the same share of the data."""
@@ -116,6 +126,14 @@ class Tuner:
             accuracy = epoch.validation_accuracy
         log.info("tuning %s: %5.1f%% at %d px with a rate of %.2g", self.spec.name, 100 * accuracy, size, learning_rate)
         return accuracy
+
+
+def epochs_within(seconds: float, epoch_seconds: Callable[[int], float]) -> int:
+    """An epoch's time depends on the length of its run, so a first estimate is corrected once."""
+    epochs = 1
+    for _ in range(2):
+        epochs = min(_MOST_EPOCHS, max(1, round(seconds / epoch_seconds(epochs))))
+    return epochs
 
 
 def resolutions_for(spec: ModelSpec, picture_size: int, is_pretrained: bool) -> list[int]:
