@@ -15,7 +15,7 @@ _LAST_EARLY_STRIDE = 8  # as in EfficientNetV2, the early stages may be fused, a
 
 
 def space_from(donor: Architecture, picture_size: int) -> SearchSpace:
-    """Its baseline is the donor cut uniformly, to half the layers of each stage."""
+    """Its baseline has half the layers of each stage."""
     strides = list(accumulate((stage.stride for stage in donor.stages), mul, initial=donor.stem.reduction))[1:]
     kept = [(stage, stride) for stage, stride in zip(donor.stages, strides, strict=True) if stride <= _DEEPEST_STRIDE]
     return SearchSpace(
