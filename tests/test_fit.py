@@ -16,6 +16,7 @@ from scipy import stats
 from nas import UserError, api, load_architecture
 from nas.costs.counts import count
 from nas.costs.reward import Objective
+from nas.costs.timer import Estimate, Timings
 from nas.fitting import planner, progress, tuning
 from nas.fitting.config import FitOptions
 from nas.runs.fit_record import FitRecord, FitResult, FittedModel, TrainingPlan, load_fit_record
@@ -63,6 +64,15 @@ def test_growth_stops_when_it_buys_nothing_and_says_so(seed):
     assert len(growth.steps) <= 4 and "no further step bought any accuracy" in growth.summary
 
 
+def test_m_is_midway_in_cost_and_without_one_in_step_time():
+    steps = [
+        GrowthStep(grew=str(ms), architecture=small_network(), step_ms=ms, accuracy=0.5, gain=0, log_cost=cost)
+        for ms, cost in ((100, 0), (105, 0.6), (140, 1), (200, 1.3))
+    ]
+    assert Growth(steps, "time").sizes["M"].step_ms == 105
+    assert Growth([replace(step, log_cost=None) for step in steps], "time").sizes["M"].step_ms == 140
+
+
 def test_growth_stops_when_no_mistakes_are_left():
     assert (growth := grow(lambda _: 0)).stopped_by == "no gain" and len(growth.steps) == 1
 
@@ -99,6 +109,13 @@ def test_scale_with_data(nas, finished_run, pictures):
     assert load_architecture("family/L.json").id == found["steps"][-1]["id"] and found["L"]["resolution"] == 16
     assert "not the data" in nas.error("scale", finished_run.folder, "--data", pictures, "--split-seed", 1)
     assert "Give a RUN" in nas.error("scale", "efficientnet-b0", "--data", pictures)
+
+
+def test_growth_keeps_the_step_time_scale_of_its_run(finished_run, pictures, monkeypatch):
+    monkeypatch.setattr(Timings, "relative", lambda *_: Estimate(3, 3, 3))
+    monkeypatch.setattr("nas.scaling.growth._MOST_ROUNDS", 0)
+    steps = api.scale(finished_run.folder, data=pictures, device="cpu").growth.steps
+    assert steps[-1].step_ms == 3 * finished_run.record.plan.reference_ms
 
 
 def test_growth_counts_cost_as_the_reward_does(finished_run, pictures, monkeypatch):

@@ -47,11 +47,16 @@ class GrowthStep:
     step_ms: float
     accuracy: float  # of its own short training
     gain: float  # in accuracy over the previous step, as estimated from all the trainings
+    log_cost: float | None = None  # of its costs together, weighted as in the run's reward
 
     def as_json(self) -> dict[str, Any]:
         network = self.architecture
         facts = {name: value for name, value in vars(self).items() if name != "architecture"}
         return {**facts, "id": network.id, "resolution": network.resolution, "stages": str(network)}
+
+
+def _log_cost(step: GrowthStep) -> float:
+    return math.log(step.step_ms) if step.log_cost is None else step.log_cost
 
 
 @dataclass(frozen=True)
@@ -61,10 +66,10 @@ class Growth:
 
     @property
     def sizes(self) -> dict[str, GrowthStep]:
-        """L is the last step, and M the one nearest midway in step time. After fewer than two steps, some are equal."""
+        """L is the last step, and M the one nearest midway in cost. After fewer than two steps, some are equal."""
         first, *between, last = self.steps if len(self.steps) > 1 else self.steps * 2
-        middle = math.log(first.step_ms * last.step_ms) / 2
-        medium = min(between, key=lambda step: abs(math.log(step.step_ms) - middle), default=last)
+        middle = (_log_cost(first) + _log_cost(last)) / 2
+        medium = min(between, key=lambda step: abs(_log_cost(step) - middle), default=last)
         return {"S": first, "M": medium, "L": last}
 
     @property
@@ -160,7 +165,7 @@ def grow_by_measuring(
     max_resolution: int,
     validation_pictures: int,
     donor: Architecture | None = None,
-    log_cost: Callable[[GrowthStep], float] = lambda step: math.log(step.step_ms),
+    log_cost: Callable[[GrowthStep], float] = _log_cost,
 ) -> Growth:
     """Grow `start` one step at a time, until no step helps or the time, the limits or the rounds run out.
 

@@ -50,14 +50,22 @@ def measure_growth(
     require(images.fingerprint == plan.data.fingerprint, f"--data is not the data that {result.folder} searched on")
     is_ours = plan.profile_id is None and plan.evaluator is None
     require(is_ours, "--data times and trains here, so it cannot continue a search that used a profile or an evaluator")
-    timer = StepTimer(runtime, plan.baseline_architecture, proxy_workload(plan.proxy, plan.target.classes))
-    objective, step_times, trainings, measured = result.objective, [], [], {}
+    # The run's own scale is kept where it applies, or drift in the machine's speed would move its limit on step time.
+    is_comparable = runtime.conditions().comparable() == plan.trained_on.comparable()
+    reference = (plan.baseline_architecture, proxy_workload(plan.proxy, plan.target.classes))
+    timer = StepTimer(runtime, *reference, plan.reference_ms if is_comparable else None)
+    objective, step_times, trainings, measured = result.objective, [], [], dict[str, dict[str, float]]()
     costs = costs_of_run(plan, result.folder, objective.custom_names)
 
     @lru_cache(maxsize=2)
     def trainer_at(resolution: int) -> ProxyTrainer:
         proxy = replace(plan.proxy, resolution=resolution)
         return ProxyTrainer(ProxyData.of(images, proxy), proxy, runtime, donor)
+
+    def custom_costs(network: Architecture) -> dict[str, float]:
+        if network.id not in measured:
+            measured[network.id] = measure_costs(costs, network, replace(plan.target, resolution=network.resolution))
+        return measured[network.id]
 
     def step_ms(network: Architecture) -> float | None:
         params, workload = (
@@ -67,8 +75,7 @@ def measure_growth(
         if not objective.broken_limit(params):
             with unless_out_of_memory():
                 step_times.append(timer.step_ms(network, workload))
-                measured[network.id] = measure_costs(costs, network, workload)
-                broken = objective.broken_limit(params, step_times[-1], measured[network.id])
+                broken = objective.broken_limit(params, step_times[-1], custom_costs(network))
                 return None if broken and network is not start else step_times[-1]
         return None
 
@@ -79,13 +86,14 @@ def measure_growth(
         trainings.append(step_times[-1])
         runtime.release_memory()
         found = 0.0 if job.failure else job.curve[-1].accuracy
-        log.info("growth: %5.1f%%  %7.1f ms  %d px  %s", 100 * found, step_times[-1], network.resolution, network)
+        size = f"{network.resolution} px" + f", stem stride {network.stem.stride}" * (network.stem != start.stem)
+        log.info("growth: %5.1f%%  %7.1f ms  %s  %s", 100 * found, step_times[-1], size, network)
         return found
 
     def log_cost(step: GrowthStep) -> float:
         """The costs count as they do in the reward. If it weighs none, step time stands in."""
         network = step.architecture
-        own = Cost(step.step_ms, count(network, plan.target.classes).params, measured[network.id]).by_name()
+        own = Cost(step.step_ms, count(network, plan.target.classes).params, custom_costs(network)).by_name()
         exponents = objective.exponents if objective.weighs_cost else {"step_ms": 1.0}
         return sum(exponent * math.log(own[name]) for name, exponent in exponents.items()) / sum(exponents.values())
 
@@ -96,7 +104,8 @@ def measure_growth(
     pictures = len(trainer_at(start.resolution).data.splits[VALIDATION])
     ceiling = donor.architecture if donor else None
     growth = grow_by_measuring(start, step_ms, accuracy, has_time_for, max_resolution, pictures, ceiling, log_cost)
-    return _after_the_winner(growth, result)
+    growth = _after_the_winner(growth, result)
+    return replace(growth, steps=[replace(step, log_cost=log_cost(step)) for step in growth.steps])
 
 
 def _after_the_winner(growth: Growth, result: SearchResult) -> Growth:
