@@ -86,7 +86,8 @@ class Planner:
         teacher, donor = self.progress.record.teacher, self.progress.record.donor
         order = sorted(family, key=lambda size: size != teacher)
         for place, size in enumerate(order):
-            if not self._folder(size).exists():  # a training that has begun must resume as it was planned
+            # The first size has only just been planned, and one that has begun must resume as it was planned.
+            if place and not self._folder(size).exists():
                 self._shorten_if_late({later: family[later] for later in order[place:]})
             more: dict[str, Any] = {"donor": donor or "none"}
             if teacher not in (None, size):
