@@ -40,6 +40,7 @@ DONOR |= {"precise_bn": False}
 MILD_CROPS = DONOR | {"cutout": 0, "min_area": 0.8, "refit": True, "epochs": 3}
 SHIFTS = MILD_CROPS | {"min_area": 1, "shift": 0.0625}
 SCRATCH = {**PLAIN, "recipe": "default", "epochs": 4, "learning_rate": 0.02}
+LONGER = {"recipe": "default", "epochs": 15, "randaugment": 0.88, "shift": 0.044}
 ARMS = {
     "donor": {
         "AdamW": DONOR,
@@ -74,6 +75,11 @@ ARMS = {
         "airbench's whitening stem": SCRATCH | {"whiten": True},
         "grown from a smaller one": SCRATCH | {"grown": True},
     },
+    "scratch, 15 epochs": {
+        "weak RandAugment": LONGER,
+        "no RandAugment": LONGER | {"randaugment": 0},
+        "no RandAugment, full shifts": LONGER | {"randaugment": 0, "shift": 0.125},
+    },
     "donor, 320 pictures": {
         "AdamW": DONOR | {"batch_size": 16, "epochs": 5},
         "at least 300 steps": DONOR | {"batch_size": 16, "epochs": 5, "min_steps": 300},
@@ -96,7 +102,7 @@ def with_se(network):
 
 def network_for(start, data):
     """The smallest MBConv network of the donor's space with expansion 4, or the baseline of `tiny`."""
-    if start == "scratch":
+    if start.startswith("scratch"):
         space = load_space("tiny")
         return space.architecture(space.baseline_picks)
     space = space_from(donor().architecture, min(64, discover(data, DataOptions()).survey.size))
@@ -125,7 +131,7 @@ def teacher_for(data):
 def train_model(start, keys, data, seed, network):
     keys, runtime, teacher = dict(keys), choose_runtime(), None
     classes, train, validation = batches(data, network.resolution, 320 if "320" in start else PICTURES)
-    network = with_se(network) if start != "scratch" and keys.pop("early_se", True) else network
+    network = with_se(network) if start.startswith("donor") and keys.pop("early_se", True) else network
     with runtime.seeded(seed):
         model = build_model(network, classes)
     if keys.pop("grown", False):  # the smaller one's training is not counted, since `fit` trains S anyway
@@ -133,7 +139,7 @@ def train_model(start, keys, data, seed, network):
         model = inherit(model, network, Donor("S", None, smaller, train_model(start, keys, data, seed, smaller)[0]))[0]
     if keys.pop("refit", False):
         model = start_from_donor(model, network, donor(), train.examples, Statistics())[0]
-    elif start != "scratch":
+    elif start.startswith("donor"):
         model = inherit(model, network, donor())[0]
     if keys.pop("whiten", False):
         whiten(model, train)
@@ -184,14 +190,14 @@ def main():
     results = {}
     for start, arms in groups.items():
         runs = {arm: [run(start, arm, *case) for case in cases] for arm in arms}
-        results[start] = {arm: summary(own, runs["AdamW"]) for arm, own in runs.items()}
+        results[start] = {arm: summary(own, next(iter(runs.values()))) for arm, own in runs.items()}
     lines = [
         f"{start:22}{arm:32}{r['accuracy']:.1%}  {r['gain']:+.1%} ± {r['standard_error']:.1%}  {r['time']:.2f}x"
         for start, arms in results.items()
         for arm, r in arms.items()
     ]
     group = results[arguments.only or "scratch"]
-    ratio = max(arm["accuracy"] for arm in group.values()) / group["AdamW"]["accuracy"]
+    ratio = max(arm["accuracy"] for arm in group.values()) / next(iter(group.values()))["accuracy"]
     names = [Path(data).name for data in arguments.data]
     result = {"ratio": ratio, "data": names, "seeds": arguments.seeds, **results, "conditions": common.conditions()}
     common.finish(arguments, result, "\n".join(lines))

@@ -74,6 +74,12 @@ def test_cosine_decay_equals_torchs():
 def test_the_default_regularises_by_the_length_of_the_run():
     short, long = recipe(epochs=6), recipe(epochs=100)
     assert (short.randaugment, short.dropout, long.randaugment, long.dropout) == (0, 0, 15, 0.3)
+    assert [(recipe(epochs=n).shift, recipe(epochs=n).randaugment > 0) for n in (10, 11, 30, 31)] == [
+        (0, False),
+        (0.125, False),
+        (0.125, False),
+        (0.125, True),
+    ]
     assert recipe("efficientnetv2", pictures=2000).accumulate == 3
 
 

@@ -19,6 +19,7 @@ BUILT_IN = ("default", "efficientnetv2", "bag-of-tricks", "finetune")
 _FOLDER = Path(__file__).parent / "recipes"
 RECIPE_KEYS = [field.name for field in fields(Recipe)]
 _MIN_UPDATES_PER_EPOCH = 8
+_LONGEST_WITHOUT_RANDAUGMENT = 30  # epochs. It cannot be faded in: inverting and equalising have no magnitude
 _LARGEST_FOR_MUON = 3_000_000  # parameters. It has been measured only on small networks, and on a CPU
 _PEAK_RATES = {"adamw": 0.005, "muon": 0.0125, "sgd": 0.1, "rmsprop": 0.004}  # at 64 pictures an update
 
@@ -43,6 +44,10 @@ def read_recipe(recipe: PathLike, overrides: Mapping[str, Any]) -> dict[str, Any
     return {key: value.strip().lower() if isinstance(value, str) else value for key, value in values.items()}
 
 
+def default_epochs(pictures: int) -> int:
+    return round(min(100, max(30, 300_000 / pictures)))
+
+
 def resolve_recipe(
     values: Mapping[str, Any], spec: ModelSpec, pictures: int, on_gpu: bool, processes: int = 1
 ) -> Recipe:
@@ -63,20 +68,22 @@ def resolve_recipe(
             "batch_size": 128 if on_gpu and pictures > 20_000 else 64 if pictures > 1000 else 16,
             "learning_rate": peak * 256 / update if linear else peak,
             "warmup_epochs": min(5.0, epochs / 10),
-            "shift": round(0.125 * min(1.0, 2 * strength), 3),
+            "shift": 0.125 if strength else 0.0,
             # A crop is resampled, so it is blurrier than the pictures that the model will be given.
             "min_area": round(0.8 - 0.55 * strength, 2) if is_photo and strength else 1.0,
             "resizing": "progressive" if is_photo and epochs >= 8 and not has_fixed_size else "fixed",
             "start_size": min(128, max(8, round(end_size / 3))),  # the paper's M and L go from 128 to 380
             "end_size": end_size,
         }
+        if epochs <= _LONGEST_WITHOUT_RANDAUGMENT:
+            auto["randaugment"] = 0.0
         return from_plain(Recipe, auto | given, "recipe")
 
     # Resolve twice: first to validate the given values, then to derive the `auto` ones from them.
     is_small = isinstance(spec, Architecture) and count(spec, 1).params <= _LARGEST_FOR_MUON
     # Muon needs a higher rate, so a rate that is given without an optimizer is taken to be AdamW's.
     optimizer = "muon" if is_small and not on_gpu and "learning_rate" not in given else "adamw"
-    first = with_auto(round(min(100, max(30, 300_000 / pictures))), 10, 64, optimizer, True, spec.resolution)
+    first = with_auto(default_epochs(pictures), 10, 64, optimizer, True, spec.resolution)
     batch_size = min(first.batch_size, max(2, pictures // processes))
     accumulate = max(1, min(first.accumulate, pictures // (processes * batch_size * _MIN_UPDATES_PER_EPOCH)))
     if (batch_size, accumulate) != (first.batch_size, first.accumulate):
