@@ -9,6 +9,7 @@ Each of the first three is trained as the model that it is compared with was. `r
 ours over an alternative's. The same command resumes.
 """
 
+import bisect
 import math
 from dataclasses import replace
 from pathlib import Path
@@ -24,6 +25,7 @@ from nas.space.derived import space_from
 parser = common.parser(__doc__)
 parser.add_argument("fit", metavar="FIT", type=Path)
 parser.add_argument("data", metavar="DATA")
+parser.add_argument("--only", metavar="ARM", nargs="+", help="the arms to run (default: all that apply)")
 arguments = parser.parse_args()
 record = load_fit_record(arguments.fit)
 ours = {model.name: api.load_model(arguments.fit / model.folder).record for model in record.models}
@@ -81,7 +83,10 @@ def uniform_cut():
 
 
 def grown(name, candidates):
-    return compared(name, family[-1], *nearest(candidates, ours[family[-1]].spec, "step_ms"))
+    """The candidates ascend in step time. Bisection spares timing the largest of them."""
+    goal = ours[family[-1]].spec
+    place = bisect.bisect(candidates, 1, key=lambda network: nearest([network], goal, "step_ms")[1])
+    return compared(name, family[-1], *nearest(candidates[max(0, place - 1) : place + 1], goal, "step_ms"))
 
 
 def resnet():
@@ -98,11 +103,14 @@ def resnet():
 
 arms = {"uniform cut": uniform_cut} if record.donor else {"resnet18-d": resnet}
 if len(family) > 1:
-    steps = [number / 4 for number in (1, 2, 3, 4, 6, 8, 10)]
+    steps = [number / 4 for number in range(1, 41)]
     arms["fixed rule"] = lambda: grown("fixed rule", [grow(small, each, pictures) for each in steps])
     arms["uniform scaling"] = lambda: grown(
         "uniform scaling", [scaled(small, 1.2**each, 1.1**each, 1.15**each) for each in steps]
     )
+if unknown := set(arguments.only or ()) - set(arms):
+    parser.error(f"this fit has no arm named {min(unknown)}. It has {', '.join(arms)}")
+arms = {name: arm for name, arm in arms.items() if name in (arguments.only or arms)}
 found = {name: common.remembered(arguments.fit / f"{name}.json", arm) for name, arm in arms.items()}
 ratio = min(arm["ours"]["test_accuracy"] / arm["test_accuracy"] for arm in found.values())
 lines = [

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -31,7 +32,7 @@ def step_ms(network):
     return network.resolution**2 * sum(s.layers * s.channels * s.expansion**0.5 for s in network.stages) / 1000
 
 
-def grow(error_rate, seed=0, limit=math.inf, trainings=math.inf):
+def grow(error_rate, seed=0, limit=math.inf, trainings=math.inf, min_step_ms=0):
     rng, done = np.random.default_rng(seed), []
 
     def accuracy(network):
@@ -41,7 +42,9 @@ def grow(error_rate, seed=0, limit=math.inf, trainings=math.inf):
     def within_limit(network):
         return step_ms(network) if step_ms(network) <= limit else None
 
-    return grow_by_measuring(small_network(), within_limit, accuracy, lambda _: len(done) < trainings, 96, 2000)
+    return grow_by_measuring(
+        small_network(), within_limit, accuracy, lambda _: len(done) < trainings, 96, 2000, min_step_ms=min_step_ms
+    )
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -62,6 +65,21 @@ def test_growth_follows_what_buys_accuracy_through_noise(kind, seed):
 def test_growth_stops_when_it_buys_nothing_and_says_so(seed):
     growth = grow(lambda _: 0.3, seed)
     assert len(growth.steps) <= 4 and "no further step bought any accuracy" in growth.summary
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_growth_reaches_a_minimum_step_time_in_large_steps_without_any_gain(seed):
+    growth = grow(lambda _: 0.3, seed, min_step_ms=(minimum := 6 * step_ms(small_network())))
+    below = [step.grew for before, step in pairwise(growth.steps) if before.step_ms < minimum]
+    assert growth.sizes["L"].step_ms >= minimum and growth.stopped_by == "no gain"
+    assert len(below) <= 6 and not any("of stage" in grew for grew in below)
+
+
+def test_a_limit_overrules_the_minimum_step_time_and_leaves_room_for_small_steps():
+    start = step_ms(small_network())
+    growth = grow(lambda network: 0.4 * start / step_ms(network), limit=1.15 * start, min_step_ms=6 * start)
+    assert growth.stopped_by == "limits" and start < growth.sizes["L"].step_ms <= 1.15 * start
+    assert any("of stage" in step.grew for step in growth.steps)
 
 
 def test_m_is_midway_in_cost_and_without_one_in_step_time():
@@ -108,6 +126,8 @@ def test_scale_with_data(nas, finished_run, pictures):
     ]
     assert load_architecture("family/L.json").id == found["steps"][-1]["id"] and found["L"]["resolution"] == 16
     assert "not the data" in nas.error("scale", finished_run.folder, "--data", pictures, "--split-seed", 1)
+    assert "needs --data" in nas.error("scale", finished_run.folder, "--min-step-ms", 9)
+    assert "0 or more" in nas.error("scale", finished_run.folder, "--data", pictures, "--min-step-ms", "nan")
     assert "Give a RUN" in nas.error("scale", "efficientnet-b0", "--data", pictures)
 
 
@@ -119,7 +139,7 @@ def test_growth_keeps_the_step_time_scale_of_its_run(finished_run, pictures, mon
 
 
 def test_growth_counts_cost_as_the_reward_does(finished_run, pictures, monkeypatch):
-    def grow(start, step_ms, *arguments):
+    def grow(start, step_ms, *arguments, min_step_ms):
         step_ms(start), step_ms(deeper := candidates(start, 16)[Axis("depth", 1)])
         first = GrowthStep(grew="nothing", architecture=start, step_ms=10, accuracy=0.5, gain=0)
         more_params = count(deeper, 3).params / count(start, 3).params
@@ -189,6 +209,14 @@ def test_a_rate_raised_for_s_does_not_reach_larger_sizes_with_a_donor(monkeypatc
     own._choose_teacher = lambda *_: (None, 0)
     own._plan_family()
     assert [plan.learning_rate for plan in record.plans.values()] == [tuned, expected]
+
+
+@pytest.mark.parametrize(("donor", "steps", "expected"), [(None, 400, 80), (None, 2000, None), ("timm:b0", 400, None)])
+def test_after_short_trials_from_scratch_l_must_be_large_enough_to_use_its_time(donor, steps, expected):
+    state = Mock(record=Mock(donor=donor, references=[]), seconds_for=lambda *_: 960)
+    plan = Mock(proxy=Mock(steps=steps, batch_size=32), target=Mock(batch_size=64))
+    settings = planner.Planner(state, Mock(splits={"train": range(12_800)}), plan, Mock()).growth_settings()
+    assert settings.get("min_step_ms") == expected  # 30 epochs of 200 steps in 480 s
 
 
 @pytest.mark.parametrize(("seconds", "epochs"), [(8, 8), (150, 50)])

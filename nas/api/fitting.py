@@ -99,9 +99,7 @@ def _grow_and_train(data: DataSource, reading: DataOptions, planner: Planner) ->
     progress = planner.progress
     if progress.record.growth is None:
         settings = {"data": data, "reading": reading, "device": planner.plan.trained_on.device}
-        family = scale(
-            progress.search_folder, time=planner.growth_seconds(), out=progress.folder / "family", **settings
-        )
+        family = scale(progress.search_folder, out=progress.folder / "family", **planner.growth_settings(), **settings)
         progress.update(growth=family.growth)
     failure = "no size fits in memory"
     for planned in planner.models_to_train():

@@ -1,5 +1,6 @@
 """Deriving S, M and L."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -72,13 +73,15 @@ def scale(
     time: float | str | None = None,
     reading: DataOptions | None = None,
     force: bool = False,
+    min_step_ms: float | None = None,
     **keywords: Any,
 ) -> Family:
     """Writes S.json, M.json and L.json to `out`, if given. A run's family stays within the size of its pictures.
 
     `step_ms` sizes the three to step-time budgets, measured here or predicted from `profile`. With the `data`
-    that a run searched on, each step of growth is chosen by training it briefly, for up to `time`. The keywords
-    are the fields of ServingOptions. They, and a run's own limits on serving, hold for all three sizes.
+    that a run searched on, each step of growth is chosen by training it briefly, for up to `time`, and growth goes
+    on at least until a training step takes `min_step_ms`. The keywords are the fields of ServingOptions. They, and a
+    run's own limits on serving, hold for all three sizes.
     """
     serving, run = serving_options(keywords), run_behind(arch)
     if run and serving.given():
@@ -96,6 +99,8 @@ def scale(
     elif run:
         max_resolution = max(base.resolution, run[0].record.plan.data.picture_size)
     require(data is not None or time is None, "--time is for measured scaling, so it needs --data")
+    require(data is not None or min_step_ms is None, "--min-step-ms is for measured scaling, so it needs --data")
+    require(min_step_ms is None or 0 <= min_step_ms < math.inf, "--min-step-ms must be a number, 0 or more")
     if data is not None:
         if run is None or step_ms is not None or profile is not None:
             raise UserError("--data grows the result of a search. Give a RUN, and leave out --step-ms and --profile")
@@ -108,6 +113,7 @@ def scale(
             settings,
             max_resolution or base.resolution,
             time,
+            min_step_ms or 0,
         )
     elif step_ms is None:
         require(profile is None, "--profile is for sizing the family to budgets; add --step-ms, such as 20,40,80")
@@ -157,6 +163,7 @@ def _measured(
     device_settings: tuple[str | None, str | None, str | None],
     max_resolution: int,
     time: float | str | None,
+    min_step_ms: float,
 ) -> Family:
     # These need torch, which the fixed rule does not.
     from nas.device.runtime import choose_runtime
@@ -167,6 +174,7 @@ def _measured(
     reading, runtime = as_resumed(reading, run.record), choose_runtime(*device_settings)
     images = load(discover(data, reading), reading, pixels=pixels_of(run.record, reading))
     start, donor = start or starting_point(run), load_donor(run.record.plan.donor)
-    growth = measure_growth(run, start, images, runtime, donor, max_resolution, None if time is None else seconds(time))
+    budget = None if time is None else seconds(time)
+    growth = measure_growth(run, start, images, runtime, donor, max_resolution, budget, min_step_ms)
     sizes = {size: replace(step.architecture, name=f"{start.name}-{size}") for size, step in growth.sizes.items()}
     return Family(sizes, {size: step.step_ms for size, step in growth.sizes.items()}, runtime.conditions(), growth)

@@ -35,6 +35,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--time", help="how long growth with --data may take, such as 10m (default: until growth stops paying)"
     )
+    parser.add_argument(
+        "--min-step-ms",
+        type=float,
+        metavar="MS",
+        help="with --data, grow at least until a training step takes this long, even if short trainings show no gain",
+    )
     flags.add_force(parser)
     flags.add_options(parser, ServingOptions)
     flags.add_device(parser)
@@ -42,9 +48,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> Output:
-    names = ("out", "max_resolution", "step_ms", "profile", "batch_size", "classes", "data", "time", *flags.DEVICE)
+    names = ("out", "max_resolution", "step_ms", "profile", "batch_size", "classes", "data", "time", "min_step_ms")
     reading = DataOptions.merged(vars(arguments))
-    family = api.scale(arguments.arch, reading=reading, **flags.given(arguments, *names, "force", *flags.SERVING))
+    family = api.scale(
+        arguments.arch, reading=reading, **flags.given(arguments, *names, "force", *flags.DEVICE, *flags.SERVING)
+    )
     classes, times = classes_for(arguments.arch, arguments.classes), family.step_ms or {}
     sizes = {size: api.describe(architecture, classes=classes) for size, architecture in family.sizes.items()}
     header = ["size", "params", "MACs", "px", *["step ms"] * bool(times), "stages"]

@@ -29,10 +29,13 @@ from nas.runs.fit_record import FittedModel, Kind, TrainingPlan
 from nas.runs.search_record import Plan
 from nas.training.inference import validation_scores
 from nas.training.initialisation import start_from_donor
+from nas.training.recipe_files import default_epochs
 from nas.training.trained import TrainedModel
 
 _SEARCH_SHARE = 0.2  # of the whole budget
 _FAMILY_TUNING_SHARE = 0.15  # of the family's time; one rate serves all three sizes
+_LARGEST_SHARE = 0.5  # of the family's time, roughly, that L takes
+_SHORT_TRIAL = 5  # epochs
 _EPOCHS_TO_DISTIL = 7  # in a shorter run, the teacher's time is better spent on more epochs
 _TOLERATED_OVERRUN = 0.05  # of the budget. Within it, the sizes keep equal epochs, and so can be compared
 _SEARCH_RESOLUTION = {"cpu": 96, "gpu": 160}  # at most; measured scaling may raise it
@@ -68,8 +71,19 @@ class Planner:
     def _references(self) -> dict[str, Kind]:
         return {STOCK: "stock", **dict.fromkeys(self.progress.record.references, "finetuned")}
 
-    def growth_seconds(self) -> float:
-        return self.progress.seconds_for("growth", ["family", *self._references.values()], 3 + len(self._references))
+    def growth_settings(self) -> dict[str, Any]:
+        """Keywords for api.scale().
+
+        From scratch, a trial of an epoch or two cannot show what a larger network would learn. So growth goes on until
+        L is large enough to use its time, and the trials only choose the direction.
+        """
+        later, pictures = list(self._references.values()), len(self.images.splits[TRAIN])
+        settings = {"time": self.progress.seconds_for("growth", ["family", *later], 3 + len(later))}
+        if self.progress.record.donor or self.plan.proxy.steps * self.plan.proxy.batch_size >= _SHORT_TRIAL * pictures:
+            return settings
+        seconds = _LARGEST_SHARE * self.progress.seconds_for("family", ["growth", *later], 3 + len(later))
+        steps = default_epochs(pictures) * pictures / self.plan.target.batch_size
+        return {**settings, "min_step_ms": 1000 * seconds / steps}
 
     def models_to_train(self) -> Iterator[PlannedModel]:
         """Each is planned only when it is asked for, from the time that is left then.

@@ -25,7 +25,7 @@ _WORTHWHILE_GAIN = 0.05
 _TRIED_IN_A_ROUND = 3
 _MOST_ROUNDS = 12
 _LARGEST_UNSTRIDED = 64  # up to this resolution, the stem may stop halving the picture
-_WHOLE_NETWORK = ("resolution", "stem's resolution", "number of stages", "expansion", "kernels")
+_WHOLE_NETWORK = ("resolution", "stem's resolution", "number of stages", "expansion", "kernels", "depth", "width")
 _NO_CEILING: dict[str, Any] = {"layers": MAX_LAYERS, "channels": MAX_CHANNELS, "expansion": 6}
 _LEAST_LOG_COST = 0.03  # the timer's noise; it keeps a free step from having an infinite gain
 
@@ -88,16 +88,23 @@ def log_accuracy(accuracy: float) -> float:
     return -math.log(1.005 - accuracy)
 
 
+def _widened(channels: int) -> int:
+    return min(MAX_CHANNELS, 8 * math.ceil(channels * 1.5 / 8))
+
+
 def candidates(
-    network: Architecture, max_resolution: int, donor: Architecture | None = None
+    network: Architecture, max_resolution: int, donor: Architecture | None = None, all_stages: bool = False
 ) -> dict[Axis, Architecture]:
-    """With a donor, only steps that inherit its weights: fresh ones learn little in the time that fine-tuning takes."""
+    """With a donor, only steps that inherit its weights: fresh ones learn little in the time that fine-tuning takes.
+
+    With `all_stages` the steps are large: depth and width grow in every stage at once.
+    """
 
     def with_stages(stages: Iterable[Stage]) -> Architecture:
         return replace(network, name="", stages=tuple(stages))
 
-    def with_stage(index: int, **changes: Any) -> Architecture:
-        return with_stages(replace(stage, **changes) if n == index else stage for n, stage in enumerate(network.stages))
+    def with_stage(index: int, new: Stage) -> Architecture:
+        return with_stages(new if n == index else stage for n, stage in enumerate(network.stages))
 
     matches = match_stages(network, donor) if donor else [None] * len(network.stages)
     ceilings = [
@@ -116,14 +123,26 @@ def candidates(
         ),
         Axis("kernels"): with_stages(replace(own, kernel=max(own.kernel, most.kernel)) for own, most in pairs),
     }
-    if donor and resolution == network.resolution <= _LARGEST_UNSTRIDED and not network.stem.has_pool:
+    if (donor or all_stages) and resolution == network.resolution <= _LARGEST_UNSTRIDED and not network.stem.has_pool:
         grown[Axis("stem's resolution")] = replace(network, name="", stem=replace(network.stem, stride=1))
     if donor and (last := matches[-1]) is not None and last + 1 < len(donor.stages):
         grown[Axis("number of stages")] = with_stages([*network.stages, replace(donor.stages[last + 1], layers=1)])
-    for index, (own, most) in reversed(list(enumerate(pairs))):  # of equally promising stages, later ones go first
-        layers, channels = own.layers + (2 if donor else min(2, own.layers)), 8 * math.ceil(own.channels * 1.5 / 8)
-        grown[Axis("depth", index + 1)] = with_stage(index, layers=max(own.layers, min(most.layers, layers)))
-        grown[Axis("width", index + 1)] = with_stage(index, channels=max(own.channels, min(most.channels, channels)))
+    deeper, wider = [], []
+    for own, most in pairs:
+        layers = own.layers + (2 if donor else min(2, own.layers))
+        deeper.append(replace(own, layers=max(own.layers, min(most.layers, layers))))
+        wider.append(replace(own, channels=max(own.channels, min(most.channels, _widened(own.channels)))))
+    if all_stages:
+        stem = network.stem if donor else replace(network.stem, channels=_widened(network.stem.channels))
+        grown = {
+            Axis("width"): replace(with_stages(wider), name="", stem=stem),
+            Axis("depth"): with_stages(deeper),
+            **grown,
+        }
+    else:
+        for index in reversed(range(len(pairs))):  # of equally promising stages, later ones go first
+            grown[Axis("depth", index + 1)] = with_stage(index, deeper[index])
+            grown[Axis("width", index + 1)] = with_stage(index, wider[index])
     return {axis: candidate for axis, candidate in grown.items() if candidate.id != network.id}
 
 
@@ -166,11 +185,13 @@ def grow_by_measuring(
     validation_pictures: int,
     donor: Architecture | None = None,
     log_cost: Callable[[GrowthStep], float] = _log_cost,
+    min_step_ms: float = 0,
 ) -> Growth:
     """Grow `start` one step at a time, until no step helps or the time, the limits or the rounds run out.
 
     `step_ms` gives None for a network over a limit. `has_time_for(ms)` says whether there is time to train one more
-    network with that step time.
+    network with that step time. A network faster than `min_step_ms` takes its best large step even if that gained
+    nothing, since a short training understates what a larger network learns in a long one.
     """
     stages = range(1, len(start.stages) + len(donor.stages if donor else ()) + 1)
     axes = [*map(Axis, _WHOLE_NETWORK), *(Axis(kind, n) for kind in ("depth", "width") for n in stages)]
@@ -179,12 +200,14 @@ def grow_by_measuring(
     require(first_ms is not None, f"{start.name} is already over a limit, or does not fit in memory, so it cannot grow")
     path = [GrowthStep(grew="nothing", architecture=start, step_ms=first_ms or 0, accuracy=accuracy(start), gain=0)]
     evidence.add(spent, path[0].accuracy)
+    is_near_limit = False
     for _ in range(_MOST_ROUNDS):
         last, reason = path[-1], "limits"
         if (1 - last.accuracy) * validation_pictures < 1.5:  # at most one mistake is left, so no gain could be seen
             return Growth(path, "no gain")
         tried: dict[Axis, tuple[GrowthStep, Counter[Axis]]] = {}
-        untried = candidates(last.architecture, max_resolution, donor)
+        is_too_small = last.step_ms < min_step_ms and not is_near_limit
+        untried = candidates(last.architecture, max_resolution, donor, all_stages=is_too_small)
         while untried and len(tried) < _TRIED_IN_A_ROUND:
             if not has_time_for(last.step_ms):
                 reason = "time"
@@ -198,10 +221,13 @@ def grow_by_measuring(
                 more = spent + Counter({axis: max(_LEAST_LOG_COST, log_cost(step) - log_cost(last))})  # type: ignore[dict-item]
                 evidence.add(more, step.accuracy)
                 tried[axis] = step, more
+        if not tried and is_too_small and reason == "limits":
+            is_near_limit = True  # a small step may still be within the limits
+            continue
         if not tried:
             return Growth(path, reason)
         best = max(tried, key=lambda each: evidence.gain(each, spent))
-        if evidence.gain(best, spent) < _WORTHWHILE_GAIN:
+        if evidence.gain(best, spent) < _WORTHWHILE_GAIN and not is_too_small:
             return Growth(path, "no gain")
         step, more = tried[best]
         path.append(replace(step, gain=evidence.accuracy(more) - evidence.accuracy(spent)))

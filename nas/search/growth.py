@@ -45,6 +45,7 @@ def measure_growth(
     donor: Donor | None,
     max_resolution: int,
     seconds: float | None,
+    min_step_ms: float = 0,
 ) -> Growth:
     plan, started = result.record.plan, time.monotonic()
     require(images.fingerprint == plan.data.fingerprint, f"--data is not the data that {result.folder} searched on")
@@ -103,7 +104,9 @@ def measure_growth(
 
     pictures = len(trainer_at(start.resolution).data.splits[VALIDATION])
     ceiling = donor.architecture if donor else None
-    growth = grow_by_measuring(start, step_ms, accuracy, has_time_for, max_resolution, pictures, ceiling, log_cost)
+    growth = grow_by_measuring(
+        start, step_ms, accuracy, has_time_for, max_resolution, pictures, ceiling, log_cost, min_step_ms=min_step_ms
+    )
     growth = _after_the_winner(growth, result)
     return replace(growth, steps=[replace(step, log_cost=log_cost(step)) for step in growth.steps])
 
