@@ -73,6 +73,7 @@ def test_growth_reaches_a_minimum_step_time_in_large_steps_without_any_gain(seed
     below = [step.grew for before, step in pairwise(growth.steps) if before.step_ms < minimum]
     assert growth.sizes["L"].step_ms >= minimum and growth.stopped_by == "no gain"
     assert len(below) <= 6 and not any("of stage" in grew for grew in below)
+    assert all(one != other for one, other in pairwise(below))
 
 
 def test_a_limit_overrules_the_minimum_step_time_and_leaves_room_for_small_steps():

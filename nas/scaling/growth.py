@@ -208,6 +208,9 @@ def grow_by_measuring(
         tried: dict[Axis, tuple[GrowthStep, Counter[Axis]]] = {}
         is_too_small = last.step_ms < min_step_ms and not is_near_limit
         untried = candidates(last.architecture, max_resolution, donor, all_stages=is_too_small)
+        if is_too_small and len(untried) > 1:
+            # No axis grows twice in a row: in a long training, one alone soon stops paying (arXiv 1905.11946).
+            untried = {axis: network for axis, network in untried.items() if str(axis) != last.grew}
         while untried and len(tried) < _TRIED_IN_A_ROUND:
             if not has_time_for(last.step_ms):
                 reason = "time"

@@ -87,7 +87,8 @@ def measure_growth(
         trainings.append(step_times[-1])
         runtime.release_memory()
         found = 0.0 if job.failure else job.curve[-1].accuracy
-        size = f"{network.resolution} px" + f", stem stride {network.stem.stride}" * (network.stem != start.stem)
+        stride = network.stem.stride
+        size = f"{network.resolution} px" + f", stem stride {stride}" * (stride != start.stem.stride)
         log.info("growth: %5.1f%%  %7.1f ms  %s  %s", 100 * found, step_times[-1], size, network)
         return found
 
