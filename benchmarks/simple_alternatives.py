@@ -3,7 +3,8 @@
 - `uniform cut`: the donor's stages, all narrowed and shortened alike, at S's latency. It is compared with S.
 - `fixed rule` and `uniform scaling`: S grown to the step time of the fit's largest model, and compared with that.
   Uniform scaling is EfficientNet's: depth, width and resolution grow as 1.2, 1.1 and 1.15 to one power.
-- `resnet18-d`: from scratch, for three times M's training time. It is for a fit with --donor none.
+- `resnet18-d`: from scratch, for three times the training time of S and M together, since M starts from S's weights.
+  It is for a fit with --donor none.
 
 Each of the first three is trained as the model that it is compared with was. `ratio` is the lowest test accuracy of
 ours over an alternative's. The same command resumes.
@@ -90,8 +91,9 @@ def grown(name, candidates):
 
 
 def resnet():
-    rival, stock = family[min(1, len(family) - 1)], ours["resnet18-d"]
-    epochs = math.ceil(3 * ours[rival].seconds / stock.seconds * stock.recipe.epochs)
+    rival, stock = family[:2][-1], ours["resnet18-d"]
+    seconds = 3 * sum(ours[size].seconds for size in family[:2])
+    epochs = math.ceil(seconds / stock.seconds * stock.recipe.epochs)
     return compared(
         "resnet18-d",
         rival,
