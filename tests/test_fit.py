@@ -152,6 +152,29 @@ def test_growth_counts_cost_as_the_reward_does(finished_run, pictures, monkeypat
     assert api.scale(finished_run.folder, data=pictures).growth.stopped_by == "time"
 
 
+@pytest.mark.parametrize(
+    ("winner_ms", "v", "is_kept"),
+    [(5, -0.001, True), (9.5, -1, True), (10.5, -1, True), (9.5, -0.001, False)],
+    ids=["faster", "smaller", "smaller and a little slower", "hardly cheaper"],
+)
+def test_a_much_cheaper_winner_stays_in_the_family(finished_run, pictures, monkeypatch, winner_ms, v, is_kept):
+    monkeypatch.setattr("nas.scaling.growth._MOST_ROUNDS", 0)
+    small, *_, large = sorted(finished_run.record.trials, key=lambda trial: trial.params)
+    assert small.params < 0.7 * large.params
+    trials = [replace(small, accuracy=0.8, step_ms=winner_ms), replace(large, accuracy=0.8, step_ms=10)]
+    record = replace(
+        finished_run.record,
+        trials=trials,
+        retrainings=[replace(trial, repeat=0) for trial in trials],
+        finalist_ids=[small.id, large.id],
+    )
+    result = replace(finished_run, record=record, objective=replace(finished_run.objective, v=v))
+    monkeypatch.setattr("nas.search.growth.starting_point", lambda _: result.architecture(large.id))
+    assert result.best.id == small.id
+    family = api.scale(result, data=pictures, device="cpu")
+    assert (family["S"].id, family["L"].id) == ((small if is_kept else large).id, large.id)
+
+
 def result_of(*rows, **objective):
     """Each row is a name, the pictures that it gets wrong of 1,000, and its latency."""
     models = [
@@ -282,6 +305,7 @@ def test_a_fit_resumes_and_ends_with_exported_models(nas, offline_hub, pictures,
     monkeypatch.setattr(planner, "resolutions_for", lambda *_: [16, 24])
     monkeypatch.setattr(tuning, "_FEWEST_TUNING_STEPS", 1)
     monkeypatch.setattr("nas.scaling.growth._MOST_ROUNDS", 0)
+    monkeypatch.setattr("nas.search.growth.starting_point", lambda run: run.winner)  # or timing noise could add an M
     settings = {"space": small_space(), "trials": 2, "proxy_steps": 10, "batch_size": 8, "device": "cpu", "out": "fit"}
     settings |= {"donor": "none", "references": "timm:test_resnet.r160_in1k", "time": "10m"}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):

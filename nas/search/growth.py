@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 
@@ -25,7 +26,7 @@ from nas.training.pack import Pack
 from nas.training.proxy import ProxyData, ProxyTrainer
 from nas.training.seeds import derive_seed
 
-_MUCH_FASTER = 0.8
+_MUCH_CHEAPER = 0.8
 
 
 def starting_point(result: SearchResult) -> Architecture:
@@ -108,16 +109,22 @@ def measure_growth(
     growth = grow_by_measuring(
         start, step_ms, accuracy, has_time_for, max_resolution, pictures, ceiling, log_cost, min_step_ms=min_step_ms
     )
-    growth = _after_the_winner(growth, result)
+    growth = _after_the_winner(growth, result, log_cost)
     return replace(growth, steps=[replace(step, log_cost=log_cost(step)) for step in growth.steps])
 
 
-def _after_the_winner(growth: Growth, result: SearchResult) -> Growth:
-    """If growth began from a much slower finalist, the winner becomes S, so that the family has a cheap end."""
+def _after_the_winner(growth: Growth, result: SearchResult, log_cost: Callable[[GrowthStep], float]) -> Growth:
+    """If growth began from a much costlier finalist, the winner becomes S, so that the family has a cheap end."""
     first, *rest = growth.steps
     winner, start = result.best, next((e for e in result.finalists if e.id == first.architecture.id), None)
-    if not (winner and start and (ratio := (winner.step_ms or 0) / (start.step_ms or 1)) < _MUCH_FASTER):
+    if not (winner and winner.step_ms and start and start.step_ms):
+        return growth
+    time_ratio = winner.step_ms / start.step_ms
+    smallest = replace(
+        first, architecture=result.winner, step_ms=time_ratio * first.step_ms, accuracy=winner.accuracy or 0
+    )
+    # Step time alone would miss a winner that trains about as fast but has a fraction of the parameters.
+    if min(time_ratio, math.exp(log_cost(smallest) - log_cost(first))) >= _MUCH_CHEAPER:
         return growth
     gain = (start.accuracy or 0) - (winner.accuracy or 0)
-    smallest = replace(first, architecture=result.winner, step_ms=ratio * first.step_ms, accuracy=winner.accuracy or 0)
-    return replace(growth, steps=[smallest, replace(first, grew="into a slower finalist", gain=gain), *rest])
+    return replace(growth, steps=[smallest, replace(first, grew="into a costlier finalist", gain=gain), *rest])
