@@ -6,8 +6,8 @@
 - `resnet18-d`: from scratch, for three times the training time of S and M together, since M starts from S's weights.
   It is for a fit with --donor none.
 
-Each of the first three is trained as the model that it is compared with was. `ratio` is the lowest test accuracy of
-ours over an alternative's. The same command resumes.
+Each of the first three is trained as the model that it is compared with was, with the same teacher if that had one.
+`ratio` is the lowest test accuracy of ours over an alternative's. The same command resumes.
 """
 
 import bisect
@@ -64,6 +64,9 @@ def compared(name, rival, network, cost_ratio, **settings):
             "donor": start,
             "optimizer": like.recipe.optimizer,
         }
+        if record.teacher not in (None, rival):
+            teacher = next(model for model in record.models if model.name == record.teacher)
+            settings |= {"teacher": arguments.fit / teacher.folder, "unlabelled": record.unlabelled}
     trained = api.train(network, arguments.data, seed=like.seed, out=arguments.fit / "alternatives" / name, **settings)
     return {
         "network": f"{network} at {trained.record.spec.resolution} px",
@@ -71,6 +74,7 @@ def compared(name, rival, network, cost_ratio, **settings):
         "params": trained.record.params,
         "seconds": trained.record.seconds,
         "cost_ratio": cost_ratio,
+        "teacher": record.teacher if "teacher" in settings else None,
         "ours": {"name": rival, "test_accuracy": like.test_accuracy, "params": like.params, "seconds": like.seconds},
     }
 
