@@ -64,11 +64,17 @@ against = [run["resnet18"] for run in runs]
 ratio = None  # if any seed had no model small and fast enough
 if all(each["ours"] for each in against):
     ratio = statistics.fmean(e["accuracy"] for e in against) / statistics.fmean(e["rival_accuracy"] for e in against)
-result = {"ratio": ratio, "time": arguments.time, "runs": runs}
+tested = {}
+for run in runs:
+    for model in run["models"]:
+        tested.setdefault(model["name"], []).append(model["test_accuracy"])
+means = {name: {**common.mean_and_spread(each), "seeds": len(each)} for name, each in tested.items()}
+result = {"ratio": ratio, "time": arguments.time, "means": means, "runs": runs}
 lines = [
     f"seed {run['seed']}, {model['name']}: {model['test_accuracy']:.1%}, "
     f"{model['params']:,} parameters, {model['latency_ms']:.2f} ms"
     for run in runs
     for model in run["models"]
 ]
+lines += [f"mean of {m['seeds']}, {name}: {m['accuracy']:.1%} ± {m['spread']:.1%}" for name, m in means.items()]
 common.finish(arguments, result, "\n".join([*lines, f"ratio {ratio}"]))
