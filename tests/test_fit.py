@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import numpy as np
@@ -18,7 +19,8 @@ from nas import UserError, api, load_architecture
 from nas.costs.counts import count
 from nas.costs.reward import Objective
 from nas.costs.timer import Estimate, Timings
-from nas.fitting import planner, progress, tuning
+from nas.device.runtime import choose_runtime
+from nas.fitting import planner, progress, timing, tuning
 from nas.fitting.config import FitOptions
 from nas.runs.fit_record import FitRecord, FitResult, FittedModel, TrainingPlan, load_fit_record
 from nas.runs.search_record import CurvePoint, Trial
@@ -315,8 +317,9 @@ def test_a_fit_resumes_and_ends_with_exported_models(nas, offline_hub, pictures,
     assert "began with --time" in nas.error("fit", pictures, "--out", "fit", "--time", "20m")
     found = nas("fit", pictures, "--out", "fit", "--device", "cpu")
     assert [model["kind"] for model in found["models"]] == ["searched", "stock", "finetuned"]
-    after = [replace(model, latency_ms=None) for model in load_fit_record(tmp_path / "fit").models[1:]]
-    assert after == before and "tuning" in nas.stderr
+    after = zip(load_fit_record(tmp_path / "fit").models[1:], before, strict=True)
+    assert all(replace(new, latency_ms=None, step_ms=old.step_ms) == old for new, old in after)
+    assert "tuning" in nas.stderr
     for model in found["models"]:
         assert api.evaluate(model["path"], pictures).accuracy == model["test_accuracy"] and model["latency_ms"] > 0
         assert onnxruntime.InferenceSession(f"{model['path']}/model.onnx").get_outputs()[0].shape == ["batch", 3]
@@ -343,3 +346,16 @@ def test_a_model_that_fails_to_train_is_left_out_of_the_fit(pictures, monkeypatc
     assert "resnet18-d is left out: training diverged.\n" in result.summary and "undertrained" in result.summary
     assert api.load_model(result.folder).record.recipe.batch_size == QUICK["batch_size"]
     assert capsys.readouterr().err.count("validation pictures measure accuracy only") == 1
+
+
+@pytest.mark.parametrize(("budget", "expected"), [(600, [10, 30]), (10, [40, 20])])
+def test_step_times_are_taken_again_side_by_side_if_there_is_time(monkeypatch, budget, expected):
+    rounds = np.outer([1, 3, 0.5, 1, 2, 1], [10, 30])  # the machine's speed drifts between them
+    monkeypatch.setattr("nas.costs.bench.time_interleaved", lambda *_: Timings(rounds, tight=True))
+    trained = SimpleNamespace(spec=small_network(), classes=["a", "b"])
+    monkeypatch.setattr(timing, "load_model_record", lambda _: trained)
+    record = result_of(("S", [], 1), ("M", [], 2)).record
+    models = [replace(model, resolution=16, step_ms=ms) for model, ms in zip(record.models, [40, 20], strict=True)]
+    fit = Mock(folder=Path(), record=replace(record, models=models, budget_seconds=budget))
+    assert [model.step_ms for model in timing.with_step_times(fit, 4, choose_runtime("cpu"))] == pytest.approx(expected)
+    assert fit.note.called == (expected == [40, 20])

@@ -11,7 +11,7 @@ from nas.api.scaling import scale
 from nas.api.searching import search
 from nas.api.settings import gather
 from nas.api.training import train
-from nas.costs.latency import serving_here, time_models
+from nas.costs.latency import serving_here
 from nas.data.catalog import Catalog
 from nas.data.dataset import load
 from nas.data.discovery import DataSource, discover, source_name
@@ -22,9 +22,10 @@ from nas.files import PathLike
 from nas.fitting.config import FitOptions, write_fit_config
 from nas.fitting.planner import Planner, search_settings
 from nas.fitting.progress import FitProgress
+from nas.fitting.timing import ONNX_FILE, with_latencies, with_step_times
 from nas.progress import log, without_repeated_warnings
 from nas.runs import fit_record
-from nas.runs.fit_record import FitResult, FittedModel
+from nas.runs.fit_record import FitResult
 from nas.runs.folders import default_folder, lock_folder
 from nas.runs.result import SearchResult
 from nas.runs.search_record import is_run, load_record
@@ -33,8 +34,6 @@ from nas.search.config import SearchOptions
 from nas.search.resume import as_resumed
 from nas.training.proxy import shape_of
 from nas.training.trained import TrainedModel
-
-_ONNX_FILE = "model.onnx"
 
 
 def fit(
@@ -65,8 +64,10 @@ def fit(
             if not progress.record.finished:
                 plan = run.record.plan
                 images = load(catalog, reading, shape_of(plan.proxy), pixels=plan.data.pixels)
-                _grow_and_train(data, reading, Planner(progress, images, plan, Runtime.recorded_in(plan.trained_on)))
-                progress.update(models=_with_latencies(progress, options), finished=True)
+                runtime = Runtime.recorded_in(plan.trained_on)
+                _grow_and_train(data, reading, Planner(progress, images, plan, runtime))
+                progress.update(models=with_step_times(progress, plan.target.batch_size, runtime))
+                progress.update(models=with_latencies(progress, options), finished=True)
         report(folder)
     return FitResult(folder, progress.record)
 
@@ -120,19 +121,6 @@ def _grow_and_train(data: DataSource, reading: DataOptions, planner: Planner) ->
 
 def _export(trained: TrainedModel, progress: FitProgress) -> None:
     try:
-        export(trained, out=trained.folder / _ONNX_FILE)
+        export(trained, out=trained.folder / ONNX_FILE)
     except UserError as error:
         progress.note(f"An ONNX file and its latency are left out: {error}")
-
-
-def _with_latencies(progress: FitProgress, options: FitOptions) -> list[FittedModel]:
-    """They are timed side by side, since a machine's speed drifts by more than some of them differ."""
-    models, serving = progress.record.models, progress.record.serving
-    files = {model.name: path for model in models if (path := progress.folder / model.folder / _ONNX_FILE).exists()}
-    if not files:
-        return models
-    if serving is None or serving.profile_id:
-        serving = serving_here() if serving else serving_here(options.provider, options.threads)
-    timings = time_models([path.read_bytes() for path in files.values()], serving, seconds=len(files) / 2)
-    latencies = {name: timings.absolute(place).value for place, name in enumerate(files)}
-    return [replace(model, latency_ms=latencies.get(model.name)) for model in models]
