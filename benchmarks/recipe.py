@@ -80,6 +80,10 @@ ARMS = {
         "no RandAugment": LONGER | {"randaugment": 0},
         "no RandAugment, full shifts": LONGER | {"randaugment": 0, "shift": 0.125},
     },
+    "scratch, 40 epochs": {
+        "RandAugment": {"recipe": "default", "epochs": 40, "randaugment": 3},
+        "no RandAugment": {"recipe": "default", "epochs": 40, "randaugment": 0},
+    },
     "donor, 320 pictures": {
         "AdamW": DONOR | {"batch_size": 16, "epochs": 5},
         "at least 300 steps": DONOR | {"batch_size": 16, "epochs": 5, "min_steps": 300},

@@ -245,7 +245,7 @@ def test_after_short_trials_from_scratch_l_must_be_large_enough_to_use_its_time(
     assert settings.get("min_step_ms") == expected  # 30 epochs of 200 steps in 480 s
 
 
-@pytest.mark.parametrize(("seconds", "epochs"), [(8, 8), (150, 50)])
+@pytest.mark.parametrize(("seconds", "epochs"), [(8, 8), (450, 150)])
 def test_epochs_are_planned_with_the_optimizer_and_augmentation_that_they_will_have(monkeypatch, seconds, epochs):
     def step_ms(_, resolution, batch_size, optimizer, augmentation):
         assert optimizer == "muon"

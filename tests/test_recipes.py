@@ -83,6 +83,15 @@ def test_the_default_regularises_by_the_length_of_the_run():
     assert recipe("efficientnetv2", pictures=2000).accumulate == 3
 
 
+@pytest.mark.parametrize("name", ["default", "finetune"])
+def test_a_small_network_gets_randaugment_only_in_a_long_run_or_when_asked(name):
+    def magnitude(**keys):
+        return resolve_recipe(read_recipe(name, keys), small_network(), 1000, on_gpu=False).randaugment
+
+    assert magnitude() == magnitude(epochs=40) == magnitude(epochs=100) == 0 < magnitude(epochs=101)
+    assert magnitude(epochs=40, randaugment=3) == 3
+
+
 def test_fine_tuning_stays_plain_for_longer():
     plain, long = recipe("finetune", epochs=30), recipe("finetune", epochs=300)
     assert (plain.min_area, plain.randaugment, plain.dropout) == (1, 0, 0)

@@ -19,8 +19,9 @@ BUILT_IN = ("default", "efficientnetv2", "bag-of-tricks", "finetune")
 _FOLDER = Path(__file__).parent / "recipes"
 RECIPE_KEYS = [field.name for field in fields(Recipe)]
 _MIN_UPDATES_PER_EPOCH = 8
-_LONGEST_WITHOUT_RANDAUGMENT = 30  # epochs. It cannot be faded in: inverting and equalising have no magnitude
-_LARGEST_FOR_MUON = 3_000_000  # parameters. It has been measured only on small networks, and on a CPU
+_SMALL_NETWORK = 3_000_000  # parameters, at most. Muon and RandAugment have been measured only on small networks
+# In epochs. RandAugment cannot be faded in, since inverting and equalising have no magnitude.
+_LONGEST_WITHOUT_RANDAUGMENT = {"small": 100, "large": 30}
 _PEAK_RATES = {"adamw": 0.005, "muon": 0.0125, "sgd": 0.1, "rmsprop": 0.004}  # at 64 pictures an update
 
 
@@ -55,6 +56,7 @@ def resolve_recipe(
     named = {"network": vars(spec.regularisation), "paper": _paper_sizes(spec.resolution)}
     given = {key: named.get(str(value), {}).get(key, value) for key, value in values.items() if value != "auto"}
     has_fixed_size = isinstance(spec, TimmModel) and spec.fixed_size
+    is_small = isinstance(spec, Architecture) and count(spec, 1).params <= _SMALL_NETWORK
 
     def with_auto(epochs: int, plain_epochs: int, update: int, optimizer: str, linear: bool, end_size: int) -> Recipe:
         # Regularisers only slow a short run down: they reach the network's own strengths at 10 × plain_epochs.
@@ -75,13 +77,12 @@ def resolve_recipe(
             "start_size": min(128, max(8, round(end_size / 3))),  # the paper's M and L go from 128 to 380
             "end_size": end_size,
         }
-        if epochs <= _LONGEST_WITHOUT_RANDAUGMENT:
+        if epochs <= _LONGEST_WITHOUT_RANDAUGMENT["small" if is_small else "large"]:
             auto["randaugment"] = 0.0
         return from_plain(Recipe, auto | given, "recipe")
 
     # Resolve twice: first to validate the given values, then to derive the `auto` ones from them.
-    is_small = isinstance(spec, Architecture) and count(spec, 1).params <= _LARGEST_FOR_MUON
-    # Muon needs a higher rate, so a rate that is given without an optimizer is taken to be AdamW's.
+    # Muon has been measured only on a CPU. It needs a higher rate, so one given alone is taken to be AdamW's.
     optimizer = "muon" if is_small and not on_gpu and "learning_rate" not in given else "adamw"
     first = with_auto(default_epochs(pictures), 10, 64, optimizer, True, spec.resolution)
     batch_size = min(first.batch_size, max(2, pictures // processes))
