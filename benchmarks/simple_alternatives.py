@@ -98,13 +98,14 @@ def resnet():
     rival, stock = family[:2][-1], ours["resnet18-d"]
     seconds = 3 * sum(ours[size].seconds for size in family[:2])
     epochs = math.ceil(seconds / stock.seconds * stock.recipe.epochs)
-    return compared(
-        "resnet18-d",
-        rival,
-        "resnet18-d",
-        None,
-        **{**vars(record.plans["resnet18-d"]), "epochs": epochs, "optimizer": stock.recipe.optimizer},
-    )
+    settings = {
+        **vars(record.plans["resnet18-d"]),
+        "epochs": epochs,
+        "optimizer": stock.recipe.optimizer,
+        # A large network gets RandAugment sooner by default, which would handicap it where colour matters.
+        "randaugment": ours[rival].recipe.randaugment,
+    }
+    return compared("resnet18-d", rival, "resnet18-d", None, **settings)
 
 
 arms = {"uniform cut": uniform_cut} if record.donor else {"resnet18-d": resnet}
