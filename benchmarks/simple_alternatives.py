@@ -3,8 +3,8 @@
 - `uniform cut`: the donor's stages, all narrowed and shortened alike, at S's latency. It is compared with S.
 - `fixed rule` and `uniform scaling`: S grown to the step time of the fit's largest model, and compared with that.
   Uniform scaling is EfficientNet's: depth, width and resolution grow as 1.2, 1.1 and 1.15 to one power.
-- `resnet18-d`: from scratch, for three times the training time of S and M together, since M starts from S's weights.
-  It is for a fit with --donor none.
+- `resnet18-d`: from scratch, for at least three times the training time of S and M together, since M starts from S's
+  weights. It is for a fit with --donor none.
 
 Each of the first three is trained as the model that it is compared with was, with the same teacher if that had one.
 `ratio` is the lowest test accuracy of ours over an alternative's. The same command resumes.
@@ -97,15 +97,18 @@ def grown(name, candidates):
 def resnet():
     rival, stock = family[:2][-1], ours["resnet18-d"]
     seconds = 3 * sum(ours[size].seconds for size in family[:2])
-    epochs = math.ceil(seconds / stock.seconds * stock.recipe.epochs)
     settings = {
         **vars(record.plans["resnet18-d"]),
-        "epochs": epochs,
         "optimizer": stock.recipe.optimizer,
         # A large network gets RandAugment sooner by default, which would handicap it where colour matters.
         "randaugment": ours[rival].recipe.randaugment,
     }
-    return compared("resnet18-d", rival, "resnet18-d", None, **settings)
+    epochs, taken = stock.recipe.epochs, stock.seconds
+    while True:  # the number of epochs is an estimate, so a run that falls short of its time is replaced
+        epochs = math.ceil(1.05 * seconds / taken * epochs)
+        arm = compared(f"resnet18-d-{epochs}", rival, "resnet18-d", None, **settings | {"epochs": epochs})
+        if (taken := arm["seconds"]) >= seconds:
+            return arm | {"epochs": epochs}
 
 
 arms = {"uniform cut": uniform_cut} if record.donor else {"resnet18-d": resnet}
