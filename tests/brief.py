@@ -4,11 +4,12 @@ As a script, this is the `nas` command with such timings.
 """
 
 from nas.cli import main
-from nas.costs import profiling, step_time
+from nas.costs import bench, profiling, step_time
 
 
 def shorten():
-    for sampling in (step_time.QUICK, step_time.CAREFUL, profiling._BLOCK_SAMPLING, profiling._NETWORK_SAMPLING):
+    parts = (bench._STAGE_SAMPLING, profiling._BLOCK_SAMPLING, profiling._NETWORK_SAMPLING)
+    for sampling in (step_time.QUICK, step_time.CAREFUL, *parts):
         object.__setattr__(sampling, "seconds", 0)
 
 

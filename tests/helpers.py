@@ -87,7 +87,7 @@ def wait_until(condition, process, seconds=120):
     while not condition():
         assert process.poll() is None, process.communicate()
         assert time.monotonic() < deadline
-        time.sleep(0.02)
+        time.sleep(0.1)  # most conditions read a whole run, so checking more often would slow the process down
 
 
 def counted(record):

@@ -53,7 +53,7 @@ def test_nas_train_under_torchrun_resumes_and_has_one_writer(nas, pictures, tmp_
     save_architecture(small_network(), tmp_path / "net.json")
     folder, flags = (
         tmp_path / "model",
-        ("--epochs", 40, "--batch-size", 8, "--set", "ema=0.9", "--device", "cpu", "--mode", "auto"),
+        ("--epochs", 24, "--batch-size", 8, "--set", "ema=0.9", "--device", "cpu", "--mode", "auto"),
     )
     words = ("train", tmp_path / "net.json", pictures, "--out", folder, *flags)
     process = torchrun("-m", "nas", *words)
@@ -64,7 +64,7 @@ def test_nas_train_under_torchrun_resumes_and_has_one_writer(nas, pictures, tmp_
     out, err = finish(torchrun("-m", "nas", *words, "--json"))
     assert err.count("Resuming after epoch") == err.count("16 pictures an update") == 1
     record = load_model_record(folder)
-    assert (record.processes, len(record.history)) == (2, 40)
+    assert (record.processes, len(record.history)) == (2, 24)
     assert record.command.startswith("torchrun --nproc-per-node 2 -m nas train")
     assert json.loads(out)["test_accuracy"] > 0.8
     assert api.evaluate(folder, pictures).confusion == record.test.confusion

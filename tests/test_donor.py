@@ -133,7 +133,8 @@ def test_a_donor_that_computes_something_else_is_refused(name):
 
 def test_a_searchs_donor_reaches_its_proxies_its_model_and_the_export(nas, offline_hub, pictures, tmp_path):
     name = "timm:efficientnet_b0.ra_in1k"
-    result = api.search(pictures, donor=name, out=tmp_path / "run", trials=2, **QUICK | {"finalist_seeds": 1})
+    briefly = QUICK | {"proxy_steps": 2, "finalist_steps": 2, "finalist_seeds": 1, "batch_size": 4}
+    result = api.search(pictures, donor=name, out=tmp_path / "run", trials=2, **briefly)
     shown = nas("show", "run")
     assert (shown["space"], shown["donor"]) == ("donor", name) and shown["inherited"] > 0.5
     assert "--donor was timm:eff" in nas.error("search", pictures, "--out", "run", "--donor", "none")

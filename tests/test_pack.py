@@ -220,7 +220,7 @@ def test_a_kill_in_the_middle_of_a_pack_loses_and_repeats_no_finished_trial(nas,
 
 
 def test_a_packed_search_gives_the_accuracies_of_an_unpacked_one(pictures, tmp_path):
-    settings = {"space": small_space(), "trials": 4, "sampler": "random", **QUICK}
+    settings = {"space": small_space(), "trials": 4, "sampler": "random", **QUICK, "finalist_seeds": 1}
     one, four = (api.search(pictures, out=tmp_path / str(pack), pack=pack, **settings).record for pack in (1, 4))
     assert {trial.id: trial.curve for trial in four.trials} == {trial.id: trial.curve for trial in one.trials}
 

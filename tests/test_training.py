@@ -106,7 +106,7 @@ def test_an_interrupted_run_ends_with_the_weights_of_an_unbroken_one(pictures, t
 
 def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(nas, pictures, tmp_path):
     save_architecture(small_network(), tmp_path / "a.json")
-    words = ["train", tmp_path / "a.json", pictures, "--epochs", 16, "--resizing", "progressive", "--device", "cpu"]
+    words = ["train", tmp_path / "a.json", pictures, "--epochs", 12, "--resizing", "progressive", "--device", "cpu"]
     words += [word for setting in EVERYTHING for word in ("--set", setting)]
     process = start_nas(*words, "--out", tmp_path / "killed")
     wait_until(

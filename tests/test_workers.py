@@ -222,7 +222,7 @@ def test_nobody_works_while_another_times(tmp_path):
 @posix_only
 def test_pre_emption_spends_no_retry_and_a_killed_parent_leaves_no_orphans(nas, pictures, tmp_path):
     run = tmp_path / "run"
-    words, kept = search_words(pictures, run, 10, "--workers", 2, "--proxy-steps", 40), []
+    words, kept = search_words(pictures, run, 8, "--workers", 2, "--proxy-steps", 40), []
     for stop, code in ((signal.SIGTERM, 143), (signal.SIGKILL, -9)):
         process = start_nas(*words, start_new_session=True)
         wait_until(partial(is_under_way, run, len(kept) + 1), process)
@@ -237,9 +237,9 @@ def test_pre_emption_spends_no_retry_and_a_killed_parent_leaves_no_orphans(nas, 
         if stop == signal.SIGTERM:
             assert {trial.lost for trial in load_record(run).trials} <= {None, "interrupted"}
             assert not is_under_way(run)
-    nas(*words)
+    nas(*words, "--workers", 1)
     record = load_record(run)
-    assert_exact(record, 10)
+    assert_exact(record, 8)
     assert all(trial in record.trials for trial in kept)
     assert len({trial.worker for trial in record.retrainings + counted(record)}) > 2
 

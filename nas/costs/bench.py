@@ -25,6 +25,7 @@ from nas.training.scoring import infer
 
 _MOST_GRAPHS = 16  # each needs a stream of its own, and so does each stage; torch has 32
 _ENERGY_WINDOW_MS = 2500  # the counter moves only every 100 ms
+_STAGE_SAMPLING = Sampling(tolerance=0.05, seconds=3)
 
 
 class Case(NamedTuple):
@@ -163,7 +164,7 @@ def _inference_ms(benchmark: BenchmarkStep, runtime: Runtime) -> float:
 def _stage_ms(benchmark: BenchmarkStep, step_ms: float, runtime: Runtime) -> dict[str, float] | None:
     with unless_out_of_memory():
         parts = benchmarks_by_stage(benchmark.model, benchmark.pictures, runtime)
-        timings = time_interleaved([benchmark, *parts.values()], runtime, Sampling(tolerance=0.05, seconds=3))
+        timings = time_interleaved([benchmark, *parts.values()], runtime, _STAGE_SAMPLING)
         return {name: timings.relative(place).value * step_ms for place, name in enumerate(parts, 1)}
     return None
 
