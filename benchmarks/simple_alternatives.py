@@ -11,6 +11,7 @@ Each of the first three is trained as the model that it is compared with was, wi
 """
 
 import bisect
+import itertools
 import math
 from dataclasses import replace
 from pathlib import Path
@@ -87,8 +88,10 @@ def uniform_cut():
     return compared("uniform cut", "S", *nearest(cuts, small, "latency_ms", runtime="onnxruntime"))
 
 
-def grown(name, candidates):
-    """The candidates ascend in step time. Bisection spares timing the largest of them."""
+def grown(name, network_at):
+    """The candidates ascend in step time, far enough to pass ours. Bisection spares timing the largest of them."""
+    ascending = map(network_at, itertools.count(0.25, 0.25))
+    candidates = list(itertools.takewhile(lambda each: sum(stage.layers for stage in each.stages) <= 80, ascending))
     goal = ours[family[-1]].spec
     place = bisect.bisect(candidates, 1, key=lambda network: nearest([network], goal, "step_ms")[1])
     return compared(name, family[-1], *nearest(candidates[max(0, place - 1) : place + 1], goal, "step_ms"))
@@ -113,10 +116,9 @@ def resnet():
 
 arms = {"uniform cut": uniform_cut} if record.donor else {"resnet18-d": resnet}
 if len(family) > 1:
-    steps = [number / 4 for number in range(1, 41)]
-    arms["fixed rule"] = lambda: grown("fixed rule", [grow(small, each, pictures) for each in steps])
+    arms["fixed rule"] = lambda: grown("fixed rule", lambda growth: grow(small, growth, pictures))
     arms["uniform scaling"] = lambda: grown(
-        "uniform scaling", [scaled(small, 1.2**each, 1.1**each, 1.15**each) for each in steps]
+        "uniform scaling", lambda power: scaled(small, 1.2**power, 1.1**power, 1.15**power)
     )
 if unknown := set(arguments.only or ()) - set(arms):
     parser.error(f"this fit has no arm named {min(unknown)}. It has {', '.join(arms)}")
