@@ -38,7 +38,7 @@ def one_load(arguments):
     threading.Thread(target=watch, daemon=True).start()
     options, shape, started = DataOptions(cache_dir=arguments.cache), Shape(arguments.resolution), time.perf_counter()
     data = load(discover(arguments.data, options), options, shape)
-    pictures = sum(summarise(data, "").splits.values())
+    pictures = sum(summarise(data).splits.values())
     seconds = time.perf_counter() - started
     train = data.examples("train", shape)
     for positions in np.array_split(np.arange(len(train)), len(train) // 64):

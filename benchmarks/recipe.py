@@ -24,14 +24,14 @@ from nas.data.pixels import Shape
 from nas.device.runtime import choose_runtime
 from nas.fitting.config import DEFAULT_DONOR
 from nas.models.build import build_model
-from nas.models.donor import Donor, load_donor
-from nas.models.inheritance import inherit
 from nas.runs.data_record import Statistics
 from nas.space.derived import space_from
 from nas.training.distillation import Teacher
 from nas.training.initialisation import start_from_donor
 from nas.training.loop import Trainer
 from nas.training.recipe_files import read_recipe, resolve_recipe
+from nas.transfer.donor import Donor, load_donor
+from nas.transfer.inheritance import inherit
 
 PICTURES = 2560
 PLAIN = {"optimizer": "adamw", "batch_size": 64, "randaugment": 0, "dropout": 0}

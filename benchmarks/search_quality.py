@@ -25,13 +25,13 @@ from nas.data.dataset import load
 from nas.data.discovery import discover
 from nas.device.runtime import choose_runtime
 from nas.fitting.config import DEFAULT_DONOR
-from nas.models.donor import load_donor
 from nas.runs.search_record import load_record
 from nas.search.evaluator import step_timer_for
 from nas.search.limits import least
 from nas.training.job import TrainingJob
 from nas.training.pack import Pack
 from nas.training.proxy import ProxyData, ProxyTrainer
+from nas.transfer.donor import load_donor
 
 OURS, FRESH_SEED = "stepnas", 1000
 PEERS = {

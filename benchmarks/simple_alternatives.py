@@ -19,10 +19,10 @@ from pathlib import Path
 import common
 
 from nas import api
-from nas.models.donor import load_donor
 from nas.runs.fit_record import load_fit_record
 from nas.scaling.rule import grow
 from nas.space.derived import space_from
+from nas.transfer.donor import load_donor
 
 parser = common.parser(__doc__)
 parser.add_argument("fit", metavar="FIT", type=Path)

@@ -35,13 +35,11 @@ def inform_once(text: str) -> None:
 
 
 @contextmanager
-def without_repeated_warnings() -> Iterator[None]:
-    """For a command whose stages each check the same data."""
+def without_repeated_messages() -> Iterator[None]:
+    """For a command whose steps each check the same data."""
     given: set[str] = set()
 
     def is_new(record: logging.LogRecord) -> bool:
-        if record.levelno < logging.WARNING:
-            return True
         was_given = record.getMessage() in given
         given.add(record.getMessage())
         return not was_given

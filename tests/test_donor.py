@@ -17,9 +17,9 @@ from nas import UserError, api
 from nas.costs.counts import count
 from nas.costs.traced_counts import count_module
 from nas.models.build import build_model
-from nas.models.donor import load_donor
-from nas.models.inheritance import inherit
 from nas.space.derived import space_from
+from nas.transfer.donor import load_donor
+from nas.transfer.inheritance import inherit
 
 IMAGES = torch.randn(2, 3, 40, 40, generator=torch.Generator().manual_seed(0))
 

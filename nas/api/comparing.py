@@ -18,7 +18,7 @@ from nas.files import PathLike
 from nas.progress import log
 from nas.runs.comparison import Comparison, Row, differences
 from nas.runs.conditions import Conditions
-from nas.runs.fit_record import model_in
+from nas.runs.fit_result import model_in
 from nas.runs.model_record import is_model
 from nas.runs.result import SearchResult
 from nas.training.inference import held_out

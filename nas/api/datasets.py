@@ -6,7 +6,7 @@ from nas import units
 from nas.api.settings import data_options
 from nas.blocks.choices import MAX_RESOLUTION
 from nas.data.dataset import load
-from nas.data.discovery import DataSource, discover, source_name
+from nas.data.discovery import DataSource, discover
 from nas.data.options import DataOptions
 from nas.data.pixels import FITS
 from nas.data.summary import summarise
@@ -26,4 +26,4 @@ def inspect_data(
     reading, size = data_options(reading, keywords), None if resolution is None else units.resolution(resolution)
     require(fit in (None, *FITS), f"--fit {fit} is unknown. {allowed(fit, FITS)}")
     catalog = discover(data, reading)
-    return summarise(load(catalog, reading), source_name(data), catalog.survey.shape(size, MAX_RESOLUTION, fit))
+    return summarise(load(catalog, reading), catalog.survey.shape(size, MAX_RESOLUTION, fit))

@@ -19,12 +19,12 @@ from nas.export.int8_check import Quantization, calibration_images
 from nas.export.onnx_writer import DEFAULT_OPSET, OPSETS
 from nas.export.preprocessing import LOWEST_OPSET
 from nas.export.quantize import Quantizer
-from nas.export.source import OnnxSettings, Source
+from nas.export.source import OnnxSettings, Source, source_of
 from nas.files import PathLike, to_plain
 from nas.models.build import build_model
 from nas.progress import log
-from nas.runs.fit_record import model_in
-from nas.runs.model_record import SEEN, is_model
+from nas.runs.fit_result import model_in
+from nas.runs.model_record import is_model
 from nas.training.inference import held_out
 from nas.training.predictors import onnx_predictor
 
@@ -108,20 +108,9 @@ def _export_int8(source: Source, path: Path, data: DataSource, reading: DataOpti
 def _source(arch: Arch, classes: int | None, resolution: int | str | None) -> Source:
     spec = at_resolution(resolve(arch := model_in(arch)), resolution)
     if isinstance(arch, str | os.PathLike) and is_model(arch):
-        trained = load_model(arch)
-        names = trained.record.classes
-        require(classes in (None, len(names)), f"this model has {len(names)} classes. Leave out --classes")
-        seen = trained.seen() if (trained.folder / SEEN).exists() else None
-        data = trained.record.data
-        history = (
-            trained.record.inheritance,
-            data.fingerprint,
-            seen,
-            data.task,
-            data.pixels,
-            DataOptions.from_flags(data.flags),
-        )
-        return Source(spec, trained.module(), len(names), names, trained.shape.fit, *history)
+        source = source_of(load_model(arch))
+        require(classes in (None, source.classes), f"this model has {source.classes} classes. Leave out --classes")
+        return replace(source, spec=spec)
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
         return Source(spec, build_model(spec, classes_for(arch, classes)).eval(), classes_for(arch, classes))

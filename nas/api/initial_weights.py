@@ -11,10 +11,10 @@ from nas.api.resolving import Arch, resolve, resolve_architecture
 from nas.errors import require
 from nas.files import PathLike
 from nas.models.build import Classifier, build_model
-from nas.models.donor import Donor, load_donor
 from nas.progress import log
 from nas.runs.model_record import is_model, load_model_record
 from nas.training.config import TrainOptions
+from nas.transfer.donor import Donor, load_donor
 
 
 def is_timm(model: object) -> bool:

@@ -15,7 +15,7 @@ from nas.data.pixels import FITS
 from nas.errors import UserError, allowed, require
 from nas.files import PathLike, write_csv
 from nas.overwriting import refuse_to_destroy
-from nas.runs.fit_record import model_in
+from nas.runs.fit_result import model_in
 from nas.runs.model_record import Evaluation, load_model_record
 from nas.training.inference import Prediction as Prediction
 from nas.training.inference import Predictions, evaluate_model, exact_runtime, predict_files

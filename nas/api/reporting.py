@@ -11,7 +11,8 @@ from nas.files import PathLike, write_text
 from nas.overwriting import refuse_to_destroy
 from nas.report.mistakes import Mistake, worst_mistakes
 from nas.report.pages import fit_page, model_page, run_page
-from nas.runs.fit_record import FitResult, is_fit, load_fit_record
+from nas.runs.fit_record import is_fit, load_fit_record
+from nas.runs.fit_result import FitResult
 from nas.runs.model_record import is_model, load_model_record
 from nas.runs.search_record import is_run
 from nas.scaling.rule import GROWTH
@@ -37,7 +38,9 @@ def report(
         )
     elif is_fit(folder):
         record = load_fit_record(folder)
-        require(record.finished, f"{folder} has not finished. Resume it, or report on {folder / 'search'}")
+        for model in record.models:
+            if not (folder / model.folder / "report.html").exists():
+                report(folder / model.folder)
         page = fit_page(
             FitResult(folder, record), {m.name: load_model_record(folder / m.folder) for m in record.models}
         )

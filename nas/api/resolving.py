@@ -14,7 +14,7 @@ from nas.architecture.value import Architecture
 from nas.blocks import choices
 from nas.errors import UserError, allowed
 from nas.files import PathLike
-from nas.runs.fit_record import model_in
+from nas.runs.fit_result import model_in
 from nas.runs.model_record import ModelRecord, is_model, load_model_record
 from nas.runs.result import SearchResult
 from nas.runs.search_record import is_run, load_record

@@ -167,9 +167,9 @@ def _measured(
 ) -> Family:
     # These need torch, which the fixed rule does not.
     from nas.device.runtime import choose_runtime
-    from nas.models.donor import load_donor
     from nas.search.growth import measure_growth, starting_point
     from nas.search.resume import as_resumed, pixels_of
+    from nas.transfer.donor import load_donor
 
     reading, runtime = as_resumed(reading, run.record), choose_runtime(*device_settings)
     images = load(discover(data, reading), reading, pixels=pixels_of(run.record, reading))

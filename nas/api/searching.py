@@ -42,11 +42,11 @@ def search(
     with lock_folder(folder, search_record.FILE_NAME, also_ours=(JOURNAL,) if is_shared else (), shared=is_shared):
         record = run_search(settings["data"], data_options, options, folder, command, started)
         result = SearchResult(folder, record, record.plan.objective)
-        _write_outputs(result)
+        write_outputs(result)
     return result
 
 
-def _write_outputs(result: SearchResult) -> None:
+def write_outputs(result: SearchResult) -> None:
     rows = [entry.as_row() for entry in sorted(result.trials, key=lambda entry: entry.number)]
     columns = list(dict.fromkeys(key for row in rows for key in row))
     write_csv(result.folder / "trials.csv", columns, (list(map(row.get, columns)) for row in rows))

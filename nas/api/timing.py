@@ -6,7 +6,6 @@ from pathlib import Path
 
 from nas import units
 from nas.api.resolving import Arch, at_resolution, classes_for, resolve, resolve_architecture, run_behind
-from nas.blocks.choices import MAX_RESOLUTION
 from nas.costs.bench import Bench, Case, measure, predict
 from nas.costs.latency import provider_named, serving_here
 from nas.costs.latency_bench import measure_latencies, predict_latency
@@ -18,7 +17,6 @@ from nas.costs.timer import Sampling
 from nas.device.runtime import choose_runtime
 from nas.errors import require, require_positive
 from nas.files import PathLike
-from nas.models.donor import load_donor
 from nas.overwriting import refuse_to_destroy
 from nas.progress import log
 from nas.runs.conditions import DEFAULT_BATCH_SIZE, Workload
@@ -26,6 +24,7 @@ from nas.space.derived import space_from
 from nas.space.library import load_space
 from nas.space.space import SearchSpace
 from nas.training.predictors import is_onnx
+from nas.transfer.donor import load_donor
 
 RUNTIMES = ("torch", "onnxruntime")
 
@@ -127,10 +126,13 @@ def profile(
     if path:
         refuse_to_destroy(path, "latency-profile" if for_latency else "profile", force)
     if for_latency:
-        table = measure_profile(manifest_for(space, classes, held_out), serving_here(provider, threads))
+        table = measure_profile(
+            replace(manifest_for(space, classes, held_out), donor=donor), serving_here(provider, threads)
+        )
         if path:
             save_latency_profile(table, path)
         return table
+    space = replace(space, overall=())  # a profile of step times is for one resolution, stem and head
     workload = Workload(resolution=space.resolution, batch_size=batch_size, classes=classes)
     made = make_profile(space, workload, choose_runtime(device, precision, mode), family, max_resolution, held_out)
     if path:
@@ -151,14 +153,14 @@ def profile_kit(
     """Write a folder whose measure.py makes a latency profile on a machine with only onnxruntime and numpy."""
     require_positive(threads=threads)
     manifest = manifest_for(_space(space, donor, resolution), classes, HELD_OUT_NETWORKS)
-    write_kit(manifest, path := Path(folder).expanduser(), provider_named(provider), threads or 1)
+    write_kit(replace(manifest, donor=donor), path := Path(folder).expanduser(), provider_named(provider), threads or 1)
     return path
 
 
 def _space(space: SearchSpace | PathLike, donor: str | None, resolution: int | str | None) -> SearchSpace:
     if found := load_donor(donor):
-        space = space_from(found.architecture, MAX_RESOLUTION)
+        space = space_from(found.architecture, [160, 224, 128, 96, 64])
     elif not isinstance(space, SearchSpace | Mapping) and (run := run_behind(space)):
         space = run[0].record.plan.search_space
     space = load_space(space)
-    return space if resolution is None else replace(space, resolution=units.resolution(resolution))
+    return space if resolution is None else space.at(units.resolution(resolution))

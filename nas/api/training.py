@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,7 @@ from nas.errors import require
 from nas.files import PathLike
 from nas.progress import log
 from nas.runs import model_record
-from nas.runs.fit_record import model_in
+from nas.runs.fit_result import model_in
 from nas.runs.folders import default_folder, lock_folder
 from nas.runs.model_record import ModelRecord, is_model
 from nas.training.config import TrainOptions
@@ -84,7 +84,7 @@ def train(
             values = vars(earlier.recipe) | keys  # the defaults may have changed since it began
         # A mistake in the recipe shows now, before any decoding.
         fit = resolve_recipe(values, at_resolution(spec, options.resolution), 10**9, False).fit
-        earlier = earlier if earlier and earlier.history else None
+        earlier = earlier if earlier and (earlier.history or earlier.finished) else None
         roles: dict[str, Any] = {"init": start, "teacher": teacher, "donor": donor and donor.name}
         models = {role: load_model(each) for role, each in roles.items() if is_folder(each)}
         taught_by = models["teacher"].record if "teacher" in models else None
@@ -94,12 +94,14 @@ def train(
             catalog, data_options, earlier or taught_by, (getattr(spec, "module", None), start, teacher)
         )
         images = load(catalog, data_options, shape, pixels=pixels)
+        known = models["init"].record if "init" in models else None
         origins = Origins(
-            pretrained=None if start is None else partial(load_pretrained, start),
+            pretrained=None if start is None else cache(partial(load_pretrained, start)),
+            known_classes=known.classes if known and known.data.task == catalog.task else (),
             donor=donor,
             models=list(models.values()),
         )
-        setup = set_up(spec, images, shape, source_name(data), options, values, ranks, origins, command)
+        setup = set_up(spec, images, shape, options, values, ranks, origins, command)
         record = setup.record
         if earlier:
             refuse_changes(earlier, record, folder)
@@ -117,7 +119,7 @@ def train(
             )
             runtime = for_long_run(setup.runtime, record.spec, workload, record.phases, setup.epoch_steps, may_compile)
             setup = replace(setup, runtime=runtime, record=replace(record, conditions=runtime.conditions()))
-            record = run_training(setup, _teacher(teacher, record), options, folder, earlier is not None)
+            record = run_training(setup, _teacher(teacher, record), options, folder, earlier is not None).record
         if ranks.is_main:
             report(folder)
     return TrainedModel(folder, record)

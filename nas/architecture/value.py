@@ -2,19 +2,19 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
-from dataclasses import astuple, dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 from operator import mul
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, PlainSerializer
+from pydantic import BeforeValidator, Field, PlainSerializer
 
 from nas import units
 from nas.architecture.input import RGB, InputSpec
 from nas.blocks import choices, registry
-from nas.blocks.block import Block, Conv, strided, without_defaults
+from nas.blocks.block import Block, Conv, Ends, strided, without_defaults
 from nas.errors import require
 
 _NO_UNKNOWN_KEYS = {"extra": "forbid"}
@@ -22,23 +22,36 @@ _NO_UNKNOWN_KEYS = {"extra": "forbid"}
 Expansion = Annotated[float, PlainSerializer(choices.expansion, return_type=int | float)]
 # Given and written as a dict, but kept as pairs, so that a Stage can be hashed.
 Extra = Annotated[Mapping[str, Any] | tuple[tuple[str, Any], ...], PlainSerializer(lambda pairs: dict(pairs))]
+PER_BLOCK_KEYS = ("kernel", "expansion", "se")  # these and a kind's own choices may differ within a stage
+
+
+def _unless(default: object) -> Any:
+    """Leaves a key out of files while it has its default, so that the ids of stored profiles stay as they are."""
+    return Field(exclude_if=lambda value: value == default)
 
 
 @dataclass(frozen=True)
 class Stem:
-    """A 3 × 3 convolution with SiLU. The kind `resnet` is a 7 × 7 one with ReLU, followed by max pooling."""
+    """A 3 × 3 convolution, by default with SiLU. The kind `resnet` is a 7 × 7 one with ReLU, and then max pooling."""
 
     __pydantic_config__ = _NO_UNKNOWN_KEYS
 
     channels: int
     stride: int = 2
     kind: str = "conv"
+    activation: Annotated[str | None, _unless(None)] = None  # None is the kind's own
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "channels", choices.channels(self.channels))
         object.__setattr__(self, "stride", choices.stride(self.stride))
         object.__setattr__(self, "kind", choices.one_of("stem kind", ("conv", "resnet"))(self.kind))
         require(self.stride == 2 or not self.has_pool, "a resnet stem has a stride of 2")
+        activation = choices.activation(self.activation)
+        object.__setattr__(self, "activation", None if activation == self._usual_activation else activation)
+
+    @property
+    def _usual_activation(self) -> str:
+        return "relu" if self.has_pool else "silu"
 
     @property
     def has_pool(self) -> bool:
@@ -49,13 +62,16 @@ class Stem:
         return self.stride * (2 if self.has_pool else 1)
 
     def conv(self, in_channels: int) -> Conv:
-        kernel, activation = (7, "relu") if self.has_pool else (3, "silu")
-        return Conv(in_channels, self.channels, kernel, self.stride, activation)
+        activation = self.activation or self._usual_activation
+        return Conv(in_channels, self.channels, 7 if self.has_pool else 3, self.stride, activation)
 
 
 @dataclass(frozen=True)
 class Stage:
-    """`layers` equal blocks. Only the first strides or changes width. `extra` holds the choices of the block kind."""
+    """`layers` blocks, of which only the first strides or changes width. `extra` holds the choices of the block kind.
+
+    `per_block` gives, for each block in turn, any values in which it differs from the stage.
+    """
 
     __pydantic_config__ = _NO_UNKNOWN_KEYS
 
@@ -68,6 +84,8 @@ class Stage:
     se: Annotated[float | None, BeforeValidator(choices.se)] = None
     activation: str | None = None
     extra: Extra = ()
+    gate: Annotated[str, _unless("sigmoid")] = "sigmoid"
+    per_block: Annotated[tuple[Extra, ...], _unless(())] = ()
 
     def __post_init__(self) -> None:
         values = {key: read(getattr(self, key)) for key, read in registry.STAGE_KEYS.items()}
@@ -81,6 +99,8 @@ class Stage:
         values["se"] = kind.default_se if values["se"] is None else values["se"]
         values["activation"] = values["activation"] or kind.default_activation
         values["expansion"] = values["expansion"] if kind.has_expansion else 1
+        values["gate"] = choices.gate(self.gate)
+        values["per_block"] = read_per_block(self.per_block, kind.name)[: values["layers"]]
         for key, value in values.items():
             object.__setattr__(self, key, value)
 
@@ -91,26 +111,57 @@ class Stage:
         extra = {key: value for key, value in picked.items() if key in own}
         return cls(**{key: picked[key] for key in registry.STAGE_KEYS}, extra=extra)
 
-    def blocks(self, in_channels: int, height: int, width: int | None = None) -> list[Block]:
-        def block(stride: int, in_channels: int, height: int, width: int) -> Block:
-            shape = (stride, in_channels, self.channels, self.se or 0.0, height)
-            rest = (str(self.activation), tuple(dict(self.extra).items()), 0 if width == height else width)
-            return Block(self.block, self.kernel, self.expansion, *shape, *rest)
+    def with_blocks(self, blocks: Sequence[Mapping[str, Any]]) -> "Stage":
+        """With these values for each block. The last block's become the stage's, which added layers then repeat."""
+        last, own = blocks[-1], registry.find(self.block).choices
+        differences = [{key: value for key, value in block.items() if value != last[key]} for block in blocks]
+        while differences and not differences[-1]:
+            differences.pop()
+        extra, common = {key: last[key] for key in own}, {key: last[key] for key in PER_BLOCK_KEYS}
+        return replace(self, **common, extra=extra, layers=len(blocks), per_block=tuple(differences))
 
-        first = block(self.stride, in_channels, height, width or height)
-        return [first] + [block(1, *first.output_shape)] * (self.layers - 1)
+    def values_by_block(self) -> list[dict[str, Any]]:
+        usual = {key: getattr(self, key) for key in PER_BLOCK_KEYS} | dict(self.extra)
+        return [usual | dict(own) for own in self.per_block] + [usual] * (self.layers - len(self.per_block))
+
+    def blocks(self, in_channels: int, height: int, width: int | None = None) -> list[Block]:
+        if (key := (in_channels, height, width)) not in self._blocks_by_input:
+            blocks: list[Block] = []
+            for own in self.values_by_block():
+                shape = (1 if blocks else self.stride, in_channels, self.channels, own["se"] or 0.0, height)
+                extra, gate = tuple((key, own[key]) for key in dict(self.extra)), self.gate if own["se"] else "sigmoid"
+                rest = (str(self.activation), extra, 0 if width in (None, height) else width or 0, gate)
+                blocks.append(Block(self.block, own["kernel"], own["expansion"], *shape, *rest))
+                in_channels, height, width = blocks[-1].output_shape
+            self._blocks_by_input[key] = blocks
+        return list(self._blocks_by_input[key])
+
+    @cached_property
+    def _blocks_by_input(self) -> dict[tuple[int, int, int | None], list[Block]]:
+        return {}
 
     def __str__(self) -> str:
         """Such as MB4k3-24x2: the block, expansion, kernel, channels and layers. Unusual choices follow in brackets."""
         kind = registry.find(self.block)
-        defaults = {"se": kind.default_se, **{key: values[0] for key, values in kind.choices.items()}}
-        unusual = [
-            f"{key}={value}" for key, value in {"se": self.se, **dict(self.extra)}.items() if value != defaults[key]
-        ]
+        blocks, usual = self.values_by_block(), {"se": kind.default_se} | {k: v[0] for k, v in kind.choices.items()}
+
+        def text(key: str) -> str:
+            values = [f"{own[key]:.3g}" if isinstance(own[key], float) else str(own[key]) for own in blocks]
+            return "/".join(values) if len(set(values)) > 1 else values[0]
+
+        unusual = [f"{key}={text(key)}" for key in usual if any(own[key] != usual[key] for own in blocks)]
         unusual += [str(self.activation)] * (self.activation != kind.default_activation)
-        expansion = self.expansion if kind.has_expansion else "-"
-        name = f"{kind.short_name}{expansion}k{self.kernel}-{self.channels}x{self.layers}"
-        return f"{name}({','.join(unusual)})" if unusual else name
+        name = f"{kind.short_name}{text('expansion') if kind.has_expansion else '-'}k{text('kernel')}"
+        return f"{name}-{self.channels}x{self.layers}" + (f"({','.join(unusual)})" if unusual else "")
+
+
+def read_per_block(given: Sequence[Any], block: str) -> tuple[tuple[tuple[str, Any], ...], ...]:
+    """Each block's values as sorted pairs, so that they can be hashed."""
+    readers = {key: registry.STAGE_KEYS[key] for key in PER_BLOCK_KEYS}
+    readers |= {key: choices.one_of(key, allowed) for key, allowed in registry.find(block).choices.items()}
+    for key in (key for own in given for key in dict(own)):
+        require(key in readers, f"per_block: {key} cannot differ within a stage. Allowed: {', '.join(readers)}")
+    return tuple(tuple((key, readers[key](value)) for key, value in sorted(dict(own).items())) for own in given)
 
 
 @dataclass(frozen=True)
@@ -141,7 +192,9 @@ class Architecture:
     resolution: int
     stem: Stem
     stages: tuple[Stage, ...]
-    head: int
+    head: int  # the width of a 1 × 1 convolution before the pooling, or 0 for none
+    hidden: Annotated[int, _unless(0)] = 0  # the width of a linear layer after the pooling, or 0 for none
+    head_activation: Annotated[str, _unless("silu")] = "silu"  # of both
     regularisation: Regularisation = Regularisation()
     input: InputSpec = RGB
     classes: int | None = field(default=None, compare=False)  # of the data that it was found or trained for
@@ -152,6 +205,8 @@ class Architecture:
         object.__setattr__(self, "input", self.input.resized(resolution := units.resolution(self.resolution)))
         object.__setattr__(self, "resolution", int(resolution))
         object.__setattr__(self, "head", choices.head(self.head))
+        object.__setattr__(self, "hidden", choices.head(self.hidden))
+        object.__setattr__(self, "head_activation", choices.activation(self.head_activation) or "silu")
         require(1 <= len(self.stages) <= choices.MAX_STAGES, f"there must be 1 to {choices.MAX_STAGES} stages")
         if not self.name:
             object.__setattr__(self, "name", self.id)
@@ -162,7 +217,16 @@ class Architecture:
         blocks = list(map(without_defaults, self.blocks()))
         network = [self.resolution, self.stem.channels, self.stem.reduction, blocks, self.head]
         network += [] if self.input.is_square_rgb else [astuple(self.input)]
+        ends = [self.stem.activation, self.hidden, self.head_activation]
+        network += [] if ends == [None, 0, "silu"] else [ends]
         return hashlib.sha256(json.dumps(network).encode()).hexdigest()[:12]
+
+    @property
+    def ends(self) -> Ends:
+        last = self.stages[-1].channels
+        head = Conv(last, self.head, activation=self.head_activation) if self.head else None
+        stem = self.stem.conv(self.input.channels)
+        return Ends(stem, self.stem.has_pool, head, self.head or last, self.hidden, self.head_activation)
 
     def blocks_by_stage(self) -> list[list[Block]]:
         shape = (self.stem.channels, *(strided(side, self.stem.reduction) for side in self.input.shape[1:]))

@@ -8,9 +8,8 @@ def basic(block: Block) -> Layers:
     branch: dict[str, Conv | SE] = {
         "first": Conv(block.in_channels, block.channels, block.kernel, block.stride, block.activation),
         "second": Conv(block.channels, block.channels, block.kernel),
+        **block.squeeze_excite(block.channels),
     }
-    if block.se:
-        branch["se"] = SE(block.channels, block.se_channels, block.activation)
     shortcut = None if block.keeps_shape else Conv(block.in_channels, block.channels, 1, block.stride)
     return Layers(branch, shortcut, block.activation)
 

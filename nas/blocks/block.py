@@ -21,6 +21,7 @@ class Block(NamedTuple):
     activation: str = "silu"
     extra: tuple[tuple[str, Any], ...] = ()  # the choices that only its kind has
     width: int = 0  # of its input, if that is not square
+    gate: str = "sigmoid"  # of its squeeze-excite
 
     def choice(self, name: str) -> Any:
         return dict(self.extra)[name]
@@ -45,6 +46,11 @@ class Block(NamedTuple):
     def se_channels(self) -> int:
         return max(1, int(self.in_channels * self.se))
 
+    def squeeze_excite(self, channels: int) -> "dict[str, Conv | SE]":
+        """Its SE layer by name, if it has one. The hard gate goes with ReLU, as in MobileNetV3."""
+        activation = self.activation if self.gate == "sigmoid" else "relu"
+        return {"se": SE(channels, self.se_channels, activation, self.gate)} if self.se else {}
+
 
 class Conv(NamedTuple):
     """A convolution with "same" padding, then batch norm, then the activation if there is one."""
@@ -63,6 +69,7 @@ class SE(NamedTuple):
     channels: int
     squeezed: int
     activation: str
+    gate: str = "sigmoid"
 
 
 class Layers(NamedTuple):
@@ -71,8 +78,25 @@ class Layers(NamedTuple):
     branch: dict[str, Conv | SE]
     shortcut: Conv | None = None
     activation: str | None = None
+    may_skip: bool = True
 
 
-def without_defaults(block: Block) -> list[Any]:
-    """A block as it is hashed and stored. Fields added since format 1 are left out while they have their defaults."""
-    return list(block[:8] if block == Block(*block[:8]) else block)
+class Ends(NamedTuple):
+    """The layers around a network's blocks: stem, [max pool], blocks, [head], average pool, [hidden], classifier."""
+
+    stem: Conv
+    max_pool: bool
+    head: Conv | None
+    pooled: int  # the channels that are averaged over the picture
+    hidden: int  # the width of a linear layer, or 0 for none
+    activation: str  # of that layer
+
+    @property
+    def features(self) -> int:
+        """How many values the classifier is given."""
+        return self.hidden or self.pooled
+
+
+def without_defaults(block: Block, always: int = 8) -> list[Any]:
+    """A block as it is hashed and stored. Fields added by later formats are left out while they have their defaults."""
+    return next(list(block[:n]) for n in (always, 11, len(block)) if block == Block(*block[:n]))

@@ -6,11 +6,13 @@ from typing import Any
 
 from nas.errors import UserError, allowed
 
-ACTIVATIONS = ("silu", "relu", "gelu", "hardswish")
+ACTIVATIONS = ("silu", "relu", "relu6", "gelu", "hardswish")
+GATES = ("sigmoid", "hardsigmoid")
 DEFAULT_SE = 0.25
 
 MAX_KERNEL = 31
 MAX_EXPANSION = 32
+MAX_SE = 4
 MAX_CHANNELS = 16_384
 MAX_LAYERS = 256
 MAX_STAGES = 32
@@ -58,8 +60,10 @@ def se(value: object) -> float | None:
     if value is None or str(value).lower() == "auto":
         return None
     ratio = DEFAULT_SE * value if isinstance(value, bool) else _number(value)
-    if not 0 <= ratio <= 1:
-        raise UserError(f"{value!r} is not a valid SE ratio. Allowed: 0 to 1 (such as 0.25), true, false or auto")
+    if not 0 <= ratio <= MAX_SE:
+        raise UserError(
+            f"{value!r} is not a valid SE ratio. Allowed: 0 to {MAX_SE} (such as 0.25), true, false or auto"
+        )
     return ratio
 
 
@@ -86,6 +90,7 @@ def letters(name: object) -> str:
     return re.sub(r"[\W_]", "", str(name)).lower()
 
 
+gate = one_of("gate", GATES)
 stride = whole_number("stride", 1, 2)
 channels = whole_number("number of channels", 1, MAX_CHANNELS)
 head = whole_number("head width", 0, MAX_CHANNELS)  # 0 leaves the head's convolution out

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from nas.blocks.block import SE, Block, Conv, Layers
+from nas.blocks.block import Block, Conv, Layers
 from nas.blocks.kind import DescribedKind, timm_expansion
 from nas.errors import require
 
 
 def fused_mbconv(block: Block) -> Layers:
     inner = block.expanded_channels
-    se = {"se": SE(inner, block.se_channels, block.activation)} if block.se else {}
+    se = block.squeeze_excite(inner)
     if block.expansion == 1:
         return Layers({**se, "project": Conv(inner, block.channels, block.kernel, block.stride, block.activation)})
     expand = Conv(block.in_channels, inner, block.kernel, block.stride, block.activation)

@@ -62,4 +62,4 @@ def timm_expansion(block: Block) -> float:
     require(
         inner % 8 == 0, f"timm cannot express an expanded width of {inner}, only multiples of 8. Use --format python"
     )
-    return block.expansion
+    return inner / block.in_channels

@@ -12,9 +12,7 @@ def mbconv(block: Block) -> Layers:
     if block.expansion != 1:
         branch["expand"] = Conv(block.in_channels, inner, activation=block.activation)
     branch["depthwise"] = Conv(inner, inner, block.kernel, block.stride, block.activation, depthwise=True)
-    if block.se:
-        branch["se"] = SE(inner, block.se_channels, block.activation)
-    return Layers({**branch, "project": Conv(inner, block.channels)})
+    return Layers({**branch, **block.squeeze_excite(inner), "project": Conv(inner, block.channels)})
 
 
 def _for_timm(block: Block) -> dict[str, Any]:

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from nas.blocks.block import SE, Block, Conv, Layers
 
-ACTIVATIONS = {"silu": nn.SiLU, "relu": nn.ReLU, "gelu": nn.GELU, "hardswish": nn.Hardswish}
+ACTIVATIONS = {"silu": nn.SiLU, "relu": nn.ReLU, "relu6": nn.ReLU6, "gelu": nn.GELU, "hardswish": nn.Hardswish}
+GATES = {"sigmoid": nn.Sigmoid, "hardsigmoid": nn.Hardsigmoid}
 
 
 def conv_bn(layer: Conv) -> nn.Sequential:
@@ -31,9 +32,10 @@ class SqueezeExcite(nn.Module):
         self.reduce = nn.Linear(layer.channels, layer.squeezed)
         self.act = ACTIVATIONS[layer.activation]()
         self.expand = nn.Linear(layer.squeezed, layer.channels)
+        self.gate = GATES[layer.gate]()
 
     def forward(self, x: Tensor) -> Tensor:
-        gate = self.expand(self.act(self.reduce(global_pool(x)))).sigmoid()
+        gate = self.gate(self.expand(self.act(self.reduce(global_pool(x)))))
         return x * gate[:, :, None, None]
 
 
@@ -47,7 +49,7 @@ class ResidualBlock(nn.Module):
             self.branch.add_module(name, conv_bn(layer) if isinstance(layer, Conv) else SqueezeExcite(layer))
         self.shortcut = conv_bn(layers.shortcut) if layers.shortcut else None
         self.act = ACTIVATIONS[layers.activation]() if layers.activation else None
-        self.has_skip = block.keeps_shape or self.shortcut is not None
+        self.has_skip = (block.keeps_shape and layers.may_skip) or self.shortcut is not None
         self.drop = 0.0
 
     def zero_gamma(self) -> None:

@@ -22,6 +22,7 @@ BUILT_IN = (
     "fused_mbconv",
     "uib",
     "basic",
+    "conv",
 )
 _KINDS: dict[str, BlockKind] = {name: importlib.import_module(f"nas.blocks.{name}").KIND for name in BUILT_IN}
 

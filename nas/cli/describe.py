@@ -21,14 +21,15 @@ def execute(arguments: argparse.Namespace) -> Output:
     found = api.describe(arguments.arch, classes=arguments.classes, resolution=arguments.resolution)
     spec, stages = found.spec, None
     if isinstance(spec, Architecture):
-        stem = spec.stem.conv(spec.input.channels)
+        stem = spec.ends.stem
         rows = [
             ("stem", spec.stem.kind, stem.kernel, None, stem.stride, stem.channels, 1, None, stem.activation, None),
             *(
                 (number, *(getattr(stage, key) for key in STAGE_KEYS), _extra(stage))
                 for number, stage in enumerate(spec.stages, 1)
             ),
-            *[("head", "conv", 1, None, 1, spec.head, 1, None, "silu", None)] * bool(spec.head),
+            *[("head", "conv", 1, None, 1, spec.head, 1, None, spec.head_activation, None)] * bool(spec.head),
+            *[("hidden", "linear", 1, None, 1, spec.hidden, 1, None, spec.head_activation, None)] * bool(spec.hidden),
         ]
         stages = table(("stage", *STAGE_KEYS, "extra"), rows, (0, 1))
     size = spec.input.resolution.text
@@ -37,4 +38,5 @@ def execute(arguments: argparse.Namespace) -> Output:
 
 
 def _extra(stage: Stage) -> str | None:
-    return ", ".join(f"{key}={value}" for key, value in dict(stage.extra).items()) or None
+    own = [f"{key}={value}" for key, value in dict(stage.extra).items()]
+    return ", ".join(own + [f"blocks differ: {stage}"] * bool(stage.per_block)) or None

@@ -36,13 +36,13 @@ def execute(arguments: argparse.Namespace) -> Output:
             None if model.test_accuracy is None else f"{model.test_accuracy:.1%}",
             model.resolution,
             count(model.params),
-            f"{model.step_ms:.1f}",
+            f"{model.step_ms:.0f}",
             model.latency_ms and f"{model.latency_ms:.2f}",
-            duration(model.seconds),
+            duration(model.seconds) if model.seconds else None,
         )
-        for model in result.record.models
+        for model in result.models
     ]
-    header = ("model", "kind", "validation", "test", "px", "params", "step ms", "latency ms", "training")
+    header = ("model", "kind", "val.", "test", "px", "params", "step ms", "latency ms", "trained")
     chosen = result.folder / result.recommended.folder
     next_steps = [
         command("predict", result.folder, "PICTURES"),

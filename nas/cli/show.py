@@ -54,11 +54,11 @@ def present(result: SearchResult, every_trial: bool = False) -> Output:
     heading += f"\nEvery network started from the weights of {plan.donor}" if plan.donor else ""
     complete = [entry for entry in result.trials if entry.state == "complete"]
     shown = result.trials if every_trial else [e for place, e in enumerate(complete) if place < _ROWS or e.pareto]
+    length = f"after {plan.proxy.steps} steps" if plan.proxy.steps else "with a linear probe"
     verdict = judge(result)
     text = paragraphs(
         heading,
-        f"Trials, after {plan.proxy.steps} steps ({len(shown)} of {len(result.trials)}; * is on the Pareto front)\n"
-        + _leaderboard(shown),
+        f"Trials, {length} ({len(shown)} of {len(result.trials)}; * is on the Pareto front)\n" + _leaderboard(shown),
         f"Finalists, after {plan.finalist_steps} steps on fresh seeds\n" + _leaderboard(result.finalists)
         if result.finalists
         else None,

@@ -48,7 +48,7 @@ def execute(arguments: argparse.Namespace) -> Output | None:
     record, folder = trained.record, trained.folder
     test = "" if record.test_accuracy is None else f", {record.test_accuracy:.1%} test"
     text = (
-        f"{folder}: {record.history[-1].validation_accuracy:.1%} validation{test} {TASKS[record.data.task].metric}"
+        f"{folder}: {record.validation_accuracy:.1%} validation{test} {TASKS[record.data.task].metric}"
         f"{' (balanced)' * record.recipe.balanced}, after {duration(record.seconds)} on {record.conditions}. Next:\n"
     ) + "\n".join(f"  {line}" for line in for_model(folder, record.data))
     return Output(trained.as_json(), text)

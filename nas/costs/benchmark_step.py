@@ -17,29 +17,27 @@ _LEARNING_RATE = 1e-6
 
 
 class BenchmarkStep:
-    """Calling it runs one training step, by default with AdamW, shifts and flips. It is warm once built."""
+    """Calling it runs one training step, with AdamW, shifts and flips. It is warm once built, or nearly if `is_rough`."""
 
     def __init__(
         self,
         spec: ModelSpec,
         workload: Workload,
         runtime: Runtime,
-        optimizer: str = Optimisation.optimizer,
-        augmentation: Augmentation | None = None,
+        is_rough: bool = False,
     ) -> None:
         input, count = spec.input.resized(workload.resolution), workload.batch_size
         held_before = torch.cuda.memory_allocated() if runtime.on_gpu else 0
         with runtime.seeded(0):
             self.model = model = build_model(spec, workload.classes, zero_gamma=False)
             refuse_if_too_large(model, input, count, runtime)
-            augmentation = augmentation or Augmentation(size=workload.resolution)
-            self.step = TrainingStep(model, runtime, Optimisation(optimizer=optimizer), augmentation)
+            self.step = TrainingStep(model, runtime, Optimisation(), Augmentation(size=workload.resolution))
             pictures = torch.randint(256, (count, *input.stored_shape), dtype=torch.uint8, device=runtime.device)
             self.pictures = pictures.permute(0, 3, 1, 2)
             self.labels = torch.randint(workload.classes, (count,), device=runtime.device)
         if runtime.on_gpu:
             torch.cuda.reset_peak_memory_stats()
-        warm_up(self, runtime)
+        self() if is_rough and not runtime.on_gpu else warm_up(self, runtime)
         self._gpu_peak = torch.cuda.max_memory_allocated() - held_before if runtime.on_gpu else None
 
     def peak_bytes(self) -> int | None:

@@ -1,25 +1,23 @@
 """A network's costs, predicted before it is built. Parameters are exact; the rest are fitted to earlier trials."""
 
+import math
 import random
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import optimize
 
-from nas.architecture.value import Stage
 from nas.blocks import registry
-from nas.blocks.block import strided
-from nas.blocks.kind import BlockKind
+from nas.blocks.block import Block
 from nas.blocks.work import Work
-from nas.costs.counts import stem_and_head
+from nas.costs.counts import work_of_ends
 from nas.costs.custom import ARITHMETIC, measure_costs
 from nas.costs.latency_profile import LatencyProfile
 from nas.costs.profile import Profile
 from nas.costs.reward import LATENCY, Cost
 from nas.runs.search_record import Plan, Trial
-from nas.space.space import Picks
+from nas.space.space import OVERALL, Picks
 
 _PRIOR_STRENGTH = 0.15
 _SAMPLES = 40  # random networks added to the fit, for costs that a profile or a formula gives without a trial
@@ -35,22 +33,21 @@ class Predicted(NamedTuple):
     block_macs: np.ndarray
 
 
+class _Part(NamedTuple):
+    work: np.ndarray
+    ms: float  # its latency, from the table
+    last: Block
+
+
 class CostModel:
     """Each measured cost is a non-negative weighted sum of the fields of Work, plus a constant."""
 
     def __init__(
         self, plan: Plan, trials: Sequence[Trial], profile: Profile | None = None, latency: LatencyProfile | None = None
     ) -> None:
-        self._latency, self._stage_ms = latency, dict[tuple[Any, ...], float]()
-        self._space, self._classes, self._input = (
-            plan.search_space,
-            plan.target.classes,
-            plan.baseline_architecture.input,
-        )
-        self._stages = [
-            {key: (f"stage{number}.{key}", values[0]) for key, values in stage.options().items()}
-            for number, stage in enumerate(self._space.stages, 1)
-        ]
+        self._latency, self._space, self._classes = latency, plan.search_space, plan.target.classes
+        self._overall = [name for name in self._space.choices if name.startswith(OVERALL)]
+        self._stages, self._ends = dict[tuple[Any, ...], _Part](), dict[tuple[Any, ...], Any]()
         known = [(self._space.baseline_picks, plan.baseline), *((t.picks, t.cost) for t in trials if t.step_ms)]
         arithmetic, rng = (
             {name: ARITHMETIC[name] for name in plan.baseline.custom if name in ARITHMETIC},
@@ -81,37 +78,36 @@ class CostModel:
         return optimize.nnls(np.vstack([rows, prior]), wanted)[0] * baseline_value / scale
 
     def _work(self, picks: Picks) -> np.ndarray:
-        """The blocks' Work, plus the stem's and head's parameters and the head's activations, then a constant 1."""
-        space, work = self._space, np.zeros(len(Work._fields) + 1)
-        for _, _, stage_work, shape in self._walk(picks):  # noqa: B007
-            work[:-1] += stage_work
-        work[_PARAMS] += stem_and_head(self._input, space.stem, shape, space.head, self._classes).params
-        work[_ACTIVATIONS] += space.head * shape[1] * shape[2]
-        work[-1] = 1
+        """The blocks' Work, plus the ends' parameters and activations, then a constant 1."""
+        stages, ends = self._parts(picks)
+        work = np.append(np.sum([stage.work for stage in stages], axis=0), 1)
+        work[_PARAMS] += ends.params
+        work[_ACTIVATIONS] += ends.activations
         return work
-
-    def _walk(self, picks: Picks) -> Iterator[tuple[tuple[tuple[str, Any], ...], Any, np.ndarray, Any]]:
-        """For each stage: its choices, input shape, Work and output shape."""
-        stem = self._space.stem
-        shape = (stem.channels, *(strided(side, stem.reduction) for side in self._input.shape[1:]))
-        for stage in self._stages:
-            picked = {key: picks.get(name, default) for key, (name, default) in stage.items()}
-            if picked["layers"]:
-                work, output = _stage_work(registry.find(picked["block"]), choices := tuple(picked.items()), shape)
-                yield choices, shape, work, output
-                shape = output
 
     def _table_ms(self, picks: Picks) -> float:
         assert self._latency is not None
-        total = params = 0.0
-        for choices, shape, work, output in self._walk(picks):  # noqa: B007
-            if (choices, shape) not in self._stage_ms:
-                self._stage_ms[choices, shape] = self._latency.blocks_ms(
-                    Stage.from_choices(dict(choices)).blocks(*shape)
-                )
-            total, params = total + self._stage_ms[choices, shape], params + work[_PARAMS]
-        ends = stem_and_head(self._input, self._space.stem, output, self._space.head, self._classes)
-        return total + self._latency.rest_ms(ends, params + ends.params)
+        stages, ends = self._parts(picks)
+        params = ends.params + sum(stage.work[_PARAMS] for stage in stages)
+        return sum(stage.ms for stage in stages) + self._latency.rest_ms(ends, params)
+
+    def _parts(self, picks: Picks) -> tuple[list[_Part], Work]:
+        """Its stages, and the Work of its stem and head. Each is worked out once, for all the networks that have it."""
+        stages, parts = self._space.stages_of(picks), []
+        key = (*map(picks.get, self._overall), stages[-1].channels, math.prod(stage.stride for stage in stages))
+        if key not in self._ends:
+            network = self._space.architecture(picks)
+            first, last = network.blocks()[0].input_shape, network.blocks()[-1].output_shape
+            self._ends[key] = first, work_of_ends(network.ends, network.input, last, self._classes)
+        shape, ends = self._ends[key]
+        for stage in stages:
+            if (key := (id(stage), shape)) not in self._stages:  # the space keeps each stage, so its id is stable
+                blocks = stage.blocks(*shape)
+                work = np.sum(list(map(registry.work, blocks)), axis=0, dtype=float)
+                self._stages[key] = _Part(work, self._latency.blocks_ms(blocks) if self._latency else 0, blocks[-1])
+            parts.append(self._stages[key])
+            shape = parts[-1].last.output_shape
+        return parts, ends
 
     def __call__(self, candidates: Sequence[Picks]) -> Predicted:
         work = np.array([self._work(picks) for picks in candidates])
@@ -119,12 +115,3 @@ class CostModel:
         if self._latency:
             fitted[LATENCY] = self._latency_factor * np.array(list(map(self._table_ms, candidates)))
         return Predicted(Cost(fitted.pop("step_ms"), work[:, _PARAMS], fitted), work[:, _MACS].sum(axis=1))
-
-
-@lru_cache(maxsize=100_000)
-def _stage_work(
-    _kind: BlockKind, picked: tuple[tuple[str, Any], ...], shape: tuple[int, int, int]
-) -> tuple[np.ndarray, tuple[int, int, int]]:
-    """A stage's Work and output shape. `_kind` is only a cache key, since a user may re-register a block name."""
-    blocks = Stage.from_choices(dict(picked)).blocks(*shape)
-    return np.sum(list(map(registry.work, blocks)), axis=0, dtype=float), blocks[-1].output_shape

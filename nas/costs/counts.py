@@ -5,9 +5,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from nas.architecture.input import InputSpec
-from nas.architecture.value import Architecture, Stem
+from nas.architecture.value import Architecture
 from nas.blocks import registry
-from nas.blocks.block import Conv
+from nas.blocks.block import Ends
 from nas.blocks.work import Work, total, work_of
 
 
@@ -18,20 +18,20 @@ class Counts(NamedTuple):
 
 def count(architecture: Architecture, classes: int) -> Counts:
     blocks = architecture.blocks()
-    ends = stem_and_head(architecture.input, architecture.stem, blocks[-1].output_shape, architecture.head, classes)
+    ends = work_of_ends(architecture.ends, architecture.input, blocks[-1].output_shape, classes)
     work = total([ends, *map(registry.work, blocks)])
     return Counts(work.params, work.macs)
 
 
 @lru_cache(maxsize=4096)
-def stem_and_head(input: InputSpec, stem: Stem, features: tuple[int, int, int], head: int, classes: int) -> Work:
-    """The Work of the stem, head and classifier. `features` is the shape of the last block's output."""
-    last = head or features[0]
+def work_of_ends(ends: Ends, input: InputSpec, last_shape: tuple[int, int, int], classes: int) -> Work:
+    """Of the stem, head and classifier. `last_shape` is that of the last block's output."""
+    weights = ends.pooled * ends.hidden + ends.features * classes
     return total(
         [
-            work_of([stem.conv(input.channels)], input.height, input.width),
-            work_of([Conv(features[0], head)] if head else [], *features[1:]),
-            Work(params=last * classes + classes, pointwise_macs=last * classes),
+            work_of([ends.stem], input.height, input.width),
+            work_of([ends.head] if ends.head else [], *last_shape[1:]),
+            Work(params=weights + ends.hidden + classes, pointwise_macs=weights),
         ]
     )
 

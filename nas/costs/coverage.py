@@ -10,16 +10,16 @@ from nas.space.space import SearchSpace
 def blocks_of(space: SearchSpace, deepened: bool = False) -> set[Block]:
     """`deepened` also includes the repeated block of one-layer stages, since scaling may add layers to them."""
     blocks: set[Block] = set()
-    input = space.architecture(space.baseline_picks).input
-    inputs = {(space.stem.channels, *(strided(side, space.stem.reduction) for side in input.shape[1:]))}
+    sizes = [space.input.resized(resolution).shape[1:] for resolution in space.resolutions]
+    inputs = {(space.stem.channels, *(strided(side, space.stem.reduction) for side in sides)) for sides in sizes}
     for choices in space.stages:
         outputs = set(inputs) if 0 in choices.layers else set()
-        for stage in replace(
-            choices, layers=2 if deepened or max(choices.layers) > 1 else max(choices.layers)
-        ).stages():
-            for shape in inputs:
-                blocks.update(own := stage.blocks(*shape))
-                outputs.add(own[-1].output_shape)
+        layers = max(len(choices.ceilings), 2 if deepened or max(choices.layers) > 1 else max(choices.layers))
+        for channels in {shape[0] for shape in inputs}:
+            for stage in replace(choices, layers=layers).stages(channels):
+                for shape in (shape for shape in inputs if shape[0] == channels):
+                    blocks.update(own := stage.blocks(*shape))
+                    outputs.add(own[-1].output_shape)
         inputs = outputs
     return blocks
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from nas.architecture.specs import ModelSpec
 from nas.architecture.value import Architecture
 from nas.costs.timer import Timings
@@ -17,7 +19,7 @@ from nas.models.build import build_model
 from nas.progress import warn_once
 from nas.runs.conditions import Serving, Workload
 
-_QUICK_SECONDS, _CAREFUL_SECONDS = 0.1, 1.5
+_QUICK_SECONDS, _REFERENCE_SECONDS, _CAREFUL_SECONDS = 0.1, 1.0, 1.5
 
 
 def timing_code() -> ModuleType:
@@ -67,18 +69,16 @@ class LatencyTimer:
     def __reduce__(self) -> tuple[Any, ...]:
         return LatencyTimer, (self.serving, self.reference, self.reference_ms)
 
-    def __call__(self, network: Architecture, workload: Workload) -> float:
+    def __call__(self, network: ModelSpec, workload: Workload, seconds: float = _QUICK_SECONDS) -> float:
         code = timing_code()
 
-        def runner(network: Architecture) -> Callable[[], object]:
+        def runner(network: ModelSpec) -> Callable[[], object]:
             return code.runner(model_for_timing(network, workload.classes), self.serving.provider, self.serving.threads)
 
         self._run_reference = self._run_reference or runner(self.reference)
-        if self.reference_ms is None:
-            self.reference_ms = (
-                Timings(code.time_in_turns([self._run_reference], _CAREFUL_SECONDS), False).absolute(0).value
-            )
-        if network.id == self.reference.id:
+        if self.reference_ms is None:  # other work on the machine only adds time, so its quick rounds are the true ones
+            self.reference_ms = float(np.quantile(code.time_in_turns([self._run_reference], _REFERENCE_SECONDS), 0.1))
+        if getattr(network, "id", None) == self.reference.id:
             return self.reference_ms
-        ms = code.time_in_turns([self._run_reference, runner(network)], _QUICK_SECONDS)
+        ms = code.time_in_turns([self._run_reference, runner(network)], seconds)
         return Timings(ms, tight=False).relative(1).value * self.reference_ms

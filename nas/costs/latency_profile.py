@@ -6,26 +6,31 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field, PlainSerializer
 from scipy import optimize
 
 from nas.architecture.value import Architecture
 from nas.blocks import registry
-from nas.blocks.block import Block
+from nas.blocks.block import Block, without_defaults
 from nas.blocks.work import Work
-from nas.costs.counts import count, stem_and_head
+from nas.costs.counts import count, work_of_ends
 from nas.display import Tabular
 from nas.errors import require
 from nas.files import PathLike, from_plain, read_document, to_plain, write_document
 from nas.overwriting import is_of_kind
 from nas.runs.conditions import Serving, Workload
 
-KIND, VERSION = "latency-profile", 1
+KIND, VERSION = "latency-profile", 2  # adds the donor, and a block's gate
 FILE_NAME = "latency-profile.json"  # in a run's folder
 _PRIOR_STRENGTH = 0.1
 _CACHE_SIZES = np.array([6e4, 2.5e5, 1e6, 4e6])  # possible CPU cache sizes, in parameters; the fit weighs them
+
+
+def _stored(block: Block) -> list[object]:
+    return without_defaults(block._replace(expansion=float(block.expansion), se=float(block.se)), always=11)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +41,8 @@ class Manifest:
     classes: int
     held_out: int
     networks: list[Architecture]
-    blocks: list[Block]
+    blocks: list[Annotated[Block, PlainSerializer(_stored)]]
+    donor: Annotated[str | None, Field(exclude_if=lambda name: name is None)] = None  # whose cuts the space holds
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -94,7 +100,7 @@ class LatencyProfile(Manifest, Tabular):
 
     def _terms(self, network: Architecture, classes: int) -> np.ndarray:
         blocks = network.blocks()
-        ends = stem_and_head(network.input, network.stem, blocks[-1].output_shape, network.head, classes)
+        ends = work_of_ends(network.ends, network.input, blocks[-1].output_shape, classes)
         return np.r_[self._block_terms(blocks), self._other_terms(ends, count(network, classes).params)]
 
     @cached_property

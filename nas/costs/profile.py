@@ -23,7 +23,7 @@ from nas.files import PathLike, from_plain, read_document, to_plain, write_docum
 from nas.models.build import build_model
 from nas.runs.conditions import Conditions, Workload
 
-VERSION = 2  # a block may also list its activation and the choices of its kind
+VERSION = 3  # a block may also list its activation, the choices of its kind and its gate
 # The first two are the summed times of the blocks with depthwise convolutions, and of those without.
 TERMS = ("mbconv_ms", "fused_ms", "blocks", "params", "input_pixels", "stem_outputs", "head_outputs")
 

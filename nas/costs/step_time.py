@@ -12,6 +12,7 @@ from nas.runs.conditions import Workload
 from nas.training.graph import CaptureError
 
 QUICK = Sampling(tolerance=0.03, seconds=0.3, gpu_sample_ms=4)  # a 3% error moves the default reward by 0.2%
+ROUGH = Sampling(tolerance=0.1, seconds=0.1, min_rounds=2, gpu_sample_ms=4)  # for trials that take no longer than this
 CAREFUL = Sampling(tolerance=0.01, seconds=1.5, min_rounds=12)
 
 
@@ -19,7 +20,12 @@ class StepTimer:
     """A step time is its measured ratio to the reference network, times `reference_ms`. This cancels drift."""
 
     def __init__(
-        self, runtime: Runtime, reference: Architecture, reference_workload: Workload, reference_ms: float | None = None
+        self,
+        runtime: Runtime,
+        reference: Architecture,
+        reference_workload: Workload,
+        reference_ms: float | None = None,
+        sampling: Sampling = CAREFUL,
     ) -> None:
         self.runtime = runtime
         self._reference = (reference, reference_workload)
@@ -29,7 +35,7 @@ class StepTimer:
             # If the reference cannot be captured, every network is timed eagerly, and `runtime` says so.
             self.reference = BenchmarkStep(reference, reference_workload, runtime)
             self.runtime = self.reference.step.runtime
-            reference_ms = time_interleaved([self.reference], runtime, CAREFUL).absolute(0).value
+            reference_ms = time_interleaved([self.reference], runtime, sampling).absolute(0).value
         self.reference_ms = reference_ms
 
     @cached_property

@@ -102,11 +102,11 @@ def time_interleaved(actions: Sequence[Action], runtime: Runtime, sampling: Samp
     ]
     deadline = time.perf_counter() + sampling.seconds
     rounds: list[list[float]] = []
-    next_check = max(sampling.min_rounds, _MIN_ROUNDS)
+    next_check = sampling.min_rounds
     while True:
         heartbeat()
         rounds.append([elapsed_ms(action, runtime, count) for action, count in zip(actions, repeats, strict=True)])
-        out_of_time = len(rounds) >= _MIN_ROUNDS and time.perf_counter() > deadline
+        out_of_time = len(rounds) >= min(_MIN_ROUNDS, sampling.min_rounds) and time.perf_counter() > deadline
         if len(rounds) < next_check and not out_of_time:
             continue
         next_check = math.ceil(len(rounds) * 1.25)  # frequent checks would stop on an interval that is tight by luck

@@ -49,9 +49,19 @@ class Batches:
         return pixels
 
     def shuffled(
-        self, batch_size: int, steps: int, seed: int | list[int], balanced: bool = False, part: int = 0, parts: int = 1
+        self,
+        batch_size: int,
+        steps: int,
+        seed: int | list[int],
+        balanced: bool = False,
+        part: int = 0,
+        parts: int = 1,
+        numbered: bool = False,
     ) -> Iterator[Batch]:
-        """`steps` full batches, which may span epochs. Each is split into `parts` shards, and `part` is yielded."""
+        """`steps` full batches, which may span epochs. Each is split into `parts` shards, and `part` is yielded.
+
+        If `numbered`, the pictures' positions come in place of their labels.
+        """
         rng, needed = np.random.default_rng(seed), batch_size * steps
         if balanced:
             _, classes, counts = np.unique(self.examples.labels, return_inverse=True, return_counts=True)
@@ -61,7 +71,7 @@ class Batches:
             order = np.concatenate([rng.permutation(len(self)) for _ in range(-(-needed // len(self)))])[:needed]
         order = order.reshape(steps, parts, batch_size // parts)[:, part].ravel()
         positions = torch.from_numpy(order).to(self.device)
-        return self._serve(order, positions, self.labels[positions], batch_size // parts)
+        return self._serve(order, positions, positions if numbered else self.labels[positions], batch_size // parts)
 
     def in_order(self, batch_size: int) -> Iterator[Batch]:
         """The last batch is padded to full size, since each new shape makes the device choose its kernels again."""

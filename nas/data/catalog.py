@@ -128,6 +128,7 @@ class Catalog:
     task: str | None = None  # where the form of the labels settles it
     label_titles: list[str] = field(default_factory=list)  # of the columns or arrays that the labels are from
     holds_8_bits: bool = False  # arrays of ordinary pictures, in whatever type
+    source: str = ""  # what the user called it
 
     @cached_property
     def survey(self) -> Survey:

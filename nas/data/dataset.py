@@ -48,7 +48,7 @@ class Examples:
     def read(self, positions: np.ndarray) -> np.ndarray:
         return self.store.read(self.rows[positions])
 
-    def part(self, positions: slice) -> "Examples":
+    def part(self, positions: slice | np.ndarray) -> "Examples":
         return replace(self, rows=self.rows[positions], labels=self.labels[positions])
 
 
@@ -135,7 +135,20 @@ class ImageData:
 
     def examples(self, split: str, shape: Shape, limit: int | None = None) -> Examples:
         fair = self.splits[split] if split == TRAIN else self.unleaked(split)
-        return self.select(stratified_subset(fair if len(fair) else self.splits[split], self.labels, limit), shape)
+        indices, cached = (
+            stratified_subset(fair if len(fair) else self.splits[split], self.labels, limit),
+            self.decoded.shape,
+        )
+        if split == TRAIN and cached and self._has_detail_for(cached, shape):
+            from nas.data.resized import resized  # needs torch
+
+            return resized(self.select(indices, cached), shape)
+        return self.select(indices, shape)
+
+    def _has_detail_for(self, cached: Shape, shape: Shape) -> bool:
+        """Training pictures are resized from the cache if so. Held-out ones are always prepared as served ones are."""
+        is_alike = cached._replace(size=shape.size).input.shape[1:] == shape.input.shape[1:] and cached.fit == shape.fit
+        return is_alike and cached.size != shape.size and cached.size >= min(shape.size, self.catalog.survey.size)
 
     def select(self, indices: np.ndarray, shape: Shape) -> Examples:
         shape, pictures, rows = shape._replace(pixels=self.pixels), self.catalog.pictures, indices

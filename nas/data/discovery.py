@@ -35,6 +35,7 @@ def discover(source: DataSource, options: DataOptions, classes: Collection[str] 
     """`classes` are a trained model's, when there is one."""
     catalog = with_task(_read(source, options, classes), options.task)
     require(not options.group or catalog.groups is not None, "--group names a column, so it needs a labels file")
+    catalog.source = source_name(source)
     return catalog
 
 

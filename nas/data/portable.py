@@ -7,6 +7,7 @@ import numpy as np
 
 from nas.data.cache import Decoded
 from nas.data.dataset import Examples
+from nas.data.resized import Resized
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ def memory_mapped(examples: Examples) -> Examples:
     """Every process maps the one cache file. Without a cache, each decodes as it reads."""
     if isinstance(examples.store, Decoded) and isinstance(examples.store.pixels, np.memmap):
         return replace(examples, store=_InFile(str(examples.store.pixels.filename)))
+    if isinstance(examples.store, Resized):
+        return replace(examples, store=replace(examples.store, larger=memory_mapped(examples.store.larger)))
     return examples
 
 

@@ -17,7 +17,7 @@ _SMALL_VALIDATION = 400
 _MUCH_CROPPED = 0.4
 
 
-def summarise(data: ImageData, source: str, shape: Shape | None = None) -> DataSummary:
+def summarise(data: ImageData, shape: Shape | None = None) -> DataSummary:
     """`shape` is what the pictures will be brought to."""
     used = np.concatenate(list(data.splits.values()))
     per_class = _pictures_by_output(data, used)
@@ -26,7 +26,7 @@ def summarise(data: ImageData, source: str, shape: Shape | None = None) -> DataS
     by_area = np.argsort(facts["width"].astype(np.int64) * facts["height"])
     duplicates, leaks = _duplicates(data, used), _leaks(data)
     return DataSummary(
-        source=source,
+        source=data.catalog.source,
         fingerprint=data.fingerprint,
         classes=dict(zip(data.classes, per_class.tolist(), strict=True)),
         splits={split: len(indices) for split, indices in data.splits.items()},

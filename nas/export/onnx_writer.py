@@ -92,18 +92,23 @@ class _NetworkGraph(Graph):
             return x
         if kind == "relu":
             return self.add("Relu", x)
+        if kind == "relu6":
+            return self.add("Clip", x, floats(0), floats(6))
+        if kind == "sigmoid":
+            return self.add("Sigmoid", x)
+        if kind == "hardsigmoid":
+            return self.add("HardSigmoid", x, alpha=1 / 6)
         if kind == "gelu":
             erf = self.add("Erf", self.add("Div", x, floats(2**0.5)))
             return self.add("Mul", self.add("Mul", x, self.add("Add", erf, floats(1))), floats(0.5))
-        gate = self.add("Sigmoid", x) if kind == "silu" else self.add("HardSigmoid", x, alpha=1 / 6)
-        return self.add("Mul", x, gate)
+        return self.add("Mul", x, self.activation(x, "sigmoid" if kind == "silu" else "hardsigmoid"))
 
     def squeeze_excite(self, x: str, layer: SE, name: str) -> str:
         """As 1 × 1 convolutions, which let ONNX Runtime keep its blocked memory layout."""
         reduce = Conv(layer.channels, layer.squeezed, activation=layer.activation)
         gate = self.conv(self.add("GlobalAveragePool", x), reduce, f"{name}.reduce")
-        gate = self.conv(gate, Conv(layer.squeezed, layer.channels), f"{name}.expand")
-        return self.add("Mul", x, self.add("Sigmoid", gate))
+        gate = self.conv(gate, Conv(layer.squeezed, layer.channels, activation=layer.gate), f"{name}.expand")
+        return self.add("Mul", x, gate)
 
     def block(self, x: str, block: Block, name: str) -> str:
         kind, y = registry.find(block.kind), x
@@ -112,25 +117,24 @@ class _NetworkGraph(Graph):
         for part, layer in layers.branch.items():
             path = f"{name}.branch.{part}"
             y = self.conv(y, layer, path) if isinstance(layer, Conv) else self.squeeze_excite(y, layer, path)
-        if layers.shortcut or block.keeps_shape:
+        if layers.shortcut or (block.keeps_shape and layers.may_skip):
             y = self.add("Add", y, self.conv(x, layers.shortcut, f"{name}.shortcut") if layers.shortcut else x)
         return self.activation(y, layers.activation)
 
     def network(self, network: Architecture, classes: int, mean: Sequence[float], std: Sequence[float]) -> str:
         x = self.add("Sub", "images", floats(mean)[:, None, None])
         x = self.add("Mul", x, floats(1 / np.array(std))[:, None, None])
-        x = self.conv(x, network.stem.conv(network.input.channels), "stem")
-        if network.stem.has_pool:
+        x = self.conv(x, (ends := network.ends).stem, "stem")
+        if ends.max_pool:
             x = self.add("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
         for stage, blocks in enumerate(network.blocks_by_stage()):
             for number, block in enumerate(blocks):
                 x = self.block(x, block, f"stages.{stage}.{number}")
-        width = network.stages[-1].channels
-        x = self.conv(x, Conv(width, network.head, activation="silu"), "head") if network.head else x
-        x = self.add("Flatten", self.add("GlobalAveragePool", x))
-        return self.add(
-            "Gemm", x, *self._parameters("classifier", (classes, network.head or width)), name="logits", transB=1
-        )
+        x = self.add("Flatten", self.add("GlobalAveragePool", self.conv(x, ends.head, "head") if ends.head else x))
+        if ends.hidden:
+            x = self.add("Gemm", x, *self._parameters("hidden.0", (ends.hidden, ends.pooled)), transB=1)
+            x = self.activation(x, ends.activation)
+        return self.add("Gemm", x, *self._parameters("classifier", (classes, ends.features)), name="logits", transB=1)
 
 
 def is_described(block: Block) -> bool:

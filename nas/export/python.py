@@ -61,8 +61,7 @@ def python_source(source: Source) -> str:
     if isinstance(spec, Architecture):
         code, table = _code_and_table(spec)
         constants, base = constants + table, "Network"
-        arguments = f"STEM, {spec.stem.has_pool}, STAGES, build_block, {spec.head}, num_classes"
-        arguments += f", {strengths.dropout}, {strengths.stochastic_depth}"
+        arguments = f"ENDS, STAGES, build_block, num_classes, {strengths.dropout}, {strengths.stochastic_depth}"
     elif isinstance(spec, ResNet):
         code, base = standalone_source([resnet.ResNet]), "ResNet"
         arguments = (
@@ -90,7 +89,7 @@ def python_source(source: Source) -> str:
 
 def _code_and_table(architecture: Architecture) -> tuple[str, str]:
     builders = {stage.block: registry.find(stage.block).python() for stage in architecture.stages}
-    table = f"STEM = {architecture.stem.conv(architecture.input.channels)!r}\n"
+    table = f"ENDS = {architecture.ends!r}\n"
     table += "STAGES = [\n    # kind, kernel, expansion, stride, in_channels, channels, se, size\n"
     for blocks in architecture.blocks_by_stage():
         runs = [f"{len(list(run))} * [Block{tuple(without_defaults(block))!r}]" for block, run in groupby(blocks)]

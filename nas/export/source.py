@@ -15,8 +15,9 @@ from nas.data.pixels import RESIZE_FILTER
 from nas.export.onnx_writer import DEFAULT_OPSET
 from nas.files import to_plain
 from nas.models.build import Classifier
-from nas.runs.model_record import Inheritance
+from nas.runs.model_record import SEEN, Inheritance
 from nas.tasks import CLASSIFICATION
+from nas.training.trained import TrainedModel
 
 # What a format's writer returns: the model, loaded back from the files that it wrote.
 Reloaded = Callable[[Tensor], Tensor]
@@ -70,3 +71,20 @@ class Source:
             "trained": json.dumps(self.is_trained),
             **({"donor": given.donor, "donor_licence": str(given.licence)} if (given := self.inheritance) else {}),
         }
+
+
+def source_of(trained: TrainedModel) -> Source:
+    record, data = trained.record, trained.record.data
+    return Source(
+        record.spec,
+        trained.module(),
+        len(record.classes),
+        record.classes,
+        fit=trained.shape.fit,
+        inheritance=record.inheritance,
+        fingerprint=data.fingerprint,
+        seen=trained.seen() if (trained.folder / SEEN).exists() else None,
+        task=data.task,
+        pixels=data.pixels,
+        reading=DataOptions.from_flags(data.flags),
+    )

@@ -20,6 +20,7 @@ After importing this file, timm.create_model({entry!r}, pretrained={trained}, fe
 """
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import timm.models
@@ -50,17 +51,18 @@ def finish(model):
 _BUILDER = """BLOCKS = {blocks}
 
 
-class Network(timm.models.EfficientNet):
+class Network(timm.models.{base}):
     def __init__(self, **options):
         super().__init__(
             [[dict(block) for block in stage] for stage in BLOCKS],
             stem_size={stem},
             num_features={head},
-            act_layer="silu",
-            output_stride={output_stride},  # timm would turn further strides into dilation
+            act_layer={head_activation!r},
+            se_layer={se_layer},
             round_chs_fn=lambda channels: channels,
-            **options,
+            **{options},
         )
+        self.bn1.act = timm.layers.create_act_layer({stem_activation!r})
 {stride_patch}
 
 def {entry}(pretrained=False, **options):
@@ -70,6 +72,7 @@ def {entry}(pretrained=False, **options):
     features = {{"feature_cls": "getter", "out_indices": None}}
     return finish(timm.models.build_model_with_cfg(Network, {entry!r}, pretrained, feature_cfg=features, **options))
 """
+_HARD_SE = 'partial(timm.models._efficientnet_blocks.SqueezeExcite, gate_layer="hard_sigmoid", force_act_layer="relu")'
 _STRIDE_PATCH = """        self.conv_stem.stride = (1, 1)  # timm fixes it at 2
         for level in self.feature_info:
             level["reduction"] //= 2
@@ -146,28 +149,40 @@ def _timm_name(spec: ResNet | TimmModel | UserModule) -> str:
 def _builder(architecture: Architecture, entry: str) -> str:
     is_plain = architecture.head and not architecture.stem.has_pool
     require(bool(is_plain), "timm's EfficientNet has no resnet stem, and always has a head. Use --format python")
-    strides = sum(stage.stride > 1 for stage in architecture.stages)
-    stages = [list(map(_block_arguments, blocks)) for blocks in architecture.blocks_by_stage()]
+    # timm would turn any strides beyond its output stride into dilation.
+    stride = max(32, 2 << sum(stage.stride > 1 for stage in architecture.stages))
+    stages, ends = [list(map(_block_arguments, blocks)) for blocks in architecture.blocks_by_stage()], architecture.ends
+    if ends.hidden:  # timm's MobileNetV3 counts the head's convolution among its blocks
+        head = Block("conv", 1, 1, 1, architecture.stages[-1].channels, ends.pooled, 0, 1, ends.activation)
+        stages.append([_block_arguments(head)])
+    has_hard_gates = any(block.gate != "sigmoid" for block in architecture.blocks())
     return _BUILDER.format(
+        base="MobileNetV3" if ends.hidden else "EfficientNet",
         blocks=pformat(stages, width=170, sort_dicts=False),
-        stem=architecture.stem.channels,
-        head=architecture.head,
-        output_stride=max(32, 2 << strides),
-        stride_patch=_STRIDE_PATCH if architecture.stem.stride == 1 else "",
+        stem=ends.stem.channels,
+        head=ends.features,
+        stem_activation=_for_timm(str(ends.stem.activation)),
+        head_activation=_for_timm(ends.activation),
+        se_layer=_HARD_SE if has_hard_gates else None,
+        options="{'se_from_exp': False, **options}" if ends.hidden else f"{{'output_stride': {stride}, **options}}",
+        stride_patch=_STRIDE_PATCH if ends.stem.stride == 1 else "",
         entry=entry,
     )
+
+
+def _for_timm(activation: str) -> str:
+    return activation.replace("hardswish", "hard_swish")
 
 
 def _block_arguments(block: Block) -> dict[str, Any]:
     kind = registry.find(block.kind)
     if kind.timm_arguments is None:
         raise UserError(f"timm's EfficientNet has no block like {kind.name}. Use --format python")
-    activation = block.activation.replace("hardswish", "hard_swish")
     arguments = {
         **kind.timm_arguments(block),
         "out_chs": block.channels,
         "stride": block.stride,
-        "act_layer": activation,
+        "act_layer": _for_timm(block.activation),
     }
     # timm rounds the SE width where we floor it, so it is given the ratio that lands on ours.
     return arguments | ({"se_ratio": block.se_channels / block.in_channels} if block.se else {})

@@ -1,39 +1,46 @@
-"""The options of `nas fit`."""
+"""The options of `nas fit`, and the copy of them in its folder, from which it resumes."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nas import units
-from nas.config import absolute, write_config
+from nas import config, units
+from nas.costs.reward import Objective
 from nas.data.options import DataOptions
 from nas.errors import require
 from nas.files import PathLike
 from nas.options import option
-from nas.runs.fit_record import FitRecord
 from nas.search.config import SearchOptions
+from nas.space.library import is_built_in, load_space
 from nas.space.parse import space_document
-from nas.space.space import SearchSpace
 
-DEFAULT_DONOR = "timm:efficientnet_b0.ra_in1k"
-DEFAULT_REFERENCES = ("timm:resnet18.a1_in1k", "timm:mobilenetv3_small_100.lamb_in1k")
-STOCK = "resnet18-d"
+# Cheapest first. All are under Apache-2.0.
+DEFAULT_DONORS = (
+    "timm:mobilenetv3_small_100.lamb_in1k",
+    "timm:mobilenetv4_conv_small.e2400_r224_in1k",
+    "timm:mobilenetv3_large_100.ra_in1k",
+)
 DEFAULT_SECONDS = 1800.0
-# These suit only a search by itself: the later stages run on one device of this machine, with our own training.
+# These suit only a search by itself: the later steps run on one device of this machine, with our own training.
 SEARCH_ONLY = ("storage", "study", "ray", "preset", "evaluator")
+# A resumed fit may change the first five. Its own record, or its search's, checks the others.
+_MAY_CHANGE = ("time", "trials", "device", "workers", "pack", "precision", "mode", "donor", "profile", "latency_profile")
+_PATHS = ("labels", "profile", "latency_profile", "warm_start", "unlabelled")
 
 
 @dataclass(frozen=True, kw_only=True)
 class FitOptions(SearchOptions):
     time: float | None = option("how long everything may take, such as 10m or 2h (default 30m)", units.seconds)
-    out: PathLike | None = option("the folder to write (default: under results/fits/)", units.path, "DIR", is_path=True)
+    out: PathLike | None = option(
+        "the folder to write (default: under results/fits/)", units.path, "DIR", is_path=True, in_config_file=False
+    )
     donor: Any = option(
-        f"the pretrained model that searched networks start from (default {DEFAULT_DONOR})", metavar="timm:NAME|none"
+        "the pretrained model to start from (default: three MobileNets)", metavar="timm:NAME|none"
     )
     references: list[str] | None = option(
-        f"a pretrained model to fine-tune and compare; may be repeated (default {' and '.join(DEFAULT_REFERENCES)})",
+        "another pretrained model to fine-tune and compare; may be repeated",
         units.words,
-        "timm:NAME|none",
+        "timm:NAME",
         flag="--reference",
     )
     unlabelled: PathLike | None = option(
@@ -58,25 +65,40 @@ class FitOptions(SearchOptions):
             is_known = name.lower().startswith("timm:") or self.references == ["none"]
             require(is_known, f"--reference {name} must be timm:NAME, or none by itself")
 
+    def objective_for(self, has_donor: bool) -> Objective:
+        """Cuts are compared at equal latency, where the paper's exponents would outweigh their accuracy."""
+        share = 0.1 if has_donor else 1
+        return SearchOptions.merged({"w": share * Objective.w, "v": share * Objective.v}, self).objective()
 
-def write_fit_config(folder: Path, source: str, options: FitOptions, reading: DataOptions, record: FitRecord) -> None:
-    given = {name: options.as_recorded(name) for name in options.for_config_file() if name != "out"}
-    paths = {
-        name: absolute(value)
-        for name, value in (given | reading.given()).items()
-        if name in ("space", "labels", "profile", "latency_profile", "warm_start") and isinstance(value, str)
-    }
-    settings = {"data": absolute(source), **reading.for_config_file(), **given, **paths}
-    settings |= {
-        "resolution": getattr(options.resolution, "text", None),
-        "proxy_resolution": getattr(options.proxy_resolution, "text", None),
-    }
-    settings |= {
-        "time": record.budget_seconds,
-        "donor": record.donor or "none",
-        "references": record.references or ["none"],
-        "unlabelled": record.unlabelled,
-    }
-    if isinstance(options.space, SearchSpace):
-        settings["space"] = space_document(options.space)
-    write_config(folder, "fit", settings)
+
+def _plain(options: FitOptions, reading: DataOptions) -> dict[str, Any]:
+    given = reading.for_config_file() | {name: options.as_recorded(name) for name in options.for_config_file()}
+    given |= {name: config.absolute(given[name]) for name in _PATHS if name in given}
+    given |= {name: given[name].text for name in ("resolution", "proxy_resolution") if name in given}
+    if options.space is not None and not is_built_in(options.space):
+        given["space"] = space_document(load_space(options.space))
+    return given
+
+
+def write_fit_config(folder: Path, source: str, options: FitOptions, reading: DataOptions, seconds: float) -> None:
+    settings = {"data": config.absolute(source), **_plain(options, reading), "time": seconds}
+    if settings.pop("profile", None) or settings.get("latency_profile"):
+        settings["latency_profile"] = "latency-profile.json"  # the fit's own copy, which moves with it
+    config.write_config(folder, "fit", settings)
+
+
+def resumed_options(folder: Path, options: FitOptions, reading: DataOptions) -> tuple[FitOptions, DataOptions]:
+    """An option that is left out has the value that the fit began with, and one that has changed is refused."""
+    if not (file := folder / config.FILE_NAME).exists():
+        return options, reading
+    stored = config.read_config(file, (FitOptions, DataOptions), ["data"])
+    if "space" in stored and not is_built_in(stored["space"]):
+        stored["space"] = space_document(load_space(stored["space"]))
+    for name, value in _plain(options, DataOptions()).items():
+        before = stored.get(name, {"seed": 0, "references": ["none"]}.get(name))
+        began = f"without {options.flag(name)}" if before is None else f"with {options.flag(name)} {before}"
+        is_allowed = name in _MAY_CHANGE or value == before
+        require(is_allowed, f"{folder} began {began[:200]}. Undo that change, or pass another --out")
+    if options.profile or options.latency_profile:
+        stored |= {"profile": None, "latency_profile": None}
+    return FitOptions.merged(stored | options.given()), DataOptions.merged(stored, reading)

@@ -1,145 +1,101 @@
-"""Choosing a model's resolution, learning rate and epochs within a time. The references are tuned as ours are."""
-
-import math
-import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cache, partial
-from statistics import fmean
+"""Fine-tuning stock networks: the parent that the search cuts, the user's references, and last the best model."""
 
 from nas.architecture.specs import ModelSpec
-from nas.costs.benchmark_step import BenchmarkStep
-from nas.costs.timer import elapsed_ms
-from nas.data.augment import Augmentation
-from nas.data.batches import Batches
-from nas.data.catalog import TRAIN, VALIDATION
-from nas.data.dataset import Examples, ImageData
-from nas.data.pixels import Shape
-from nas.device.runtime import Runtime, unless_out_of_memory
-from nas.models.build import Classifier
-from nas.progress import log
-from nas.runs.conditions import Workload
-from nas.runs.fit_record import TrainingPlan
-from nas.runs.recipe import Recipe
-from nas.training.batch_norm import set_batch_norm_statistics
-from nas.training.loop import Trainer
-from nas.training.progressive import augmentation_in, plan_phases
-from nas.training.recipe_files import read_recipe, resolve_recipe
-from nas.training.scoring import DivergedError
+from nas.data.survey import same_area
+from nas.errors import UserError
+from nas.fitting.context import FitContext
+from nas.fitting.scouting import most_accurate, probes_of, resolutions, stock_name
+from nas.models.build import timm_spec
+from nas.runs.fit_record import FittedModel
+from nas.transfer.donor import Donor
 
-_TUNING_SHARE = 0.25
-_RATE_FACTOR = 3  # between the learning rates that are tried
-_FEWEST_TUNING_STEPS = 12  # shorter trials say less than the defaults do
-FEWEST_EPOCHS = 3  # a larger resolution is tried only if there is time for this many epochs at it
-_MOST_EPOCHS = 200
-_TIMING_MS, _MOST_TIMED_STEPS = 300, 20
-FORWARD_SHARE = 0.3  # a forward pass takes about this share of a training step's time
+_PARENT_SHARE, _REFERENCE_SHARE = 0.2, 0.16  # of the time that is left
+_MOST_FOR_TEACHER = 0.12  # of it, for a teacher's pass over the pictures
+_SHRINKS_BY = 1.8  # a cut can be about this many times cheaper than its parent, and lose little
+_FEWEST_STEPS, _FEWEST_SECONDS = 100, 5
 
 
-@dataclass(eq=False)
-class Tuner:
-    spec: ModelSpec
-    build: Callable[[ModelSpec, Examples], Classifier]  # with its initial weights, for these training pictures
-    recipe_name: str
-    recipe_keys: dict[str, object]
-    images: ImageData
-    runtime: Runtime
-    seed: int
+def front_probes(fit: FitContext) -> list[FittedModel]:
+    """The probes at whose costs the searched sizes are compared with the stock network. The last becomes their parent.
 
-    def __post_init__(self) -> None:
-        self.step_ms = cache(self._step_ms)
+    They are up to three of the cheapest donor's or, under a limit on the front's cost, the best on either side of it.
+    """
+    cost, probes = fit.costs.front_cost, probes_of(fit, fit.record.donors[0])
+    if limit := fit.record.objective.limits.get(cost):
+        every = [model for model in fit.record.models if model.kind == "probe"]
+        sides = ([model for model in every if model.costs[cost] <= factor * limit] for factor in (1, _SHRINKS_BY))
+        return list({model.name: model for model in map(most_accurate, filter(None, sides))}.values()) or probes[:1]
+    useful = [model for model in probes if model.resolution <= most_accurate(probes).resolution]
+    # The largest is left to the cuts, which can afford more pixels than the stock network.
+    return useful[-4:-1] if len(useful) > 3 else probes[:3]
 
-    def recipe(self, resolution: int, **keys: object) -> Recipe:
-        values = read_recipe(self.recipe_name, {**self.recipe_keys, **keys})
-        spec = replace(self.spec, resolution=resolution)
-        return resolve_recipe(values, spec, len(self.images.splits[TRAIN]), self.runtime.on_gpu)
 
-    def _step_ms(
-        self, resolution: int, batch_size: int, optimizer: str = "adamw", augmentation: Augmentation | None = None
-    ) -> float:
-        workload = Workload(resolution=resolution, batch_size=batch_size, classes=len(self.images.classes))
-        spec = replace(self.spec, resolution=resolution)
-        with unless_out_of_memory():
-            step = BenchmarkStep(spec, workload, self.runtime, optimizer, augmentation)
-            repeats = math.ceil(_TIMING_MS / elapsed_ms(step, self.runtime))
-            return elapsed_ms(step, self.runtime, min(repeats, _MOST_TIMED_STEPS))
-        return math.inf
+def teacher_for(fit: FitContext, donor: str | None) -> FittedModel | None:
+    """The best model from another donor, or else from this one, if there is time for its pass over the pictures."""
+    pretrained = [model for model in fit.record.models if model.donor and model.kind != "searched"]
+    best = most_accurate([model for model in pretrained if model.donor != donor] or pretrained) if pretrained else None
+    is_affordable = best and fit.teaching_seconds(best) <= _MOST_FOR_TEACHER * fit.progress.seconds_left
+    return best if is_affordable or fit.options.unlabelled else None
 
-    def epoch_seconds(self, resolution: int, epochs: int = 1) -> float:
-        """The mean epoch in a run of this length. It depends on the length, since a longer run augments more."""
-        splits, recipe = self.images.splits, self.recipe(resolution, epochs=epochs)
-        phases = plan_phases(recipe, self.seed)
-        step_ms = fmean(
-            self.step_ms(resolution, recipe.batch_size, recipe.optimizer, augmentation_in(phase, recipe))
-            for phase in (phases[0], phases[-1])
+
+def tune_parent(fit: FitContext) -> None:
+    """At rising resolutions, each from the weights of the one before. That is progressive learning, and the stock front."""
+    probes, earlier = front_probes(fit), None
+    seconds = _PARENT_SHARE * fit.progress.seconds_left / sum(probe.resolution for probe in probes)
+    for probe in probes:
+        name, spec = stock_name(str(probe.donor), probe.resolution), fit.open(probe).record.spec
+        same = [model for model in fit.record.models if model.donor == probe.donor and model.kind != "searched"]
+        start = most_accurate(model for model in same if model.resolution == probe.resolution)
+        is_first = start.kind == "probe" and earlier and earlier.donor == probe.donor
+        origin = fit.as_donor(earlier) if is_first and earlier else start
+        teacher = teacher_for(fit, probe.donor)
+        earlier = fit.train(fit.named(name), "finetuned", spec, seconds * probe.resolution, origin, teacher) or probe
+    if earlier and not fit.record.parent:
+        fit.progress.update(parent=earlier.name)
+
+
+def tune_references(fit: FitContext) -> None:
+    """Each takes the largest resolution at which it has time for three epochs."""
+    for name in fit.record.references:
+        seconds, start = _REFERENCE_SHARE * fit.progress.seconds_left, _as_donor(fit, name)
+        spec: ModelSpec = start.architecture if isinstance(start, Donor) else timm_spec(name[5:])
+        sizes = [size for size in resolutions(fit) if min(64, fit.shape.size) <= size <= 2 * fit.shape.size]
+        sizes = (
+            [same_area(spec.resolution, fit.shape.aspect)]
+            if getattr(spec, "fixed_size", False)
+            else sizes or resolutions(fit)
         )
-        return (len(splits[TRAIN]) + FORWARD_SHARE * len(splits[VALIDATION])) / recipe.batch_size * step_ms / 1000
+        epoch = fit.costs.seconds(fit.at(spec, sizes[0]), trained=fit.pictures)
+        size = max((size for size in sizes if 3 * epoch * (size / sizes[0]) ** 2 <= seconds), default=sizes[0])
+        fit.train(name, "finetuned", fit.at(spec, size), seconds, start)
 
-    def plan(self, resolutions: Sequence[int], seconds: float, tuning_seconds: float | None = None) -> TrainingPlan:
-        """Choose a resolution, learning rate and epochs so that tuning and training together take `seconds`.
 
-        `resolutions` is in ascending order. The two largest that leave time for FEWEST_EPOCHS are tried.
-        """
-        started, smallest = time.monotonic(), resolutions[0]
-        tuning_seconds = _TUNING_SHARE * seconds if tuning_seconds is None else tuning_seconds
-        # Time is assumed to grow with the pixel count, since timing a large model at every size takes too long.
-        largest = smallest * math.sqrt((seconds - tuning_seconds) / FEWEST_EPOCHS / self.epoch_seconds(smallest))
-        sizes = [size for size in resolutions if size <= largest][-2:] or [smallest]
-        size, rate = self._best(sizes, tuning_seconds)
-        epochs = epochs_within(seconds - (time.monotonic() - started), partial(self.epoch_seconds, size))
-        return TrainingPlan(resolution=size, learning_rate=rate, epochs=epochs)
+def _as_donor(fit: FitContext, name: str) -> Donor | str:
+    """A reference that can be rebuilt from our blocks shares their trainer and exporter."""
+    try:
+        return fit.donor(name) or name
+    except UserError:
+        return name
 
-    def _best(self, sizes: Sequence[int], seconds: float) -> tuple[int, float]:
-        """First the size, at the recipe's rate, and then the rate. Every trial takes the same share of the data."""
-        default = self.recipe(sizes[-1])
-        whole = sum(map(self.epoch_seconds, [*sizes, sizes[-1], sizes[-1]]))
-        share = min(1.0, seconds / whole / 1.5)  # a trial scores more pictures than its share of an epoch would
-        if share * len(self.images.splits[TRAIN]) < _FEWEST_TUNING_STEPS * default.batch_size:
-            return sizes[-1], default.learning_rate
-        scores = {(size, default.learning_rate): self._accuracy(size, default.learning_rate, share) for size in sizes}
-        size, rate = max(scores, key=scores.__getitem__)
-        lower = rate / _RATE_FACTOR
-        scores[size, lower] = self._accuracy(size, lower, share)
-        # The last trial goes on in whichever direction is better.
-        last = lower / _RATE_FACTOR if scores[size, lower] > scores[size, rate] else rate * _RATE_FACTOR
-        scores[size, last] = self._accuracy(size, last, share)
-        return max(scores, key=scores.__getitem__)
 
-    def _accuracy(self, size: int, learning_rate: float, share: float) -> float:
-        shape, splits, device = (
-            Shape(size, str(self.recipe_keys["fit"]), self.spec.input.shape[1:]),
-            self.images.splits,
-            self.runtime.device,
+def tune_best(fit: FitContext) -> None:
+    """The time that is left goes to the model that should end the most accurate."""
+    seconds = fit.progress.seconds_left
+    models = [model for model in fit.record.models if model.donor and fit.record.is_within_limits(model)]
+    if seconds < _FEWEST_SECONDS or not models:
+        return
+    # A probe gains from fine-tuning about as the others did, though it will have less time.
+    tuned, probed = ([m for m in fit.record.models if m.kind == kind] for kind in ("finetuned", "probe"))
+    rivals = [model for model in probed if tuned and model.donor == most_accurate(tuned).donor]
+    gain = ((1.001 - most_accurate(tuned).accuracy) / (1.001 - most_accurate(rivals).accuracy)) ** 0.75 if rivals else 1
+    steps = min(_FEWEST_STEPS, 3 * fit.pictures / fit.costs.workload.batch_size)
+    affordable = [m for m in models if steps * m.step_ms / 1000 <= seconds] or [min(models, key=lambda m: m.step_ms)]
+    best = min(affordable, key=lambda m: ((1.001 - m.accuracy) * (gain if m.kind == "probe" else 1), m.macs))
+    if best.accuracy < 1:
+        is_stock, name = best.kind != "searched", stock_name(str(best.donor), best.resolution)
+        name = fit.named(name) if best.kind == "probe" and not fit.find(fit.named(name)) else f"{best.name}-longer"
+        spec, teacher = (
+            fit.open(best).record.spec,
+            teacher_for(fit, fit.record.donors[0] if fit.record.donors else None),
         )
-        train, validation = (
-            Batches(self.images.examples(split, shape, max(1, round(part * len(splits[split])))), device)
-            for split, part in ((TRAIN, share), (VALIDATION, max(0.5, share)))
-        )
-        with self.runtime.seeded(self.seed):
-            model = self.build(replace(self.spec, resolution=size), train.examples)
-        recipe, accuracy = replace(self.recipe(size, epochs=1), learning_rate=learning_rate), 0.0
-        with suppress(DivergedError):
-            trainer = Trainer(model, recipe, train, validation, self.runtime, self.seed)
-            set_batch_norm_statistics(model, [next(train.in_order(recipe.batch_size))[0]], self.runtime)
-            (epoch,) = trainer.epochs()
-            accuracy = epoch.validation_accuracy
-        log.info("tuning %s: %5.1f%% at %d px with a rate of %.2g", self.spec.name, 100 * accuracy, size, learning_rate)
-        return accuracy
-
-
-def epochs_within(seconds: float, epoch_seconds: Callable[[int], float]) -> int:
-    """An epoch's time depends on the length of its run, so a first estimate is corrected once."""
-    epochs = 1
-    for _ in range(2):
-        epochs = min(_MOST_EPOCHS, max(1, round(seconds / epoch_seconds(epochs))))
-    return epochs
-
-
-def resolutions_for(spec: ModelSpec, picture_size: int, is_pretrained: bool) -> list[int]:
-    """A pretrained model often gains from enlarged pictures, which come nearer the size that it was trained on."""
-    if getattr(spec, "fixed_size", False):
-        return [spec.resolution]
-    largest = min(spec.resolution, max(64, 2 * picture_size) if is_pretrained else picture_size)
-    smallest = min(64, picture_size, largest)
-    return sorted({smallest, largest, *(size for size in (48, 64, 96, 128, 160, 224) if smallest < size < largest)})
+        fit.train(name, "finetuned" if is_stock else "searched", spec, seconds, best, teacher)

@@ -1,5 +1,6 @@
 """A ModelSpec as a module that takes pictures as its InputSpec describes them."""
 
+import math
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
@@ -37,6 +38,7 @@ class Classifier(nn.Module):
     ) -> None:
         super().__init__()
         self.network = network
+        self._frozen: list[nn.Module] = []
         self.normalisation = (tuple(mean), tuple(std))
         self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1), persistent=False)
@@ -44,7 +46,10 @@ class Classifier(nn.Module):
             self.register_buffer(name, None, persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
-        outputs = self.network((images - self.mean) / self.std)
+        return self.scaled(self.network((images - self.mean) / self.std))
+
+    def scaled(self, outputs: Tensor) -> Tensor:
+        """The network's outputs in the targets' units."""
         return outputs if self.output_factor is None else outputs * self.output_factor + self.output_offset
 
     def for_data(self, statistics: Statistics) -> "Classifier":
@@ -65,6 +70,24 @@ class Classifier(nn.Module):
             found[1].weight.mul_(self.output_factor[:, None])
             found[1].bias.mul_(self.output_factor).add_(self.output_offset)  # type: ignore[arg-type]
             self.output_offset = self.output_factor = None
+
+    def freeze(self, stride: int) -> None:
+        """Stop training the stem and the stages down to this stride, but never the last stage."""
+        if not (stride and isinstance(self.network, Network)):
+            return
+        parts, reached = [self.network.stem, *self.network.stages[:-1]], 1
+        for part in parts:
+            # A shortcut strides beside the branch, so it does not count.
+            strides = (getattr(each, "stride", 1) for name, each in part.named_modules() if "shortcut" not in name)
+            reached *= math.prod(each[0] if isinstance(each, tuple) else each for each in strides)
+            if reached <= stride:
+                self._frozen.append(part.requires_grad_(False).eval())
+
+    def train(self, mode: bool = True) -> "Classifier":
+        super().train(mode)
+        for part in self._frozen:
+            part.eval()
+        return self
 
     def set_dropout(self, rate: float) -> None:
         """Set the dropout before the classifier."""
@@ -100,14 +123,7 @@ def build_model(
     else:
         params = count(spec, classes).params
         require(params <= MAX_PARAMS, f"{spec.name} has {params:,} parameters, over the limit of {MAX_PARAMS:,}")
-        layout = (
-            spec.stem.conv(spec.input.channels),
-            spec.stem.has_pool,
-            spec.blocks_by_stage(),
-            build_block,
-            spec.head,
-            classes,
-        )
+        layout = (spec.ends, spec.blocks_by_stage(), build_block, classes)
         network = Network(*layout, stochastic_depth=stochastic_depth, zero_gamma=zero_gamma)
     return Classifier(network, *normalisation_for(spec.input))
 

@@ -4,34 +4,34 @@ from collections.abc import Callable, Sequence
 
 from torch import Tensor, nn
 
-from nas.blocks.block import Block, Conv
-from nas.blocks.modules import ResidualBlock, conv_bn, global_pool
+from nas.blocks.block import Block, Ends
+from nas.blocks.modules import ACTIVATIONS, ResidualBlock, conv_bn, global_pool
 
 
 class Network(nn.Module):
-    """A stem, stages of blocks, a 1 × 1 head (none if `head` is 0) and a linear classifier."""
+    """A stem, stages of blocks, a head and a linear classifier."""
 
     def __init__(
         self,
-        stem: Conv,
-        max_pool: bool,
+        ends: Ends,
         stages: Sequence[Sequence[Block]],
         build_block: Callable[[Block], nn.Module],
-        head: int,
         num_classes: int,
         dropout: float = 0.0,
         stochastic_depth: float = 0.0,
         zero_gamma: bool = True,
     ) -> None:
         super().__init__()
-        self.stem = conv_bn(stem)
-        if max_pool:
+        self.stem = conv_bn(ends.stem)
+        if ends.max_pool:
             self.stem.add_module("pool", nn.MaxPool2d(3, 2, 1))
         self.stages = nn.Sequential(*(nn.Sequential(*map(build_block, stage)) for stage in stages))
-        width = stages[-1][-1].channels
-        self.head = conv_bn(Conv(width, head, activation="silu")) if head else nn.Identity()
+        self.head = conv_bn(ends.head) if ends.head else nn.Identity()
+        self.hidden = nn.Sequential()
+        if ends.hidden:
+            self.hidden.extend([nn.Linear(ends.pooled, ends.hidden), ACTIVATIONS[ends.activation]()])
         self.dropout = nn.Dropout(dropout)
-        self.classifier = nn.Linear(head or width, num_classes)
+        self.classifier = nn.Linear(ends.features, num_classes)
 
         blocks = [block for stage in self.stages for block in stage.children()]
         for index, block in enumerate(blocks):
@@ -43,5 +43,9 @@ class Network(nn.Module):
     def features(self, x: Tensor) -> Tensor:
         return self.head(self.stages(self.stem(x)))
 
+    def embed(self, x: Tensor) -> Tensor:
+        """What the classifier is given."""
+        return self.hidden(global_pool(self.features(x)))
+
     def forward(self, x: Tensor) -> Tensor:
-        return self.classifier(self.dropout(global_pool(self.features(x))))
+        return self.classifier(self.dropout(self.embed(x)))

@@ -20,7 +20,7 @@ from nas.progress import count as short_count
 from nas.progress import duration
 from nas.report.mistakes import Mistake
 from nas.runs.calibration import proxy_bar
-from nas.runs.fit_record import FitResult
+from nas.runs.fit_result import FitResult
 from nas.runs.model_record import ModelRecord
 from nas.runs.next_steps import for_model, for_network
 from nas.runs.result import Entry, SearchResult

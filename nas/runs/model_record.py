@@ -14,7 +14,7 @@ from nas.runs.data_record import DataSummary
 from nas.runs.recipe import Recipe
 from nas.tasks import CLASSIFICATION, TASKS
 
-VERSION = 2  # adds donors, tasks, pixel formats and the user's own modules. Version 1 reads as 8-bit RGB
+VERSION = 3  # each version only adds keys, which have defaults. Version 1 reads as 8-bit RGB
 FILE_NAME = "model.json"
 ARCHITECTURE = "architecture.json"
 WEIGHTS = "weights.safetensors"
@@ -101,6 +101,7 @@ class ModelRecord:
     command: str = ""
     processes: int = 1  # under torchrun; each takes the recipe's batch
     history: list[Epoch] = field(default_factory=list)
+    probe_accuracy: float | None = None  # on the validation split, of a pretrained network before its first step
     finished: bool = False
     test: Evaluation | None = None
 
@@ -108,6 +109,19 @@ class ModelRecord:
     def seconds(self) -> float:
         """Training and validating, without decoding and saving."""
         return sum(epoch.seconds for epoch in self.history)
+
+    @property
+    def kept_probe(self) -> bool:
+        """Whether its weights are those that it started from, since training did not improve on them."""
+        last = self.history[-1].validation_accuracy if self.history else -1.0
+        return self.finished and self.probe_accuracy is not None and self.probe_accuracy > last
+
+    @property
+    def validation_accuracy(self) -> float:
+        """Of the weights in its folder."""
+        return (
+            self.history[-1].validation_accuracy if self.history and not self.kept_probe else self.probe_accuracy or 0.0
+        )
 
     @property
     def test_accuracy(self) -> float | None:

@@ -55,3 +55,7 @@ class Recipe:
     min_steps: Annotated[int, Field(ge=0)] = 0  # the epochs are raised until the run has this many updates
     plain_epochs: Count = 10  # the `auto` regularisers are off in a run of up to this many epochs
     precise_bn: bool = False  # batch norm's statistics are measured anew at the end, on pictures without augmentation
+    relative_rates: bool = False  # each layer's rate is in proportion to the size of its initial weights
+    frozen_stride: Annotated[int, Field(ge=0)] = 0  # the stem and the stages down to this stride are not trained
+    cache_teacher: bool = False  # the teacher sees each picture once, without augmentation
+    max_seconds: Annotated[float, Field(ge=0)] | None = None  # epochs are cut short, and the schedule with them

@@ -14,7 +14,7 @@ from nas.runs.data_record import DataSummary
 from nas.space.parse import parse_space
 from nas.space.space import SearchSpace
 
-VERSION = 2  # adds donors, custom costs, evaluators, pruners and activity_seconds. Version 1 reads as their defaults
+VERSION = 3  # each version only adds keys, which have defaults
 FILE_NAME = "run.json"
 
 State = Literal["running", "complete", "pruned", "rejected", "failed"]
@@ -26,7 +26,7 @@ COUNTED = ("complete", "pruned")
 class Proxy:
     """Settings of the short training run that estimates a network's accuracy."""
 
-    steps: int
+    steps: int  # with a donor they follow the probe, and there may be none
     resolution: int
     batch_size: int
     subset: int | None = None
@@ -35,10 +35,19 @@ class Proxy:
     flip: bool = True
     fit: str = "crop"
     aspect: tuple[int, int] = (1, 1)  # height to width
+    follows_network: bool = False  # a network of a lower resolution than the proxy's is tried at its own
 
     def test_pictures(self, available: int) -> int:
         """How many of the test split the finalists are scored on."""
         return min(available, self.subset, _MOST_TEST_PICTURES) if self.subset else available
+
+
+@dataclass(frozen=True)
+class Front:
+    """Asks for the best network under each of several ceilings on one cost, and not for one winner."""
+
+    cost: str
+    ceilings: list[float]  # as shares of the baseline's
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +76,7 @@ class Plan:
         default_factory=list
     )  # an earlier run's picks and accuracies
     serving: Serving | None = None  # set when latency is measured or predicted
+    front: Front | None = None
 
     @cached_property
     def search_space(self) -> SearchSpace:
@@ -84,9 +94,6 @@ class CurvePoint:
     step: int
     loss: float  # mean training loss just before it
     accuracy: float
-
-
-Checkpoint = CurvePoint  # its name in release 0.1.0
 
 
 @dataclass(frozen=True, kw_only=True)

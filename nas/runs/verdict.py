@@ -208,7 +208,7 @@ def proxy_warnings(result: SearchResult) -> list[str]:
             "The budget is too small to tell these networks apart: their accuracies differ by no more than the noise "
             f"of {validation:,} validation pictures. Search into another --out with more --time or --validation"
         )
-    if result.record.stopped_by == "time" and (len(trials) < _FEWEST_TRIALS or plan.proxy.steps < _FEWEST_STEPS):
+    if result.record.stopped_by == "time" and (len(trials) < _FEWEST_TRIALS or 0 < plan.proxy.steps < _FEWEST_STEPS):
         warnings.append(
             f"The budget is too small to rank networks well: it allowed {len(trials)} trials of {plan.proxy.steps} "
             "steps. Search again with more --time, into another --out"

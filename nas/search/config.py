@@ -141,11 +141,14 @@ class SearchOptions(ServingOptions, DeviceOptions):
     latency_profile: Any = _target("a latency profile, when --profile is one of step times", None, "FILE", is_path=True)
 
     proxy_steps: int | None = _proxy(
-        "the proxy's length (default: from the data and --time)", whole_number, "N", recorded="proxy.steps"
+        "the proxy's length (default: 0 with a donor, and else from the data and --time)",
+        whole_number,
+        "N",
+        recorded="proxy.steps",
     )
     proxy_epochs: float | None = _proxy("the proxy's length in epochs", number, "N", in_config_file=False)
     proxy_resolution: int | None = _proxy(
-        "the proxy's short side (default: at most 64 on a CPU, 128 on a GPU)",
+        "the proxy's short side (default: the network's with a donor, and else at most 64 on a CPU, 128 on a GPU)",
         units.resolution,
         "PX",
         recorded="proxy.resolution",
@@ -225,9 +228,10 @@ class SearchOptions(ServingOptions, DeviceOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        sizes = "trials time workers pack hang_timeout batch_size proxy_steps proxy_epochs subset"
+        sizes = "trials time workers pack hang_timeout batch_size proxy_epochs subset"
         sizes += " finalists finalist_seeds finalist_steps"
         require_positive(**{name: getattr(self, name) for name in sizes.split()})
+        require((self.proxy_steps or 0) >= 0, "--proxy-steps must be 0 or more")
         require(self.seed is None or self.seed >= 0, "--seed must be 0 or more")
         require(not (self.proxy_steps and self.proxy_epochs), "give --proxy-steps or --proxy-epochs, not both")
         require((self.workers or 1) <= MAX_WORKERS, f"--workers is limited to {MAX_WORKERS:,}")
@@ -265,7 +269,7 @@ class SearchOptions(ServingOptions, DeviceOptions):
             return os.fspath(value)
         if value is None or isinstance(value, str | int | float | dict | list):
             return value
-        return getattr(value, "__name__", type(value).__name__)
+        return getattr(value, "name" if name == "donor" else "__name__", type(value).__name__)
 
     @classmethod
     def recorded_in(cls, plan: Plan) -> dict[str, Any]:

@@ -7,7 +7,8 @@ import numpy as np
 
 from nas.costs.cost_model import Predicted
 from nas.search.surrogate import STEP_TIME_PRIOR, Surrogate
-from nas.space.space import Picks, SearchSpace
+from nas.space.derived import expected_damage
+from nas.space.space import OVERALL, Picks, SearchSpace
 
 CostPredictor = Callable[[Sequence[Picks]], Predicted]
 
@@ -17,6 +18,7 @@ _SAMPLE = 100  # random networks, by which the features are standardised
 class Encoding:
     def __init__(self, space: SearchSpace, cost: CostPredictor) -> None:
         self._choices, self._cost = space.choices, cost
+        self._damage = list(map(np.array, expected_damage(space))) if space.is_cuts else []
         self._step_errors: Surrogate | None = None
         self._sizes = np.array([len(values) for values in space.choices.values()])
         self._is_unordered = [_is_unordered(values) for values in space.choices.values()]
@@ -28,7 +30,8 @@ class Encoding:
         self._columns, stages, keys, self._levels = zip(*features, strict=True)
         self._by_key = np.array([[key == other for other in dict.fromkeys(keys)] for key in keys], float)
         # A choice tends to act alike in neighbouring stages, so it also gets a linear and a quadratic trend with depth.
-        depth = np.array([[int(stage.removeprefix("stage"))] for stage in stages]) - (len(space.stages) + 1) / 2
+        middle = (len(space.stages) + 1) / 2
+        depth = np.array([[0 if stage == OVERALL else int(stage.removeprefix("stage")) - middle] for stage in stages])
         self._by_depth = np.hstack([self._by_key * depth, self._by_key * (depth**2 - np.mean(depth**2))])
         # For each stage that can be dropped: the column of its layers, and its other features.
         self._droppable = [
@@ -54,6 +57,10 @@ class Encoding:
             return costs
         factor = np.exp(self._step_errors.predict(self.views(rows, costs))[0])
         return costs._replace(cost=replace(costs.cost, step_ms=costs.cost.step_ms * factor))
+
+    def damage(self, rows: np.ndarray) -> np.ndarray:
+        """For cuts of a donor, the expected rise in the log of its error rate."""
+        return sum((each[rows[:, column]] for column, each in enumerate(self._damage)), np.zeros(len(rows)))
 
     def learn_step_times(self, rows: np.ndarray, step_ms: np.ndarray) -> None:
         """Correct the predicted step times by a model of their errors, for when time does not follow the counts."""
@@ -89,6 +96,7 @@ class Encoding:
             choices[np.ix_(rows[:, layers] == 0, others)] = 0  # a dropped stage's choices mean nothing
         trends = np.hstack([choices @ self._by_depth, choices**2 @ self._by_key])
         size = np.log(np.column_stack([costs.cost.step_ms, costs.cost.params, costs.block_macs.clip(1)]))
+        size = np.column_stack([size, self.damage(rows)]) if self._damage else size
         return [size, choices @ self._by_key, trends, choices]
 
 
@@ -98,7 +106,13 @@ def _is_unordered(values: Sequence[object]) -> bool:
 
 def _features(key: str, values: Sequence[object]) -> dict[str, np.ndarray]:
     """For each feature of a choice, the standardised level of each of its values."""
-    if key in ("kernel", "expansion", "channels", "layers"):  # each doubling matters about as much as the last
+    if key in (
+        "kernel",
+        "expansion",
+        "channels",
+        "layers",
+        "resolution",
+    ):  # each doubling matters about as much as the last
         features = {key: np.log(np.array(values, float) + (key == "layers"))}
     elif len(values) > 2 and _is_unordered(values):
         features = {f"{key}={value}": levels for value, levels in zip(values, np.eye(len(values)), strict=True)}

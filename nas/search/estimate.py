@@ -65,14 +65,14 @@ def estimate_seconds(
 ) -> float:
     """On one device, for the trials with these numbers and then the finalists. `scored` has each split's size."""
     proxy, is_guided = plan.proxy, plan.sampler == "guided"
-    validation, test = (math.ceil(scored.get(split, 0) / proxy.batch_size) for split in ("validation", "test"))
+    validation, test, probe = (math.ceil(scored.get(s, 0) / proxy.batch_size) for s in ("validation", "test", "probe"))
     target_factor = plan.baseline.step_ms / plan.reference_ms
     slowest_ms = (plan.objective.max_step_ms or math.inf) / target_factor
 
     def seconds(step_ms: float, steps: float, scored_batches: float) -> float:
         # The timer warms a network up with two steps, and then takes at least six rounds beside the reference.
         timing = max(speed.timing_seconds, (6 * plan.reference_ms + 8 * step_ms * target_factor) / 1000)
-        training = step_ms * (steps + _FORWARD_SHARE * scored_batches) / 1000 / pack_speedup
+        training = step_ms * (steps + _FORWARD_SHARE * (scored_batches + probe)) / 1000 / pack_speedup
         return training + (0 if plan.profile_id else timing)
 
     def at(position: float) -> float:

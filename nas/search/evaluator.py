@@ -8,11 +8,10 @@ from functools import cached_property
 from nas.architecture.value import Architecture
 from nas.costs.custom import CostFunction, measure_costs
 from nas.costs.profile import Profile
-from nas.costs.step_time import StepTimer
+from nas.costs.step_time import QUICK, ROUGH, StepTimer
 from nas.device.runtime import Runtime, using_threads
 from nas.errors import UserError
 from nas.executors import device_lock
-from nas.models.donor import Donor
 from nas.runs.conditions import Conditions, Workload
 from nas.runs.search_record import Plan, Proxy
 from nas.training.job import TrainingJob
@@ -20,6 +19,7 @@ from nas.training.pack import Pack
 from nas.training.pack_size import Packing
 from nas.training.proxy import ProxyData, ProxyTrainer
 from nas.training.timeline import Timeline
+from nas.transfer.donor import Donor
 
 
 class Evaluator(ABC):
@@ -127,7 +127,7 @@ class DeviceEvaluator(Evaluator):
     def step_ms(self, architecture: Architecture) -> float:
         if self.profile is None:
             with device_lock.exclusive():
-                return self._timer.step_ms(architecture, self.plan.target)
+                return self._timer.step_ms(architecture, self.plan.target, QUICK if self.plan.proxy.steps else ROUGH)
         self.profile.refuse_if_too_large(architecture)
         return self.profile.step_ms(architecture)
 

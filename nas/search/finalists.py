@@ -60,6 +60,9 @@ def retraining_seconds(id: str, trials: Sequence[Trial], plan: Plan) -> float:
     alike = [trial for trial in trained if trial.id == id] or trained
     if not alike:
         return 0.0
+    if not plan.proxy.steps:  # a probe's time says nothing of a training's
+        steps = plan.finalist_steps * plan.reference_ms / plan.baseline.step_ms
+        return fmean(trial.seconds + steps * trial.cost.step_ms / 1000 for trial in alike)
     return fmean(t.seconds + t.training_seconds * (plan.finalist_steps / t.curve[-1].step - 1) for t in alike)
 
 

@@ -16,7 +16,6 @@ from nas.data.catalog import VALIDATION
 from nas.data.dataset import ImageData
 from nas.device.runtime import Runtime, unless_out_of_memory
 from nas.errors import require
-from nas.models.donor import Donor
 from nas.progress import log
 from nas.runs.result import SearchResult
 from nas.scaling.growth import USUAL_GAIN, Growth, GrowthStep, grow_by_measuring, log_accuracy
@@ -25,6 +24,7 @@ from nas.training.job import TrainingJob
 from nas.training.pack import Pack
 from nas.training.proxy import ProxyData, ProxyTrainer
 from nas.training.seeds import derive_seed
+from nas.transfer.donor import Donor
 
 _MUCH_CHEAPER = 0.8
 
@@ -62,7 +62,7 @@ def measure_growth(
     @lru_cache(maxsize=2)
     def trainer_at(resolution: int) -> ProxyTrainer:
         proxy = replace(plan.proxy, resolution=resolution)
-        return ProxyTrainer(ProxyData.of(images, proxy), proxy, runtime, donor)
+        return ProxyTrainer(ProxyData.of(images, proxy, bool(donor)), proxy, runtime, donor)
 
     def custom_costs(network: Architecture) -> dict[str, float]:
         if network.id not in measured:

@@ -27,7 +27,8 @@ _CLIMBS = 2
 _CLIMB_STEPS = 12
 _MAX_OBSERVATIONS = 500  # half the best trials, half the latest; bounds the time of a proposal
 _MAX_TIMED = 120
-_WARM_EXPLORATION = 0.4  # less is unknown after a warm start
+_WARM_EXPLORATION = 0.4  # less is unknown after a warm start, or among cuts of a donor
+_AIM, _LEAST_SHARE = 0.98, 0.8  # of a ceiling on the front, between which a proposal's predicted cost should lie
 _OVER_LIMIT = 1000.0
 
 
@@ -96,8 +97,11 @@ class _Acquisition:
         self._quick_ms: float | None = None
         self.leaders = encoding.rows([plan.search_space.baseline_picks])
         observed, accuracies, errors = _observations(trials, plan)
-        if len(observed) < (1 if plan.warm_start else RANDOM_TRIALS):
+        self._has_prior = bool(plan.warm_start) or (plan.search_space.is_cuts and plan.donor is not None)
+        self._ceiling = _next_ceiling(plan, trials)
+        if len(observed) < (1 if self._has_prior else RANDOM_TRIALS):
             return
+        self._odds = (1.005 - accuracies[0]) / max(accuracies[0], 0.05)  # of an error by the baseline, the first trial
         if len(timed := [trial for trial in trials if trial.step_ms][-_MAX_TIMED:]) >= RANDOM_TRIALS:
             encoding.learn_step_times(encoding.rows([t.picks for t in timed]), np.array([t.step_ms for t in timed]))
         if plan.warm_start:
@@ -111,16 +115,19 @@ class _Acquisition:
         ranked = np.argsort(-merit)
         kept = np.union1d(ranked[: _MAX_OBSERVATIONS // 2], np.arange(len(rows))[-_MAX_OBSERVATIONS // 2 :])
         views = [view[kept] for view in encoding.views(rows, costs)]
-        self._model = Surrogate(views, values[kept] - self._expected(views), (errors[kept] / np.exp(values[kept])) ** 2)
-        self.leaders = rows[ranked[:10]]
+        surprises = values[kept] - self._expected(rows[kept], views)
+        self._model = Surrogate(views, surprises, (errors[kept] / np.exp(values[kept])) ** 2)
+        self.leaders = np.vstack([rows[ranked[:10]], rows[-10:]]) if plan.front else rows[ranked[:10]]
         self._cheapest_above_bar = cheapness[ranked[0]] if bar and accuracies[ranked[0]] >= bar else None
         if running := [trial.picks for trial in trials if trial.state == "running"]:
             rows = encoding.rows(running)
             self._model.add_pending(encoding.views(rows, encoding.cost(rows)))
 
-    def _expected(self, views: list[np.ndarray]) -> np.ndarray | float:
-        """What the earlier run suggests. This run's own model learns only how its accuracies differ from that."""
-        return self._earlier.predict(views)[0] if self._earlier else 0.0
+    def _expected(self, rows: np.ndarray, views: list[np.ndarray]) -> np.ndarray | float:
+        """What an earlier run, or the usual damage of each cut, suggests. The GP learns only how this run differs."""
+        if self._earlier:
+            return self._earlier.predict(views)[0]
+        return -np.log1p(self._odds * np.exp(self._encoding.damage(rows))) if self._has_prior else 0.0
 
     def _cheapness(self, costs: Predicted) -> np.ndarray:
         return self._plan.objective.log_cost_factor(costs.cost, self._plan.baseline)
@@ -131,6 +138,9 @@ class _Acquisition:
         for name, limit in objective.limits.items():
             excess += np.log(costs.cost.by_name()[name] / limit).clip(0)
         score = self._upper_bound(rows, costs) if self._model else self._slowness_penalty(costs)
+        if self._plan.front:
+            share = costs.cost.by_name()[self._plan.front.cost] / self._ceiling
+            excess, score = excess + np.log(share / _AIM).clip(0), score + np.log(share / _LEAST_SHARE).clip(max=0)
         # The penalty grows with the excess, so that hill climbing finds its way back within the limits.
         return np.where(excess > 0, -_OVER_LIMIT * (1 + excess), np.maximum(score, -_OVER_LIMIT))
 
@@ -143,7 +153,7 @@ class _Acquisition:
     def _upper_bound(self, rows: np.ndarray, costs: Predicted) -> np.ndarray:
         assert self._model is not None
         mean, deviation = self._model.predict(views := self._encoding.views(rows, costs))
-        mean, deviation = mean + self._expected(views), deviation * (_WARM_EXPLORATION if self._earlier else 1)
+        mean, deviation = mean + self._expected(rows, views), deviation * (_WARM_EXPLORATION if self._has_prior else 1)
         objective, cheapness = self._plan.objective, self._cheapness(costs)
         if self._bar is None or not objective.weighs_cost:
             return mean + _UCB_DEVIATIONS * deviation + cheapness
@@ -153,6 +163,13 @@ class _Acquisition:
         # The log expected cost saving over the cheapest network that has reached the accuracy threshold.
         saving = cheapness - self._cheapest_above_bar
         return clears + np.log(saving.clip(1e-4)) + 100 * saving.clip(max=0)
+
+
+def _next_ceiling(plan: Plan, trials: Sequence[Trial]) -> float:
+    """The proposals take the front's ceilings in turn."""
+    if plan.front is None:
+        return np.inf
+    return plan.front.ceilings[len(trials) % len(plan.front.ceilings)] * plan.baseline.by_name()[plan.front.cost]
 
 
 def _log_accuracies(accuracies: np.ndarray) -> np.ndarray:

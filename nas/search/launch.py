@@ -25,7 +25,7 @@ from nas.executors import device_lock, ray
 from nas.executors.pool import WorkerDevice, WorkerPool, open_pool
 from nas.progress import duration, log
 from nas.runs.conditions import Conditions
-from nas.runs.search_record import COUNTED, Plan, SearchRecord
+from nas.runs.search_record import COUNTED, Front, Plan, SearchRecord
 from nas.search.config import SearchOptions
 from nas.search.estimate import estimate_seconds, measure_speed
 from nas.search.evaluator import Evaluator, make_evaluator
@@ -47,16 +47,22 @@ _SAMPLE_PICTURES = 512
 
 
 def run_search(
-    data: DataSource, data_options: DataOptions, options: SearchOptions, folder: Path, command: str, started: float
+    data: DataSource,
+    data_options: DataOptions,
+    options: SearchOptions,
+    folder: Path,
+    command: str,
+    started: float,
+    front: Front | None = None,
 ) -> SearchRecord:
-    """The caller holds the folder's lock."""
+    """The caller holds the folder's lock. `data` may be an ImageData that is open already."""
     with ExitStack() as stack:
         storage = FolderStorage(folder)
         if options.storage is not None:
             storage = stack.enter_context(open_postgres(folder, options.storage, options.study, options.hang_timeout))
         placement = (options.device, options.workers, options.ray, options.hang_timeout, _in_process_devices(options))
         pool = stack.enter_context(open_pool(*placement))
-        search = prepare(data, data_options, options, storage, pool)
+        search = prepare(data, data_options, options, storage, pool, front)
         record = search.record
         if not record.command.endswith(command):  # a command that extends a run may leave out the first one's options
             search = replace(search, record=replace(record, command=f"{record.command}\n{command}".lstrip()))
@@ -126,7 +132,7 @@ def _test_device(search: PreparedSearch, pack: int | None, pool: WorkerPool, sta
     """Size the pack and estimate the search's time, on the first worker's device."""
     plan, budget, (index, device) = search.record.plan, search.record.budget, next(iter(search.devices.items()))
     done, packing = sum(trial.state in COUNTED for trial in search.record.trials), Packing(pack or 1)
-    if device.uuid != "cpu":
+    if device.uuid != "cpu" and plan.proxy.steps:  # probes wait for the device, so they gain nothing in a pack
         sample = search.data.first(_SAMPLE_PICTURES)
         packing = pool.call(partial(_choose_packing, device.conditions, plan, sample, pack), index)
     if packing.size > 1:

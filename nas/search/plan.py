@@ -11,7 +11,7 @@ from nas.costs.coverage import blocks_of
 from nas.costs.custom import CostFunction, measure_costs
 from nas.costs.profile import Profile, describe_block
 from nas.costs.reward import Cost
-from nas.costs.step_time import CAREFUL, StepTimer
+from nas.costs.step_time import CAREFUL, ROUGH, StepTimer
 from nas.data.catalog import TRAIN, Catalog
 from nas.data.dataset import ImageData, load
 from nas.data.options import DataOptions
@@ -19,19 +19,19 @@ from nas.data.pixels import Shape
 from nas.data.survey import Survey, same_area
 from nas.device.runtime import Runtime, unless_out_of_memory
 from nas.errors import require
-from nas.models.donor import Donor
 from nas.progress import log
 from nas.runs.conditions import DEFAULT_BATCH_SIZE, Conditions, Workload
 from nas.runs.data_record import DataSummary
-from nas.runs.search_record import Budget, Plan, Proxy
+from nas.runs.search_record import Budget, Front, Plan, Proxy
 from nas.search.config import SearchOptions
 from nas.search.evaluator import proxy_workload
 from nas.search.limits import refuse_impossible_limits
-from nas.space.derived import space_from
+from nas.space.derived import resolutions_up_to, space_from
 from nas.space.library import is_built_in, load_space, space_for
 from nas.space.parse import space_document
 from nas.space.space import SearchSpace
 from nas.tasks import CLASSIFICATION
+from nas.transfer.donor import Donor
 
 LARGE_DATA = 50_000  # with more training pictures than this, proxies use a subset
 _MIN_STEPS = 10
@@ -54,7 +54,7 @@ def resolve_space(
     picture_size = survey.size
     chosen = options.space or (resumed.search_space if resumed else None)
     if chosen is None and donor:
-        chosen = space_from(donor.architecture, picture_size)
+        chosen = space_from(donor.architecture, resolutions_up_to(picture_size)[::-1][:3])
         log.info("Space: made from the stages of %s. --space picks another", donor.name)
     if chosen is None:
         chosen = profile.space if profile and is_built_in(profile.space) else space_for(picture_size, on_gpu)
@@ -67,16 +67,23 @@ def resolve_space(
     if not options.resolution and (resumed or profile or not (is_built_in(chosen) or options.space is None)):
         workload = resumed.target if resumed else profile.workload if profile else space
         shape = shape._replace(size=workload.resolution)
+    if options.resolution or profile:
+        space = space.at(shape.input.resolution)
+    elif len(space.resolutions) > 1:
+        shape = shape._replace(size=space.resolution)
     space = replace(space, resolution=shape.input.resolution)
+    if profile and not resumed:
+        space = replace(space, overall=())  # a profile has the times of one stem and head
     if profile and (missing := sorted(block for block in blocks_of(space) if profile.table.ms(block) is None)):
         raise profile.not_covered(f"the space {space.name}", describe_block(missing[0]))
     return space
 
 
-def proxy_shape(options: SearchOptions, space: SearchSpace, survey: Survey, on_gpu: bool) -> Shape:
-    """It always has the space's aspect ratio."""
+def proxy_shape(options: SearchOptions, space: SearchSpace, survey: Survey, on_gpu: bool, has_donor: bool) -> Shape:
+    """It always has the space's aspect ratio. Pretrained weights depend on the size, so with them it is the space's."""
     aspect = (1, 1) if space.input.height == space.input.width else space.input.shape[1:]
     usual = min(space.resolution, survey.size, same_area(128 if on_gpu else 64, aspect))
+    usual = max(space.resolutions) if has_donor or len(space.resolutions) > 1 else usual
     return Shape(int(options.proxy_resolution or usual), options.fit or "crop", aspect)
 
 
@@ -93,6 +100,7 @@ def load_for_proxy(
 
 
 def resolve_proxy(options: SearchOptions, data: DataSummary, shape: Shape, runtime: Runtime) -> Proxy:
+    """Its steps are those of a training, even with a donor, whose proxies usually take none."""
     require(not options.balanced or data.task == CLASSIFICATION, "--balanced is for classification only")
     available = data.splits[TRAIN]
     pictures = min(available, options.subset or max(LARGE_DATA, 50 * len(data.classes)))
@@ -114,6 +122,14 @@ def resolve_proxy(options: SearchOptions, data: DataSummary, shape: Shape, runti
     )
 
 
+def is_probe_only(options: SearchOptions) -> bool:
+    has_donor = options.donor is not None and options.as_recorded("donor").lower() != "none"
+    require(
+        has_donor or options.proxy_steps != 0, "--proxy-steps 0 needs a --donor, whose weights stand in for training"
+    )
+    return has_donor and not (options.proxy_steps or options.proxy_epochs)
+
+
 def make_plan(
     options: SearchOptions,
     space: SearchSpace,
@@ -123,15 +139,16 @@ def make_plan(
     profile: Profile | None,
     shape: Shape,
     costs: Mapping[str, CostFunction],
+    front: Front | None,
 ) -> Plan:
     runtime = Runtime.recorded_in(device)
     proxy, classes = resolve_proxy(options, data, shape, runtime), len(data.classes)
     target_batch = profile.workload.batch_size if profile else options.batch_size or DEFAULT_BATCH_SIZE
     target = Workload(resolution=space.resolution, batch_size=target_batch, classes=classes)
-    baseline = space.architecture(space.baseline_picks)
+    baseline, sampling = space.architecture(space.baseline_picks), ROUGH if front else CAREFUL
     with unless_out_of_memory("the space's baseline does not fit in memory. Lower --batch-size or --resolution"):
-        timer = StepTimer(runtime, baseline, proxy_workload(proxy, classes))
-        baseline_ms = profile.step_ms(baseline) if profile else timer.step_ms(baseline, target, CAREFUL)
+        timer = StepTimer(runtime, baseline, proxy_workload(proxy, classes), sampling=sampling)
+        baseline_ms = profile.step_ms(baseline) if profile else timer.step_ms(baseline, target, sampling)
     refuse_impossible_limits(
         options.objective(),
         space,
@@ -151,18 +168,19 @@ def make_plan(
         data=data,
         objective=options.objective(),
         target=target,
-        proxy=replace(proxy, steps=steps),
+        proxy=replace(proxy, steps=0 if is_probe_only(options) else steps, follows_network=len(space.resolutions) > 1),
         seed=options.seed or 0,
         sampler=options.sampler_name or "guided",
         finalists=options.finalists or 3,
-        finalist_seeds=options.finalist_seeds or (3 if runtime.on_gpu else 2),
-        finalist_steps=options.finalist_steps or round(2.5 * steps),
+        finalist_seeds=options.finalist_seeds or (0 if front else 3 if runtime.on_gpu else 2),
+        finalist_steps=options.finalist_steps or round((1 if is_probe_only(options) else 2.5) * steps),
         trained_on=conditions,
         timed_on=profile.conditions if profile else conditions,
         profile_id=profile.id if profile else None,
         reference_ms=timer.reference_ms,
         baseline=Cost(baseline_ms, count(baseline, classes).params, measure_costs(costs, baseline, target)),
         donor=None if str(options.donor).lower() == "none" else options.as_recorded("donor"),
+        front=front,
         pruner=options.as_recorded("pruner"),
         evaluator=options.as_recorded("evaluator"),
     )

@@ -13,13 +13,13 @@ from nas.costs.latency_profile import LatencyProfile
 from nas.costs.profile import Profile, load_profile
 from nas.costs.reward import LATENCY, SERVING_COSTS
 from nas.data.catalog import TRAIN
-from nas.data.discovery import DataSource, discover, source_name
+from nas.data.dataset import ImageData
+from nas.data.discovery import DataSource, discover
 from nas.data.options import DataOptions
 from nas.data.summary import announce, summarise
 from nas.executors.pool import WorkerDevice, WorkerPool
-from nas.models.donor import Donor, load_donor
 from nas.progress import count, log
-from nas.runs.search_record import Budget, SearchRecord, is_run, save_record
+from nas.runs.search_record import Budget, Front, SearchRecord, is_run, save_record
 from nas.search.config import SearchOptions
 from nas.search.latency import block_table, serving_for, sort_profiles
 from nas.search.plan import LARGE_DATA, load_for_proxy, make_plan, proxy_shape, resolve_space, with_input_of
@@ -28,6 +28,7 @@ from nas.search.storage.folder import FolderStorage
 from nas.search.warm_start import earlier_results
 from nas.space.library import is_built_in
 from nas.training.proxy import ProxyData, shape_of
+from nas.transfer.donor import Donor, load_donor
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,12 @@ class PreparedSearch:
 
 
 def prepare(
-    data: DataSource, data_options: DataOptions, options: SearchOptions, storage: FolderStorage, pool: WorkerPool
+    data: DataSource,
+    data_options: DataOptions,
+    options: SearchOptions,
+    storage: FolderStorage,
+    pool: WorkerPool,
+    front: Front | None,
 ) -> PreparedSearch:
     options = sort_profiles(options)
     record, profile = storage.record(), load_profile(options.profile) if options.profile else None
@@ -57,14 +63,15 @@ def prepare(
     serving, target = serving_for(options, record.plan if record else None)
     donor = load_donor(_donor_to_use(options, record))
     data_options = as_resumed(data_options, record)
-    catalog = discover(data, data_options)
+    opened = data if isinstance(data, ImageData) else None
+    catalog = opened.catalog if opened else discover(data, data_options)
     devices = pool.describe_devices(options.precision, options.mode)
     on_gpu = devices[0].uuid != "cpu"
     space = resolve_space(options, catalog.survey, on_gpu, profile, donor, record.plan if record else None)
-    shape = shape_of(record.plan.proxy) if record else proxy_shape(options, space, catalog.survey, on_gpu)
-    images = load_for_proxy(catalog, data_options, options, shape, pixels_of(record, data_options))
+    shape = shape_of(record.plan.proxy) if record else proxy_shape(options, space, catalog.survey, on_gpu, bool(donor))
+    images = opened or load_for_proxy(catalog, data_options, options, shape, pixels_of(record, data_options))
     space = with_input_of(images, space)
-    announce(summary := summarise(images, source_name(data), shape._replace(size=space.resolution)))
+    announce(summary := summarise(images, shape._replace(size=space.resolution)))
     while record is None:
         with storage.creation_lock():
             if storage.record() is None:  # another node may have been quicker
@@ -76,7 +83,9 @@ def prepare(
                 costs = cost_functions(names, latency)
                 earlier = earlier_results(options.warm_start, space) if options.warm_start else []
                 plan = pool.call(
-                    partial(make_plan, sent, space, summary, budget, devices[0].conditions, profile, shape, costs)
+                    partial(
+                        make_plan, sent, space, summary, budget, devices[0].conditions, profile, shape, costs, front
+                    )
                 )
                 storage.create(SearchRecord(plan=replace(plan, serving=serving, warm_start=earlier), budget=budget))
                 options = replace(options, precision=None, mode=None)  # a graph may have fallen back to eager
@@ -97,7 +106,7 @@ def prepare(
     _announce(record, storage, len(compatible))
     table = block_table(record.plan, storage.folder, target)
     return PreparedSearch(
-        record, ProxyData.of(images, record.plan.proxy), compatible, profile, donor, table, adds_seeds
+        record, ProxyData.of(images, record.plan.proxy, bool(donor)), compatible, profile, donor, table, adds_seeds
     )
 
 
@@ -146,12 +155,8 @@ def _announce(record: SearchRecord, storage: FolderStorage, workers: int) -> Non
         source = "predicted for" if plan.serving.profile_id else "measured on"
         log.info("Latency: the baseline takes %.3g ms, %s %s", plan.baseline.custom[LATENCY], source, plan.serving)
     subset = f", on a stratified subset of {proxy.subset:,} pictures (--subset)" if proxy.subset else ""
-    log.info(
-        "Each trial trains for %d steps of %d pictures at %d px%s",
-        proxy.steps,
-        proxy.batch_size,
-        proxy.resolution,
-        subset,
-    )
+    training = f"trains for {proxy.steps} steps of {proxy.batch_size} pictures at {proxy.resolution} px"
+    work = ["cuts the donor and fits a linear probe"] * bool(plan.donor) + [training] * bool(proxy.steps)
+    log.info("Each trial %s%s", ", and then ".join(work), subset)
     study = f", a copy of the study {record.study}" if record.study else ""
     log.info("%s %s%s", "Resuming" if record.trials else "Writing to", storage.folder, study)

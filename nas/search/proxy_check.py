@@ -6,22 +6,22 @@ from typing import Any
 
 from nas.architecture.value import Architecture
 from nas.costs.counts import count
-from nas.data.discovery import DataSource, discover, source_name
+from nas.data.discovery import DataSource, discover
 from nas.data.options import DataOptions
 from nas.data.summary import announce, summarise
 from nas.device.runtime import choose_runtime
 from nas.display import Tabular
 from nas.errors import require, require_positive
-from nas.models.donor import load_donor
 from nas.progress import log
 from nas.runs.agreement import Interval, kendall_tau, share_of_ceiling
 from nas.runs.conditions import Conditions
 from nas.search.config import SearchOptions
-from nas.search.plan import load_for_proxy, proxy_shape, resolve_proxy, resolve_space, with_input_of
+from nas.search.plan import is_probe_only, load_for_proxy, proxy_shape, resolve_proxy, resolve_space, with_input_of
 from nas.training.job import TrainingJob
 from nas.training.pack import Pack
 from nas.training.proxy import ProxyData, ProxyTrainer
 from nas.training.seeds import derive_seed
+from nas.transfer.donor import load_donor
 
 LONG = 4  # a long run has this many times the proxy's steps
 ENOUGH = 0.75  # a proxy is good enough at this share of the tau between two long runs
@@ -71,13 +71,18 @@ def run_check(
     space = resolve_space(options, catalog.survey, runtime.on_gpu, None, donor)
     sample = space.sample(networks, options.seed or 0)
     require(len(sample) >= 4, "a ranking needs at least 4 networks: raise --networks, or use a larger space")
-    shape = proxy_shape(options, space, catalog.survey, runtime.on_gpu)
+    shape = proxy_shape(options, space, catalog.survey, runtime.on_gpu, bool(donor))
     images = load_for_proxy(catalog, data_options, options, shape)
-    announce(summary := summarise(images, source_name(data), shape))
+    announce(summary := summarise(images, shape))
     sample = [replace(network, input=with_input_of(images, space).input) for network in sample]
     proxy = resolve_proxy(options, summary, shape, runtime)
-    trainer, long_steps = ProxyTrainer(ProxyData.of(images, proxy), proxy, runtime, donor), LONG * proxy.steps
+    trainer, long_steps = (
+        ProxyTrainer(ProxyData.of(images, proxy, bool(donor)), proxy, runtime, donor),
+        LONG * proxy.steps,
+    )
     short_steps = sorted({max(1, round(multiple * proxy.steps)) for multiple in budgets})
+    if is_probe_only(options):  # the probe is checked against an ordinary proxy's length, as a finalist has
+        short_steps, long_steps = [0], proxy.steps
     log.info(
         "Training %d networks for %s steps and twice for %d, on %s",
         len(sample),

@@ -39,7 +39,7 @@ def refuse_changes(
     profile: Profile | None,
     new_run_flags: str,
 ) -> None:
-    changes = _data_changes(plan.data, data) + _space_changes(plan.search_space, space)
+    changes = data_changes(plan.data, data) + _space_changes(plan.search_space, space)
     if (profile.id if profile else None) != plan.profile_id:
         changes.append("--profile is not the one it began with" if plan.profile_id else "it began without --profile")
     pictures = plan.proxy.subset or plan.data.splits[TRAIN]
@@ -95,7 +95,7 @@ def _refusal(changes: list[str], new_run_flags: str) -> str:
     return f"this run cannot be resumed: {'; '.join(changes)}. Undo that, or start another run with {new_run_flags}"
 
 
-def _data_changes(before: DataSummary, now: DataSummary) -> list[str]:
+def data_changes(before: DataSummary, now: DataSummary) -> list[str]:
     if before.fingerprint == now.fingerprint:
         return []
     if before.headline != now.headline:
@@ -109,7 +109,13 @@ def _space_changes(before: SearchSpace, now: SearchSpace) -> list[str]:
 
     def parts(space: SearchSpace) -> dict[str, object]:
         stages = {f"stage {n} {key}": list(v) for n, s in enumerate(space.stages, 1) for key, v in s.options().items()}
-        return {"resolution": space.input.resolution.text, "stem": space.stem, "head": space.head, **stages}
+        return {
+            "resolution": space.input.resolution.text,
+            "stem": space.stem,
+            "head": space.head,
+            "overall": space.overall,
+            **stages,
+        }
 
     old, new = parts(before), parts(now)
     changes = [f"the space's {name} was {old[name]}, now {new.get(name)}" for name in old if old[name] != new.get(name)]

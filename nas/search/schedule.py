@@ -55,7 +55,7 @@ class Schedule:
     def slowest_ms(self, trials: Sequence[Trial], retrainings: Sequence[Trial]) -> float:
         """The largest step time at which a new network could still be trained, and retrained as a finalist, in time."""
         plan, trained = self.plan, [trial for trial in trials if trial.curve]
-        if self.deadline is None or self.budget.seconds is None or not trained:
+        if self.deadline is None or self.budget.seconds is None or not (trained and plan.proxy.steps):
             return float("inf")
         rivals = [retraining_seconds(id, trials, plan) for id in choose_finalists(trials, retrainings, plan)[:-1]]
         displaced = plan.finalist_seeds * min(rivals) if len(rivals) >= plan.finalists else 0

@@ -1,48 +1,88 @@
-"""A search space made from a donor's stages, so that every candidate can inherit its weights."""
+"""A search space of the cuts of a donor, and what each kind of cut is expected to cost in accuracy."""
 
 import math
-from itertools import accumulate
-from operator import mul
+from collections.abc import Sequence
 from typing import Any
 
 from nas.architecture.value import Architecture, Stage
 from nas.space.space import FUSED, MBCONV, SearchSpace, StageSpace
 
-_RESOLUTION = 160
-_HEAD = 256
-_DEEPEST_STRIDE = 16  # later stages hold most of the parameters, and the features that transfer least
-_LAST_EARLY_STRIDE = 8  # as in EfficientNetV2, the early stages may be fused, and have no squeeze-excite
+RESOLUTIONS = (32, 48, 64, 96, 128, 160, 224)
+_LAST_FUSED_STRIDE = 8  # as in EfficientNetV2, only the early stages may be fused
+# The rise in the log of the error rate, for each halving of a size, or for any change of the other choices. They are
+# round figures from single cuts of MobileNetV3-Small. A search starts from them, and its trials correct them.
+_PER_HALVING = {"expansion": 0.25, "channels": 0.6, "layers": 0.1, "head": 0.05, "resolution": 0.65}
+_PER_CHANGE = {"block": 0.2, "activation": 0.2, "stem_activation": 0.2, "head_activation": 0.02, "hidden": 0.0}
+_PER_OTHER_CHANGE = 0.05  # of kernels and squeeze-excite
 
 
-def space_from(donor: Architecture, picture_size: int) -> SearchSpace:
-    """Its baseline has half the layers of each stage."""
-    strides = list(accumulate((stage.stride for stage in donor.stages), mul, initial=donor.stem.reduction))[1:]
-    kept = [(stage, stride) for stage, stride in zip(donor.stages, strides, strict=True) if stride <= _DEEPEST_STRIDE]
+def resolutions_up_to(largest: int) -> list[int]:
+    """The usual sizes that are clearly below `largest`, and then that."""
+    largest = min(largest, RESOLUTIONS[-1])
+    return [*(size for size in RESOLUTIONS if size < 0.87 * largest), largest]
+
+
+def space_from(donor: Architecture, resolutions: Sequence[int]) -> SearchSpace:
+    """Its baseline is the donor itself, at the first of the resolutions."""
+    stages, stride = [], donor.stem.reduction
+    for stage in donor.stages:
+        stride *= stage.stride
+        stages.append(_cuts(stage, may_fuse=stage.block == MBCONV and stride <= _LAST_FUSED_STRIDE))
     return SearchSpace(
         name="donor",
-        resolution=min(_RESOLUTION, picture_size),
+        resolution=resolutions[0],
         stem=donor.stem,
-        stages=[_choices(stage, stride, is_last=number == len(kept)) for number, (stage, stride) in enumerate(kept, 1)],
-        head=_HEAD if donor.head else 0,
-        baseline=[_halved(stage) for stage, _ in kept],
+        stages=stages,
+        head=donor.head,
+        hidden=donor.hidden,
+        head_activation=donor.head_activation,
+        overall={
+            "resolution": list(resolutions),
+            "head": _narrowed(donor.head, 0.5),
+            "hidden": 0,
+            "stem_activation": "relu",
+            "head_activation": "relu" if donor.head else donor.head_activation,
+        },
+        baseline=[_whole(stage) for stage in donor.stages],
     )
 
 
-def _choices(stage: Stage, stride: int, is_last: bool) -> StageSpace:
-    is_early, is_basic = stage.block == MBCONV and stride <= _LAST_EARLY_STRIDE, stage.block == "basic"
-    # A basic block has no expansion to cut, so its width is the choice.
-    widths = [8 * math.ceil(stage.channels * share / 8) for share in (0.25, 0.5, 1)] if is_basic else stage.channels
+def _whole(stage: Stage) -> dict[str, Any]:
+    blocks = stage.values_by_block()
+    largest = {key: max(own[key] for own in blocks) for key in blocks[0]}
+    return largest | {key: getattr(stage, key) for key in ("block", "channels", "layers", "activation")}
+
+
+def _cuts(stage: Stage, may_fuse: bool) -> StageSpace:
+    whole = _whole(stage)
+    # A block that has no expansion to cut gets narrower widths instead.
+    shares = (0.25, 0.5, 0.75) if stage.block == "basic" else (0.75,)
     return StageSpace(
-        block=[MBCONV, FUSED] if is_early else stage.block,
-        se=0 if is_early else None,
-        kernel=[3, stage.kernel],
-        expansion=[stage.expansion, *(ratio for ratio in (2, 4) if ratio < stage.expansion)],
+        block=[stage.block, *[FUSED] * may_fuse],
+        kernel=[whole["kernel"], min(3, whole["kernel"])],
+        expansion=[whole["expansion"], *(ratio for ratio in (2, 3, 4) if ratio < 0.9 * whole["expansion"])],
         stride=stage.stride,
-        channels=widths,
-        layers=range(0 if is_last and stage.stride == 1 else 1, stage.layers + 1),
+        channels=[stage.channels, *(_narrowed(stage.channels, share) for share in shares)],
+        layers=range(1, stage.layers + 1),
+        se=[whole["se"], 0],
+        activation=[stage.activation, "relu"],
+        extra={key: whole[key] for key in dict(stage.extra)},
+        gate=stage.gate,
+        ceilings=stage.values_by_block(),
     )
 
 
-def _halved(stage: Stage) -> dict[str, Any]:
-    own = {key: getattr(stage, key) for key in ("block", "kernel", "expansion", "channels")}
-    return {**own, "layers": math.ceil(stage.layers / 2)}
+def _narrowed(channels: int, share: float) -> int:
+    return min(channels, 8 * math.ceil(channels * share / 8))
+
+
+def expected_damage(space: SearchSpace) -> list[list[float]]:
+    """For each value of each open choice, how much it is expected to raise the log of the baseline's error rate."""
+
+    def damage(key: str, value: Any, whole: Any) -> float:
+        if key in _PER_HALVING:
+            return _PER_HALVING[key] * math.log2(whole / value)
+        return (value != whole) * _PER_CHANGE.get(key, _PER_OTHER_CHANGE)
+
+    baseline = space.baseline_picks
+    return [[damage(name.split(".")[1], v, baseline[name]) for v in values] for name, values in space.choices.items()]

@@ -1,6 +1,5 @@
 """A space to and from the mapping that its YAML file holds."""
 
-from dataclasses import asdict
 from typing import Any
 
 from nas.architecture.input import RGB, InputSpec
@@ -11,8 +10,10 @@ from nas.errors import UserError, require
 from nas.files import check_keys, check_version, from_plain, to_plain
 from nas.space.space import SearchSpace, StageSpace, read_choices
 
-VERSION = 2  # adds `input`, the stage key `activation`, and the keys of block kinds
-_KEYS = ("version", "name", "resolution", "stem", "defaults", "stages", "head", "baseline", "input")
+VERSION = 3  # each version only adds keys, which have defaults
+_OPTIONAL = ("hidden", "head_activation", "overall")
+_KEYS = ("version", "name", "resolution", "stem", "defaults", "stages", "head", *_OPTIONAL, "baseline", "input")
+_FIXED_STAGE_KEYS = ("gate", "ceilings")  # these are not choices
 
 
 def parse_space(document: object, source: str = "space", name: str = "custom") -> SearchSpace:
@@ -24,6 +25,7 @@ def parse_space(document: object, source: str = "space", name: str = "custom") -
         require(isinstance(top["stages"], list), "stages must be a list, with a `- ` before each stage")
         baseline = top.get("baseline") or []
         require(isinstance(baseline, list), "baseline must be a list, with an entry for each stage")
+        require(isinstance(top.get("overall", {}), dict), "overall must be `key: choices` pairs")
         defaults = _stage_keys(top.get("defaults") or {}, "defaults")
         return SearchSpace(
             name=str(top.get("name", name)),
@@ -31,6 +33,7 @@ def parse_space(document: object, source: str = "space", name: str = "custom") -
             stem=_stem(top["stem"]),
             stages=[_stage(stage, defaults, f"stage {number}") for number, stage in enumerate(top["stages"], 1)],
             head=top["head"],
+            **{key: top[key] for key in _OPTIONAL if key in top},
             input=from_plain(InputSpec, top["input"], "input") if "input" in top else RGB,
             baseline=[_known_keys(stage, f"baseline, stage {n}") for n, stage in enumerate(baseline, 1)],
         )
@@ -39,7 +42,7 @@ def parse_space(document: object, source: str = "space", name: str = "custom") -
 
 
 def _stem(given: object) -> Stem:
-    keys = check_keys(given, ("channels", "stride", "kind"), "stem")
+    keys = check_keys(given, ("channels", "stride", "kind", "activation"), "stem")
     require("channels" in keys, "stem: the key channels is missing")
     try:
         return Stem(**keys)
@@ -54,15 +57,18 @@ def _stage(given: object, defaults: dict[str, Any], where: str) -> StageSpace:
         require(key in keys, f"{where}: the key {key} is missing")
     # A default for one kind of block's own choice applies only to the stages that can be of that kind.
     offered = {key for name in keys.get("block", ()) for key in registry.find(name).choices}
-    extra = {key: value for key, value in keys.items() if key not in STAGE_KEYS and (key in own or key in offered)}
+    common = {key: keys.pop(key) for key in (*STAGE_KEYS, *_FIXED_STAGE_KEYS) if key in keys}
+    ceilings = common.get("ceilings", [])
+    is_listed = isinstance(ceilings, list) and all(isinstance(each, dict) for each in ceilings)
+    require(is_listed, f"{where}: ceilings must be a list, with `key: value` pairs for each block")
     try:
-        return StageSpace(**{key: value for key, value in keys.items() if key in STAGE_KEYS}, extra=extra)
+        return StageSpace(**common, extra={key: value for key, value in keys.items() if key in own or key in offered})
     except UserError as error:
         raise UserError(f"{where}: {error}") from None
 
 
 def _known_keys(given: object, where: str) -> dict[str, Any]:
-    return check_keys(given, [*STAGE_KEYS, *registry.extra_keys()], where)
+    return check_keys(given, [*STAGE_KEYS, *registry.extra_keys(), *_FIXED_STAGE_KEYS], where)
 
 
 def _stage_keys(given: object, where: str) -> dict[str, Any]:
@@ -75,14 +81,23 @@ def _stage_keys(given: object, where: str) -> dict[str, Any]:
     return _known_keys(given, where) | common
 
 
+def _stage_document(stage: StageSpace) -> dict[str, Any]:
+    document: dict[str, Any] = {key: list(values) for key, values in stage.options().items()}
+    document |= {"gate": stage.gate} if stage.gate != StageSpace.gate else {}
+    return document | ({"ceilings": list(map(dict, stage.ceilings))} if stage.ceilings else {})
+
+
 def space_document(space: SearchSpace) -> dict[str, Any]:
     return {
         "version": VERSION,
         "name": space.name,
         "resolution": space.resolution,
-        "stem": asdict(space.stem),
-        "stages": [{key: list(values) for key, values in stage.options().items()} for stage in space.stages],
+        "stem": to_plain(space.stem),
+        "stages": list(map(_stage_document, space.stages)),
         "head": space.head,
+        "hidden": space.hidden,
+        "head_activation": space.head_activation,
+        "overall": {key: list(values) for key, values in space.overall},
         **({} if space.input.is_square_rgb else {"input": to_plain(space.input)}),
         "baseline": [dict(stage) for stage in space.baseline],
     }

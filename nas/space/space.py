@@ -5,23 +5,32 @@ import math
 import random
 import re
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from nas import units
 from nas.architecture.input import RGB, InputSpec
-from nas.architecture.value import Architecture, Stage, Stem
+from nas.architecture.value import Architecture, Stage, Stem, read_per_block
 from nas.blocks import choices as read
 from nas.blocks import fused_mbconv, mbconv, registry
 from nas.blocks.kind import BlockKind
 from nas.errors import UserError, require
+from nas.files import check_keys
 
 Picks = dict[str, Any]  # one value for each open choice, under names such as "stage2.kernel"
 Reader = Callable[[object], Any]
 
 MBCONV, FUSED = mbconv.KIND.name, fused_mbconv.KIND.name
 _READERS = {**registry.STAGE_KEYS, "layers": read.whole_number("number of layers", 0, read.MAX_LAYERS)}
+OVERALL = "overall"  # stands for a stage in the names of the choices that belong to none
+_OVERALL_READERS: dict[str, Reader] = {
+    "resolution": read.resolution,
+    "head": read.head,
+    "hidden": read.head,
+    "stem_activation": read.activation,
+    "head_activation": read.activation,
+}
 _RANGE_STEPS = {"kernel": 2, "channels": 8, "expansion": 1, "stride": 1, "layers": 1}
 
 
@@ -54,6 +63,7 @@ class StageSpace:
     """Each field takes one value, a list of choices, or a range such as `"1..4"`. 0 layers drops the stage.
 
     `extra` holds the choices that only some kinds of block have, such as `{"start_kernel": [0, 3]}`.
+    `ceilings` holds the largest values for each block in turn, where the stage is cut from one whose blocks differ.
     """
 
     channels: Any
@@ -65,14 +75,18 @@ class StageSpace:
     se: Any = None
     activation: Any = None
     extra: Any = ()
+    gate: str = "sigmoid"
+    ceilings: Any = ()
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "gate", read.gate(self.gate))
         for key in _READERS:
             object.__setattr__(self, key, read_choices(key, getattr(self, key)))
         if not any(registry.find(name).has_expansion for name in self.block):
             object.__setattr__(self, "expansion", (1,))
         extra = [(key, read_choices(key, given, self.reader(key))) for key, given in sorted(dict(self.extra).items())]
         object.__setattr__(self, "extra", tuple(extra))
+        object.__setattr__(self, "ceilings", read_per_block(self.ceilings, self.block[-1]))
 
     def reader(self, key: str) -> Reader:
         if key in _READERS:
@@ -84,13 +98,25 @@ class StageSpace:
     def options(self) -> dict[str, tuple[Any, ...]]:
         return {key: getattr(self, key) for key in _READERS} | dict(self.extra)
 
-    def stages(self) -> Iterator[Stage]:
+    def stage(self, picked: Mapping[str, Any], in_channels: int) -> Stage:
+        stage = Stage.from_choices(picked)
+        if not self.ceilings:
+            return stage if self.gate == stage.gate else replace(stage, gate=self.gate)
+        blocks = []
+        for own, most in zip(stage.values_by_block(), map(dict, self.ceilings), strict=False):
+            blocks.append({key: min(value, most.get(key, value)) for key, value in own.items()})
+            if (expansion := blocks[-1]["expansion"]) > 1:  # processors work on channels 8 at a time
+                blocks[-1]["expansion"] = max(1, round(8 * round(in_channels * expansion / 8) / in_channels, 4))
+            in_channels = stage.channels
+        return replace(stage.with_blocks(blocks), gate=self.gate)
+
+    def stages(self, in_channels: int) -> Iterator[Stage]:
         """Every stage that this can become, other than a dropped one."""
         options = self.options()
         for values in itertools.product(*options.values()):
             picked = dict(zip(options, values, strict=True))
             if picked["layers"]:
-                yield Stage.from_choices(picked)
+                yield self.stage(picked, in_channels)
 
     @property
     def size(self) -> int:
@@ -104,25 +130,36 @@ class StageSpace:
 
 @dataclass(frozen=True, kw_only=True)
 class SearchSpace:
-    """`baseline` holds, for each stage, the choices of the network to beat. Those left out are derived."""
+    """`baseline` holds, for each stage, the choices of the network to beat. Those left out are derived.
+
+    `overall` lists further choices of the resolution, head, hidden, stem_activation and head_activation. The baseline
+    has the space's own values of those.
+    """
 
     name: str = field(default="custom", compare=False)
     resolution: int
     stem: Stem
     stages: Sequence[StageSpace]
     head: int
+    hidden: int = 0
+    head_activation: str = "silu"
+    overall: Any = ()
     baseline: Sequence[Mapping[str, Any]] = ()
     input: InputSpec = RGB  # a search sets it from the pictures
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "stages", tuple(self.stages))
-        for key, reader in (("resolution", units.resolution), ("head", read.head)):
+        for key, reader in (("resolution", units.resolution), ("head", read.head), ("hidden", read.head)):
             try:
                 object.__setattr__(self, key, reader(getattr(self, key)))
             except UserError as error:
                 raise UserError(f"{key}: {error}") from None
         object.__setattr__(self, "input", self.input.resized(self.resolution))
         object.__setattr__(self, "resolution", int(self.resolution))
+        object.__setattr__(self, "head_activation", read.activation(self.head_activation) or "silu")
+        overall = check_keys(dict(self.overall), _OVERALL_READERS, OVERALL)
+        listed = [(key, read_choices(key, given, _OVERALL_READERS[key])) for key, given in sorted(overall.items())]
+        object.__setattr__(self, "overall", tuple(listed))
         require(1 <= len(self.stages) <= read.MAX_STAGES, f"stages: give 1 to {read.MAX_STAGES} of them")
         require(any(0 not in stage.layers for stage in self.stages), "layers: at least one stage must not allow 0")
         require(
@@ -153,32 +190,59 @@ class SearchSpace:
     @cached_property
     def choices(self) -> dict[str, tuple[Any, ...]]:
         """The choices that have more than one value, under flat names such as `stage2.kernel`."""
-        return {
-            f"stage{number}.{key}": values
-            for number, stage in enumerate(self.stages, 1)
-            for key, values in stage.options().items()
-            if len(values) > 1
-        }
+        parts = {f"stage{number}": stage.options() for number, stage in enumerate(self.stages, 1)}
+        parts[OVERALL] = {key: tuple(sorted({*values, self._own(key)})) for key, values in self.overall}
+        every = {f"{part}.{key}": values for part, options in parts.items() for key, values in options.items()}
+        return {name: values for name, values in every.items() if len(values) > 1}
+
+    @property
+    def is_cuts(self) -> bool:
+        """Whether its networks are cuts of its baseline, as in a space made from a donor."""
+        return all(stage.ceilings for stage in self.stages)
+
+    def _own(self, key: str) -> Any:
+        return self.stem.conv(1).activation if key == "stem_activation" else getattr(self, key)
+
+    @property
+    def resolutions(self) -> tuple[int, ...]:
+        return self.choices.get(f"{OVERALL}.resolution", (self.resolution,))
+
+    def at(self, resolution: int) -> "SearchSpace":
+        """With no other resolution to choose."""
+        return replace(self, resolution=resolution, overall=[pair for pair in self.overall if pair[0] != "resolution"])
 
     @property
     def size(self) -> int:
-        """The number of combinations of choices. A few may give the same network, if adjacent stages can be equal."""
-        return math.prod(stage.size for stage in self.stages)
+        """The number of combinations of choices. Some may give the same network, as when adjacent stages are equal."""
+        overall = math.prod(len(values) for name, values in self.choices.items() if name.startswith(OVERALL))
+        return overall * math.prod(stage.size for stage in self.stages)
 
     @property
     def baseline_picks(self) -> Picks:
         every = {f"stage{n}.{key}": value for n, stage in enumerate(self.baseline, 1) for key, value in stage.items()}
+        every |= {f"{OVERALL}.{key}": self._own(key) for key, _ in self.overall}
         return {name: every[name] for name in self.choices}
 
-    def architecture(self, picks: Picks) -> Architecture:
-        stages = []
+    @cached_property
+    def _stages_made(self) -> dict[tuple[Any, ...], Stage]:
+        """A sampler builds thousands of networks for each proposal, out of the same few stages."""
+        return {}
+
+    def stages_of(self, picks: Picks) -> list[Stage]:
+        stages: list[Stage] = []
         for number, stage in enumerate(self.stages, 1):
             picked = {key: picks.get(f"stage{number}.{key}", values[0]) for key, values in stage.options().items()}
             if picked["layers"]:
-                stages.append(Stage.from_choices(picked))
-        return Architecture(
-            resolution=self.resolution, stem=self.stem, stages=tuple(stages), head=self.head, input=self.input
-        )
+                in_channels = (stages[-1] if stages else self.stem).channels
+                if (key := (number, in_channels, *picked.values())) not in self._stages_made:
+                    self._stages_made[key] = stage.stage(picked, in_channels)
+                stages.append(self._stages_made[key])
+        return stages
+
+    def architecture(self, picks: Picks) -> Architecture:
+        overall = {key: picks.get(f"{OVERALL}.{key}", self._own(key)) for key in _OVERALL_READERS}
+        stem = replace(self.stem, activation=overall.pop("stem_activation"))
+        return Architecture(stem=stem, stages=tuple(self.stages_of(picks)), input=self.input, **overall)
 
     def random_picks(self, rng: random.Random) -> Picks:
         return {name: rng.choice(values) for name, values in self.choices.items()}

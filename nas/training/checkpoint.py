@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from nas.errors import UserError
 from nas.files import replacing
+from nas.training.optimisation import weights_in_order
 from nas.training.step import TrainingStep
 
 
@@ -31,7 +32,7 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
 
 def save_checkpoint(path: Path, step: TrainingStep, average: nn.Module | None, history: list[dict[str, Any]]) -> None:
     parts = {"model": step.model.state_dict(), "average": average.state_dict() if average else {}}
-    parts |= {str(index): state for index, state in step.optimizer.state_dict()["state"].items()}
+    parts |= {str(n): step.optimizer.state.get(weight, {}) for n, weight in enumerate(weights_in_order(step.model))}
     tensors = {f"{part}/{name}": tensor for part, state in parts.items() for name, tensor in state.items()}
     save_tensors(tensors, path, {"history": json.dumps(history), "scaler": json.dumps(step.scaler.state_dict())})
 
@@ -46,7 +47,7 @@ def restore_checkpoint(
     step.model.load_state_dict(parts.pop("model"))
     if average:
         average.load_state_dict(parts.pop("average"))
-    weights = [weight for group in step.optimizer.param_groups for weight in group["params"]]
+    weights = weights_in_order(step.model)
     for index, state in parts.items():
         weight = weights[int(index)]
         # Fused optimizers need each moment laid out in memory as its weight is.

@@ -1,24 +1,78 @@
-"""Starting a training from a donor's weights, fitted to a few of the user's pictures."""
+"""Starting a training from pretrained weights, fitted to some of the user's pictures."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from nas.architecture.value import Architecture
-from nas.data.augment import as_float
+from nas.data.augment import as_float, resize
+from nas.data.batches import Batches
 from nas.data.dataset import Examples
+from nas.device.runtime import Runtime
 from nas.models.build import Classifier
-from nas.models.donor import Donor
-from nas.models.inheritance import inherit
+from nas.models.user_module import classifier_of
 from nas.runs.data_record import Statistics
+from nas.transfer.donor import Donor
+from nas.transfer.inheritance import inherit
+from nas.transfer.probe import classifier, features_of, fit_probe
 
-_PIXELS = 64 * 64 * 64  # in all. That takes about half a second on one core
-_FEWEST_PICTURES, _MOST_PICTURES = 16, 128
+_PIXELS = 128 * 128**2  # in all. Refitting a mobile network to them takes about half a second on one core
+_FEWEST_PICTURES, _MOST_PICTURES = 16, 256
+
+
+def first_pictures(training: Examples, device: torch.device, size: int | None = None) -> Tensor:
+    """Enough of them to refit a network, or to measure its batch-norm statistics."""
+    input = training.input.resized(size or training.shape.size)
+    wanted = np.clip(_PIXELS // (input.height * input.width), _FEWEST_PICTURES, _MOST_PICTURES)
+    pictures = torch.from_numpy(training.read(np.arange(min(wanted, len(training))))).permute(0, 3, 1, 2)
+    return as_float(resize(pictures, size or training.shape.size).to(device))
 
 
 def start_from_donor(
-    model: Classifier, network: Architecture, donor: Donor, training: Examples, statistics: Statistics
+    model: Classifier,
+    network: Architecture,
+    donor: Donor,
+    training: Examples,
+    statistics: Statistics,
+    device: torch.device,
+    size: int | None = None,
 ) -> tuple[Classifier, float]:
     """The model, and the share of its parameters that came from the donor."""
-    wanted = np.clip(_PIXELS // (training.input.height * training.input.width), _FEWEST_PICTURES, _MOST_PICTURES)
-    pictures = torch.from_numpy(training.read(np.arange(min(wanted, len(training))))).permute(0, 3, 1, 2)
-    return inherit(model, network, donor, as_float(pictures), statistics)
+    return inherit(model, network, donor, first_pictures(training, device, size), statistics)
+
+
+@torch.no_grad()
+def start_from_probe(
+    model: Classifier,
+    pictures: Batches,
+    runtime: Runtime,
+    balanced: bool,
+    classes: Sequence[str],
+    known: tuple[Classifier, Sequence[str]] | None,
+) -> Tensor | None:
+    """Fit the classifier, and give the features if that needed them. `known` is a model whose own rows are kept."""
+    layer, features = classifier_of(model.network), None
+    if layer is None or layer[1].out_features != len(classes):  # its last layer is not a linear one
+        return None
+    places = {name: place for place, name in enumerate(known[1] if known else ())}
+    if not all(name in places for name in classes):
+        features = features_of(model, pictures, runtime, pictures.examples.shape.size)
+        fit_probe(model, features, pictures.labels, pictures.examples.task, balanced)
+    if known and (kept := [row for row, name in enumerate(classes) if name in places]):
+        own, theirs = layer[1], classifier(known[0])
+        rows = [places[classes[row]] for row in kept]
+        weight = theirs.weight[rows].to(own.weight)
+        bias = weight.new_zeros(len(rows)) if theirs.bias is None else theirs.bias[rows].to(own.weight)
+        if model.output_factor is not None and model.output_offset is not None:  # theirs give the targets' own units
+            weight, bias = (
+                weight / model.output_factor[kept, None],
+                (bias - model.output_offset[kept]) / model.output_factor[kept],
+            )
+        for tensor, values in ((own.weight, weight), (own.bias, bias)):
+            if tensor is not None:
+                if features is not None and pictures.labels.ndim == 1:  # only the differences between logits count
+                    tensor += (values - tensor[kept]).mean(0)
+                tensor[kept] = values
+    return features

@@ -17,20 +17,30 @@ from nas.runs.model_record import Epoch, Phase
 from nas.runs.recipe import Recipe
 from nas.training.batch_norm import set_batch_norm_statistics
 from nas.training.checkpoint import restore_checkpoint, save_checkpoint
-from nas.training.distillation import Teacher
+from nas.training.distillation import CachedTeacher, Teacher
 from nas.training.ema import WeightAverage
 from nas.training.optimisation import Optimisation, learning_rate_at
 from nas.training.progressive import augmentation_in, plan_phases
 from nas.training.ranks import SINGLE_PROCESS, Ranks
-from nas.training.scoring import DivergedError, score
+from nas.training.scoring import DivergedError, Scores, score
 from nas.training.seeds import derive_seed
 from nas.training.step import TrainingStep
 
 _PRECISE_BN_BATCHES = 32
+_STEPS_AHEAD = 32  # of the device, at most, in a training with a time limit
 
 
 def optimisation_of(recipe: Recipe, processes: int = 1) -> Optimisation:
-    shared = ("optimizer", "momentum", "weight_decay", "no_bias_decay", "schedule", "label_smoothing", "accumulate")
+    shared = (
+        "optimizer",
+        "momentum",
+        "weight_decay",
+        "no_bias_decay",
+        "schedule",
+        "label_smoothing",
+        "accumulate",
+        "relative_rates",
+    )
     scale = recipe.batch_size * recipe.accumulate * processes / 256 if recipe.linear_scaling else 1
     return Optimisation(
         learning_rate=recipe.learning_rate * scale,
@@ -50,11 +60,14 @@ class Trainer:
         validation: Batches,
         runtime: Runtime,
         seed: int,
-        teacher: Teacher | None = None,
+        teacher: Teacher | CachedTeacher | None = None,
         ranks: Ranks = SINGLE_PROCESS,
     ) -> None:
         self.phases = plan_phases(recipe, seed)
         self.history: list[Epoch] = []
+        self.scores: Scores | None = None  # on the validation split, after the latest epoch
+        self._is_numbered, self._scoring_seconds = isinstance(teacher, CachedTeacher), 0.0
+        model.freeze(recipe.frozen_stride)
         self._model, self._recipe, self._train, self._validation = model, recipe, train, validation
         self._runtime, self._seed, self._ranks = runtime, seed, ranks
         self._update_size = recipe.batch_size * recipe.accumulate * ranks.world_size
@@ -96,21 +109,38 @@ class Trainer:
         """From the last epoch's time, taken to grow with the pixels."""
         last, done = self.history[-1], len(self.history)
         pixels = sum(max(0, p.last_epoch - max(done, p.first_epoch - 1)) * p.size**2 for p in self.phases)
-        return last.seconds * pixels / last.size**2
+        return min(last.seconds * pixels / last.size**2, self._seconds_allowed())
+
+    def _seconds_allowed(self) -> float:
+        limit = self._recipe.max_seconds
+        return math.inf if limit is None else limit - sum(epoch.seconds for epoch in self.history)
 
     def _epoch(self, index: int, phase: Phase) -> Epoch:
         recipe, started, seed = self._recipe, time.perf_counter(), derive_seed(self._seed, index)
         ranks = self._ranks  # all draw the same batches, and each reads and augments its own share
         batches = self._train.shuffled(
-            self._update_size, self._steps_per_epoch, seed, recipe.balanced, ranks.rank, ranks.world_size
+            self._update_size,
+            self._steps_per_epoch,
+            seed,
+            recipe.balanced,
+            ranks.rank,
+            ranks.world_size,
+            self._is_numbered,
         )
         own_seed = seed if ranks.is_main else derive_seed(seed, ranks.rank)
+        allowed = max(1e-3, self._seconds_allowed() / (recipe.epochs - index) - self._scoring_seconds)
         with self._runtime.seeded(own_seed), bar(f"Epoch {index + 1}", self._steps_per_epoch, "steps") as progress:
-            for number, (pictures, labels) in enumerate(batches, index * self._steps_per_epoch):
-                rate = learning_rate_at(number, self._steps, self._step.optimisation)
+            for number, (pictures, labels) in enumerate(batches):
+                if allowed < math.inf and number % _STEPS_AHEAD == 0:
+                    self._runtime.synchronize()  # or the clock would say how many steps were queued, and not run
+                # The schedule follows the steps or the clock, whichever is ahead.
+                place = max(number, (time.perf_counter() - started) / allowed * self._steps_per_epoch) if number else 0
+                if place >= self._steps_per_epoch:
+                    break
+                rate = learning_rate_at(index * self._steps_per_epoch + place, self._steps, self._step.optimisation)
                 self._step(pictures, labels, rate)
                 if self._average:
-                    self._average.update(number)
+                    self._average.update(index * self._steps_per_epoch + number)
                 progress.update()
         if not math.isfinite(loss := fmean(ranks.gather(self._step.take_mean_loss()))):
             raise DivergedError(f"the loss was {loss} in epoch {index + 1}")
@@ -120,7 +150,9 @@ class Trainer:
             set_batch_norm_statistics(self.result, (pictures for pictures, _ in plain), self._runtime)
         size = None if phase is self.phases[-1] else phase.size
         ranks.broadcast_buffers(self.result)
-        scores = score(self.result, self._validation, self._runtime, recipe.batch_size, size, ranks)
+        trained = time.perf_counter()
+        scores = self.scores = score(self.result, self._validation, self._runtime, recipe.batch_size, size, ranks)
+        self._scoring_seconds = time.perf_counter() - trained
         return Epoch(
             epoch=index + 1,
             size=phase.size,

@@ -32,7 +32,8 @@ class Monitor:
             (f"{p.first_epoch}-{p.last_epoch}", p.size, p.randaugment, p.mixup, p.cutmix, p.dropout)
             for p in record.phases
         ]
-        log.info("%s", tabulate(rows, ("epochs", "px", "RandAugment", "mixup", "CutMix", "dropout"), floatfmt=".3g"))
+        if any(any(row[2:]) for row in rows) or len(rows) > 1:
+            log.info("%s", tabulate(rows, ("epochs", "px", "RandAugment", "mixup", "CutMix", "dropout"), floatfmt=".3g"))
         if record.history:
             log.info("Resuming after epoch %d", len(record.history))
         return self

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from nas.training.muon import Muon
 
+_USUAL_WEIGHT = 0.1  # the root mean square at which a layer takes the recipe's own rate
 _STAIRS = 350 / 2.4  # the paper's decay of 0.97 every 2.4 of 350 epochs, stretched to any length
 
 
@@ -24,12 +25,13 @@ class Optimisation:
     schedule: str = "cosine"
     label_smoothing: float = 0.1
     accumulate: int = 1
+    relative_rates: bool = False
 
 
-def learning_rate_at(step: int, steps: int, settings: Optimisation) -> float:
+def learning_rate_at(step: float, steps: int, settings: Optimisation) -> float:
     warmup = round(settings.warmup_share * steps)
     if step < warmup:
-        return settings.learning_rate * (step + 1) / warmup
+        return settings.learning_rate * min(step + 1, warmup) / warmup
     factors = {
         "cosine": (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2,
         "step": 0.1 ** (4 * step // steps),  # at epochs 30, 60 and 90 of 120
@@ -39,11 +41,35 @@ def learning_rate_at(step: int, steps: int, settings: Optimisation) -> float:
     return settings.learning_rate * factors[settings.schedule]
 
 
+def weights_in_order(model: nn.Module) -> list[nn.Parameter]:
+    """As a checkpoint numbers them."""
+    return sorted(model.parameters(), key=lambda weight: weight.ndim <= 1)
+
+
+def _rate_factor(weight: Tensor) -> float:
+    """A power of two, so that there are few groups.
+
+    Adam moves every weight by about the rate, and batch norm undoes any change of scale. So how fast a layer's function
+    changes depends on the size of its weights, which differs tenfold between donors, and between the layers of a cut.
+    """
+    size = float(weight.detach().square().mean().sqrt()) / _USUAL_WEIGHT
+    return 2.0 ** round(math.log2(min(8, max(1 / 32, size)))) if weight.ndim > 1 else 1.0
+
+
 def make_optimizer(model: nn.Module, settings: Optimisation, learning_rate: Tensor) -> torch.optim.Optimizer:
-    exempt = 0.0 if settings.no_bias_decay else settings.weight_decay
+    """Each group has a `factor`. Its rate is a tensor, so that a captured step can follow the schedule."""
+    by_kind: dict[tuple[bool, float], list[nn.Parameter]] = {}
+    for weight in weights_in_order(model):
+        factor = _rate_factor(weight) if settings.relative_rates else 1.0
+        by_kind.setdefault((weight.ndim > 1 or not settings.no_bias_decay, factor), []).append(weight)
     groups = [
-        {"params": [p for p in model.parameters() if p.ndim > 1], "weight_decay": settings.weight_decay},
-        {"params": [p for p in model.parameters() if p.ndim <= 1], "weight_decay": exempt},
+        {
+            "params": weights,
+            "weight_decay": settings.weight_decay * decays,
+            "factor": factor,
+            "lr": learning_rate.clone(),
+        }
+        for (decays, factor), weights in by_kind.items()
     ]
     momentum = settings.momentum
     if settings.optimizer == "sgd":

@@ -34,6 +34,10 @@ class _Member:
 
 def _work(job: TrainingJob, stream: Stream, trainer: ProxyTrainer) -> Iterator[str]:
     """Queues one piece of work at a time, and yields its activity. After _READ_RESULTS the stream must be idle."""
+    if not job.steps:
+        job.curve.append(trainer.score_probe(job))
+        yield "scoring"
+        return
     training = ProxyTraining(trainer, job, stream)
     if trainer.runtime.cuda_graph:  # warm-up and capture keep the host busy, not the GPU
         training.train(min(WARMUP_STEPS + 1, *job.rungs, job.steps))

@@ -4,18 +4,24 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 from nas.architecture.file import save_architecture
 from nas.architecture.value import Architecture
 from nas.data.batches import Batches
 from nas.data.catalog import TEST, TRAIN, VALIDATION
 from nas.data.seen import NOTHING, Seen
+from nas.data.splits import stratified_subset
 from nas.data.unlabelled import read_unlabelled
+from nas.device.runtime import Runtime
 from nas.errors import UserError
 from nas.files import replacing
+from nas.progress import log
 from nas.runs.model_record import (
     ARCHITECTURE,
     CHECKPOINT,
@@ -26,43 +32,107 @@ from nas.runs.model_record import (
     ModelRecord,
     save_model_record,
 )
+from nas.training.batch_norm import adopt_batch_norm_statistics
 from nas.training.checkpoint import load_tensors, save_tensors
 from nas.training.config import TrainOptions
-from nas.training.distillation import Teacher
+from nas.training.distillation import CachedTeacher, Teacher
 from nas.training.inference import exact_runtime
+from nas.training.initialisation import first_pictures, start_from_probe
 from nas.training.loop import Trainer
 from nas.training.monitor import Monitor
-from nas.training.scoring import DivergedError, score
+from nas.training.ranks import Ranks
+from nas.training.scoring import DivergedError, Scores, score
 from nas.training.setup import TrainingSetup, write_config
+from nas.training.step import prepare_model
 from nas.training.trained import shape_of
+from nas.transfer.probe import features_of
 
 # Checkpoints are a second apart for each million parameters, or a large model on little data would mostly be saving.
 _PARAMS_SAVED_A_SECOND = 1e6
+_MOST_PROBED = 4096  # training pictures, or ten of each class if that is more
+
+
+class Outcome(NamedTuple):
+    record: ModelRecord
+    validation: Scores
+    features: Tensor | None  # of the first training pictures, if the weights are still those that gave them
 
 
 def run_training(
     setup: TrainingSetup, teacher: Teacher | None, options: TrainOptions, folder: Path, resume: bool
-) -> ModelRecord:
+) -> Outcome:
     """Only rank 0 reads or writes the folder, so other machines need not see it."""
     record, model, images, runtime, ranks = setup.record, setup.model, setup.images, setup.runtime, setup.ranks
-    recipe, shape = record.recipe, shape_of(record)
-    teacher_size = min(teacher.resolution, record.data.picture_size) if teacher else 0
-    training_shape = shape._replace(size=max(shape.size, teacher_size))
-    examples, seen = images.examples(TRAIN, training_shape), images.seen
+    recipe, shape, seen = record.recipe, shape_of(record), images.seen
+
+    def training_pictures(size: int) -> Batches:
+        examples = images.examples(TRAIN, shape._replace(size=size))
+        if record.unlabelled:
+            examples = read_unlabelled(record.unlabelled, images, examples.shape).added_to(examples)
+        return Batches(examples, runtime.device)
+
+    def held_out(split: str, runtime: Runtime) -> Batches:
+        return Batches(ranks.shard(images.examples(split, shape, setup.most_held_out)), runtime.device)
+
     if record.unlabelled:
-        unlabelled = read_unlabelled(record.unlabelled, images, training_shape)
-        examples, seen = unlabelled.added_to(examples), seen | replace(NOTHING, trained=unlabelled.digests)
-    training = Batches(examples, runtime.device)
-    validation = Batches(ranks.shard(images.examples(VALIDATION, shape)), runtime.device)
-    trainer = Trainer(model, recipe, training, validation, runtime, record.seed, teacher, ranks)
+        seen |= replace(NOTHING, trained=read_unlabelled(record.unlabelled, images, None).digests)
+    validation, probed, features = held_out(VALIDATION, runtime), None, None
+    rows = stratified_subset(
+        np.arange(len(images.splits[TRAIN])), images.labels[images.splits[TRAIN]], setup.most_probed or _MOST_PROBED
+    )
+    sample = Batches(images.examples(TRAIN, shape).part(rows), runtime.device, resident=False)
+    prepare_model(model, runtime)
+    if (origins := setup.origins).pretrained or origins.donor:
+        known = (origins.pretrained(), origins.known_classes) if origins.pretrained and origins.known_classes else None
+        features = start_from_probe(model, sample, runtime, recipe.balanced, record.classes, known)
+        probed = score(model, validation, runtime, recipe.batch_size, ranks=ranks)
+        record = replace(record, probe_accuracy=probed.accuracy(recipe.balanced))
+    scores = probed
+    if ranks.is_main:
+        if not resume:
+            save_model_record(record, folder)
+        _start_folder(record, seen, folder)
+        write_config(setup, options, folder)
+    if recipe.max_seconds != 0:
+        start = {name: tensor.to("cpu", copy=True) for name, tensor in model.state_dict().items()}
+        taught: Teacher | CachedTeacher | None = teacher
+        size = min(teacher.resolution, record.data.picture_size) if teacher and not recipe.cache_teacher else 0
+        training = training_pictures(max(shape.size, size))
+        if teacher and recipe.cache_teacher:
+            own = features_of(model, sample, runtime, shape.size) if features is None else features
+            taught = teacher.cached(partial(training_pictures, teacher.resolution), training.labels, runtime, own, rows)
+        if probed:
+            adopt_batch_norm_statistics(model, first_pictures(sample.examples, runtime.device), runtime)
+        trainer = Trainer(model, recipe, training, validation, runtime, record.seed, taught, ranks)
+        record, model = _train(trainer, record, ranks, folder, resume, options.tensorboard), trainer.result
+        if replace(record, finished=True).kept_probe:
+            log.info(
+                "Training did not improve on the probe's %.1f%%, so that is kept", 100 * (record.probe_accuracy or 0)
+            )
+            model.load_state_dict(start)
+        else:
+            features, scores = None, trainer.scores or score(model, validation, runtime, recipe.batch_size, ranks=ranks)
+    if len(images.splits[TEST]):
+        exact = exact_runtime(str(runtime.device))
+        tested = score(model, held_out(TEST, exact), exact, recipe.batch_size, ranks=ranks)
+        record = replace(record, test=tested.evaluation(TEST, record.classes))
+    record = replace(record, finished=True)
+    if ranks.is_main:
+        save_tensors(model.network.state_dict(), folder / WEIGHTS)
+        save_model_record(record, folder)
+        (folder / CHECKPOINT).unlink(missing_ok=True)
+    assert scores is not None
+    return Outcome(record, scores, features)
+
+
+def _train(
+    trainer: Trainer, record: ModelRecord, ranks: Ranks, folder: Path, resume: bool, tensorboard: bool
+) -> ModelRecord:
     has_checkpoint = ranks.is_main and resume and (folder / CHECKPOINT).exists()
     if checkpoint := ranks.broadcast(load_tensors(folder / CHECKPOINT) if has_checkpoint else None):
         trainer.restore(*checkpoint)
     record, saved_at = replace(record, history=list(trainer.history)), -math.inf
-    with Monitor(record, folder, options.tensorboard and ranks.is_main) as monitor:
-        if ranks.is_main:
-            _start_folder(record, seen, folder)
-            write_config(setup, options, folder)
+    with Monitor(record, folder, tensorboard and ranks.is_main) as monitor:
         for epoch in _epochs(trainer):
             record = replace(record, history=list(trainer.history), conditions=trainer.runtime.conditions())
             if ranks.is_main and time.monotonic() - saved_at >= record.params / _PARAMS_SAVED_A_SECOND:
@@ -71,16 +141,6 @@ def run_training(
                 save_model_record(record, folder)
                 saved_at = time.monotonic()
             monitor.epoch_ended(epoch, trainer.seconds_left())
-    if len(images.splits[TEST]):
-        exact = exact_runtime(str(runtime.device))
-        test = Batches(ranks.shard(images.examples(TEST, shape)), exact.device)
-        scores = score(trainer.result, test, exact, recipe.batch_size, ranks=ranks)
-        record = replace(record, test=scores.evaluation(TEST, record.classes))
-    record = replace(record, finished=True)
-    if ranks.is_main:
-        save_tensors(trainer.result.network.state_dict(), folder / WEIGHTS)
-        save_model_record(record, folder)
-        (folder / CHECKPOINT).unlink(missing_ok=True)
     return record
 
 
@@ -92,7 +152,6 @@ def _epochs(trainer: Trainer) -> Iterator[Epoch]:
 
 
 def _start_folder(record: ModelRecord, seen: Seen, folder: Path) -> None:
-    save_model_record(record, folder)
     if isinstance(record.spec, Architecture):
         save_architecture(record.spec, folder / ARCHITECTURE)
     for name, digests in ((SEEN, seen.everything), (TRAINED, seen.trained)):

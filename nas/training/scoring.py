@@ -97,7 +97,10 @@ def score(
 class QueuedScoring:
     """Scoring that stays on the device, as a CUDA graph where the runtime uses them. Only read() waits."""
 
-    def __init__(self, model: nn.Module, runtime: Runtime, task: Task, stream: CudaStream | None = None) -> None:
+    def __init__(
+        self, model: nn.Module, runtime: Runtime, task: Task, stream: CudaStream | None = None, size: int | None = None
+    ) -> None:
+        self._size = size
         self._model, self._runtime, self._task, self._graph = model, runtime, task, GraphedStep(runtime, stream)
         self._is_finite = torch.ones((), dtype=torch.bool, device=runtime.device)
         self._latest: Tensor | None = None  # a graph always writes to the same place
@@ -112,7 +115,7 @@ class QueuedScoring:
             self._outputs.append(self._latest.clone())
 
     def _score_batch(self, pictures: Tensor) -> None:
-        logits = infer(self._model, pictures, self._runtime)
+        logits = infer(self._model, resize(pictures, self._size) if self._size else pictures, self._runtime)
         condensed = self._task.condense(logits)
         self._latest = condensed.clone() if self._latest is None else self._latest.copy_(condensed)
         self._is_finite &= logits.isfinite().all()

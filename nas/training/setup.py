@@ -8,6 +8,8 @@ from operator import or_
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from nas import config
 from nas.architecture.specs import ModelSpec, UserModule, with_input
 from nas.architecture.value import Architecture
@@ -21,7 +23,6 @@ from nas.device.runtime import Runtime, choose_runtime
 from nas.errors import UserError, require
 from nas.files import to_plain
 from nas.models.build import Classifier, build_model
-from nas.models.donor import Donor
 from nas.models.pretrained import refuse_other_function, transfer_weights
 from nas.progress import log
 from nas.runs.conditions import Workload
@@ -33,6 +34,7 @@ from nas.training.progressive import plan_phases
 from nas.training.ranks import Ranks
 from nas.training.recipe_files import resolve_recipe
 from nas.training.trained import TrainedModel
+from nas.transfer.donor import Donor
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,9 @@ class TrainingSetup:
     images: ImageData
     runtime: Runtime
     ranks: Ranks
+    origins: "Origins"
+    most_probed: int | None = None  # training pictures. The default is enough for a fine-tune to start from
+    most_held_out: int | None = None  # of the validation split, and of the test split
 
     @property
     def workload(self) -> Workload:
@@ -58,6 +63,7 @@ class Origins:
     """The other models that a training draws on."""
 
     pretrained: Callable[[], Classifier] | None = None  # --init
+    known_classes: Sequence[str] = ()  # those that --init's classifier has rows for
     donor: Donor | None = None
     models: Sequence[TrainedModel] = ()  # those among them, and the teacher, that were trained on the user's pictures
 
@@ -66,7 +72,6 @@ def set_up(
     spec: ModelSpec,
     images: ImageData,
     shape: Shape,
-    source: str,
     options: TrainOptions,
     recipe_values: Mapping[str, Any],
     ranks: Ranks,
@@ -78,11 +83,17 @@ def set_up(
     images, donor = replace(images, seen_before=reduce(or_, seen, NOTHING)), origins.donor
     spec = with_input(spec, images.input(shape))
     spec = replace(spec, classes=len(images.classes), donor=None) if isinstance(spec, Architecture) else spec
-    announce(summary := summarise(images, source, shape))
+    announce(summary := summarise(images, shape))
     require(len(set(ranks.gather(summary.fingerprint))) == 1, "the processes of this training have different data")
     runtime = _runtime(ranks, options.precision, options.mode)
     recipe = resolve_recipe(recipe_values, spec, summary.splits[TRAIN], runtime.on_gpu, ranks.world_size)
     require(not recipe.balanced or summary.task == CLASSIFICATION, "--balanced is for classification only")
+    require(recipe.max_seconds is None or ranks.world_size == 1, "max_seconds is for one process")
+    has_weights = bool(donor or origins.pretrained)
+    require(
+        has_weights or recipe.max_seconds != 0, "max_seconds=0 leaves only the probe, so it needs --init or --donor"
+    )
+    require(has_weights or not recipe.frozen_stride, "frozen_stride needs trained weights, from --init or --donor")
     if not recipe.mixed_precision and runtime.precision != "tf32":
         runtime = replace(runtime, precision="fp32")
     with runtime.seeded(options.seed):
@@ -95,7 +106,8 @@ def set_up(
     if donor:
         if not isinstance(spec, Architecture):
             raise UserError(f"--donor needs a network made of stepnas's stages, which {spec.name} is not. Use --init")
-        model, share = start_from_donor(model, spec, donor, images.examples(TRAIN, shape), images.statistics)
+        examples = images.examples(TRAIN, shape)
+        model, share = start_from_donor(model, spec, donor, examples, images.statistics, torch.device("cpu"))
         inheritance = Inheritance(donor=donor.name, licence=donor.licence, share=share)
         log.info("%.0f%% of the parameters start from %s", 100 * share, donor.name)
     model = model.for_data(images.statistics)
@@ -117,7 +129,7 @@ def set_up(
         command=command,
         processes=ranks.world_size,
     )
-    return TrainingSetup(record, model, images, runtime, ranks)
+    return TrainingSetup(record, model, images, runtime, ranks, origins)
 
 
 def _from_pretrained(model: Classifier, spec: ModelSpec, source: Classifier, names: str) -> Classifier:

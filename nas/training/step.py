@@ -19,7 +19,7 @@ from nas.progress import log
 from nas.tasks import CLASSIFICATION, TASKS
 from nas.tasks.task import Task
 from nas.training.compiling import compiled, disagreement
-from nas.training.distillation import Features, Teacher
+from nas.training.distillation import CachedTeacher, Features, Teacher
 from nas.training.graph import GraphedStep
 from nas.training.optimisation import Optimisation, make_optimizer
 
@@ -42,7 +42,7 @@ class TrainingStep:
         runtime: Runtime,
         optimisation: Optimisation,
         augmentation: Augmentation,
-        teacher: Teacher | None = None,
+        teacher: Teacher | CachedTeacher | None = None,
         distributed: bool = False,
         stream: CudaStream | None = None,
         task: Task = TASKS[CLASSIFICATION],
@@ -52,10 +52,9 @@ class TrainingStep:
         self.runtime = runtime  # as it really runs: it changes if compiling or capturing fails
         self.optimisation = optimisation
         self.augmentation = augmentation
-        self._learning_rate = torch.zeros((), device=runtime.device)
         self._loss_sum = torch.zeros((), device=runtime.device)
         self._steps_summed = 0
-        self.optimizer = make_optimizer(model, optimisation, self._learning_rate)
+        self.optimizer = make_optimizer(model, optimisation, torch.zeros((), device=runtime.device))
         self.scaler = torch.amp.GradScaler(runtime.device.type, 2.0**12, enabled=runtime.precision == "fp16")
         self._shared = DistributedDataParallel(model) if distributed else None
         forward = model if self._shared is None else self._shared
@@ -64,7 +63,7 @@ class TrainingStep:
         self._must_check_compiled = runtime.mode == "compile" and not distributed
         self._teacher = teacher
         self._features = Features(model) if teacher and teacher.feature_matching and classifier_of(model) else None
-        if teacher:
+        if isinstance(teacher, Teacher):
             prepare_model(teacher.model, runtime).eval()
         if runtime.cuda_graph and runtime.precision == "fp16" and optimisation.optimizer == "rmsprop":
             log.warning("fp16's loss scaling makes RMSProp wait for the device, so the step runs eagerly")
@@ -76,7 +75,8 @@ class TrainingStep:
             self.model.train()
         if self._must_check_compiled:
             self._check_compiled(pictures, labels)
-        self._learning_rate.fill_(learning_rate)
+        for group in self.optimizer.param_groups:
+            group["lr"].fill_(learning_rate * group["factor"])
         self._steps_summed += 1
         self._graph.run(self._run, pictures, labels)
         if self.runtime.cuda_graph and not self._graph.enabled:
@@ -116,14 +116,17 @@ class TrainingStep:
 
     def _loss(self, forward: Callable[[Tensor], Tensor], pictures: Tensor, labels: Tensor) -> Tensor:
         settings, smoothing, teacher = self.augmentation, self.optimisation.label_smoothing, self._teacher
-        # A teacher gets all the detail that the pictures have, and the student a smaller copy of the same view.
-        size = max(settings.size, min(teacher.resolution, *pictures.shape[2:])) if teacher else settings.size
+        size, rows = settings.size, labels
+        if isinstance(teacher, CachedTeacher):  # the batch came with its pictures' positions
+            labels = teacher.labels[rows]
+        elif teacher:  # it gets all the detail that the pictures have, and the student a smaller copy of the same view
+            size = max(size, min(teacher.resolution, *pictures.shape[2:]))
         images, mixture = augment(pictures, replace(settings, size=size)), None
         if settings.mixup or settings.cutmix:
             images, *mixture = mix(images, labels, settings)
         with self.runtime.autocast():
             logits = forward(resize(images, settings.size)).float()
-            taught = teacher.outputs(images) if teacher else None
+            taught = teacher.outputs(images, rows) if teacher else None
         # Numeric targets are compared in units of their spread.
         unit = getattr(self.model, "output_factor", None)
 
@@ -135,9 +138,10 @@ class TrainingStep:
 
         loss = (torch.lerp(loss_for(mixture[0]), loss_for(labels), mixture[1]) if mixture else loss_for(labels)).mean()
         if teacher and taught:
-            loss = loss + self._task.distillation_loss(scaled(logits), scaled(taught[0]), teacher.temperature)
+            if teacher.follows_outputs:
+                loss = loss + self._task.distillation_loss(scaled(logits), scaled(taught[0]), teacher.temperature)
             if self._features:
-                loss = loss + teacher.feature_matching * F.mse_loss(self._features.take_similarities(), taught[1])
+                loss = loss + teacher.feature_matching * F.mse_loss(teacher.compared(self._features.take()), taught[1])
         return loss
 
     def take_mean_loss(self) -> float:

@@ -74,7 +74,8 @@ class TrainedModel(Tabular):
         return {
             "model": str(self.folder),
             "device": record.conditions.device,
-            "validation_accuracy": record.history[-1].validation_accuracy,
+            "validation_accuracy": record.validation_accuracy,
+            "probe_accuracy": record.probe_accuracy,
             "test_accuracy": record.test_accuracy,
             "test_metrics": record.test and record.test.metrics,
             "task": record.data.task,
@@ -89,7 +90,7 @@ class TrainedModel(Tabular):
 
     def _headline(self) -> str:
         record = self.record
-        accuracy = f", {record.history[-1].validation_accuracy:.1%} validation accuracy" if record.history else ""
+        accuracy = f", {record.validation_accuracy:.1%} validation accuracy" if record.history else ""
         return f"{record.spec.name} in {self.folder}, {len(record.history)} of {record.recipe.epochs} epochs{accuracy}"
 
     def _rows(self) -> list[dict[str, Any]]:

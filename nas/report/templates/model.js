@@ -1,7 +1,7 @@
 const column = (key) => data.history.map((epoch) => epoch[key]);
 const labelled = data.phases.length <= 8 ? data.phases : [];
 
-draw("curves", [
+if (data.history.length) draw("curves", [
   { name: "validation (left)", x: column("epoch"), y: column("validation_accuracy"), line: { color: BLUE } },
   { name: "training loss (right)", x: column("epoch"), y: column("loss"), yaxis: "y2", line: { color: ORANGE } },
 ], {

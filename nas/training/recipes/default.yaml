@@ -3,12 +3,15 @@
 version: 1
 epochs: auto
 min_steps: 0
+max_seconds: null
 batch_size: auto
 accumulate: 1
 
 optimizer: auto
 learning_rate: auto
 linear_scaling: true
+relative_rates: false
+frozen_stride: 0
 momentum: 0.9
 weight_decay: 0.05
 no_bias_decay: true
@@ -21,6 +24,7 @@ ema: 0
 precise_bn: false
 temperature: 2
 feature_matching: 10
+cache_teacher: false
 balanced: false
 
 fit: crop

@@ -5,6 +5,7 @@ epochs: 5
 min_steps: 300
 optimizer: adamw
 learning_rate: 0.012
+relative_rates: true
 weight_decay: 0
 plain_epochs: 30
 shift: 0.0625

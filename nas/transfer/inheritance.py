@@ -4,6 +4,7 @@ After Fang et al. (arXiv 2001.02525) and Xu et al. (arXiv 2311.18823). A selecti
 layer keeps. If the layer is wider than that, its other channels are new, and the inherited ones ignore them at first.
 """
 
+import copy
 from typing import Any
 
 import torch
@@ -13,10 +14,10 @@ from torch.nn import functional as F
 from nas.architecture.value import Architecture, match_stages
 from nas.blocks.modules import ResidualBlock
 from nas.models.build import Classifier
-from nas.models.donor import Donor
 from nas.models.pretrained import normalisation_from, with_input_channels
-from nas.models.reconstruction import Target, reconstruct
 from nas.runs.data_record import Statistics
+from nas.transfer.donor import Donor
+from nas.transfer.refit import Counterpart, refit
 
 _NO_STATISTICS = Statistics()
 
@@ -32,10 +33,11 @@ def inherit(
     """Copy in the donor's weights. Returns the model, normalising as the donor does, and the share that was copied.
 
     If anything was cut away, the layers are then refitted on `images`, a few training pictures as the model takes them.
+    The model ends on their device.
     """
     own: Any = model.network
     theirs: Any = donor.model.network
-    copier = _Copier()
+    copier = _Copier(has_cut=own.stem.act.__class__ is not theirs.stem.act.__class__)
     selection = _strongest(theirs.stem.bn.weight.abs(), architecture.stem.channels)
     channels = architecture.input.channels
     stem = with_input_channels(theirs.stem.conv.weight, channels)
@@ -61,13 +63,23 @@ def inherit(
         for block in blocks[len(sources) :]:
             if isinstance(block, ResidualBlock):
                 block.zero_gamma()  # an added block starts as the identity
-    has_cut = copier.has_cut
+    head = None
     if architecture.head and donor.architecture.head and matches[-1] == len(theirs.stages) - 1:
-        copier.conv_bn(own.head, theirs.head, _strongest(theirs.head.bn.weight.abs(), architecture.head), selection)
-    model = Classifier(own, *normalisation_from(donor.model, channels)).for_data(statistics)
-    if images is not None and has_cut and copier.targets:
-        used = theirs.stages[: 1 + max(match for match in matches if match is not None)]
-        reconstruct(own, nn.Sequential(theirs.stem, used), stem, copier.targets, (images - model.mean) / model.std)
+        head = _strongest(_spread(theirs.head), architecture.head)
+        copier.conv_bn(own.head, theirs.head, head, selection)
+        if architecture.hidden and donor.architecture.hidden:
+            copier.linear(own.hidden[0], theirs.hidden[0], torch.arange(donor.architecture.hidden), head)
+    model = Classifier(own, *normalisation_from(donor.model, channels)).for_data(statistics).eval()
+    if images is not None and copier.has_cut:
+        their_stem = copy.deepcopy(theirs.stem)
+        their_stem.conv.weight, their_stem.conv.stride = nn.Parameter(stem), own.stem.conv.stride
+        for module in (model, their_stem, theirs):
+            module.to(images.device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+        images = (images - model.mean) / model.std
+        try:
+            refit(own, theirs, copier.counterparts, head, own.stem(images), their_stem(images))
+        finally:
+            theirs.cpu()
     return model, copier.copied / sum(weight.numel() for weight in own.parameters())
 
 
@@ -80,23 +92,35 @@ def _convs(block: Any) -> list[Any]:
     return [layer for layer in block.branch if hasattr(layer, "conv")]
 
 
+def _layer_types(block: Any) -> list[str]:
+    return [type(layer).__name__ for layer in block.modules() if not isinstance(layer, nn.Conv2d)]
+
+
 def _scale(layer: Any) -> Tensor:
     """What its batch norm multiplies each channel by."""
     return layer.bn.weight / (layer.bn.running_var + layer.bn.eps).sqrt()
 
 
+def _typical_outputs(layer: Any) -> Tensor:
+    """20 quantiles of what each of its channels gives, taking its batch norm to give normal values."""
+    values = layer.bn.weight * torch.special.ndtri(torch.linspace(0.025, 0.975, 20))[:, None] + layer.bn.bias
+    return layer.act(values) if hasattr(layer, "act") else values
+
+
+def _spread(layer: Any) -> Tensor:
+    return _typical_outputs(layer).std(0)
+
+
 def _typical_gates(se: Any, before: Any) -> Tensor:
-    """Squeeze-excite's gates for an average picture, taking the batch norm `before` it to give normal values."""
-    quantiles = torch.special.ndtri(torch.linspace(0.025, 0.975, 20))[:, None]
-    pooled = before.act(before.bn.weight * quantiles + before.bn.bias).mean(0)
-    return se.expand(se.act(se.reduce(pooled))).sigmoid()
+    """Squeeze-excite's gates for an average picture."""
+    return se.gate(se.expand(se.act(se.reduce(_typical_outputs(before).mean(0)))))
 
 
 class _Copier:
-    def __init__(self) -> None:
+    def __init__(self, has_cut: bool) -> None:
         self.copied = 0  # parameters
-        self.has_cut = False  # whether the copy computes something else than the donor
-        self.targets: list[Target] = []
+        self.has_cut = has_cut  # whether the copy computes something else than the donor
+        self.counterparts: dict[Any, Counterpart] = {}
 
     def block(self, own: Any, source: Any, inputs: Tensor, outputs: Tensor, imitated: Any) -> None:
         """A block with no counterpart for the donor's layers keeps its fresh weights."""
@@ -108,22 +132,25 @@ class _Copier:
         *earlier, last = _convs(source)
         inner = inputs  # the selection of the channels inside the block
         if names & {"expand", "first"} and earlier:
-            importance = earlier[-1].bn.weight.abs() * last.conv.weight[outputs].transpose(0, 1).flatten(1).norm(dim=1)
-            inner = _strongest(importance, _convs(own)[-1].conv.in_channels)
-        self.has_cut |= mine.keys() != theirs.keys()
+            weights = (last.conv.weight * _scale(last)[:, None, None, None])[outputs].transpose(0, 1).flatten(1)
+            gates = _typical_gates(theirs["se"], earlier[-1]) if "se" in theirs and "project" in theirs else 1
+            inner = _strongest(_spread(earlier[-1]) * gates * weights.norm(dim=1), _convs(own)[-1].conv.in_channels)
+        self.has_cut |= _layer_types(own) != _layer_types(source)
         if names == their_names:
             for name in names:
-                is_last = theirs[name] is last
-                self.conv_bn(mine[name], theirs[name], outputs if is_last else inner, inner if is_last else inputs)
-        elif "depthwise" in their_names and names == their_names - {"depthwise"}:
+                kept = outputs if theirs[name] is last else inputs if name == "start" else inner
+                self.conv_bn(mine[name], theirs[name], kept, inner if theirs[name] is last else inputs)
+            imitating = {name: (name, inner) for name in names & {"expand", "first"}}
+            for name, kept in (("start", inputs), ("depthwise", inner)):
+                if name in names and mine[name].conv.kernel_size < theirs[name].conv.kernel_size:
+                    imitating[name] = (name, kept)
+        elif "depthwise" in their_names and names == their_names - {"depthwise"} and "start" not in names:
             self._fuse(mine, theirs, inputs, inner, outputs)
+            imitating = dict.fromkeys(names & {"expand"}, ("depthwise", inner))
         else:
             own.zero_gamma()
             return
-        for name in names & {"expand", "first"}:
-            self.targets.append(Target(mine[name], theirs[name if names == their_names else "depthwise"].bn, inner))
-        if not (own.has_skip and hasattr(_convs(own)[-1], "act")):
-            self.targets.append(Target(_convs(own)[-1], imitated, outputs, own))
+        self.counterparts[own] = Counterpart(source, imitated, imitating, outputs)
         if "se" in mine and "se" in theirs:
             self._squeeze_excite(mine["se"], theirs["se"], inner)
         elif "se" in theirs and earlier and names & {"expand", "depthwise"}:  # constant gates stand in for the donor's
@@ -162,12 +189,12 @@ class _Copier:
 
     def _squeeze_excite(self, own: Any, source: Any, inner: Tensor) -> None:
         squeezed = _strongest(source.expand.weight[inner].norm(dim=0), own.reduce.out_features)
-        for layer, other, rows, columns in (
-            (own.reduce, source.reduce, squeezed, inner),
-            (own.expand, source.expand, inner, squeezed),
-        ):
-            self._rows(layer.weight, other.weight[rows][:, columns])
-            self._rows(layer.bias, other.bias[rows])
+        self.linear(own.reduce, source.reduce, squeezed, inner)
+        self.linear(own.expand, source.expand, inner, squeezed)
+
+    def linear(self, own: Any, source: Any, outputs: Tensor, inputs: Tensor) -> None:
+        self._rows(own.weight, source.weight[outputs][:, inputs])
+        self._rows(own.bias, source.bias[outputs])
 
     def _rows(self, target: Tensor, values: Tensor) -> None:
         """Fill the first rows. Columns beyond the values' are for new channels, and start at zero."""

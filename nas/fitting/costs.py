@@ -1,0 +1,85 @@
+"""What a fit's networks cost. Each is measured once, so the figure that admitted a network is the one that is shown."""
+
+import math
+from dataclasses import replace
+from functools import cache
+from importlib.util import find_spec
+
+from nas.architecture.published import PUBLISHED
+from nas.architecture.specs import ModelSpec
+from nas.architecture.value import Architecture
+from nas.costs.benchmark_step import BenchmarkStep
+from nas.costs.custom import cost_functions, measure_costs
+from nas.costs.latency import LatencyTimer, serving_here
+from nas.costs.latency_profile import LatencyProfile
+from nas.costs.reward import LATENCY, MACS
+from nas.costs.timer import elapsed_ms
+from nas.costs.traced_counts import count_spec
+from nas.device.runtime import Runtime, unless_out_of_memory
+from nas.fitting.config import FitOptions
+from nas.fitting.progress import FitProgress
+from nas.runs.conditions import Workload
+
+# Every latency is timed as a ratio to this network's. It is like those of a fit, and so slows as they do.
+_REFERENCE = replace(
+    PUBLISHED["efficientnet-b0"], resolution=32, head=0, stages=PUBLISHED["efficientnet-b0"].stages[:5]
+)  # type: ignore[call-arg, union-attr]
+_LATENCY_SECONDS = 0.3
+FORWARD_SHARE = 0.28  # of a training step's time
+
+
+class Costs:
+    def __init__(
+        self,
+        progress: FitProgress,
+        options: FitOptions,
+        workload: Workload,
+        runtime: Runtime,
+        target: LatencyProfile | None,
+    ) -> None:
+        self._progress, self._runtime, self._timer = progress, runtime, None
+        self.workload, self.target, self.objective = workload, target, progress.record.objective
+        is_needed = options.provider or options.threads or (LATENCY in self.objective.custom_names and not target)
+        if is_needed or (find_spec("onnx") and find_spec("onnxruntime")):
+            serving = serving_here() if target else serving_here(options.provider, options.threads)
+            self._timer = LatencyTimer(serving, _REFERENCE, progress.record.reference_ms)  # type: ignore[arg-type]
+            progress.update(serving=target.predicts_for if target else serving)
+        self.front_cost = LATENCY if target or self._timer else MACS  # what the models are ranked along
+        self.functions = cost_functions({*self.objective.custom_names, self.front_cost}, target or self._latency)  # type: ignore[arg-type]
+        self.step_ms, self.latency_ms = cache(self._step_ms), cache(self._latency_ms)
+
+    def _latency(self, network: Architecture, _: Workload) -> float | None:
+        return self.latency_ms(replace(network, name=""))
+
+    def _latency_ms(self, spec: ModelSpec) -> float | None:
+        """On this machine."""
+        if self._timer is None:
+            return None
+        ms = self._timer(spec, self.workload, _LATENCY_SECONDS)
+        self._progress.update(reference_ms=self._timer.reference_ms)
+        return ms
+
+    def _step_ms(self, spec: ModelSpec) -> float:
+        """A single timing, since a careful one would take as long as a probe. It is infinite if memory runs out."""
+        with unless_out_of_memory():
+            step = BenchmarkStep(spec, replace(self.workload, resolution=spec.resolution), self._runtime, is_rough=True)
+            return elapsed_ms(step, self._runtime, 5 if self._runtime.on_gpu else 1)
+        return math.inf
+
+    def seconds(self, spec: ModelSpec, trained: float = 0, scored: float = 0) -> float:
+        """To train on so many pictures, and to score so many."""
+        return self.step_ms(spec) / 1000 * (trained + FORWARD_SHARE * scored) / self.workload.batch_size
+
+    def of(self, spec: ModelSpec) -> dict[str, float]:
+        """Those that the objective names, and the front's. Some cannot be known for a model that is not ours."""
+        if isinstance(spec, Architecture):
+            return measure_costs(self.functions, spec, replace(self.workload, resolution=spec.resolution))
+        known = {MACS: count_spec(spec, self.workload.classes).macs, LATENCY: not self.target and self.latency_ms(spec)}
+        return {name: value for name, value in known.items() if value}
+
+    def is_within_limits(self, spec: ModelSpec) -> bool:
+        if not self.objective.limits:
+            return True
+        step_ms = self.step_ms(spec) if self.objective.max_step_ms else None
+        costs = dict.fromkeys(self.objective.custom_names, math.inf) | self.of(spec)
+        return not self.objective.broken_limit(count_spec(spec, self.workload.classes).params, step_ms, costs)

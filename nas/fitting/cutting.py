@@ -1,0 +1,127 @@
+"""Searching the cuts of a fine-tuned parent along the front, and training three of them as S, M and L."""
+
+import time
+from dataclasses import replace
+
+from nas.architecture.file import save_architecture
+from nas.architecture.value import Architecture
+from nas.costs.reward import LATENCY
+from nas.fitting.context import FitContext
+from nas.fitting.scouting import probes_of, resolutions
+from nas.fitting.tuning import front_probes, teacher_for
+from nas.runs.result import SearchResult
+from nas.runs.search_record import Front, Trial, is_run, load_record
+from nas.runs.smoothing import AccuracyEstimator
+from nas.search.config import SearchOptions
+from nas.search.launch import run_search
+from nas.space.derived import space_from
+from nas.space.space import SearchSpace
+
+SIZES = ("S", "M", "L")
+_SEARCH_SHARE, _SIZES_SHARE = 0.3, 0.64  # of the time that is left when each begins
+_FEWEST_TRIALS, _MOST_TRIALS = 8, 200  # in a round
+_SUBSET = 2400  # of which a trial's probe takes some, and a quarter as many are validated on
+_TRIAL_SECONDS, _TRIAL_PICTURES = 1.5, 1400  # what a trial takes besides its probe, and the pictures of that
+_MARGIN = 0.95  # under a ceiling, for the noise of timing
+_SPREAD = 0.65  # between sizes that have no stock model to be held to
+
+
+def is_worth_searching(fit: FitContext) -> bool:
+    """With less time, fine-tuning a stock network buys more."""
+    if not (probes := front_probes(fit) if probes_of(fit, fit.record.donors[0]) else []):
+        return False
+    trial = _TRIAL_SECONDS + fit.costs.seconds(
+        fit.open(probes[-1]).record.spec, scored=min(_TRIAL_PICTURES, fit.pictures)
+    )
+    is_needed = not any(map(fit.record.is_within_limits, fit.record.models))
+    return is_needed or bool(fit.options.trials) or 0.2 * fit.progress.seconds_left >= _FEWEST_TRIALS * trial
+
+
+def space_of(fit: FitContext, parent: Architecture) -> SearchSpace:
+    """A cut may take any resolution that was scouted, and under a limit any lower one."""
+    scouted = [model.resolution for model in probes_of(fit, fit.record.donors[0])] or resolutions(fit)
+    lower = resolutions(fit) if fit.record.objective.limits else ()
+    return space_from(parent, [parent.resolution, *scouted, *(size for size in lower if size < min(scouted))])
+
+
+def _ceilings(fit: FitContext) -> list[float]:
+    """The most that each size may cost, ascending. Under a limit there is one size."""
+    cost = fit.costs.front_cost
+    ceilings = [_MARGIN * probe.costs[cost] for probe in front_probes(fit)]
+    if limit := fit.record.objective.limits.get(cost):
+        return [min(_MARGIN * limit, ceilings[-1])]
+    while len(ceilings) < len(SIZES):
+        ceilings.insert(0, _SPREAD * ceilings[0])
+    return ceilings
+
+
+def search_cuts(fit: FitContext) -> None:
+    parent, folder, cost = fit.find(fit.record.parent), fit.progress.folder / fit.record.search, fit.costs.front_cost
+    assert parent is not None
+    donor, earlier = fit.as_donor(parent), load_record(folder) if is_run(folder) else None
+    space = earlier.plan.search_space if earlier else fit.options.space or space_of(fit, donor.architecture)
+    # The ceilings are relative to the search's baseline, since it times its own trials.
+    baseline = fit.at(_baseline(space), _baseline(space).resolution) if fit.options.space else donor.architecture
+    front = Front(cost, [ceiling / fit.costs.of(baseline)[cost] for ceiling in _ceilings(fit)])
+    objective = replace(fit.record.objective, min_accuracy=None, max_latency_ms=None)
+    own = {
+        "time": (earlier.seconds if earlier else 0) + max(1.0, _SEARCH_SHARE * fit.progress.seconds_left),
+        "trials": fit.options.trials or _MOST_TRIALS * fit.record.round,
+        "space": space,
+        "donor": donor,
+        "batch_size": fit.costs.workload.batch_size,
+        "latency_weight": objective.latency_weight or (0.0 if cost == LATENCY else None),
+        "cost_weights": objective.cost_weights if cost == LATENCY else {cost: 0.0, **objective.cost_weights},
+    }
+    defaults = {"w": objective.w, "v": objective.v, "subset": _SUBSET}
+    options = replace(SearchOptions.merged(defaults, fit.options, own), min_accuracy=None, max_latency_ms=None)
+    folder.mkdir(exist_ok=True)
+    record = run_search(fit.images, fit.images.options, options, folder, "", time.time(), front)
+    fit.progress.update(trials=SearchResult(folder, record, record.plan.objective).counted)
+
+
+def _baseline(space: object) -> Architecture:
+    from nas.space.library import load_space
+
+    loaded = load_space(space)  # type: ignore[arg-type]
+    return loaded.architecture(loaded.baseline_picks)
+
+
+def _best_under(fit: FitContext, ceilings: list[float]) -> list[Architecture]:
+    """The best trial under each ceiling. It is timed again first, since the search's maximum is partly lucky timing."""
+    record, cost = load_record(fit.progress.folder / fit.record.search), fit.costs.front_cost
+    plan, estimate = record.plan, AccuracyEstimator(record.trials, record.plan)
+
+    def network(trial: Trial) -> Architecture:
+        found = plan.search_space.architecture(trial.picks)
+        return fit.at(found, found.resolution)
+
+    trials = [trial for trial in record.trials if trial.state == "complete"]
+    trials.sort(key=lambda trial: -plan.objective.reward(estimate.of(trial), trial.cost, plan.baseline))
+    scale = fit.costs.of(fit.at(plan.baseline_architecture, plan.target.resolution))[cost] / plan.baseline.custom[cost]
+    chosen: list[Architecture] = []
+    for ceiling in ceilings:
+        near = (network(trial) for trial in trials if scale * trial.custom_costs[cost] <= 1.08 * ceiling)
+        under = (each for each in near if fit.costs.of(each)[cost] <= ceiling and fit.costs.is_within_limits(each))
+        chosen += [best for best in [next(under, None)] if best and best not in chosen]
+    return chosen
+
+
+def train_sizes(fit: FitContext) -> None:
+    parent = fit.find(fit.record.parent)
+    assert parent is not None
+    if fit.named(SIZES[0]) not in fit.record.sizes:
+        chosen = zip(SIZES, _best_under(fit, _ceilings(fit)), strict=False)
+        fit.progress.update(sizes=fit.record.sizes | {fit.named(size): network for size, network in chosen})
+    sizes = {name: fit.record.sizes[name] for name in map(fit.named, SIZES) if name in fit.record.sizes}
+    waiting = {name: network for name, network in sizes.items() if not fit.find(name)}
+    deadline = time.monotonic() + _SIZES_SHARE * fit.progress.seconds_left
+    for place, (name, network) in enumerate(waiting.items()):
+        save_architecture(
+            replace(network, name=name, donor=parent.donor), fit.progress.folder / "family" / f"{name}.json"
+        )
+        # A network that an earlier round trained goes on from there.
+        again = [fit.find(other) for other, same in fit.record.sizes.items() if same == network]
+        start = next(filter(None, reversed(again)), None) or fit.as_donor(parent)
+        seconds = (deadline - time.monotonic()) / (len(waiting) - place)
+        fit.train(name, "searched", network, seconds, start, teacher_for(fit, parent.donor))

@@ -1,0 +1,94 @@
+"""The first step of a fit: a linear probe on each frozen donor, at a few resolutions, cheapest first."""
+
+import time
+from collections.abc import Iterable
+
+from nas.architecture.value import Architecture
+from nas.blocks import registry
+from nas.data.survey import same_area
+from nas.fitting.context import FitContext
+from nas.runs.fit_record import FittedModel
+from nas.space.derived import RESOLUTIONS, resolutions_up_to
+
+_SHARE, _SHORT_SHARE, _SHORT_SECONDS = 0.17, 0.75, 45  # of the time. In a short fit, probes are the best use of most
+_SMALLEST = 64
+_WORTH_ENLARGING = 0.9  # the error rate must fall to this share for a still larger size to be tried
+_PICTURES_A_SECOND, _MOST_PICTURES = 100, {"cpu": 10_000, "gpu": 50_000}  # how many a probe is fitted to
+
+
+def resolutions(fit: FitContext) -> list[int]:
+    """Those that a fit may use, ascending. Another machine's profile covers only its own."""
+    if fit.options.resolution:
+        return [int(fit.options.resolution)]
+    if fit.costs.target:
+        return sorted({network.resolution for network in fit.costs.target.networks})
+    usual = (same_area(size, fit.shape.aspect) for size in RESOLUTIONS)
+    return sorted({*resolutions_up_to(fit.shape.size), *(size for size in usual if size > 1.15 * fit.shape.size)})
+
+
+def stock_name(donor: str, resolution: int) -> str:
+    return f"{donor[5:].partition('.')[0]}-{resolution}"
+
+
+def probes_of(fit: FitContext, donor: str | None) -> list[FittedModel]:
+    found = (model for model in fit.record.models if model.kind == "probe" and model.donor == donor)
+    return sorted(found, key=lambda model: model.resolution)
+
+
+def most_accurate(models: Iterable[FittedModel]) -> FittedModel:
+    """Of equals, the one with the fewest operations."""
+    return max(models, key=lambda model: (model.accuracy, -model.macs))
+
+
+def scout(fit: FitContext) -> None:
+    left, (first, *others) = fit.progress.seconds_left, fit.record.donors
+    scouts = _Scouts(fit, time.monotonic() + max(_SHARE * left, min(_SHORT_SHARE * left, _SHORT_SECONDS)))
+    sizes = resolutions(fit)
+    within = scouts.largest_within_limits(first, sizes)
+    for size in (size for size in sizes if size >= min(_SMALLEST, fit.shape.size, within or sizes[0], sizes[-1])):
+        errors = [1 - model.accuracy for model in probes_of(fit, first) if model.resolution < size]
+        is_enlarged = size > fit.shape.size and len(errors) > 1
+        if (is_enlarged and errors[-1] >= _WORTH_ENLARGING * errors[-2]) or not scouts.probe(first, size):
+            break
+    if probes := probes_of(fit, first):
+        # What resolution buys is known by now, so each larger donor gets the best one that there is time for.
+        best = most_accurate(probes).resolution
+        for donor in others:
+            any(scouts.probe(donor, size) for size in reversed(sizes) if best / 2 < size <= best)
+            if fit.costs.objective.limits and (within := scouts.largest_within_limits(donor, sizes)):
+                scouts.probe(donor, min(within, best))
+
+
+class _Scouts:
+    def __init__(self, fit: FitContext, deadline: float) -> None:
+        self._fit, self._deadline, self._seconds_for_work = fit, deadline, 0.0
+        most = _MOST_PICTURES["gpu" if fit.runtime.on_gpu else "cpu"]
+        self._pictures = (
+            most if fit.runtime.on_gpu else min(most, round(_PICTURES_A_SECOND * fit.record.budget_seconds))
+        )
+
+    def _network(self, donor: str, size: int) -> Architecture:
+        return self._fit.at(self._fit.donor(donor).architecture, size)  # type: ignore[union-attr]
+
+    def largest_within_limits(self, donor: str, sizes: list[int]) -> int | None:
+        return next(
+            (size for size in sizes[::-1] if self._fit.costs.is_within_limits(self._network(donor, size))), None
+        )
+
+    def probe(self, donor: str, size: int) -> bool:
+        """Whether that model is now in the record. The first is always made, and others if there is time."""
+        fit, network, started = self._fit, self._network(donor, size), time.monotonic()
+        # A forward pass is bound by memory, so its time follows the values that it writes.
+        name, work = f"{stock_name(donor, size)}-probe", sum(registry.work(b).activations for b in network.blocks())
+        if fit.find(name):
+            return True
+        if not self._seconds_for_work and fit.record.models:  # it is resumed
+            self._seconds_for_work = (
+                fit.costs.seconds(network, scored=min(fit.pictures, self._pictures) + fit.held_out) / work
+            )
+        if fit.record.models and started + work * self._seconds_for_work > self._deadline:
+            return False
+        model = fit.train(name, "probe", network, 0, fit.donor(donor), probed=self._pictures)
+        scored = min(fit.pictures, self._pictures) + fit.held_out
+        self._seconds_for_work = min(time.monotonic() - started, 1.2 * fit.costs.seconds(network, scored=scored)) / work
+        return model is not None

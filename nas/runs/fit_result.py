@@ -1,0 +1,163 @@
+"""The recommendation and the verdict that follow from a fit's record, finished or not."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, TypeVar
+
+from nas.costs.reward import LATENCY
+from nas.display import Tabular
+from nas.errors import require
+from nas.files import to_plain
+from nas.progress import duration
+from nas.runs.agreement import Interval, paired_difference
+from nas.runs.fit_record import FitRecord, FittedModel, is_fit, load_fit_record
+from nas.tasks import TASKS
+
+T = TypeVar("T")
+_WORTHWHILE_GROWTH = 0.01
+_MOST_GIVEN_UP = 0.02  # the most accuracy that a recommendation gives up for speed, even if the gap is within noise
+_EQUAL_COST = 1.15  # a stock network up to this many times as slow counts as no slower
+_OVERRUN = 1.05
+
+
+@dataclass(frozen=True, repr=False)
+class FitResult(Tabular):
+    """Every choice here is made on the validation split."""
+
+    folder: Path
+    record: FitRecord
+
+    @cached_property
+    def models(self) -> list[FittedModel]:
+        """Fastest first."""
+        return sorted(self.record.models, key=self.cost)
+
+    @cached_property
+    def _eligible(self) -> list[FittedModel]:
+        found = list(filter(self.record.is_within_limits, self.models))
+        require(bool(found), f"{self.folder} has no model{' within its limits' * bool(self.models)} yet. Resume it")
+        return found
+
+    @cached_property
+    def cost_name(self) -> str:
+        return "latency" if any(model.latency_ms for model in self.record.models) else "step time"
+
+    def cost(self, model: FittedModel) -> float:
+        """Its latency where it will be served, if that is known."""
+        has_latency = all(each.costs.get(LATENCY) or each.latency_ms for each in self.record.models)
+        return (has_latency and (model.costs.get(LATENCY) or model.latency_ms)) or model.step_ms
+
+    @property
+    def most_accurate(self) -> FittedModel:
+        return max(self._eligible, key=lambda model: model.accuracy)
+
+    @cached_property
+    def recommended(self) -> FittedModel:
+        """The fastest that reaches --min-accuracy or, without one, that cannot be told from the most accurate.
+
+        A searched network gives way to a stock one of about its speed, unless it is clearly the more accurate.
+        """
+        best, bar = self.most_accurate, self.record.objective.min_accuracy
+
+        def is_good(model: FittedModel) -> bool:
+            is_tied = self.gap(model).high >= 0 and best.accuracy - model.accuracy <= _MOST_GIVEN_UP
+            return model.accuracy >= bar if bar else is_tied
+
+        fastest, *others = list(filter(is_good, self._eligible)) or [best]
+        alike = (m for m in others if m.kind != "searched" and self.cost(m) <= _EQUAL_COST * self.cost(fastest))
+        return next((m for m in alike if fastest.kind == "searched" and self.gap(fastest, m).low <= 0), fastest)
+
+    def gap(self, model: FittedModel, other: FittedModel | None = None) -> Interval:
+        """Its accuracy minus another's, by default the most accurate's, with a 95% interval."""
+        other = other or self.most_accurate
+        return paired_difference(model.accuracy - other.accuracy, model.resampled, other.resampled)
+
+    def rival(self, model: FittedModel) -> FittedModel | None:
+        """The most accurate stock network, up to the first that is as slow as this one. That errs against the search."""
+        stock = [other for other in self.models if other.kind != "searched"]
+        slowest = next((self.cost(other) for other in stock if self.cost(other) >= self.cost(model)), self.cost(model))
+        return max((m for m in stock if self.cost(m) <= slowest), key=lambda other: other.accuracy, default=None)
+
+    @property
+    def summary(self) -> str:
+        record, chosen, best = self.record, self.recommended, self.most_accurate
+        lines = [f"Recommended: {chosen.name}, with {chosen.accuracy:.1%} validation {TASKS[record.task].metric}."]
+        if bar := record.objective.min_accuracy:
+            outcome = "It is the fastest that reaches" if chosen.accuracy >= bar else "No model reached"
+            lines.append(f"{outcome} --min-accuracy {bar:.1%}.")
+        elif chosen is not best:
+            lines.append(f"The most accurate is {best.name}, whose {best.accuracy:.1%} is within noise of it.")
+        if chosen.donor:
+            lines.append(f"It starts from {chosen.donor}, whose licence is {chosen.licence or 'not stated'}.")
+        lines += self._what_the_search_added()
+        if over := [model.name for model in self.models if model not in self._eligible]:
+            lines.append(f"Not considered, since they are not known to meet your limits: {', '.join(over)}.")
+        if record.seconds > _OVERRUN * record.budget_seconds:
+            lines.append(f"It overran --time {duration(record.budget_seconds)}, and took {duration(record.seconds)}.")
+        lines += [] if record.finished else ["It has not finished. The same command resumes it."]
+        lines += [f"Warning: {warning}." for warning in record.warnings]
+        lines.append("Noise here means the validation set's sampling error. Variation between seeds is not included.")
+        return "\n".join([*lines, *([record.growth.summary] if record.growth else []), *record.notes])
+
+    def _what_the_search_added(self) -> list[str]:
+        searched, lines = [model for model in self.models if model.kind == "searched"], []
+        if not searched:
+            return ["There was too little time to search. A larger --time goes on from here."] * self.record.finished
+        for model in searched:
+            if rival := self.rival(model):
+                gain, ratio = self.gap(model, rival), self.cost(model) / self.cost(rival)
+                verdict = "a gain" if gain.low > 0 else "a loss" if gain.high < 0 else "within noise"
+                lines.append(
+                    f"{model.name} against {rival.name}, at {ratio:.2f}x its {self.cost_name}: {100 * gain.value:+.1f} "
+                    f"points ({100 * gain.low:+.1f} to {100 * gain.high:+.1f}), {verdict}."
+                )
+        if self.recommended.kind != "searched":
+            lines.append("No searched network was a better choice than the stock one, in the time given.")
+        for smaller, larger in pairwise(searched if self.record.growth and self.record.round == 1 else ()):
+            if larger.accuracy < smaller.accuracy + _WORTHWHILE_GROWTH:
+                lines.append(f"Growth from {smaller.name} to {larger.name} did not pay: it gained under a point.")
+        return lines
+
+    def as_json(self) -> dict[str, Any]:
+        record = self.record
+        first = next((model for model in self.models if model.kind == "searched"), self.recommended)
+        return {
+            "fit": str(self.folder),
+            "models": self._rows(),
+            "recommended": self.recommended.name,
+            "summary": self.summary,
+            "seconds": record.seconds,
+            "finished": record.finished,
+            "task": record.task,
+            "input": to_plain(record.input.resized(self.recommended.resolution)),
+            "donor": record.donor,
+            "teacher": first.teacher or record.teacher,
+            "inherited": first.inherited,
+            "trials": record.trials,
+            "steps": [step.as_json() for step in record.growth.steps] if record.growth else [],
+        }
+
+    def _headline(self) -> str:
+        return f"{len(self.models)} models in {self.folder}; {self.recommended.name} is recommended"
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return [
+            {
+                **{key: value for key, value in to_plain(model).items() if key not in ("folder", "resampled")},
+                "gap_low": self.gap(model).low,
+                "gap_high": self.gap(model).high,
+                "path": str(self.folder / model.folder),
+            }
+            for model in self.models
+        ]
+
+
+def model_in(path: T) -> T | Path:
+    """A fit's folder stands for the model that it recommends so far. Anything else is given back as it is."""
+    folder = path.folder if isinstance(path, FitResult) else path
+    if not (isinstance(folder, str | Path) and is_fit(folder)):
+        return path
+    result = FitResult(Path(folder).expanduser(), load_fit_record(Path(folder).expanduser()))
+    return result.folder / result.recommended.folder
