@@ -1,80 +1,98 @@
-"""`nas fit` with its defaults, against the fine-tuned networks that a user would otherwise ship.
+"""`nas fit` with its defaults, against the plain timm script of `timm_script.py`, on the same splits.
 
-The comparison, on test accuracy averaged over the seeds:
-- Ours is chosen in each seed on validation accuracy, among the searched models that have at most a tenth of the
-  fine-tuned ResNet-18's latency and a twentieth of its parameters. `ratio` is its accuracy over ResNet-18's.
-- Against MobileNetV3-Small, ours is chosen in the same way among those that are no slower than it.
-- With --no-pretrained, it is chosen among those no slower or larger than ResNet-18-D from scratch.
-Every model of every seed is reported. The references are tuned and trained inside `fit`, on their share of its time.
+Every model is chosen on validation accuracy, and compared on test accuracy.
+- After 1 minute, the most accurate model is compared with the script's frozen probe at 128 px.
+- After 10 minutes, it is compared with the script's 10-minute fine-tune.
+- The front: for each of the script's 15-epoch models, the best searched model that is no slower. The two are timed side
+  by side. `ratio` is the mean of our test errors over the script's. `stock_ratio` is the same for MobileNetV3-Small as
+  the fit itself trained it, which shows how much is due to the training and not to the search.
+The same command resumes.
 """
 
+import io
 import json
-import statistics
+import subprocess
+import sys
+import time
+import warnings
+from functools import partial
 from pathlib import Path
+from statistics import fmean
 
 import common
+import timm
+import torch
 
-from nas import api
-from nas.fitting.config import DEFAULT_REFERENCES, STOCK
+from nas.costs.latency import serving_here, time_models
 
-RESNET, MOBILENET = DEFAULT_REFERENCES
+KEPT = ("name", "kind", "resolution", "accuracy", "test_accuracy", "params", "latency_ms", "seconds")
 
 parser = common.parser(__doc__)
 parser.add_argument("data", metavar="DATA")
-parser.add_argument("--time", default="30m")
+parser.add_argument("--script", type=Path, required=True, help="the JSON that timm_script.py wrote for this data")
 parser.add_argument("--seeds", type=int, default=3)
-parser.add_argument("--no-pretrained", action="store_true", help="with neither a donor nor fine-tuned references")
-parser.add_argument("--work", type=Path, required=True, help="the fits are kept here, so that a second start resumes")
-parser.add_argument("--add", action="store_true", help="keep the seeds that --out already has, and run only later ones")
+parser.add_argument("--work", type=Path, required=True, help="the fits are kept here")
 arguments = parser.parse_args()
-if arguments.add and not (arguments.out and arguments.out.exists()):
-    parser.error("--add needs the --out file of an earlier run")
+script = json.loads(arguments.script.read_text(encoding="utf-8"))
 
 
-def contest(models, rival_name, latency_share, params_share):
-    rival = next((model for model in models if model["name"] == rival_name), None)
-    if rival is None or rival["latency_ms"] is None:
-        raise SystemExit(f"{rival_name} or its latency was left out. Install the onnx and timm extras, or raise --time")
-    allowed = [
-        model
-        for model in models
-        if model["kind"] == "searched"
-        and model["latency_ms"] <= latency_share * rival["latency_ms"]
-        and model["params"] <= params_share * rival["params"]
+def fit(minutes, seed):
+    """As a user's first command on this data would run: in a new process, with nothing decoded yet."""
+    folder, started = arguments.work / f"{minutes}m-seed-{seed}", time.monotonic()
+    words = ["fit", arguments.data, "--time", f"{minutes}m", "--seed", seed, "--out", folder, "--json"]
+    command = [sys.executable, "-m", "nas", *map(str, words), "--cache-dir", f"{folder}-cache"]
+    found = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    run = {"seed": seed, "seconds": time.monotonic() - started, "recommended": found["recommended"]}
+    models = [{key: model[key] for key in KEPT} for model in found["models"]]
+    files = [Path(model["path"], "model.onnx").read_bytes() for model in found["models"]]
+    timings = time_models([*(script_onnx(each["size"]) for each in script["short"]), *files], serving_here(), 3)
+    latencies = [timings.absolute(place).value for place in range(len(script["short"]) + len(models))]
+    for model, latency in zip(models, latencies[-len(models) :], strict=True):
+        model["latency_ms"] = latency
+    return run | {"trials": found["trials"], "script_ms": latencies[: -len(models)], "models": models}
+
+
+def script_onnx(size):
+    model, file = timm.create_model(script["model"], pretrained=True, num_classes=script["classes"]), io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(model.eval(), (torch.zeros(1, 3, size, size),), file, dynamo=False)
+    return file.getvalue()
+
+
+def best(models):
+    return max(models, key=lambda model: model["accuracy"], default={})
+
+
+def front(run):
+    points = []
+    for theirs, limit in zip(script["short"], run["script_ms"], strict=True):
+        ours = best(model for model in run["models"] if model["kind"] == "searched" and model["latency_ms"] <= limit)
+        stock = [model for model in run["models"] if model["name"] == f"mobilenetv3_small_100-{theirs['size']}"]
+        point = {"size": theirs["size"], "script": theirs["tuned"]["test"], "name": ours.get("name")}
+        points.append(point | {"ours": ours.get("test_accuracy"), "stock": best(stock).get("test_accuracy")})
+    return points
+
+
+def error_ratio(points, key):
+    """None if any of the script's latencies has no model of ours."""
+    is_whole = all(point[key] is not None for point in points)
+    return fmean((1 - point[key]) / (1 - point["script"]) for point in points) if is_whole else None
+
+
+runs = {
+    minutes: [
+        common.remembered(arguments.work / f"{minutes}m-seed-{seed}.json", partial(fit, minutes, seed))
+        for seed in range(arguments.seeds)
     ]
-    ours = max(allowed, key=lambda model: model["accuracy"], default={})
-    return {"ours": ours.get("name"), "accuracy": ours.get("test_accuracy"), "rival_accuracy": rival["test_accuracy"]}
-
-
-runs = json.loads(arguments.out.read_text(encoding="utf-8"))["runs"] if arguments.add else []
-settings = {"donor": "none", "references": "none"} if arguments.no_pretrained else {}
-for seed in range(len(runs), arguments.seeds):
-    found = api.fit(
-        arguments.data, time=arguments.time, seed=seed, out=arguments.work / f"seed-{seed}", **settings
-    ).as_json()
-    models = [{key: value for key, value in model.items() if key != "path"} for model in found["models"]]
-    rivals = {"resnet18": (RESNET, 0.1, 0.05), "mobilenetv3_small": (MOBILENET, 1, 1e9)}
-    contests = {
-        name: contest(models, *terms) for name, terms in ({"resnet18": (STOCK, 1, 1)} if settings else rivals).items()
-    }
-    decided = {key: found[key] for key in ("recommended", "seconds", "steps")}
-    runs.append({"seed": seed, **decided, **contests, "models": models, "conditions": common.conditions()})
-
-against = [run["resnet18"] for run in runs]
-ratio = None  # if any seed had no model small and fast enough
-if all(each["ours"] for each in against):
-    ratio = statistics.fmean(e["accuracy"] for e in against) / statistics.fmean(e["rival_accuracy"] for e in against)
-tested = {}
-for run in runs:
-    for model in run["models"]:
-        tested.setdefault(model["name"], []).append(model["test_accuracy"])
-means = {name: {**common.mean_and_spread(each), "seeds": len(each)} for name, each in tested.items()}
-result = {"ratio": ratio, "time": arguments.time, "means": means, "runs": runs}
-lines = [
-    f"seed {run['seed']}, {model['name']}: {model['test_accuracy']:.1%}, "
-    f"{model['params']:,} parameters, {model['latency_ms']:.2f} ms"
-    for run in runs
-    for model in run["models"]
-]
-lines += [f"mean of {m['seeds']}, {name}: {m['accuracy']:.1%} ± {m['spread']:.1%}" for name, m in means.items()]
-common.finish(arguments, result, "\n".join([*lines, f"ratio {ratio}"]))
+    for minutes in (1, 10)
+}
+fronts = [front(run) for run in runs[10]]
+points = [point for each in fronts for point in each]
+result = {"ratio": error_ratio(points, "ours"), "stock_ratio": error_ratio(points, "stock"), "fronts": fronts}
+lines = [f"errors over the script's: {result['ratio']} searched, {result['stock_ratio']} stock"]
+for minutes, rival in ((1, script["short"][-1]["frozen"]["test"]), (10, script["long"]["tuned"]["test"])):
+    ours = common.mean_and_spread([best(run["models"])["test_accuracy"] for run in runs[minutes]])
+    result[f"{minutes}m"] = {**ours, "script": rival, "runs": runs[minutes]}
+    took = ", ".join(f"{run['seconds']:.0f} s and {run['trials']} trials" for run in runs[minutes])
+    lines.append(f"{minutes} min: {ours['accuracy']:.1%} ± {ours['spread']:.1%} against {rival:.1%}, in {took}")
+common.finish(arguments, result | {"conditions": common.conditions()}, "\n".join(lines))

@@ -77,6 +77,15 @@ def with_lived_in_weights(model):
     return model.eval()
 
 
+def calibrated(model):
+    """With batch-norm statistics of real activations. Otherwise the input fades out, and every mistake with it."""
+    for module in with_lived_in_weights(model).modules():
+        module.momentum = 1.0
+    with torch.no_grad():
+        model.train()(torch.randn(16, 3, 40, 40))
+    return model.eval()
+
+
 def start_nas(*words, **options):
     command = [sys.executable, str(Path(__file__).with_name("brief.py")), *map(str, words)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)

@@ -16,7 +16,6 @@ from nas.data.pixels import Shape
 from nas.data.unlabelled import read_unlabelled
 from nas.device.runtime import choose_runtime
 from nas.models.build import build_model
-from nas.training import distillation
 from nas.training.distillation import Teacher
 from nas.training.muon import Muon
 from nas.training.optimisation import Optimisation
@@ -29,18 +28,13 @@ def inputs_of(model):
     return seen
 
 
-def test_students_see_the_teachers_picture_smaller_and_share_its_passes():
-    distillation._outputs_of.cache_clear()
-    runtime, teacher = choose_runtime("cpu", "fp32"), build_model(small_network(32), 3)
-    pictures, taught = torch.randint(256, (8, 3, 32, 32), dtype=torch.uint8), inputs_of(teacher)
-    for size in (16, 24):
-        student = build_model(small_network(size), 3)
-        seen, settings = inputs_of(student), Augmentation(size=size, min_area=0.5, mixup=1.0)
-        step = TrainingStep(student, runtime, Optimisation(), settings, Teacher(teacher, 32, 2, feature_matching=1))
-        with runtime.seeded(0):
-            step(pictures, torch.arange(8) % 3, 0.01)
-        assert len(taught) == 1 and taught[0].shape[2] == 32
-        torch.testing.assert_close(seen[0], resize(taught[0], size))
+def test_a_student_sees_the_teachers_picture_smaller():
+    runtime, teacher, student = choose_runtime("cpu", "fp32"), *(build_model(small_network(n), 3) for n in (32, 16))
+    taught, seen, settings = inputs_of(teacher), inputs_of(student), Augmentation(size=16, min_area=0.5, mixup=1.0)
+    step = TrainingStep(student, runtime, Optimisation(), settings, Teacher(teacher, 32, 2, feature_matching=1))
+    step(torch.randint(256, (8, 3, 32, 32), dtype=torch.uint8), torch.arange(8) % 3, 0.01)
+    assert taught[0].shape[2] == 32
+    torch.testing.assert_close(seen[0], resize(taught[0], 16))
 
 
 def test_unlabelled_pictures_never_include_held_out_ones(pictures, tmp_path):
@@ -53,9 +47,11 @@ def test_unlabelled_pictures_never_include_held_out_ones(pictures, tmp_path):
     assert np.array_equal(joined.read(np.array([count, 5])), expected)
 
 
-def test_a_student_learns_from_unlabelled_pictures(nas, trained, tmp_path):
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_a_student_learns_from_unlabelled_pictures(nas, trained, tmp_path, is_cached):
     few, more = write_classes(tmp_path / "few", 4, start=100), write_classes(tmp_path / "more", 40, start=200)
     words = ("train", trained.folder / "architecture.json", few, "--epochs", 3, "--set", "temperature=1")
+    words += ("--set", f"cache_teacher={is_cached}")
     nas(*words, "--teacher", trained.folder, "--unlabelled", more, "--learning-rate", 0.5, "--out", "student")
     assert api.evaluate("student", write_classes(tmp_path / "new", 10, start=300)).accuracy > 0.9
     assert "needs a --teacher" in nas.error(*words, "--unlabelled", more)

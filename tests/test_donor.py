@@ -1,6 +1,7 @@
 """Inheriting a donor's weights. The donors are timm's networks with random weights, so nothing is downloaded."""
 
 import copy
+import random
 from dataclasses import replace
 from functools import cache
 from unittest.mock import Mock
@@ -9,28 +10,23 @@ import huggingface_hub
 import pytest
 import timm
 import torch
-from helpers import QUICK, with_lived_in_weights
+from helpers import QUICK, calibrated, with_lived_in_weights
 from hypothesis import given, settings
 from strategies import architectures
 
-from nas import UserError, api
+from nas import UserError, api, save_architecture
 from nas.costs.counts import count
-from nas.costs.traced_counts import count_module
+from nas.export.formats import write_verified
+from nas.export.source import Source
 from nas.models.build import build_model
 from nas.space.derived import space_from
+from nas.space.parse import parse_space, space_document
 from nas.transfer.donor import load_donor
 from nas.transfer.inheritance import inherit
 
+DONORS = ["mobilenetv2_100", "mobilenetv3_small_100", "mobilenetv3_large_100", "mobilenetv4_conv_small"]
+DONORS += ["efficientnet_lite0", "efficientnet_b0", "resnet18", "resnet34"]
 IMAGES = torch.randn(2, 3, 40, 40, generator=torch.Generator().manual_seed(0))
-
-
-def calibrated(model):
-    """With batch-norm statistics of real activations. Otherwise the input fades out, and every mistake with it."""
-    for module in with_lived_in_weights(model).modules():
-        module.momentum = 1.0
-    with torch.no_grad():
-        model.train()(torch.randn(16, 3, 40, 40))
-    return model.eval()
 
 
 @cache
@@ -54,14 +50,34 @@ def with_stage(architecture, index, **changes):
     return replace(architecture, stages=stages)
 
 
-@pytest.mark.parametrize("name", ["efficientnet_b0", "resnet18"])
-def test_the_donors_own_shape_inherits_exactly(name, tmp_path):
-    shape = replace(donor(name).architecture, resolution=40)
-    network, share = inherited(shape, donor(name))
-    torch.testing.assert_close(network.features(IMAGES), original(name).forward_features(IMAGES), atol=1e-3, rtol=1e-3)
+@pytest.mark.parametrize("name", DONORS)
+def test_each_donor_gives_timms_features_and_inherits_them_exactly(name):
+    source, theirs = donor(name), original(name)
+    shape, expected = (
+        replace(source.architecture, resolution=40),
+        theirs.forward_head(theirs.forward_features(IMAGES), True),
+    )
+    space = space_from(source.architecture, [40, 32])
+    assert parse_space(space_document(space)) == space and space.architecture(space.baseline_picks).id == shape.id
+    network, share = inherited(shape, source)
+    for ours in (source.model.network, network):
+        torch.testing.assert_close(ours.embed(IMAGES), expected, atol=1e-4, rtol=1e-4)
     assert share == 1 - sum(p.numel() for p in network.classifier.parameters()) / count(shape, 3).params
-    assert count(shape, 1000) == count_module(original(name), shape.input)
-    assert api.export(shape, out=tmp_path / "a.py").difference < 1e-4
+    folded = shape.hidden * ("v4" in name)  # its last batch norm's scales, which are now part of a linear layer
+    assert count(shape, 1000).params + folded == sum(weight.numel() for weight in theirs.parameters())
+
+
+@pytest.mark.parametrize("format", ["python", "onnx", "timm"])
+@pytest.mark.parametrize("name", ["mobilenetv3_small_100", "mobilenetv4_conv_small", "efficientnet_lite0"])
+def test_donors_and_their_cuts_export(name, format, tmp_path):
+    space = space_from(donor(name).architecture, [32])
+    early = {key: value for key, value in space.baseline_picks.items() if key.startswith("stage1")}
+    cut = space.architecture(space.random_picks(random.Random(0)) | early)
+    for network in (space.architecture(space.baseline_picks), cut):
+        save_architecture(network, "a.json")
+        assert api.resolve("a.json") == network
+        model = with_lived_in_weights(build_model(network, 3))
+        assert write_verified(Source(network, model, 3), format, tmp_path / f"{network.id}.out")[1] < 1e-4
 
 
 @pytest.mark.parametrize("growth", [{"layers": 4}, {"kernel": 5}, {"expansion": 8}, {"channels": 32}])
@@ -115,29 +131,32 @@ def test_any_network_can_inherit_from_either_family(architecture):
         assert network(IMAGES).isfinite().all() and 0 < share < 1
 
 
-@pytest.mark.parametrize("name", ["efficientnet_b0", "resnet18"])
-def test_every_block_of_the_derived_space_inherits(name):
-    space = space_from(donor(name).architecture, 64)
-    for architecture in space.sample(6):
-        network, share = inherited(architecture, donor(name))
-        new = [network.head, network.classifier, network.stages[0][0].shortcut or torch.nn.Identity()]
-        fresh = sum(weight.numel() for module in new for weight in module.parameters())
-        assert share >= 0.97 * (1 - fresh / count(architecture, 3).params)
+@pytest.mark.parametrize("name", ["mobilenetv3_small_100", "mobilenetv4_conv_small", "resnet18"])
+def test_every_cut_of_the_derived_space_inherits_and_is_no_larger_in_any_block(name):
+    whole = donor(name).architecture
+    for cut in space_from(whole, [40, 32]).sample(3):
+        model, share = inherit(build_model(cut, 3), cut, donor(name), torch.rand(8, 3, 40, 40))
+        assert share > 0.95 and model(IMAGES).isfinite().all()
+        for own, theirs in zip(cut.blocks_by_stage(), whole.blocks_by_stage(), strict=True):
+            pairs = zip(own, theirs, strict=False)
+            assert all(a.kernel <= b.kernel and a.expanded_channels <= b.expanded_channels for a, b in pairs)
 
 
-@pytest.mark.parametrize("name", ["tf_efficientnet_b0", "mobilenetv2_050", "test_vit", "resnet18d"])
+@pytest.mark.parametrize("name", ["tf_efficientnet_b0", "tf_mobilenetv3_small_075", "test_vit", "resnet18d"])
 def test_a_donor_that_computes_something_else_is_refused(name):
     with pytest.raises(UserError, match="cannot reproduce"):
         load_donor(with_lived_in_weights(timm.create_model(name)))
 
 
 def test_a_searchs_donor_reaches_its_proxies_its_model_and_the_export(nas, offline_hub, pictures, tmp_path):
-    name = "timm:efficientnet_b0.ra_in1k"
-    briefly = QUICK | {"proxy_steps": 2, "finalist_steps": 2, "finalist_seeds": 1, "batch_size": 4}
+    name = "timm:mobilenetv3_small_050.lamb_in1k"
+    briefly = QUICK | {"proxy_steps": None, "finalist_steps": 2, "finalist_seeds": 1, "batch_size": 4}
     result = api.search(pictures, donor=name, out=tmp_path / "run", trials=2, **briefly)
     shown = nas("show", "run")
     assert (shown["space"], shown["donor"]) == ("donor", name) and shown["inherited"] > 0.5
-    assert "--donor was timm:eff" in nas.error("search", pictures, "--out", "run", "--donor", "none")
+    assert [trial.curve[-1].step for trial in result.record.trials] == [0, 0] and result.best.steps == 2
+    assert "needs a --donor" in nas.error("search", pictures, "--proxy-steps", 0)
+    assert "--donor was timm:mobile" in nas.error("search", pictures, "--out", "run", "--donor", "none")
     found = nas("train", "run/family/S.json", pictures, "--epochs", 1, "--learning-rate", 1e-9, "--out", "model")
     assert (found["donor"], found["inherited"]) == (name, result.best.inherited)
     stem = api.load_model("model").module().network.stem.conv.weight
@@ -165,16 +184,17 @@ def test_a_pretrained_tag_never_trains_from_random_weights(nas, offline_hub, pic
         ("efficientnet_b0", {"layers": 1, "expansion": 2, "kernel": 3}),
         ("efficientnet_b0", {"block": "fused_mbconv", "se": 0}),
         ("resnet18", {"layers": 1}),
+        ("mobilenetv3_small_100", {"layers": 1, "activation": "hardswish"}),
     ],
 )
 def test_refitting_brings_a_cut_network_nearer_the_donor(name, cut):
-    source, random = donor(name), torch.Generator().manual_seed(1)
+    source, generator = donor(name), torch.Generator().manual_seed(1)
     shape = replace(source.architecture, stages=source.architecture.stages[:2], head=0)
-    fitting, unseen = torch.rand(2, 24, 3, 40, 40, generator=random)
+    fitting, unseen = torch.rand(2, 24, 3, 40, 40, generator=generator)
     before = copy.deepcopy(source.model.state_dict())
 
     def features(network, images):
-        model = inherit(build_model(network, 3), network, source, images)[0].train()
+        model = inherit(build_model(network, 3), network, source, images)[0].eval()
         return model.network.features((unseen - model.mean) / model.std).detach()
 
     expected = features(shape, None)
@@ -182,6 +202,12 @@ def test_refitting_brings_a_cut_network_nearer_the_donor(name, cut):
     assert refitted < plain and torch.equal(features(shape, fitting), expected)
     assert features(with_stage(shape, 1, **cut), torch.zeros_like(fitting)).isfinite().all()
     torch.testing.assert_close(source.model.state_dict(), before)
+
+
+def test_check_proxy_sets_the_probe_against_training(nas, offline_hub, pictures, monkeypatch):
+    monkeypatch.setattr("nas.search.plan._MAX_EPOCHS", 1)
+    found = nas("check-proxy", pictures, "--donor", "timm:mobilenetv3_small_050", "--networks", 4)
+    assert [proxy["steps"] for proxy in found["proxies"]] == [0] and found["long_steps"] == 10
 
 
 def test_without_the_hub_a_download_is_refused_at_once(monkeypatch):

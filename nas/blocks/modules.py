@@ -5,7 +5,7 @@ from collections import OrderedDict
 import torch
 from torch import Tensor, nn
 
-from nas.blocks.block import SE, Block, Conv, Layers
+from nas.blocks.block import SE, Block, Conv, Ends, Layers
 
 ACTIVATIONS = {"silu": nn.SiLU, "relu": nn.ReLU, "relu6": nn.ReLU6, "gelu": nn.GELU, "hardswish": nn.Hardswish}
 GATES = {"sigmoid": nn.Sigmoid, "hardsigmoid": nn.Hardsigmoid}
@@ -19,6 +19,12 @@ def conv_bn(layer: Conv) -> nn.Sequential:
     if layer.activation:
         modules.add_module("act", ACTIVATIONS[layer.activation]())
     return modules
+
+
+def hidden_layer(ends: Ends) -> nn.Sequential:
+    return nn.Sequential(
+        *([nn.Linear(ends.pooled, ends.hidden), ACTIVATIONS[ends.activation]()] if ends.hidden else [])
+    )
 
 
 def global_pool(x: Tensor) -> Tensor:

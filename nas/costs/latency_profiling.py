@@ -4,6 +4,7 @@ import json
 import random
 import shutil
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -25,7 +26,9 @@ def manifest_for(
     space: SearchSpace, classes: int, held_out: int, fitted: int = FITTED_NETWORKS, most_blocks: int = MOST_BLOCKS
 ) -> Manifest:
     baseline = space.architecture(space.baseline_picks)
-    networks = list(dict.fromkeys([baseline, *space.sample(fitted + held_out)]))
+    # Random cuts are all far smaller than their donor, so that is timed at every resolution too.
+    sizes = [replace(baseline, name="", resolution=size) for size in space.resolutions]
+    networks = list(dict.fromkeys([baseline, *sizes, *space.sample(fitted + held_out)]))
     blocks = sorted(filter(is_described, blocks_of(space)))
     require(bool(blocks), "a latency profile needs some built-in blocks in the space")
     blocks = random.Random(0).sample(blocks, min(most_blocks, len(blocks)))

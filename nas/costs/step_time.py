@@ -12,7 +12,9 @@ from nas.runs.conditions import Workload
 from nas.training.graph import CaptureError
 
 QUICK = Sampling(tolerance=0.03, seconds=0.3, gpu_sample_ms=4)  # a 3% error moves the default reward by 0.2%
-ROUGH = Sampling(tolerance=0.1, seconds=0.1, min_rounds=2, gpu_sample_ms=4)  # for trials that take no longer than this
+ROUGH = Sampling(
+    tolerance=0.0, seconds=0.1, min_rounds=1, gpu_sample_ms=4
+)  # for a fit, whose exponent of step time is a tenth
 CAREFUL = Sampling(tolerance=0.01, seconds=1.5, min_rounds=12)
 
 
@@ -45,7 +47,7 @@ class StepTimer:
     def step_ms(self, architecture: Architecture, workload: Workload, sampling: Sampling = QUICK) -> float:
         benchmarks = [
             self.reference,
-            self._benchmark(architecture, replace(workload, resolution=architecture.resolution)),
+            self._benchmark(architecture, replace(workload, resolution=architecture.resolution), sampling is ROUGH),
         ]
         ratio = time_interleaved(benchmarks, self.runtime, sampling).relative(1).value
         for disturbance in set(self._card.disturbances() if self._card else ()) - self._warned:
@@ -53,8 +55,8 @@ class StepTimer:
             log.warning("%s, so step times may be off", disturbance)
         return ratio * self.reference_ms
 
-    def _benchmark(self, architecture: Architecture, workload: Workload) -> BenchmarkStep:
-        benchmark = BenchmarkStep(architecture, workload, self.runtime)
+    def _benchmark(self, architecture: Architecture, workload: Workload, is_rough: bool = False) -> BenchmarkStep:
+        benchmark = BenchmarkStep(architecture, workload, self.runtime, is_rough)
         if benchmark.step.runtime != self.runtime:
             raise CaptureError(f"it cannot run in {self.runtime.mode} mode, so its step time cannot be compared")
         return benchmark

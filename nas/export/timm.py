@@ -57,7 +57,7 @@ class Network(timm.models.{base}):
             [[dict(block) for block in stage] for stage in BLOCKS],
             stem_size={stem},
             num_features={head},
-            act_layer={head_activation!r},
+            act_layer=timm.layers.get_act_layer({head_activation!r}),
             se_layer={se_layer},
             round_chs_fn=lambda channels: channels,
             **{options},

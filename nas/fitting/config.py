@@ -24,7 +24,18 @@ DEFAULT_SECONDS = 1800.0
 # These suit only a search by itself: the later steps run on one device of this machine, with our own training.
 SEARCH_ONLY = ("storage", "study", "ray", "preset", "evaluator")
 # A resumed fit may change the first five. Its own record, or its search's, checks the others.
-_MAY_CHANGE = ("time", "trials", "device", "workers", "pack", "precision", "mode", "donor", "profile", "latency_profile")
+_MAY_CHANGE = (
+    "time",
+    "trials",
+    "device",
+    "workers",
+    "pack",
+    "precision",
+    "mode",
+    "donor",
+    "profile",
+    "latency_profile",
+)
 _PATHS = ("labels", "profile", "latency_profile", "warm_start", "unlabelled")
 
 
@@ -34,9 +45,7 @@ class FitOptions(SearchOptions):
     out: PathLike | None = option(
         "the folder to write (default: under results/fits/)", units.path, "DIR", is_path=True, in_config_file=False
     )
-    donor: Any = option(
-        "the pretrained model to start from (default: three MobileNets)", metavar="timm:NAME|none"
-    )
+    donor: Any = option("the pretrained model to start from (default: three MobileNets)", metavar="timm:NAME|none")
     references: list[str] | None = option(
         "another pretrained model to fine-tune and compare; may be repeated",
         units.words,

@@ -137,7 +137,7 @@ class FitContext:
         epochs = seconds / self.costs.seconds(spec, trained=self.pictures, scored=self.held_out / 2)
         keys: dict[str, Any] = {"max_seconds": seconds, "recipe": "finetune" if is_pretrained else "default"}
         if is_pretrained:
-            keys |= {"precise_bn": False, "cache_teacher": True, "feature_matching": _FEATURE_MATCHING}
+            keys |= {"precise_bn": False, "min_area": 1, "cache_teacher": True, "feature_matching": _FEATURE_MATCHING}
         if is_pretrained and epochs < _FEWEST_UNFROZEN_EPOCHS and isinstance(spec, Architecture):
             # The early stages take much of a step's time, and change least in a short fine-tune.
             keys["frozen_stride"], epochs = _FROZEN_STRIDE, epochs / _FROZEN_STEP

@@ -5,9 +5,8 @@ from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
 
-from nas.architecture.published import PUBLISHED
 from nas.architecture.specs import ModelSpec
-from nas.architecture.value import Architecture
+from nas.architecture.value import Architecture, Stage, Stem
 from nas.costs.benchmark_step import BenchmarkStep
 from nas.costs.custom import cost_functions, measure_costs
 from nas.costs.latency import LatencyTimer, serving_here
@@ -21,9 +20,12 @@ from nas.fitting.progress import FitProgress
 from nas.runs.conditions import Workload
 
 # Every latency is timed as a ratio to this network's. It is like those of a fit, and so slows as they do.
-_REFERENCE = replace(
-    PUBLISHED["efficientnet-b0"], resolution=32, head=0, stages=PUBLISHED["efficientnet-b0"].stages[:5]
-)  # type: ignore[call-arg, union-attr]
+_REFERENCE = Architecture(
+    resolution=96,
+    stem=Stem(16),
+    stages=tuple(Stage("mbconv", 3, 4, 2, channels, 2) for channels in (16, 24, 48, 96)),
+    head=512,
+)
 _LATENCY_SECONDS = 0.3
 FORWARD_SHARE = 0.28  # of a training step's time
 
@@ -42,7 +44,7 @@ class Costs:
         is_needed = options.provider or options.threads or (LATENCY in self.objective.custom_names and not target)
         if is_needed or (find_spec("onnx") and find_spec("onnxruntime")):
             serving = serving_here() if target else serving_here(options.provider, options.threads)
-            self._timer = LatencyTimer(serving, _REFERENCE, progress.record.reference_ms)  # type: ignore[arg-type]
+            self._timer = LatencyTimer(serving, _REFERENCE, progress.record.reference_ms)
             progress.update(serving=target.predicts_for if target else serving)
         self.front_cost = LATENCY if target or self._timer else MACS  # what the models are ranked along
         self.functions = cost_functions({*self.objective.custom_names, self.front_cost}, target or self._latency)  # type: ignore[arg-type]

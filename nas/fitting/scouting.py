@@ -11,7 +11,7 @@ from nas.runs.fit_record import FittedModel
 from nas.space.derived import RESOLUTIONS, resolutions_up_to
 
 _SHARE, _SHORT_SHARE, _SHORT_SECONDS = 0.17, 0.75, 45  # of the time. In a short fit, probes are the best use of most
-_SMALLEST = 64
+_SMALLEST, _MOST_ENLARGED = 64, 160
 _WORTH_ENLARGING = 0.9  # the error rate must fall to this share for a still larger size to be tried
 _PICTURES_A_SECOND, _MOST_PICTURES = 100, {"cpu": 10_000, "gpu": 50_000}  # how many a probe is fitted to
 
@@ -23,7 +23,12 @@ def resolutions(fit: FitContext) -> list[int]:
     if fit.costs.target:
         return sorted({network.resolution for network in fit.costs.target.networks})
     usual = (same_area(size, fit.shape.aspect) for size in RESOLUTIONS)
-    return sorted({*resolutions_up_to(fit.shape.size), *(size for size in usual if size > 1.15 * fit.shape.size)})
+    return sorted(
+        {
+            *resolutions_up_to(fit.shape.size),
+            *(size for size in usual if 1.15 * fit.shape.size < size <= _MOST_ENLARGED),
+        }
+    )
 
 
 def stock_name(donor: str, resolution: int) -> str:

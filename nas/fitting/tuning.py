@@ -27,7 +27,7 @@ def front_probes(fit: FitContext) -> list[FittedModel]:
         return list({model.name: model for model in map(most_accurate, filter(None, sides))}.values()) or probes[:1]
     useful = [model for model in probes if model.resolution <= most_accurate(probes).resolution]
     # The largest is left to the cuts, which can afford more pixels than the stock network.
-    return useful[-4:-1] if len(useful) > 3 else probes[:3]
+    return [useful[0], useful[len(useful) // 2 - 1], useful[-2]] if len(useful) > 3 else probes[:3]
 
 
 def teacher_for(fit: FitContext, donor: str | None) -> FittedModel | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from torch import Tensor, nn
 
 from nas.blocks.block import Block, Ends
-from nas.blocks.modules import ACTIVATIONS, ResidualBlock, conv_bn, global_pool
+from nas.blocks.modules import ResidualBlock, conv_bn, global_pool, hidden_layer
 
 
 class Network(nn.Module):
@@ -27,9 +27,7 @@ class Network(nn.Module):
             self.stem.add_module("pool", nn.MaxPool2d(3, 2, 1))
         self.stages = nn.Sequential(*(nn.Sequential(*map(build_block, stage)) for stage in stages))
         self.head = conv_bn(ends.head) if ends.head else nn.Identity()
-        self.hidden = nn.Sequential()
-        if ends.hidden:
-            self.hidden.extend([nn.Linear(ends.pooled, ends.hidden), ACTIVATIONS[ends.activation]()])
+        self.hidden = hidden_layer(ends)
         self.dropout = nn.Dropout(dropout)
         self.classifier = nn.Linear(ends.features, num_classes)
 

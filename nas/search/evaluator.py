@@ -127,7 +127,7 @@ class DeviceEvaluator(Evaluator):
     def step_ms(self, architecture: Architecture) -> float:
         if self.profile is None:
             with device_lock.exclusive():
-                return self._timer.step_ms(architecture, self.plan.target, QUICK if self.plan.proxy.steps else ROUGH)
+                return self._timer.step_ms(architecture, self.plan.target, ROUGH if self.plan.front else QUICK)
         self.profile.refuse_if_too_large(architecture)
         return self.profile.step_ms(architecture)
 

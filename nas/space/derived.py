@@ -11,9 +11,17 @@ RESOLUTIONS = (32, 48, 64, 96, 128, 160, 224)
 _LAST_FUSED_STRIDE = 8  # as in EfficientNetV2, only the early stages may be fused
 # The rise in the log of the error rate, for each halving of a size, or for any change of the other choices. They are
 # round figures from single cuts of MobileNetV3-Small. A search starts from them, and its trials correct them.
-_PER_HALVING = {"expansion": 0.25, "channels": 0.6, "layers": 0.1, "head": 0.05, "resolution": 0.65}
-_PER_CHANGE = {"block": 0.2, "activation": 0.2, "stem_activation": 0.2, "head_activation": 0.02, "hidden": 0.0}
-_PER_OTHER_CHANGE = 0.05  # of kernels and squeeze-excite
+_PER_HALVING = {"expansion": 0.25, "channels": 0.6, "layers": 0.06, "head": 0.05, "resolution": 0.7}
+_PER_CHANGE = {
+    "block": 0.2,
+    "activation": 0.2,
+    "stem_activation": 0.2,
+    "head_activation": 0.03,
+    "hidden": 0,
+    "se": 0.02,
+}
+_PER_OTHER_CHANGE = 0.06  # as of a kernel
+_FIRST_STAGES_LAYERS = 6  # they count this many times as much as the last stage's
 
 
 def resolutions_up_to(largest: int) -> list[int]:
@@ -79,10 +87,12 @@ def _narrowed(channels: int, share: float) -> int:
 def expected_damage(space: SearchSpace) -> list[list[float]]:
     """For each value of each open choice, how much it is expected to raise the log of the baseline's error rate."""
 
-    def damage(key: str, value: Any, whole: Any) -> float:
-        if key in _PER_HALVING:
-            return _PER_HALVING[key] * math.log2(whole / value)
-        return (value != whole) * _PER_CHANGE.get(key, _PER_OTHER_CHANGE)
+    def damage(name: str, value: Any) -> float:
+        (part, key), whole = name.split("."), baseline[name]
+        if key not in _PER_HALVING:
+            return (value != whole) * _PER_CHANGE.get(key, _PER_OTHER_CHANGE)
+        earliness = (len(space.stages) - int(part[5:])) / max(1, len(space.stages) - 1) if key == "layers" else 0
+        return _PER_HALVING[key] * _FIRST_STAGES_LAYERS**earliness * math.log2(whole / value)
 
     baseline = space.baseline_picks
-    return [[damage(name.split(".")[1], v, baseline[name]) for v in values] for name, values in space.choices.items()]
+    return [[damage(name, value) for value in values] for name, values in space.choices.items()]

@@ -42,8 +42,8 @@ class CachedTeacher:
     labels: Tensor
     logits: Tensor
     features: Tensor
-    centre: Tensor  # of the student's first features, and the linear map that best took them to the teacher's
-    projection: Tensor
+    centre: Tensor  # of the student's first features
+    projection: nn.Parameter  # from those to the teacher's. It starts as the best linear map, and is trained too
     temperature: float
     feature_matching: float
     follows_outputs: bool
@@ -93,7 +93,9 @@ class Teacher:
         wanted, centre = wanted / wanted.std().clamp_min(1e-6), student.mean(0)
         gram = (student - centre).T @ (student - centre)
         gram.diagonal().add_(_RIDGE * gram.diagonal().mean() + 1e-6)
-        projection = torch.linalg.solve(gram, (student - centre).T @ wanted[torch.from_numpy(rows)])
+        projection = nn.Parameter(
+            torch.linalg.solve(gram, (student - centre).T @ wanted[torch.from_numpy(rows)]).contiguous()
+        )
         logits = outputs_of(self.model, self.features)
         return CachedTeacher(
             labels, logits, wanted, centre, projection, self.temperature, self.feature_matching, self.follows_outputs

@@ -67,6 +67,8 @@ class Trainer:
         self.history: list[Epoch] = []
         self.scores: Scores | None = None  # on the validation split, after the latest epoch
         self._is_numbered, self._scoring_seconds = isinstance(teacher, CachedTeacher), 0.0
+        if isinstance(teacher, CachedTeacher) and teacher.feature_matching:
+            model.projection = teacher.projection  # so that it is optimised and checkpointed with the student
         model.freeze(recipe.frozen_stride)
         self._model, self._recipe, self._train, self._validation = model, recipe, train, validation
         self._runtime, self._seed, self._ranks = runtime, seed, ranks

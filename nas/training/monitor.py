@@ -33,7 +33,9 @@ class Monitor:
             for p in record.phases
         ]
         if any(any(row[2:]) for row in rows) or len(rows) > 1:
-            log.info("%s", tabulate(rows, ("epochs", "px", "RandAugment", "mixup", "CutMix", "dropout"), floatfmt=".3g"))
+            log.info(
+                "%s", tabulate(rows, ("epochs", "px", "RandAugment", "mixup", "CutMix", "dropout"), floatfmt=".3g")
+            )
         if record.history:
             log.info("Resuming after epoch %d", len(record.history))
         return self

@@ -94,7 +94,7 @@ def run_training(
         _start_folder(record, seen, folder)
         write_config(setup, options, folder)
     if recipe.max_seconds != 0:
-        start = {name: tensor.to("cpu", copy=True) for name, tensor in model.state_dict().items()}
+        start = {name: tensor.to("cpu", copy=True) for name, tensor in model.network.state_dict().items()}
         taught: Teacher | CachedTeacher | None = teacher
         size = min(teacher.resolution, record.data.picture_size) if teacher and not recipe.cache_teacher else 0
         training = training_pictures(max(shape.size, size))
@@ -109,7 +109,7 @@ def run_training(
             log.info(
                 "Training did not improve on the probe's %.1f%%, so that is kept", 100 * (record.probe_accuracy or 0)
             )
-            model.load_state_dict(start)
+            model.network.load_state_dict(start)
         else:
             features, scores = None, trainer.scores or score(model, validation, runtime, recipe.batch_size, ranks=ranks)
     if len(images.splits[TEST]):
