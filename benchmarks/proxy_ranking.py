@@ -54,7 +54,7 @@ def draw():
 
 
 def trained(network):
-    keys = {"batch_size": 32, "frozen_stride": 8, "cache_teacher": True, "feature_matching": 20, "precise_bn": False}
+    keys = {"batch_size": 32, "frozen_stride": 8, "cache_teacher": True, "feature_matching": 20}
     settings = {"donor": parent.folder, "teacher": teacher, "epochs": arguments.epochs, "out": work / network.id}
     return api.train(network, arguments.data, **settings, **keys).record.validation_accuracy
 

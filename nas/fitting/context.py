@@ -29,6 +29,7 @@ from nas.models.build import build_model, timm_spec
 from nas.progress import duration, log
 from nas.runs.fit_record import FitRecord, FittedModel, Kind
 from nas.runs.model_record import CHECKPOINT, Inheritance, load_model_record
+from nas.runs.recipe import Recipe
 from nas.training.config import TrainOptions
 from nas.training.distillation import Teacher
 from nas.training.ranks import Ranks
@@ -44,7 +45,8 @@ _PROBED = 2048  # the pictures that a fine-tune's own probe needs
 _FIXED_SECONDS = 1.5  # to build, save, export and time a model
 _FROZEN_STRIDE, _FEWEST_UNFROZEN_EPOCHS = 8, 12
 _FROZEN_STEP = 0.7  # of a whole step's time
-_FEATURE_MATCHING = 20
+_FEATURE_MATCHING = {"ahead": 20, "behind": 3}  # its weight, by where the teacher stands
+_BEHIND = 1.2  # times the errors of the best model from another donor
 
 
 @dataclass
@@ -131,20 +133,20 @@ class FitContext:
 
     def _schedule(self, spec: ModelSpec, seconds: float, start: object, teacher: FittedModel | None) -> dict[str, Any]:
         """The recipe's keys. The epochs are a few too many, since the time limit cuts them short but never adds any."""
-        is_pretrained = (start is not None and getattr(start, "donor", None) is not None) or self._is_from_timm(start)
-        seconds -= _FIXED_SECONDS + self.costs.seconds(spec, scored=self.held_out + _PROBED * bool(start))
+        is_pretrained = _is_from_timm(start.name if isinstance(start, Donor) else getattr(start, "donor", start))
+        seconds -= _FIXED_SECONDS + self.costs.seconds(
+            spec, scored=self.held_out + 1.5 * min(_PROBED, self.pictures) * bool(start)
+        )
         seconds = max(1.0, seconds - (self.teaching_seconds(teacher) if teacher else 0))
         epochs = seconds / self.costs.seconds(spec, trained=self.pictures, scored=self.held_out / 2)
         keys: dict[str, Any] = {"max_seconds": seconds, "recipe": "finetune" if is_pretrained else "default"}
         if is_pretrained:
-            keys |= {"precise_bn": False, "min_area": 1, "cache_teacher": True, "feature_matching": _FEATURE_MATCHING}
+            matching = _FEATURE_MATCHING["behind" if teacher and self._is_behind(teacher) else "ahead"]
+            keys |= {"min_area": 1, "cache_teacher": True, "feature_matching": matching}
         if is_pretrained and epochs < _FEWEST_UNFROZEN_EPOCHS and isinstance(spec, Architecture):
             # The early stages take much of a step's time, and change least in a short fine-tune.
             keys["frozen_stride"], epochs = _FROZEN_STRIDE, epochs / _FROZEN_STEP
         return keys | {"epochs": min(_MOST_EPOCHS[keys["recipe"]], math.ceil(1.15 * epochs))}
-
-    def _is_from_timm(self, start: object) -> bool:
-        return str(start.name if isinstance(start, Donor) else start).lower().startswith("timm:")
 
     def _run(
         self,
@@ -180,8 +182,8 @@ class FitContext:
         elif isinstance(start, str):
             record = replace(record, inheritance=Inheritance(donor=start, licence=_licence(start), share=1.0))
         setup = replace(setup, record=record, most_probed=probed, most_held_out=self.record.most_held_out)
-        taught = teacher and self._teacher(teacher, record.recipe.temperature, record.recipe.feature_matching, start)
-        record, scores, features = run_training(setup, taught or None, options, folder, is_resumed)
+        taught = self._teacher(teacher, record.recipe) if teacher else None
+        record, scores, features = run_training(setup, taught, options, folder, is_resumed)
         if teacher and taught and taught.features is not None:
             self._features[teacher.name] = taught.features
         if features is not None and len(features) == self.pictures:
@@ -191,7 +193,7 @@ class FitContext:
                 write_verified(source_of(TrainedModel(folder, record)), "onnx", folder / ONNX_FILE)
             except UserError as error:
                 self.progress.note(f"{name} has no ONNX file: {error}.")
-        origin = record.inheritance if record.inheritance and self._is_from_timm(record.inheritance.donor) else None
+        origin = record.inheritance if record.inheritance and _is_from_timm(record.inheritance.donor) else None
         return FittedModel(
             name=name,
             kind=kind,
@@ -221,14 +223,18 @@ class FitContext:
             return Origins(pretrained=lambda: build_model(timm_spec(start[5:]), 1000, pretrained=True)), start
         return Origins(donor=start), None
 
-    def _teacher(self, model: FittedModel, temperature: float, feature_matching: float, start: object) -> Teacher:
-        """A larger network's features help even a student that is more accurate. Its outputs then do not."""
-        peers = (other.accuracy for other in self.record.models if other.donor != model.donor)
-        follows_outputs = model.accuracy >= max(peers, default=0)
-        known = self._features.get(model.name)
-        return Teacher(
-            self.open(model).module(), model.resolution, temperature, feature_matching, known, follows_outputs
-        )
+    def _is_behind(self, teacher: FittedModel) -> bool:
+        """A larger network's features still help a more accurate student a little. Its outputs do not."""
+        peers = (other.accuracy for other in self.record.models if other.donor != teacher.donor)
+        return 1 - teacher.accuracy > _BEHIND * (1 - max(peers, default=0))
+
+    def _teacher(self, model: FittedModel, recipe: Recipe) -> Teacher:
+        known, settings = self._features.get(model.name), (recipe.temperature, recipe.feature_matching)
+        return Teacher(self.open(model).module(), model.resolution, *settings, known, not self._is_behind(model))
+
+
+def _is_from_timm(name: object) -> bool:
+    return str(name).lower().startswith("timm:")
 
 
 def _licence(name: str) -> str | None:

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from itertools import pairwise
 
 from nas.architecture.file import save_architecture
 from nas.architecture.value import Architecture
@@ -15,14 +16,16 @@ from nas.runs.smoothing import AccuracyEstimator
 from nas.search.config import SearchOptions
 from nas.search.launch import run_search
 from nas.space.derived import space_from
+from nas.space.library import load_space
 from nas.space.space import SearchSpace
 
 SIZES = ("S", "M", "L")
-_SEARCH_SHARE, _SIZES_SHARE = 0.3, 0.64  # of the time that is left when each begins
+_SEARCH_SHARE, _SIZES_SHARE = 0.28, 0.68  # of the time that is left when each begins
 _FEWEST_TRIALS, _MOST_TRIALS = 8, 200  # in a round
 _SUBSET = 2400  # of which a trial's probe takes some, and a quarter as many are validated on
 _TRIAL_SECONDS, _TRIAL_PICTURES = 1.5, 1400  # what a trial takes besides its probe, and the pictures of that
 _MARGIN = 0.95  # under a ceiling, for the noise of timing
+_TIMING_NOISE = 1.08
 _SPREAD = 0.65  # between sizes that have no stock model to be held to
 
 
@@ -59,9 +62,10 @@ def search_cuts(fit: FitContext) -> None:
     parent, folder, cost = fit.find(fit.record.parent), fit.progress.folder / fit.record.search, fit.costs.front_cost
     assert parent is not None
     donor, earlier = fit.as_donor(parent), load_record(folder) if is_run(folder) else None
-    space = earlier.plan.search_space if earlier else fit.options.space or space_of(fit, donor.architecture)
+    space = earlier.plan.search_space if earlier else load_space(fit.options.space or space_of(fit, donor.architecture))
     # The ceilings are relative to the search's baseline, since it times its own trials.
-    baseline = fit.at(_baseline(space), _baseline(space).resolution) if fit.options.space else donor.architecture
+    resolution = int(fit.options.resolution or space.resolution)
+    baseline = fit.at(space.architecture(space.baseline_picks), resolution)
     front = Front(cost, [ceiling / fit.costs.of(baseline)[cost] for ceiling in _ceilings(fit)])
     objective = replace(fit.record.objective, min_accuracy=None, max_latency_ms=None)
     own = {
@@ -80,13 +84,6 @@ def search_cuts(fit: FitContext) -> None:
     fit.progress.update(trials=SearchResult(folder, record, record.plan.objective).counted)
 
 
-def _baseline(space: object) -> Architecture:
-    from nas.space.library import load_space
-
-    loaded = load_space(space)  # type: ignore[arg-type]
-    return loaded.architecture(loaded.baseline_picks)
-
-
 def _best_under(fit: FitContext, ceilings: list[float]) -> list[Architecture]:
     """The best trial under each ceiling. It is timed again first, since the search's maximum is partly lucky timing."""
     record, cost = load_record(fit.progress.folder / fit.record.search), fit.costs.front_cost
@@ -100,10 +97,15 @@ def _best_under(fit: FitContext, ceilings: list[float]) -> list[Architecture]:
     trials.sort(key=lambda trial: -plan.objective.reward(estimate.of(trial), trial.cost, plan.baseline))
     scale = fit.costs.of(fit.at(plan.baseline_architecture, plan.target.resolution))[cost] / plan.baseline.custom[cost]
     chosen: list[Architecture] = []
-    for ceiling in ceilings:
-        near = (network(trial) for trial in trials if scale * trial.custom_costs[cost] <= 1.08 * ceiling)
-        under = (each for each in near if fit.costs.of(each)[cost] <= ceiling and fit.costs.is_within_limits(each))
-        chosen += [best for best in [next(under, None)] if best and best not in chosen]
+    for floor, ceiling in pairwise([0, *ceilings]):
+        near = (trial for trial in trials if scale * trial.custom_costs[cost] <= _TIMING_NOISE * ceiling)
+        # The sizes should be well spread, so those that would also suit the size below come last.
+        for each in map(
+            network, sorted(near, key=lambda trial: scale * trial.custom_costs[cost] <= _TIMING_NOISE * floor)
+        ):
+            if fit.costs.of(each)[cost] <= ceiling and fit.costs.is_within_limits(each):
+                chosen += [each] * (each not in chosen)
+                break
     return chosen
 
 

@@ -10,10 +10,13 @@ from nas.fitting.context import FitContext
 from nas.runs.fit_record import FittedModel
 from nas.space.derived import RESOLUTIONS, resolutions_up_to
 
-_SHARE, _SHORT_SHARE, _SHORT_SECONDS = 0.17, 0.75, 45  # of the time. In a short fit, probes are the best use of most
+_SHARE = 0.17  # of the time
+# A short fit gives probes more of it: most if they can use every picture, and less if a fine-tune could use many more.
+_SHORT_SECONDS, _SHORT_SHARES = 45, {"whole": 0.75, "subset": 0.45}
+_LOADING_SECONDS = 4  # with less left, a donor is not worth loading
 _SMALLEST, _MOST_ENLARGED = 64, 160
 _WORTH_ENLARGING = 0.9  # the error rate must fall to this share for a still larger size to be tried
-_PICTURES_A_SECOND, _MOST_PICTURES = 100, {"cpu": 10_000, "gpu": 50_000}  # how many a probe is fitted to
+_PICTURES_A_SECOND, _FEWEST_PICTURES, _MOST_PICTURES = 15, 2600, {"cpu": 10_000, "gpu": 50_000}  # for a probe
 
 
 def resolutions(fit: FitContext) -> list[int]:
@@ -46,8 +49,7 @@ def most_accurate(models: Iterable[FittedModel]) -> FittedModel:
 
 
 def scout(fit: FitContext) -> None:
-    left, (first, *others) = fit.progress.seconds_left, fit.record.donors
-    scouts = _Scouts(fit, time.monotonic() + max(_SHARE * left, min(_SHORT_SHARE * left, _SHORT_SECONDS)))
+    (first, *others), scouts = fit.record.donors, _Scouts(fit)
     sizes = resolutions(fit)
     within = scouts.largest_within_limits(first, sizes)
     for size in (size for size in sizes if size >= min(_SMALLEST, fit.shape.size, within or sizes[0], sizes[-1])):
@@ -58,19 +60,19 @@ def scout(fit: FitContext) -> None:
     if probes := probes_of(fit, first):
         # What resolution buys is known by now, so each larger donor gets the best one that there is time for.
         best = most_accurate(probes).resolution
-        for donor in others:
+        for donor in (donor for donor in others if time.monotonic() + _LOADING_SECONDS < scouts.deadline):
             any(scouts.probe(donor, size) for size in reversed(sizes) if best / 2 < size <= best)
             if fit.costs.objective.limits and (within := scouts.largest_within_limits(donor, sizes)):
                 scouts.probe(donor, min(within, best))
 
 
 class _Scouts:
-    def __init__(self, fit: FitContext, deadline: float) -> None:
-        self._fit, self._deadline, self._seconds_for_work = fit, deadline, 0.0
-        most = _MOST_PICTURES["gpu" if fit.runtime.on_gpu else "cpu"]
-        self._pictures = (
-            most if fit.runtime.on_gpu else min(most, round(_PICTURES_A_SECOND * fit.record.budget_seconds))
-        )
+    def __init__(self, fit: FitContext) -> None:
+        wanted = max(_FEWEST_PICTURES, round(_PICTURES_A_SECOND * fit.record.budget_seconds))
+        self._pictures = _MOST_PICTURES["gpu"] if fit.runtime.on_gpu else min(_MOST_PICTURES["cpu"], wanted)
+        left, short = fit.progress.seconds_left, _SHORT_SHARES["subset" if fit.pictures > self._pictures else "whole"]
+        self.deadline = time.monotonic() + max(_SHARE * left, min(short * left, _SHORT_SECONDS))
+        self._fit, self._seconds_for_work = fit, 0.0
 
     def _network(self, donor: str, size: int) -> Architecture:
         return self._fit.at(self._fit.donor(donor).architecture, size)  # type: ignore[union-attr]
@@ -91,7 +93,7 @@ class _Scouts:
             self._seconds_for_work = (
                 fit.costs.seconds(network, scored=min(fit.pictures, self._pictures) + fit.held_out) / work
             )
-        if fit.record.models and started + work * self._seconds_for_work > self._deadline:
+        if fit.record.models and started + work * self._seconds_for_work > self.deadline:
             return False
         model = fit.train(name, "probe", network, 0, fit.donor(donor), probed=self._pictures)
         scored = min(fit.pictures, self._pictures) + fit.held_out
