@@ -1,4 +1,4 @@
-"""One change at a time to the recipes, on short trainings with and without a donor.
+"""One change at a time to the recipes, on short trainings from scratch.
 
 Each arm trains on the first 2,560 training pictures of each dataset, for the same epochs, and is scored on the
 validation split. `gain` is the mean difference from the first arm over the same datasets and seeds, with its standard
@@ -22,48 +22,17 @@ from nas.data.dataset import load
 from nas.data.discovery import discover
 from nas.data.pixels import Shape
 from nas.device.runtime import choose_runtime
-from nas.fitting.config import DEFAULT_DONOR
 from nas.models.build import build_model
-from nas.runs.data_record import Statistics
-from nas.space.derived import space_from
-from nas.training.distillation import Teacher
-from nas.training.initialisation import start_from_donor
 from nas.training.loop import Trainer
 from nas.training.recipe_files import read_recipe, resolve_recipe
-from nas.transfer.donor import Donor, load_donor
+from nas.transfer.donor import Donor
 from nas.transfer.inheritance import inherit
 
-PICTURES = 2560
+PICTURES, TINY = 2560, load_space("tiny")
 PLAIN = {"optimizer": "adamw", "batch_size": 64, "randaugment": 0, "dropout": 0}
-DONOR = {**PLAIN, "recipe": "finetune", "epochs": 2, "cutout": 0.25, "min_area": 0.5, "learning_rate": 0.012}
-DONOR |= {"precise_bn": False}
-MILD_CROPS = DONOR | {"cutout": 0, "min_area": 0.8, "refit": True, "epochs": 3}
-SHIFTS = MILD_CROPS | {"min_area": 1, "shift": 0.0625}
 SCRATCH = {**PLAIN, "recipe": "default", "epochs": 4, "learning_rate": 0.02}
 LONGER = {"recipe": "default", "epochs": 15, "randaugment": 0.88, "shift": 0.044}
 ARMS = {
-    "donor": {
-        "AdamW": DONOR,
-        "AdamW, twice the rate": DONOR | {"learning_rate": 0.024},
-        "Muon": DONOR | {"optimizer": "muon"},
-        "Muon, twice the rate": DONOR | {"optimizer": "muon", "learning_rate": 0.024},
-        "Muon, four times the rate": DONOR | {"optimizer": "muon", "learning_rate": 0.048},
-        "no cutout, mild crops": DONOR | {"cutout": 0, "min_area": 0.8},
-        "refitted to the donor's outputs": DONOR | {"refit": True},
-        "weight averaging": DONOR | {"ema": 0.99},
-        "teacher's logits": DONOR | {"teacher": 0},
-        "teacher's logits and features": DONOR | {"teacher": 10},
-    },
-    "donor, mild crops": {
-        "AdamW": MILD_CROPS,
-        "precise batch norm": MILD_CROPS | {"precise_bn": True},
-        "shifts": SHIFTS,
-        "shifts and precise batch norm": SHIFTS | {"precise_bn": True},
-    },
-    "donor, squeeze-excite": {
-        "AdamW": SHIFTS | {"precise_bn": True},
-        "none in the early stages": SHIFTS | {"precise_bn": True, "early_se": False},
-    },
     "scratch": {
         "AdamW": SCRATCH,
         "AdamW, twice the rate": SCRATCH | {"learning_rate": 0.04},
@@ -84,35 +53,14 @@ ARMS = {
         "RandAugment": {"recipe": "default", "epochs": 40, "randaugment": 3},
         "no RandAugment": {"recipe": "default", "epochs": 40, "randaugment": 0},
     },
-    "donor, 320 pictures": {
-        "AdamW": DONOR | {"batch_size": 16, "epochs": 5},
-        "at least 300 steps": DONOR | {"batch_size": 16, "epochs": 5, "min_steps": 300},
-    },
 }
-donor = cache(lambda: load_donor(DEFAULT_DONOR))
 
 
 @cache
-def batches(data, size, pictures):
+def batches(data, size):
     images, shape = load(discover(data, DataOptions()), DataOptions()), Shape(size)
-    splits = (images.examples("train", shape).part(slice(pictures)), images.examples("validation", shape))
+    splits = (images.examples("train", shape).part(slice(PICTURES)), images.examples("validation", shape))
     return len(images.classes), *(Batches(examples, choose_runtime().device) for examples in splits)
-
-
-def with_se(network):
-    """Squeeze-excite in every stage, as the donor has."""
-    return replace(network, stages=[replace(stage, se=0.25) for stage in network.stages])
-
-
-def network_for(start, data):
-    """The smallest MBConv network of the donor's space with expansion 4, or the baseline of `tiny`."""
-    if start.startswith("scratch"):
-        space = load_space("tiny")
-        return space.architecture(space.baseline_picks)
-    space = space_from(donor().architecture, min(64, discover(data, DataOptions()).survey.size))
-    network = space.architecture(space.baseline_picks)
-    stages = [replace(stage, layers=1, kernel=3, expansion=min(4, stage.expansion)) for stage in network.stages]
-    return replace(network, stages=stages)
 
 
 @torch.no_grad()
@@ -125,34 +73,19 @@ def whiten(model, train):
     weight.copy_(torch.cat([filters, -filters]))
 
 
-@cache
-def teacher_for(data):
-    """The donor cut to half its depth, which has three times the student's parameters, trained twice as long."""
-    space = space_from(donor().architecture, network_for("donor", data).resolution)
-    return train_model("donor", DONOR | {"epochs": 4}, data, 100, space.architecture(space.baseline_picks))[0]
-
-
-def train_model(start, keys, data, seed, network):
-    keys, runtime, teacher = dict(keys), choose_runtime(), None
-    classes, train, validation = batches(data, network.resolution, 320 if "320" in start else PICTURES)
-    network = with_se(network) if start.startswith("donor") and keys.pop("early_se", True) else network
+def train_model(keys, data, seed, network):
+    keys, runtime = dict(keys), choose_runtime()
+    classes, train, validation = batches(data, network.resolution)
     with runtime.seeded(seed):
         model = build_model(network, classes)
     if keys.pop("grown", False):  # the smaller one's training is not counted, since `fit` trains S anyway
         smaller = replace(network, stages=[replace(stage, layers=1) for stage in network.stages[:-1]])
-        model = inherit(model, network, Donor("S", None, smaller, train_model(start, keys, data, seed, smaller)[0]))[0]
-    if keys.pop("refit", False):
-        model = start_from_donor(model, network, donor(), train.examples, Statistics())[0]
-    elif start.startswith("donor"):
-        model = inherit(model, network, donor())[0]
+        model = inherit(model, network, Donor("S", None, smaller, train_model(keys, data, seed, smaller)[0]))[0]
     if keys.pop("whiten", False):
         whiten(model, train)
-    if "teacher" in keys:
-        teacher = Teacher(teacher_for(data), network.resolution, 2, keys.pop("teacher"))
-        teacher._remembered.clear()  # so that its passes count towards the time
     recipe = resolve_recipe(read_recipe(keys.pop("recipe"), keys), network, len(train), runtime.on_gpu)
     started = time.process_time()
-    trainer = Trainer(model, recipe, train, validation, runtime, seed, teacher)
+    trainer = Trainer(model, recipe, train, validation, runtime, seed)
     *_, last = trainer.epochs()
     return trainer.result, {"accuracy": last.validation_accuracy, "cpu_seconds": time.process_time() - started}
 
@@ -183,7 +116,7 @@ def main():
         path = arguments.work / f"{start} {arm} {Path(data).name} {seed}.json"
         with FileLock(path.with_suffix(".lock"), timeout=wait):
             return common.remembered(
-                path, lambda: train_model(start, ARMS[start][arm], data, seed, network_for(start, data))[1]
+                path, lambda: train_model(ARMS[start][arm], data, seed, TINY.architecture(TINY.baseline_picks))[1]
             )
 
     for job in [(start, arm, *case) for case in cases for start, arms in groups.items() for arm in arms]:

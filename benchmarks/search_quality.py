@@ -24,7 +24,7 @@ from nas.costs.reward import Cost
 from nas.data.dataset import load
 from nas.data.discovery import discover
 from nas.device.runtime import choose_runtime
-from nas.fitting.config import DEFAULT_DONOR
+from nas.fitting.config import DEFAULT_DONORS
 from nas.runs.search_record import load_record
 from nas.search.evaluator import step_timer_for
 from nas.search.limits import least
@@ -43,7 +43,8 @@ PEERS = {
 }
 parser = common.parser(__doc__)
 parser.add_argument("data", metavar="DATA")
-parser.add_argument("--donor", default=DEFAULT_DONOR)
+parser.add_argument("--donor", default=DEFAULT_DONORS[0])
+parser.add_argument("--proxy-steps", type=int, default=30, help="after the probe; the peers' pruners need some")
 parser.add_argument("--resolution", type=int, default=32)
 parser.add_argument("--w", type=float, default=-0.02)
 parser.add_argument("--v", type=float, default=-0.015)
@@ -59,7 +60,8 @@ common.quiet()
 @cache
 def trainer_for(proxy):
     images = load(discover(arguments.data, DataOptions()), DataOptions())
-    return ProxyTrainer(ProxyData.of(images, proxy), proxy, choose_runtime(), load_donor(arguments.donor))
+    donor = load_donor(arguments.donor)
+    return ProxyTrainer(ProxyData.of(images, proxy, bool(donor)), proxy, choose_runtime(), donor)
 
 
 class TrainingProblem(peers.Problem):
@@ -106,7 +108,7 @@ def our_search(seed):
         picks = next(trial.picks for trial in result.record.trials if trial.id == result.best.id)
         leaders.append((time.monotonic() - started, picks))
 
-    settings = {name: getattr(arguments, name) for name in ("donor", "resolution", "w", "v", "time")}
+    settings = {name: getattr(arguments, name) for name in ("donor", "resolution", "w", "v", "time", "proxy_steps")}
     keep_leader(
         run := api.search(
             arguments.data, seed=seed, out=arguments.work / f"run {seed}", callbacks=keep_leader, **settings

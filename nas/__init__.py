@@ -15,7 +15,7 @@ from nas.space.space import SearchSpace, StageSpace
 
 aliases.install()
 
-__version__ = "0.2.1"
+__version__ = "0.3.0"
 __all__ = [
     "Architecture",
     "Block",

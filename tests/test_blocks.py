@@ -137,7 +137,7 @@ def test_the_wide_space_is_searched_from_smalls_baseline():
 
 def test_choices_that_a_block_lacks_make_no_other_network():
     stage = StageSpace(block=["basic", "uib", "mbconv"], channels=8, layers=1, extra={"start_kernel": [0, 3]})
-    assert stage.size == len(set(stage.stages())) == 2 + 12 + 6
+    assert stage.size == len(set(stage.stages(8))) == 2 + 12 + 6
     with pytest.raises(UserError, match="start_kernel is not a choice of basic"):
         replace(stage, block="basic")
     with pytest.raises(UserError, match="is not a valid start_kernel"):

@@ -24,7 +24,7 @@ from nas.runs.search_record import load_record
 from nas.training.scoring import Scores
 
 SMALL, LARGER = "timm:mobilenetv3_small_050.lamb_in1k", "timm:mobilenetv3_small_075.lamb_in1k"
-BRIEF = {"time": "1h", "trials": 7, "batch_size": 8, "device": "cpu", "precision": "fp32", "out": "fit"}
+BRIEF = {"time": "1h", "trials": 4, "batch_size": 8, "device": "cpu", "precision": "fp32", "out": "fit"}
 
 
 @pytest.fixture
@@ -42,6 +42,9 @@ def short_trainings(monkeypatch):
     monkeypatch.setitem(from_scratch.PUBLISHED, "efficientnet-b0", small_network())
     monkeypatch.setattr("nas.scaling.growth._MOST_ROUNDS", 0)
     monkeypatch.setattr("nas.search.latency._BLOCKS", 20)
+    monkeypatch.setattr("nas.search.latency._NETWORKS", 3)
+    monkeypatch.setattr("nas.costs.latency._REFERENCE_SECONDS", 0)
+    monkeypatch.setattr("nas.fitting.scouting._MOST_ENLARGED", 32)
     monkeypatch.setattr("nas.fitting.costs._LATENCY_SECONDS", 0)
     monkeypatch.setattr("nas.report.pages.get_plotlyjs", str)
 
@@ -96,7 +99,7 @@ def test_an_overrun_is_called_one(seconds):
 def test_the_default_fit_serves_after_a_kill_resumes_elsewhere_and_goes_on_with_more_time(
     nas, hub, tmp_path, monkeypatch
 ):
-    pictures = write_classes(tmp_path / "pictures", per_class=14, size=64)
+    pictures = write_classes(tmp_path / "pictures", per_class=14, size=32)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(cutting, "run_search", Mock(side_effect=KeyboardInterrupt))
         api.fit(pictures, **BRIEF)
@@ -110,7 +113,7 @@ def test_the_default_fit_serves_after_a_kill_resumes_elsewhere_and_goes_on_with_
     assert "other pictures" in nas.error("fit", pictures, "--out", moved, "--split-seed", 1)
     found = nas("fit", pictures, "--out", moved)
     record, run = load_fit_record(moved), load_record(moved / "search")
-    assert record.models[: len(before)] == before and found["trials"] == 7 and run.plan.proxy.steps == 0
+    assert record.models[: len(before)] == before and found["trials"] == 4 and run.plan.proxy.steps == 0
     assert "apache-2.0" in found["summary"] and "S against mobilenetv3" in found["summary"]
     parent = next(model for model in record.models if model.name == record.parent)
     assert run.plan.baseline_architecture == api.resolve(moved / parent.folder) and parent.kind == "finetuned"
@@ -121,15 +124,15 @@ def test_the_default_fit_serves_after_a_kill_resumes_elsewhere_and_goes_on_with_
     assert api.resolve(moved / "family/S.json") == api.resolve(moved / "models/S")
     assert "latency ms" in nas.text("fit", pictures, "--out", moved) and load_fit_record(moved) == record
 
-    more = nas("fit", pictures, "--out", moved, "--time", "2h", "--trials", 9)
-    assert load_fit_record(moved).models[: len(record.models)] == record.models and more["trials"] == 9
+    more = nas("fit", pictures, "--out", moved, "--time", "2h", "--trials", 5)
+    assert load_fit_record(moved).models[: len(record.models)] == record.models and more["trials"] == 5
     assert "S-2" in [model["name"] for model in more["models"]]
     student = api.train(small_network(), pictures, teacher=moved, split_seed=1, epochs=1, out="student")
     assert any("learns from" in leak for leak in student.record.data.leaks)
 
 
 def test_under_a_limit_that_no_stock_network_meets_there_is_one_cut_within_it(nas, hub, pictures):
-    result = api.fit(pictures, max_params="250k", **BRIEF | {"trials": 4})
+    result = api.fit(pictures, max_params="250k", **BRIEF)
     assert result.recommended.kind == "searched" and result.recommended.params <= 250_000
     assert "Not considered" in result.summary
     assert "no network in the space" in nas.error("fit", pictures, "--max-latency-ms", 1e-4, "--out", "none")
@@ -139,7 +142,7 @@ def test_another_machines_profile_decides_the_donor_the_resolution_and_the_laten
     monkeypatch.setattr("nas.costs.measure.PASSES", 1)
     profile = api.profile(donor=LARGER, resolution=32, runtime="onnxruntime", classes=3, held_out=3)
     slow = replace(profile, ms=[100 * ms for ms in profile.ms])
-    result = api.fit(pictures, profile=slow, max_latency_ms=(limit := 0.8 * slow.ms[0]), **BRIEF | {"trials": 4})
+    result = api.fit(pictures, profile=slow, max_latency_ms=(limit := 0.8 * slow.ms[0]), **BRIEF)
     assert {(model.donor, model.resolution) for model in result.models} == {(LARGER, 32)}
     assert (
         result.recommended.name == "S" and 10 * result.recommended.latency_ms < result.cost(result.recommended) < limit

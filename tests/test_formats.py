@@ -7,6 +7,7 @@ import pytest
 from helpers import SAMPLES, counted, picture, save, small_space
 
 from nas import api, load_architecture, load_space
+from nas.costs.latency_profile import load_latency_profile
 from nas.costs.profile import load_profile
 from nas.device.runtime import choose_runtime
 from nas.files import to_plain
@@ -35,6 +36,14 @@ def holds(whole, part):
         ("run-v2", "run.json", load_record),
         ("model-v2", "model.json", load_model_record),
         ("fit-v1", "fit.json", load_fit_record),
+        ("fit-v1-finished", "fit.json", load_fit_record),
+        ("fit-v1-interrupted", "fit.json", load_fit_record),
+        ("fit-v2", "fit.json", load_fit_record),
+        ("fit-v2/search", "run.json", load_record),
+        ("fit-v2/models/S", "model.json", load_model_record),
+        ("architecture-v3.json", "", load_architecture),
+        ("profile-v3.json", "", load_profile),
+        ("latency-profile-v2.json", "", load_latency_profile),
     ],
 )
 def test_samples_open_whole(name, file, load):
@@ -61,6 +70,16 @@ def test_version_2_samples_mean_what_they_meant(tmp_path):
     assert (best.id, best.reward) == ("f09f241942dd", pytest.approx(0.998652))
     (found,) = api.predict(SAMPLES / "model-v2", save(picture("red", 0), tmp_path / "a.png")).predictions
     assert (found.label, found.probability) == ("red", pytest.approx(0.9447, abs=1e-3))
+
+
+def test_version_3_samples_mean_what_they_meant():
+    cut, space = load_architecture(SAMPLES / "architecture-v3.json"), load_space(SAMPLES / "space-v3.yaml")
+    assert (cut.id, space.size, space.architecture(space.baseline_picks).id) == (
+        "a0155389540d",
+        4_831_838_208,
+        "26b54062cb33",
+    )
+    assert api.resolve(SAMPLES / "fit-v2").id == cut.id
 
 
 def test_profiles_keep_the_ids_that_runs_know_them_by():

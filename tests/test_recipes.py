@@ -158,6 +158,8 @@ def test_rmsprop_equals_timms():
     their_optimizer = RMSpropTF(groups, alpha=0.9, eps=1e-3, momentum=0.9)
     for step, x in enumerate(torch.randn(20, 4, 5)):
         rate.fill_(0.02 / (1 + step))
+        for group in our_optimizer.param_groups:
+            group["lr"].copy_(rate)
         for group in their_optimizer.param_groups:
             group["lr"] = rate.item()
         for model, optimizer in ((ours, our_optimizer), (theirs, their_optimizer)):

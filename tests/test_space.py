@@ -45,7 +45,7 @@ def test_spaces_as_people_type_them(tmp_path, encoding):
     ("old", "new", "words"),
     [
         ("kernel: 3", "kernel: 4", "defaults: kernel: 4.*odd"),
-        ("kernel: 3", "block: conv", "block: 'conv'.*mbconv, fused_mbconv"),
+        ("kernel: 3", "block: dense", "block: 'dense'.*mbconv, fused_mbconv"),
         ("kernel: 3", "kernal: 3", "'kernal'.*did you mean kernel"),
         ("kernel: 3", "kernel: []", "empty"),
         ("kernel: 3", "kernel: 3, kernel: 5", "kernel is given twice"),

@@ -17,7 +17,7 @@ _LEARNING_RATE = 1e-6
 
 
 class BenchmarkStep:
-    """Calling it runs one training step, with AdamW, shifts and flips. It is warm once built, or nearly if `is_rough`."""
+    """A call runs one training step, with AdamW, shifts and flips. It is warm once built, or nearly if `is_rough`."""
 
     def __init__(
         self,

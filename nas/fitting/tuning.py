@@ -39,7 +39,7 @@ def teacher_for(fit: FitContext, donor: str | None) -> FittedModel | None:
 
 
 def tune_parent(fit: FitContext) -> None:
-    """At rising resolutions, each from the weights of the one before. That is progressive learning, and the stock front."""
+    """At rising resolutions, each from the weights of the one before. These models are the stock front."""
     probes, earlier = front_probes(fit), None
     seconds = _PARENT_SHARE * fit.progress.seconds_left / sum(probe.resolution for probe in probes)
     for probe in probes:

@@ -75,7 +75,7 @@ class FitResult(Tabular):
         return paired_difference(model.accuracy - other.accuracy, model.resampled, other.resampled)
 
     def rival(self, model: FittedModel) -> FittedModel | None:
-        """The most accurate stock network, up to the first that is as slow as this one. That errs against the search."""
+        """The most accurate stock network, up to the first that is as slow as this one. That favours the stock."""
         stock = [other for other in self.models if other.kind != "searched"]
         slowest = next((self.cost(other) for other in stock if self.cost(other) >= self.cost(model)), self.cost(model))
         return max((m for m in stock if self.cost(m) <= slowest), key=lambda other: other.accuracy, default=None)

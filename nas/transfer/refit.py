@@ -83,7 +83,7 @@ def _fit_block(block: Any, x: Tensor, targets: dict[str, Tensor], wanted: Tensor
 
 
 def _fit_layer(layer: Any, inputs: Tensor, outputs: Tensor) -> None:
-    """Ridge regression for a convolution and its batch norm. The rows keep their norms, which set how fast they learn."""
+    """Ridge regression for a convolution and its batch norm. Its rows keep the norms that they had."""
     conv, norm, channels = layer.conv, layer.bn, outputs.shape[1]
     if list(outputs.shape[2:]) != [-(-side // conv.stride[0]) for side in inputs.shape[2:]]:
         return  # the two networks shrink the picture at different points
