@@ -131,8 +131,12 @@ def test_the_default_fit_serves_after_a_kill_resumes_elsewhere_and_goes_on_with_
     assert any("learns from" in leak for leak in student.record.data.leaks)
 
 
-def test_under_a_limit_that_no_stock_network_meets_there_is_one_cut_within_it(nas, hub, pictures):
-    result = api.fit(pictures, max_params="250k", **BRIEF)
+def test_under_a_limit_that_no_stock_network_meets_there_is_one_cut_within_it(nas, hub, pictures, monkeypatch):
+    with monkeypatch.context() as patch:  # without the onnx extra, the front is along MACs
+        for module in ("costs", "context"):
+            patch.setattr(f"nas.fitting.{module}.find_spec", lambda _: None)
+        result = api.fit(pictures, max_params="250k", **BRIEF)
+    assert result.recommended.latency_ms is None and load_record("fit/search").plan.front.cost == "macs"
     assert result.recommended.kind == "searched" and result.recommended.params <= 250_000
     assert "Not considered" in result.summary
     assert "no network in the space" in nas.error("fit", pictures, "--max-latency-ms", 1e-4, "--out", "none")

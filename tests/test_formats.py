@@ -74,11 +74,8 @@ def test_version_2_samples_mean_what_they_meant(tmp_path):
 
 def test_version_3_samples_mean_what_they_meant():
     cut, space = load_architecture(SAMPLES / "architecture-v3.json"), load_space(SAMPLES / "space-v3.yaml")
-    assert (cut.id, space.size, space.architecture(space.baseline_picks).id) == (
-        "a0155389540d",
-        4_831_838_208,
-        "26b54062cb33",
-    )
+    assert (cut.id, space.size) == ("a0155389540d", 4_831_838_208)
+    assert space.architecture(space.baseline_picks).id == "26b54062cb33"
     assert api.resolve(SAMPLES / "fit-v2").id == cut.id
 
 

@@ -89,7 +89,10 @@ def train(
         models = {role: load_model(each) for role, each in roles.items() if is_folder(each)}
         taught_by = models["teacher"].record if "teacher" in models else None
         catalog = discover(data, data_options)
-        shape = shape_for(spec, catalog, options.resolution, fit, start, earlier)
+        # A network that was searched with this donor keeps its size, even if that enlarges the pictures.
+        is_searched = donor is not None and getattr(spec, "donor", None) is not None
+        size = options.resolution or ((earlier.spec if earlier else spec).input.resolution if is_searched else None)
+        shape = shape_for(spec, catalog, size, fit, start, earlier)
         pixels = pixels_for(
             catalog, data_options, earlier or taught_by, (getattr(spec, "module", None), start, teacher)
         )

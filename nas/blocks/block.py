@@ -99,4 +99,4 @@ class Ends(NamedTuple):
 
 def without_defaults(block: Block, always: int = 8) -> list[Any]:
     """A block as it is hashed and stored. Fields added by later formats are left out while they have their defaults."""
-    return next(list(block[:n]) for n in (always, 11, len(block)) if block == Block(*block[:n]))
+    return next(list(block[:n]) for n in (always, 11, len(block)) if block == Block(*block[:n]))  # type: ignore[arg-type]

@@ -25,7 +25,7 @@ from nas.export.source import source_of
 from nas.fitting.config import FitOptions
 from nas.fitting.costs import Costs
 from nas.fitting.progress import FitProgress
-from nas.models.build import build_model, timm_spec
+from nas.models.build import build_model, licence_of, timm_spec
 from nas.progress import duration, log
 from nas.runs.fit_record import FitRecord, FittedModel, Kind
 from nas.runs.model_record import CHECKPOINT, Inheritance, load_model_record
@@ -180,7 +180,7 @@ class FitContext:
         if isinstance(start, FittedModel):
             record = replace(record, inheritance=self.open(start).record.inheritance)
         elif isinstance(start, str):
-            record = replace(record, inheritance=Inheritance(donor=start, licence=_licence(start), share=1.0))
+            record = replace(record, inheritance=Inheritance(donor=start, licence=licence_of(start[5:]), share=1.0))
         setup = replace(setup, record=record, most_probed=probed, most_held_out=self.record.most_held_out)
         taught = self._teacher(teacher, record.recipe) if teacher else None
         record, scores, features = run_training(setup, taught, options, folder, is_resumed)
@@ -202,10 +202,10 @@ class FitContext:
             accuracy=record.validation_accuracy,
             test_accuracy=record.test_accuracy,
             params=record.params,
-            inherited=origin and origin.share,
-            donor=origin and origin.donor,
-            licence=origin and origin.licence,
-            teacher=teacher and teacher.name,
+            inherited=origin.share if origin else None,
+            donor=origin.donor if origin else None,
+            licence=origin.licence if origin else None,
+            teacher=teacher.name if teacher else None,
             step_ms=self.costs.step_ms(spec),
             latency_ms=self.costs.latency_ms(spec),
             costs=self.costs.of(spec),
@@ -235,9 +235,3 @@ class FitContext:
 
 def _is_from_timm(name: object) -> bool:
     return str(name).lower().startswith("timm:")
-
-
-def _licence(name: str) -> str | None:
-    import timm
-
-    return timm.get_pretrained_cfg(name[5:]).license

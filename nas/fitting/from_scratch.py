@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from nas.architecture.file import save_architecture
 from nas.architecture.published import PUBLISHED
+from nas.architecture.value import Architecture
 from nas.fitting.context import FitContext
 from nas.fitting.scouting import most_accurate
 from nas.fitting.tuning import teacher_for
@@ -66,12 +67,12 @@ def train_stock(fit: FitContext) -> None:
 def train_sizes(fit: FitContext) -> None:
     """Each grows from the weights of the one before. They share the time so that their epochs are about equal."""
     assert fit.record.growth is not None
-    sizes, start = {}, None
+    sizes, start = dict[Architecture, str](), None
     for size, step in fit.record.growth.sizes.items():
         save_architecture(replace(step.architecture, name=size), fit.progress.folder / "family" / f"{size}.json")
         sizes.setdefault(fit.at(step.architecture, step.architecture.resolution), size)
     for place, (network, size) in enumerate(sizes.items()):
-        share = fit.costs.step_ms(network) / sum(map(fit.costs.step_ms, list(sizes)[place:]))
+        share = fit.costs.step_ms(network) / sum(fit.costs.step_ms(later) for later in list(sizes)[place:])
         earlier = [m for m in fit.record.models if m.name.partition("-")[0] == size]
         origin = most_accurate(earlier) if earlier else start and fit.as_donor(start)
         teacher = teacher_for(fit, None) or (start if fit.options.unlabelled else None)

@@ -142,7 +142,9 @@ def _open(
     device = local_devices(options.device, options.workers)[0]
     runtime = choose_runtime(device, options.precision, options.mode)
     shape = catalog.survey.shape(options.resolution, RESOLUTIONS[-1], options.fit)
-    images = load(catalog, reading, None if record.finished else shape, pixels=record.data and record.data.pixels)
+    images = load(
+        catalog, reading, None if record.finished else shape, pixels=record.data.pixels if record.data else None
+    )
     announce(summary := summarise(images, shape))
     changes = data_changes(record.data, summary) if record.data else []
     if (record.serving and record.serving.profile_id) != (target and target.id) and record.data:

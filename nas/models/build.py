@@ -50,7 +50,7 @@ class Classifier(nn.Module):
 
     def scaled(self, outputs: Tensor) -> Tensor:
         """The network's outputs in the targets' units."""
-        return outputs if self.output_factor is None else outputs * self.output_factor + self.output_offset
+        return outputs if self.output_factor is None else outputs * self.output_factor + self.output_offset  # type: ignore[operator]
 
     def for_data(self, statistics: Statistics) -> "Classifier":
         """The same network, with the scaling of inputs and outputs that a dataset needs, if it needs its own."""
@@ -154,6 +154,10 @@ def timm_spec(name: str) -> TimmModel:
         raise UserError(f"timm:{name}: {error}") from None
     size, fixed = (config.input_size[-1], config.fixed_input_size) if config else (224, False)
     return TimmModel(name=f"timm:{name}", timm_name=name, resolution=size, fixed_size=fixed)
+
+
+def licence_of(timm_name: str) -> str | None:
+    return getattr(import_extra("timm", "timm").get_pretrained_cfg(timm_name), "license", None)
 
 
 def _build_timm(spec: TimmModel, classes: int, zero_gamma: bool, pretrained: bool) -> Classifier:

@@ -59,6 +59,11 @@ def start_from_probe(
     places = {name: place for place, name in enumerate(known[1] if known else ())}
     if not all(name in places for name in classes):
         features = features_of(model, pictures, runtime, pictures.examples.shape.size)
+        if features.shape != (
+            len(pictures),
+            layer[1].in_features,
+        ):  # it is applied to each position, not to the picture
+            return None
         fit_probe(model, features, pictures.labels, pictures.examples.task, balanced)
     if known and (kept := [row for row, name in enumerate(classes) if name in places]):
         own, theirs = layer[1], classifier(known[0])

@@ -24,7 +24,7 @@ from nas.training.initialisation import first_pictures, start_from_donor
 from nas.training.job import TrainingJob
 from nas.training.optimisation import Optimisation, learning_rate_at
 from nas.training.scoring import DivergedError, QueuedScoring
-from nas.training.step import TrainingStep
+from nas.training.step import TrainingStep, prepare_model
 from nas.transfer.donor import Donor
 from nas.transfer.probe import features_of, fit_probe, outputs_of
 
@@ -111,9 +111,7 @@ class ProxyTrainer:
         model, job.inherited = start_from_donor(
             model, network, self.donor, examples, statistics, self.runtime.device, size
         )
-        features = features_of(
-            model.to(self.runtime.device, memory_format=torch.channels_last), self.probed, self.runtime, size
-        )  # type: ignore[call-overload]
+        features = features_of(prepare_model(model, self.runtime), self.probed, self.runtime, size)  # type: ignore[arg-type]
         fit_probe(model, features, self.probed.labels, examples.task, self.proxy.balanced)
         return model
 

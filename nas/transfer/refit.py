@@ -69,7 +69,7 @@ def _run(block: Any, x: Tensor) -> tuple[dict[str, Tensor], Tensor, Tensor]:
 def _fit_block(block: Any, x: Tensor, targets: dict[str, Tensor], wanted: Tensor) -> Tensor:
     """Gives the refitted block's output."""
     y, last = x, [layer for layer in block.branch if hasattr(layer, "conv")][-1]
-    skip = (block.shortcut(x) if block.shortcut else x) if block.has_skip else None
+    skip: Any = (block.shortcut(x) if block.shortcut else x) if block.has_skip else None
     for name, layer in block.branch.named_children():
         if name in targets:
             _fit_layer(layer, y, targets[name])
