@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from nas.files import to_plain, write_text
+from nas.common.files import to_plain, write_text
 
 
 def parser(description):

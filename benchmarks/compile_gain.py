@@ -6,12 +6,12 @@ from dataclasses import replace
 import common
 
 from nas import load_space
-from nas.costs.benchmark_step import BenchmarkStep
-from nas.costs.step_time import CAREFUL
-from nas.costs.timer import time_interleaved
+from nas.common.files import to_plain
 from nas.device.runtime import choose_runtime
-from nas.files import to_plain
 from nas.runs.conditions import Workload
+from nas.timing.benchmark_step import BenchmarkStep
+from nas.timing.step_time import CAREFUL
+from nas.timing.timer import time_interleaved
 
 parser = common.parser(__doc__)
 parser.add_argument("--space", default="small", help="its baseline is timed")

@@ -17,13 +17,13 @@ from replay import plan_for
 from nas import load_space
 from nas.executors.pool import WorkerPool
 from nas.runs.search_record import COUNTED, Budget, CurvePoint, SearchRecord
-from nas.search.evaluator import SequentialEvaluator
-from nas.search.reporter import Reporter
-from nas.search.schedule import Schedule
 from nas.search.storage.database import Database, connection_settings
 from nas.search.storage.postgres import open_postgres
-from nas.search.study import Study
-from nas.search.supervisor import Supervisor, WorkerSpec
+from nas.search.storage.study import Study
+from nas.search.workers.evaluator import SequentialEvaluator
+from nas.search.workers.reporter import Reporter
+from nas.search.workers.schedule import Schedule
+from nas.search.workers.supervisor import Supervisor, WorkerSpec
 
 
 class Waiter(SequentialEvaluator):

@@ -22,7 +22,7 @@ from PIL import Image
 from nas import DataOptions
 from nas.data.dataset import load
 from nas.data.discovery import discover
-from nas.data.pixels import Shape
+from nas.data.pictures.pixels import Shape
 from nas.data.summary import summarise
 
 

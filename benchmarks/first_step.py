@@ -12,14 +12,14 @@ import common
 import torch
 
 from nas import load_space
+from nas.common.files import to_plain
 from nas.data.augment import Augmentation
 from nas.device.depthwise import GPU_KERNELS
 from nas.device.probe import probe
 from nas.device.runtime import DTYPES, choose_runtime
-from nas.files import to_plain
 from nas.models.build import build_model
-from nas.training.optimisation import Optimisation
-from nas.training.step import TrainingStep
+from nas.training.step.optimisation import Optimisation
+from nas.training.step.training_step import TrainingStep
 
 parser = common.parser(__doc__)
 parser.add_argument("--networks", type=int, default=4)

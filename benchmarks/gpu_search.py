@@ -20,14 +20,14 @@ from nas.costs.counts import count
 from nas.costs.reward import Cost
 from nas.data.dataset import load
 from nas.data.discovery import discover
-from nas.data.pixels import Shape
+from nas.data.pictures.pixels import Shape
 from nas.device.runtime import DTYPES
 from nas.device.selection import choose_device
 from nas.models.build import build_model
-from nas.search.distributions import suggest
-from nas.search.stopping import rung_steps
-from nas.training.optimisation import learning_rate_at
-from nas.training.proxy import ProxyData, proxy_optimisation
+from nas.search.samplers.distributions import suggest
+from nas.search.workers.stopping import rung_steps
+from nas.training.proxies.proxy import ProxyData, proxy_optimisation
+from nas.training.step.optimisation import learning_rate_at
 
 
 class PlainSearch:

@@ -21,9 +21,9 @@ import onnxruntime
 
 from nas import api
 from nas.costs.counts import count
-from nas.costs.latency import LatencyTimer, serving_here
-from nas.costs.latency_profiling import manifest_for, measure_profile
 from nas.search.latency import _BLOCKS, _NETWORKS, _PASSES
+from nas.timing.latency.profiling import manifest_for, measure_profile
+from nas.timing.latency.timer import LatencyTimer, serving_here
 
 parser = common.parser(__doc__)
 parser.add_argument("data", metavar="DATA", nargs="?")

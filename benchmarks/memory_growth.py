@@ -11,7 +11,7 @@ import common
 import psutil
 
 from nas import api
-from nas.search.evaluator import DeviceEvaluator
+from nas.search.workers.evaluator import DeviceEvaluator
 
 parser = common.parser(__doc__)
 parser.add_argument("data", metavar="DATA", nargs="?", default="demo")

@@ -16,7 +16,7 @@ from nas.architecture.published import PUBLISHED
 from nas.costs.counts import count
 from nas.costs.reward import Cost, Objective
 from nas.runs.search_record import CurvePoint
-from nas.search.evaluator import SequentialEvaluator
+from nas.search.workers.evaluator import SequentialEvaluator
 
 KEYS = ("expansion", "kernel", "layers", "se")
 

@@ -14,18 +14,18 @@ from pathlib import Path
 import common
 
 from nas import DataOptions, api
-from nas.costs.latency import LatencyTimer, serving_here
+from nas.common.files import to_plain
 from nas.data.dataset import load
 from nas.data.discovery import discover
 from nas.device.runtime import choose_runtime
-from nas.files import to_plain
 from nas.runs.agreement import kendall_tau
 from nas.runs.fit_record import load_fit_record
 from nas.runs.search_record import Trial, load_record
 from nas.runs.smoothing import AccuracyEstimator
 from nas.space.derived import expected_damage
-from nas.training.job import TrainingJob
-from nas.training.proxy import ProxyData, ProxyTrainer
+from nas.timing.latency.timer import LatencyTimer, serving_here
+from nas.training.proxies.job import TrainingJob
+from nas.training.proxies.proxy import ProxyData, ProxyTrainer
 from nas.transfer.donor import Donor
 
 parser = common.parser(__doc__)

@@ -20,7 +20,7 @@ from nas import DataOptions, load_space
 from nas.data.batches import Batches
 from nas.data.dataset import load
 from nas.data.discovery import discover
-from nas.data.pixels import Shape
+from nas.data.pictures.pixels import Shape
 from nas.device.runtime import choose_runtime
 from nas.models.build import build_model
 from nas.training.loop import Trainer

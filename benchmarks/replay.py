@@ -7,9 +7,9 @@ from nas.costs.reward import Cost, Objective
 from nas.runs.conditions import Conditions, Workload
 from nas.runs.data_record import DataSummary
 from nas.runs.search_record import Budget, Plan, Proxy
-from nas.search.schedule import Schedule
-from nas.search.study import TrialStore
-from nas.search.worker import Worker
+from nas.search.storage.study import TrialStore
+from nas.search.workers.schedule import Schedule
+from nas.search.workers.worker import Worker
 from nas.space.parse import space_document
 
 NO_DEVICE = Conditions(

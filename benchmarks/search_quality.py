@@ -18,7 +18,6 @@ import common
 import peers
 
 from nas import DataOptions, api
-from nas.costs.cost_model import CostModel
 from nas.costs.counts import count
 from nas.costs.reward import Cost
 from nas.data.dataset import load
@@ -26,11 +25,12 @@ from nas.data.discovery import discover
 from nas.device.runtime import choose_runtime
 from nas.fitting.config import DEFAULT_DONORS
 from nas.runs.search_record import load_record
-from nas.search.evaluator import step_timer_for
 from nas.search.limits import least
-from nas.training.job import TrainingJob
-from nas.training.pack import Pack
-from nas.training.proxy import ProxyData, ProxyTrainer
+from nas.search.samplers.cost_model import CostModel
+from nas.search.workers.evaluator import step_timer_for
+from nas.training.proxies.job import TrainingJob
+from nas.training.proxies.pack import Pack
+from nas.training.proxies.proxy import ProxyData, ProxyTrainer
 from nas.transfer.donor import load_donor
 
 OURS, FRESH_SEED = "stepnas", 1000

@@ -23,7 +23,7 @@ import common
 import timm
 import torch
 
-from nas.costs.latency import serving_here, time_models
+from nas.timing.latency.timer import serving_here, time_models
 
 KEPT = ("name", "kind", "resolution", "accuracy", "test_accuracy", "params", "latency_ms", "seconds")
 

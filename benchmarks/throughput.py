@@ -22,16 +22,16 @@ from nas.data.augment import Augmentation
 from nas.data.batches import Batches
 from nas.data.dataset import load
 from nas.data.discovery import discover
-from nas.data.pixels import Shape
+from nas.data.pictures.pixels import Shape
 from nas.device.runtime import DTYPES, _choose_precision, choose_runtime
 from nas.device.selection import choose_device
 from nas.export.source import Source
 from nas.export.timm import timm_file
 from nas.models.build import IMAGENET_MEAN, IMAGENET_STD, build_model
-from nas.training.optimisation import learning_rate_at
-from nas.training.proxy import proxy_optimisation
+from nas.training.proxies.proxy import proxy_optimisation
 from nas.training.scoring import score
-from nas.training.step import TrainingStep
+from nas.training.step.optimisation import learning_rate_at
+from nas.training.step.training_step import TrainingStep
 
 WARM_STEPS = 6  # trained but not timed, on either side
 SHIFT = 1 / 16

@@ -1,19 +1,16 @@
 """Training-aware neural architecture search. The workflows are in `nas.api`; the values that they take are here."""
 
-from nas import aliases
 from nas.architecture.file import load_architecture, save_architecture
 from nas.architecture.input import InputSpec
 from nas.architecture.value import Architecture, Regularisation, Stage, Stem
 from nas.blocks.block import Block
 from nas.blocks.registry import register_block
-from nas.costs.custom import register_cost
+from nas.common.errors import UserError
 from nas.data.options import DataOptions
-from nas.errors import UserError
 from nas.runs.conditions import Workload
 from nas.space.library import load_space
 from nas.space.space import SearchSpace, StageSpace
-
-aliases.install()
+from nas.timing.custom import register_cost
 
 __version__ = "0.3.0"
 __all__ = [

@@ -4,7 +4,7 @@ As a script, this is the `nas` command with such timings.
 """
 
 from nas.cli import main
-from nas.costs import bench, profiling, step_time
+from nas.timing import bench, profiling, step_time
 
 
 def shorten():

@@ -11,8 +11,8 @@ import pytest
 import torch
 
 from nas.cli import main
-from nas.progress import inform_once
-from nas.startup import collect_garbage_less_often
+from nas.common.progress import inform_once
+from nas.common.startup import collect_garbage_less_often
 
 collect_garbage_less_often()
 sys.path.insert(0, str(Path(__file__).parents[1] / "benchmarks"))

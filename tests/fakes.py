@@ -9,7 +9,7 @@ from nas import load_space
 from nas.costs.counts import count
 from nas.costs.reward import Objective
 from nas.runs.search_record import CurvePoint
-from nas.search.evaluator import SequentialEvaluator
+from nas.search.workers.evaluator import SequentialEvaluator
 
 __all__ = ["FakeDevice", "fake_plan", "replay"]
 

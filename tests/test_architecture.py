@@ -12,9 +12,9 @@ from strategies import architectures
 from nas import Regularisation, Stage, UserError, api, load_architecture, save_architecture
 from nas.architecture.published import PUBLISHED
 from nas.costs.counts import count
-from nas.costs.traced_counts import count_module
 from nas.models.build import build_model
 from nas.scaling.rule import scale_family, scale_to_budgets
+from nas.timing.traced_counts import count_module
 
 
 @pytest.mark.parametrize("name", PUBLISHED_COUNTS)

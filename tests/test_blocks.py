@@ -31,12 +31,12 @@ from nas import (
 )
 from nas.blocks import registry
 from nas.blocks.choices import ACTIVATIONS
-from nas.costs.cost_model import CostModel
 from nas.costs.counts import count
-from nas.costs.traced_counts import count_module
 from nas.export.timm import rename_for_timm
 from nas.models.build import build_block
+from nas.search.samplers.cost_model import CostModel
 from nas.space.parse import parse_space, space_document
+from nas.timing.traced_counts import count_module
 
 
 def assert_equals(block, theirs):

@@ -26,12 +26,12 @@ from helpers import (
 )
 from postgres import Postgres, programs
 
-from nas.passwords import hide_passwords
+from nas.common.passwords import hide_passwords
 from nas.runs.search_record import load_record
 from nas.search.storage import postgres as storage_module
 from nas.search.storage.database import Database, connection_settings
 from nas.search.storage.postgres import PostgresJournal, PostgresStorage
-from nas.search.study import Study
+from nas.search.storage.study import Study
 
 
 @pytest.fixture(scope="module")

@@ -10,10 +10,10 @@ import torch
 from helpers import CLASSES, picture, save, write_classes
 
 from nas import DataOptions, UserError, api
-from nas.data import archives
 from nas.data.dataset import load
 from nas.data.discovery import discover
-from nas.data.pixels import Shape
+from nas.data.pictures.pixels import Shape
+from nas.data.sources import archives
 
 EIGHT_EACH = dict.fromkeys(CLASSES, 8)
 

@@ -11,14 +11,15 @@ from PIL import Image
 
 from nas import DataOptions, api
 from nas.architecture.input import PixelFormat
-from nas.data import cache, catalog, decoding
+from nas.data import catalog
 from nas.data.batches import Batches
 from nas.data.dataset import load
-from nas.data.decoding import open_picture
 from nas.data.discovery import discover
-from nas.data.pixels import Shape, convert, fit_picture
+from nas.data.pictures import cache, decoding
+from nas.data.pictures.decoding import open_picture
+from nas.data.pictures.pixels import Shape, convert, fit_picture
+from nas.data.pictures.survey import Survey
 from nas.data.splits import complete_splits, inseparable_units, stratified_subset
-from nas.data.survey import Survey
 
 SMOOTH = picture("red", 0, 4).resize((48, 32), Image.Resampling.BICUBIC)
 GREY16 = Image.fromarray(np.asarray(SMOOTH.convert("L")).astype(np.uint16) * 257)

@@ -12,14 +12,14 @@ from nas import DataOptions, api
 from nas.data.augment import Augmentation, resize
 from nas.data.dataset import load
 from nas.data.discovery import discover
-from nas.data.pixels import Shape
+from nas.data.pictures.pixels import Shape
 from nas.data.unlabelled import read_unlabelled
 from nas.device.runtime import choose_runtime
 from nas.models.build import build_model
-from nas.training.distillation import Teacher
-from nas.training.muon import Muon
-from nas.training.optimisation import Optimisation
-from nas.training.step import TrainingStep
+from nas.training.step.distillation import Teacher
+from nas.training.step.muon import Muon
+from nas.training.step.optimisation import Optimisation
+from nas.training.step.training_step import TrainingStep
 
 
 def inputs_of(model):

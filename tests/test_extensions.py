@@ -18,10 +18,10 @@ from torch.utils.data import Subset
 
 from nas import Stage, UserError, api, load_architecture, register_block, register_cost, save_architecture
 from nas.blocks import registry
-from nas.costs import custom
+from nas.common.plugins import load_plugin
 from nas.costs.counts import count
-from nas.costs.traced_counts import count_module
-from nas.plugins import load_plugin
+from nas.timing import custom
+from nas.timing.traced_counts import count_module
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SPACE = """\

@@ -16,8 +16,9 @@ from pathlib import Path
 import pytest
 from helpers import CLASSES, QUICK_FLAGS, SMALL_SPACE, picture, save, small_network, write_classes
 
-from nas import api, files
-from nas.data.cache_folders import cache_folder
+from nas import api
+from nas.common import files
+from nas.data.pictures.cache_folders import cache_folder
 from nas.runs.model_record import save_model_record
 
 
@@ -72,7 +73,7 @@ def test_zip_names_without_the_utf8_flag(tmp_path):
 
 
 def test_a_cache_that_another_process_uses_is_kept_until_it_ends(tmp_path):
-    script = "import sys, pathlib; from nas.data.cache_folders import cache_folder\n"
+    script = "import sys, pathlib; from nas.data.pictures.cache_folders import cache_folder\n"
     script += (
         "with cache_folder(pathlib.Path(sys.argv[1]), 'a', 'old') as folder: pass\nprint(folder, flush=True); input()"
     )

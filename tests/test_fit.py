@@ -14,9 +14,9 @@ from helpers import QUICK, SAMPLES, calibrated, small_network, small_space, writ
 from scipy import stats
 
 from nas import UserError, api
+from nas.common.files import to_plain
 from nas.costs.reward import Objective
 from nas.device.runtime import choose_runtime
-from nas.files import to_plain
 from nas.fitting import context, cutting, from_scratch, workflow
 from nas.runs.fit_record import FitRecord, FittedModel, load_fit_record
 from nas.runs.fit_result import FitResult
@@ -43,7 +43,7 @@ def short_trainings(monkeypatch):
     monkeypatch.setattr("nas.scaling.growth._MOST_ROUNDS", 0)
     monkeypatch.setattr("nas.search.latency._BLOCKS", 20)
     monkeypatch.setattr("nas.search.latency._NETWORKS", 3)
-    monkeypatch.setattr("nas.costs.latency._REFERENCE_SECONDS", 0)
+    monkeypatch.setattr("nas.timing.latency.timer._REFERENCE_SECONDS", 0)
     monkeypatch.setattr("nas.fitting.scouting._MOST_ENLARGED", 32)
     monkeypatch.setattr("nas.fitting.costs._LATENCY_SECONDS", 0)
     monkeypatch.setattr("nas.report.pages.get_plotlyjs", str)
@@ -143,7 +143,7 @@ def test_under_a_limit_that_no_stock_network_meets_there_is_one_cut_within_it(na
 
 
 def test_another_machines_profile_decides_the_donor_the_resolution_and_the_latency(hub, pictures, monkeypatch):
-    monkeypatch.setattr("nas.costs.measure.PASSES", 1)
+    monkeypatch.setattr("nas.timing.latency.measure.PASSES", 1)
     profile = api.profile(donor=LARGER, resolution=32, runtime="onnxruntime", classes=3, held_out=3)
     slow = replace(profile, ms=[100 * ms for ms in profile.ms])
     result = api.fit(pictures, profile=slow, max_latency_ms=(limit := 0.8 * slow.ms[0]), **BRIEF)

@@ -7,13 +7,13 @@ import pytest
 from helpers import SAMPLES, counted, picture, save, small_space
 
 from nas import api, load_architecture, load_space
-from nas.costs.latency_profile import load_latency_profile
-from nas.costs.profile import load_profile
+from nas.common.files import to_plain
 from nas.device.runtime import choose_runtime
-from nas.files import to_plain
 from nas.runs.fit_record import load_fit_record
 from nas.runs.model_record import load_model_record
 from nas.runs.search_record import load_record
+from nas.timing.latency.profile import load_latency_profile
+from nas.timing.profile import load_profile
 
 
 def holds(whole, part):

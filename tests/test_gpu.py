@@ -9,21 +9,21 @@ import torch
 from helpers import small_network
 
 from nas import DataOptions, api, load_space
-from nas.costs.timer import elapsed_ms
 from nas.data.augment import Augmentation
 from nas.data.dataset import load
 from nas.data.discovery import discover
-from nas.data.pixels import Shape
+from nas.data.pictures.pixels import Shape
 from nas.device import probe
 from nas.device.depthwise import GPU_KERNELS
 from nas.device.runtime import DTYPES, choose_runtime
 from nas.models.build import build_model
 from nas.runs.search_record import Proxy
-from nas.training.job import TrainingJob
-from nas.training.optimisation import Optimisation
-from nas.training.pack import Pack
-from nas.training.proxy import ProxyData, ProxyTrainer
-from nas.training.step import TrainingStep
+from nas.timing.timer import elapsed_ms
+from nas.training.proxies.job import TrainingJob
+from nas.training.proxies.pack import Pack
+from nas.training.proxies.proxy import ProxyData, ProxyTrainer
+from nas.training.step.optimisation import Optimisation
+from nas.training.step.training_step import TrainingStep
 
 pytestmark = pytest.mark.gpu
 

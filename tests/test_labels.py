@@ -12,7 +12,7 @@ from helpers import CLASSES, picture, save, small_network, write_classes
 from test_data_layouts import EIGHT_EACH, lay_out, read, write_table
 
 from nas import api
-from nas.data import picture_index
+from nas.data.sources import picture_index
 
 ROWS = [(f"{name[0]}{n}.png", name) for name in CLASSES for n in range(8)]
 

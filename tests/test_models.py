@@ -17,7 +17,7 @@ from nas.device.runtime import choose_runtime
 from nas.export.timm import rename_for_timm
 from nas.models.build import build_block, build_model
 from nas.models.depthwise import use_depthwise_kernel
-from nas.training.step import prepare_model
+from nas.training.step.training_step import prepare_model
 
 
 def assert_same_outputs(ours, theirs, size):

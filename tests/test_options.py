@@ -12,7 +12,7 @@ from helpers import SAMPLES
 import nas as package
 from nas import DataOptions, UserError, api
 from nas.cli import build_parser
-from nas.config import read_config
+from nas.common.config import read_config
 
 DOCS = Path(__file__).parents[1] / "docs"
 

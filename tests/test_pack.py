@@ -19,17 +19,17 @@ from simulated_cuda import simulate
 from nas import DataOptions, api
 from nas.data.dataset import load
 from nas.data.discovery import discover
-from nas.data.pixels import Shape
+from nas.data.pictures.pixels import Shape
 from nas.device.runtime import choose_runtime
 from nas.device.streams import CudaStream, Stream
 from nas.runs.search_record import Proxy, load_record
-from nas.search.schedule import MAX_ATTEMPTS
-from nas.training import pack_size
-from nas.training.job import TrainingJob
-from nas.training.pack import Pack
-from nas.training.proxy import ProxyData, ProxyTrainer, ProxyTraining
+from nas.search.workers.schedule import MAX_ATTEMPTS
+from nas.training.proxies import pack_size
+from nas.training.proxies.job import TrainingJob
+from nas.training.proxies.pack import Pack
+from nas.training.proxies.proxy import ProxyData, ProxyTrainer, ProxyTraining
+from nas.training.proxies.timeline import ACTIVITIES, Timeline
 from nas.training.scoring import score
-from nas.training.timeline import ACTIVITIES, Timeline
 
 PROXY = Proxy(steps=40, resolution=16, batch_size=8)
 NETWORKS = small_space().sample(3)

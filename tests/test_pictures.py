@@ -19,9 +19,9 @@ from nas import DataOptions, InputSpec, api
 from nas.architecture.input import PixelFormat
 from nas.data.augment import Augmentation, augment
 from nas.data.dataset import load
-from nas.data.decoding import open_picture
 from nas.data.discovery import discover
-from nas.data.pixels import Shape, convert, fit_picture
+from nas.data.pictures.decoding import open_picture
+from nas.data.pictures.pixels import Shape, convert, fit_picture
 from nas.models.build import build_model, timm_spec
 from nas.models.pretrained import transfer_weights
 

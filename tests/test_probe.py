@@ -14,9 +14,9 @@ from nas.device.runtime import choose_runtime
 from nas.models.build import build_model
 from nas.runs.data_record import Statistics
 from nas.tasks import TASKS
-from nas.training.batch_norm import adopt_batch_norm_statistics
-from nas.training.optimisation import Optimisation
-from nas.training.step import TrainingStep
+from nas.training.step.batch_norm import adopt_batch_norm_statistics
+from nas.training.step.optimisation import Optimisation
+from nas.training.step.training_step import TrainingStep
 from nas.transfer import probe
 
 

@@ -13,12 +13,12 @@ from nas.data.augment import Augmentation
 from nas.device.runtime import choose_runtime
 from nas.models.build import build_model, timm_spec
 from nas.tasks.losses import distillation_loss, smoothed_loss
-from nas.training.ema import WeightAverage
 from nas.training.loop import optimisation_of
-from nas.training.optimisation import Optimisation, learning_rate_at, make_optimizer
 from nas.training.progressive import plan_phases
 from nas.training.recipe_files import read_recipe, resolve_recipe
-from nas.training.step import TrainingStep
+from nas.training.step.ema import WeightAverage
+from nas.training.step.optimisation import Optimisation, learning_rate_at, make_optimizer
+from nas.training.step.training_step import TrainingStep
 
 IMAGENET = 1_281_167
 
@@ -142,7 +142,9 @@ def test_the_mixup_loss_equals_timms(monkeypatch):
     torch.manual_seed(0)
     logits, labels = torch.randn(6, 6), torch.arange(6)
     _, targets = Mixup(mixup_alpha=1, mode="elem", label_smoothing=0, num_classes=6)(torch.zeros(6, 3, 4, 4), labels)
-    monkeypatch.setattr("nas.training.step.mix", lambda images, *_: (images, labels.flip(0), targets.diagonal()))
+    monkeypatch.setattr(
+        "nas.training.step.training_step.mix", lambda images, *_: (images, labels.flip(0), targets.diagonal())
+    )
     settings = (Optimisation(label_smoothing=0), Augmentation(size=8, mixup=1.0))
     step = TrainingStep(torch.nn.Linear(1, 1), choose_runtime("cpu", "fp32"), *settings)
     ours = step._loss(lambda _: logits, torch.zeros(6, 3, 8, 8, dtype=torch.uint8), labels)

@@ -15,7 +15,7 @@ from nas import api
 from nas.runs.model_record import save_model_record
 from nas.runs.search_record import save_record
 from nas.search.finalists import choose_finalists
-from nas.search.study import TrialStore
+from nas.search.storage.study import TrialStore
 
 ROOT = Path(__file__).parents[1]
 HOSTILE = '</script><img src=x onerror="document.title=1"><a href="https://example.invalid">'

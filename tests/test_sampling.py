@@ -12,21 +12,21 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel, DotProduct
 from threadpoolctl import ThreadpoolController
 
 from nas import UserError, api, load_space
-from nas.costs.cost_model import CostModel
 from nas.costs.counts import count
 from nas.costs.reward import Cost
 from nas.runs.calibration import proxy_bar
 from nas.runs.search_record import Budget, CurvePoint, save_record
-from nas.search import surrogate
 from nas.search.finalists import choose_finalists
-from nas.search.guided import GuidedSampler
 from nas.search.limits import least
-from nas.search.samplers import Strategy
-from nas.search.schedule import Schedule
-from nas.search.stopping import should_stop
-from nas.search.study import TrialStore
-from nas.search.warm_start import earlier_results
-from nas.search.worker import Worker
+from nas.search.samplers import surrogate
+from nas.search.samplers.choosing import Strategy
+from nas.search.samplers.cost_model import CostModel
+from nas.search.samplers.guided import GuidedSampler
+from nas.search.samplers.warm_start import earlier_results
+from nas.search.storage.study import TrialStore
+from nas.search.workers.schedule import Schedule
+from nas.search.workers.stopping import should_stop
+from nas.search.workers.worker import Worker
 
 SAMPLERS = ["guided", "tpe", "random"]
 

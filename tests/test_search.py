@@ -10,7 +10,7 @@ from helpers import QUICK, QUICK_FLAGS, SMALL_SPACE, counted, small_space, start
 
 from nas import StageSpace, UserError, api, load_architecture
 from nas.runs.search_record import is_run, load_record
-from nas.training.proxy import ProxyTraining
+from nas.training.proxies.proxy import ProxyTraining
 from nas.training.scoring import DivergedError
 
 

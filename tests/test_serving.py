@@ -12,13 +12,13 @@ from fakes import FakeDevice, fake_plan, replay
 from helpers import QUICK_FLAGS, SAMPLES, SMALL_SPACE, small_network
 
 from nas import api, load_architecture, load_space
-from nas.costs import latency
-from nas.costs.cost_model import CostModel
 from nas.costs.counts import count, serving_memory_mb
-from nas.costs.latency_profile import LatencyProfile, load_latency_profile
-from nas.costs.latency_profiling import manifest_for
 from nas.export.onnx_writer import network_model
 from nas.runs.conditions import Serving
+from nas.search.samplers.cost_model import CostModel
+from nas.timing.latency import timer as latency
+from nas.timing.latency.profile import LatencyProfile, load_latency_profile
+from nas.timing.latency.profiling import manifest_for
 
 BOARD = Serving(machine="board", onnxruntime="1", provider="CPUExecutionProvider", threads=1)
 

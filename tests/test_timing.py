@@ -10,17 +10,17 @@ from helpers import QUICK, small_network, small_space
 from scipy import stats
 
 from nas import UserError, api, load_space, save_architecture
-from nas.costs import timer
-from nas.costs.benchmark_step import BenchmarkStep
-from nas.costs.coverage import blocks_of, widened_spaces
-from nas.costs.memory import estimate_training_bytes
-from nas.costs.profile import BlockTable, load_profile
-from nas.costs.timer import Sampling, median_of, time_interleaved
 from nas.device import nvml
 from nas.device.runtime import choose_runtime
 from nas.models.build import build_model
 from nas.runs.conditions import Workload
 from nas.scaling.rule import MAX_GROWTH, grow
+from nas.timing import timer
+from nas.timing.benchmark_step import BenchmarkStep
+from nas.timing.coverage import blocks_of, widened_spaces
+from nas.timing.memory import estimate_training_bytes
+from nas.timing.profile import BlockTable, load_profile
+from nas.timing.timer import Sampling, median_of, time_interleaved
 
 needs_no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="describes a machine without a GPU")
 
@@ -114,7 +114,7 @@ def test_cards_are_found_by_uuid_and_missing_readings_are_none(monkeypatch):
     assert card.joules() is None and card.power_capped()
     assert card.disturbances() == [
         "the GPU is throttled: hardware thermal limit",
-        "1 other process(es) are using the GPU",
+        "1 other process is using the GPU",
     ]
 
 

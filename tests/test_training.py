@@ -13,7 +13,7 @@ from nas import DataOptions, api, save_architecture
 from nas.data.batches import Batches
 from nas.data.dataset import load
 from nas.data.discovery import discover
-from nas.data.pixels import Shape
+from nas.data.pictures.pixels import Shape
 from nas.runs.model_record import is_model, load_model_record
 from nas.training.scoring import Scores
 

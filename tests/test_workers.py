@@ -17,21 +17,21 @@ from helpers import QUICK, assert_exact, assert_gone, counted, is_under_way, sea
 from optuna.storages.journal import JournalFileSymlinkLock
 
 from nas import UserError, api
+from nas.common.heartbeat import heartbeat
+from nas.common.progress import log
 from nas.executors import device_lock
 from nas.executors.base import Executor, Lost, TaskRunner
 from nas.executors.pool import WorkerDevice, WorkerPool, local_devices
-from nas.heartbeat import heartbeat
-from nas.progress import log
 from nas.runs.search_record import Budget, SearchRecord, Trial, load_record
-from nas.search import supervisor
-from nas.search.evaluator import make_evaluator
-from nas.search.reporter import Reporter
 from nas.search.resume import compatible_devices
-from nas.search.schedule import MAX_ATTEMPTS, Schedule, is_stuck
 from nas.search.storage.folder import FolderStorage, file_journal
-from nas.search.study import Study
-from nas.search.supervisor import Supervisor, WorkerSpec
-from nas.search.worker import Worker
+from nas.search.storage.study import Study
+from nas.search.workers import supervisor
+from nas.search.workers.evaluator import make_evaluator
+from nas.search.workers.reporter import Reporter
+from nas.search.workers.schedule import MAX_ATTEMPTS, Schedule, is_stuck
+from nas.search.workers.supervisor import Supervisor, WorkerSpec
+from nas.search.workers.worker import Worker
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 

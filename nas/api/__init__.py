@@ -7,7 +7,6 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nas.api.checking import check_proxy as check_proxy
     from nas.api.comparing import compare as compare
     from nas.api.datasets import inspect_data as inspect_data
     from nas.api.exporting import export as export
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
     from nas.api.resolving import build_model as build_model
     from nas.api.resolving import resolve as resolve
     from nas.api.scaling import scale as scale
+    from nas.api.searching import check_proxy as check_proxy
     from nas.api.searching import search as search
     from nas.api.timing import bench as bench
     from nas.api.timing import profile as profile
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from nas.fitting.config import FitOptions as FitOptions
     from nas.search.config import SearchOptions as SearchOptions
     from nas.training.config import TrainOptions as TrainOptions
-    from nas.training.job import TrainingJob as TrainingJob
+    from nas.training.proxies.job import TrainingJob as TrainingJob
 
 _MODULES = {
     "inspect_data": "nas.api.datasets",
@@ -38,7 +38,7 @@ _MODULES = {
     "load_model": "nas.api.models",
     "predict": "nas.api.models",
     "train": "nas.api.training",
-    "check_proxy": "nas.api.checking",
+    "check_proxy": "nas.api.searching",
     "judge": "nas.api.inspecting",
     "report": "nas.api.reporting",
     "export": "nas.api.exporting",
@@ -56,7 +56,7 @@ _MODULES = {
     "FitOptions": "nas.fitting.config",
     "SearchOptions": "nas.search.config",
     "TrainOptions": "nas.training.config",
-    "TrainingJob": "nas.training.job",
+    "TrainingJob": "nas.training.proxies.job",
 }
 __all__ = list(_MODULES)
 

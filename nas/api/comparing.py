@@ -11,18 +11,18 @@ from nas.api.models import load_model, predictor
 from nas.api.resolving import run_behind
 from nas.api.settings import data_options
 from nas.api.timing import bench
+from nas.common.errors import require
+from nas.common.files import PathLike
+from nas.common.progress import log
 from nas.data.discovery import DataSource
 from nas.data.options import DataOptions
-from nas.errors import require
-from nas.files import PathLike
-from nas.progress import log
+from nas.inference.evaluating import held_out
+from nas.inference.predictors import is_onnx
 from nas.runs.comparison import Comparison, Row, differences
 from nas.runs.conditions import Conditions
 from nas.runs.fit_result import model_in
 from nas.runs.model_record import is_model
 from nas.runs.result import SearchResult
-from nas.training.inference import held_out
-from nas.training.predictors import is_onnx
 
 Subject = PathLike | SearchResult
 

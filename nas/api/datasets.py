@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from nas import units
 from nas.api.settings import data_options
 from nas.blocks.choices import MAX_RESOLUTION
+from nas.common import units
+from nas.common.errors import allowed, require
 from nas.data.dataset import load
 from nas.data.discovery import DataSource, discover
 from nas.data.options import DataOptions
-from nas.data.pixels import FITS
+from nas.data.pictures.pixels import FITS
 from nas.data.summary import summarise
-from nas.errors import allowed, require
 from nas.runs.data_record import DataSummary
 
 

@@ -9,10 +9,11 @@ import torch
 
 from nas.api.models import load_model
 from nas.api.resolving import Arch, at_resolution, classes_for, resolve
-from nas.costs.latency import serving_here, time_models
+from nas.common.errors import require
+from nas.common.files import PathLike, to_plain
+from nas.common.progress import log
 from nas.data.discovery import DataSource
 from nas.data.options import DataOptions
-from nas.errors import require
 from nas.export.formats import FORMATS, write_verified
 from nas.export.graphs import finished, onnx_model
 from nas.export.int8_check import Quantization, calibration_images
@@ -20,13 +21,12 @@ from nas.export.onnx_writer import DEFAULT_OPSET, OPSETS
 from nas.export.preprocessing import LOWEST_OPSET
 from nas.export.quantize import Quantizer
 from nas.export.source import OnnxSettings, Source, source_of
-from nas.files import PathLike, to_plain
+from nas.inference.evaluating import held_out
+from nas.inference.predictors import onnx_predictor
 from nas.models.build import build_model
-from nas.progress import log
 from nas.runs.fit_result import model_in
 from nas.runs.model_record import is_model
-from nas.training.inference import held_out
-from nas.training.predictors import onnx_predictor
+from nas.timing.latency.timer import serving_here, time_models
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from typing import Any
 from nas.api.reporting import report
 from nas.api.searching import write_outputs
 from nas.api.settings import gather
+from nas.common.files import PathLike
 from nas.data.discovery import DataSource, source_name
 from nas.data.options import DataOptions
-from nas.files import PathLike
 from nas.fitting.config import FitOptions
 from nas.fitting.workflow import run_fit
 from nas.runs import fit_record

@@ -1,4 +1,4 @@
-"""What a training starts from: fresh weights, another model's, or a donor's."""
+"""What a training starts from (fresh weights, another model's or a donor's), and the input that follows from that."""
 
 import os
 from pathlib import Path
@@ -8,11 +8,18 @@ from torch import nn
 
 from nas.api.models import load_model
 from nas.api.resolving import Arch, resolve, resolve_architecture
-from nas.errors import require
-from nas.files import PathLike
+from nas.architecture.input import PixelFormat
+from nas.architecture.specs import ModelSpec, UserModule
+from nas.common.errors import require
+from nas.common.files import PathLike
+from nas.common.progress import log
+from nas.data.catalog import Catalog
+from nas.data.options import DataOptions
+from nas.data.pictures.pixels import Shape
+from nas.data.pictures.survey import same_area
 from nas.models.build import Classifier, build_model
-from nas.progress import log
-from nas.runs.model_record import is_model, load_model_record
+from nas.models.user_module import takes_rgb
+from nas.runs.model_record import ModelRecord, is_model, load_model_record
 from nas.training.config import TrainOptions
 from nas.transfer.donor import Donor, load_donor
 
@@ -64,3 +71,32 @@ def load_pretrained(init: Any) -> Classifier:
         return build_model(resolve(init), 1000, pretrained=True)
     require(is_model(init), f"--init {init} is neither a folder that `nas train` wrote nor timm:NAME")
     return load_model(init).module()
+
+
+def is_folder(model: object) -> bool:
+    return isinstance(model, str | os.PathLike) and is_model(model)
+
+
+def shape_for(
+    spec: ModelSpec, catalog: Catalog, resolution: int | None, fit: str, start: Any, earlier: ModelRecord | None
+) -> Shape:
+    """A network keeps the aspect ratio that it was found or trained with. Any other follows the pictures."""
+    pretrained = None if start is None or isinstance(start, nn.Module) else resolve(start)
+    is_decided = isinstance(spec, UserModule) or getattr(spec, "classes", None) or spec.input.height != spec.input.width
+    own = earlier.spec if earlier else pretrained if is_folder(start) else spec if is_decided else None
+    shape = catalog.survey.shape(resolution, spec.resolution, fit, own.input.shape[1:] if own else None)
+    if resolution is None and pretrained:  # its weights suit its own size, even if the pictures are smaller
+        return shape._replace(
+            size=pretrained.resolution if is_folder(start) else same_area(pretrained.resolution, shape.aspect)
+        )
+    return shape._replace(size=min(spec.resolution, catalog.survey.size)) if resolution is None and own else shape
+
+
+def pixels_for(
+    catalog: Catalog, options: DataOptions, like: ModelRecord | None, modules: tuple[Any, ...]
+) -> PixelFormat | None:
+    """A resumed training and a teacher need their own format, and the user's RGB module needs three channels."""
+    if like and not (options.channels or options.depth != "auto" or options.no_data is not None):
+        return like.data.pixels
+    is_grey = catalog.survey.pixels(options, catalog.holds_8_bits) == PixelFormat(1)
+    return PixelFormat() if is_grey and any(map(takes_rgb, modules)) else None

@@ -8,14 +8,14 @@ from nas.api.resolving import Arch, at_resolution, classes_for, resolve
 from nas.api.settings import serving_options
 from nas.architecture.specs import ModelSpec
 from nas.architecture.value import Architecture
+from nas.common.display import Tabular
+from nas.common.files import PathLike, to_plain
+from nas.common.units import number
 from nas.costs.counts import count
-from nas.costs.serving import with_serving_costs
-from nas.display import Tabular
-from nas.files import PathLike, to_plain
 from nas.runs.result import SearchResult
 from nas.runs.search_record import load_record
 from nas.runs.verdict import judge as judge
-from nas.units import number
+from nas.timing.serving import with_serving_costs
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,7 +40,7 @@ def describe(arch: Arch, *, classes: int | None = None, resolution: int | str | 
     spec, classes = at_resolution(resolve(arch), resolution), classes_for(arch, classes)
     if isinstance(spec, Architecture):
         return Description(spec, classes, *count(spec, classes))
-    from nas.costs.traced_counts import count_spec
+    from nas.timing.traced_counts import count_spec
 
     return Description(spec, classes, *count_spec(spec, classes))
 

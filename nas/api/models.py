@@ -6,20 +6,20 @@ from typing import Any
 
 from torch import nn
 
-from nas import units
 from nas.api.settings import data_options
 from nas.architecture.specs import UserModule
+from nas.common import units
+from nas.common.errors import UserError, allowed, require
+from nas.common.files import PathLike, write_csv
+from nas.common.overwriting import refuse_to_destroy
 from nas.data.discovery import DataSource
 from nas.data.options import DataOptions
-from nas.data.pixels import FITS
-from nas.errors import UserError, allowed, require
-from nas.files import PathLike, write_csv
-from nas.overwriting import refuse_to_destroy
+from nas.data.pictures.pixels import FITS
+from nas.device.runtime import exact_runtime
+from nas.inference.evaluating import Predictions, evaluate_model, predict_files
+from nas.inference.predictors import Predictor, is_onnx, onnx_predictor, torch_predictor
 from nas.runs.fit_result import model_in
 from nas.runs.model_record import Evaluation, load_model_record
-from nas.training.inference import Prediction as Prediction
-from nas.training.inference import Predictions, evaluate_model, exact_runtime, predict_files
-from nas.training.predictors import Predictor, is_onnx, onnx_predictor, torch_predictor
 from nas.training.trained import TrainedModel
 
 

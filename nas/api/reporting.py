@@ -5,10 +5,10 @@ from typing import Any
 
 from nas.api.inspecting import show
 from nas.architecture.file import load_architecture
+from nas.common.errors import require
+from nas.common.files import PathLike, write_text
+from nas.common.overwriting import refuse_to_destroy
 from nas.data.options import DataOptions
-from nas.errors import require
-from nas.files import PathLike, write_text
-from nas.overwriting import refuse_to_destroy
 from nas.report.mistakes import Mistake, worst_mistakes
 from nas.report.pages import fit_page, model_page, run_page
 from nas.runs.fit_record import is_fit, load_fit_record
@@ -57,7 +57,7 @@ def report(
 def _mistakes(folder: Path, data: Any, reading: DataOptions | None) -> list[Mistake]:
     # These need torch, which a report otherwise does not.
     from nas.api.models import predictor
-    from nas.training.inference import held_out
+    from nas.inference.evaluating import held_out
 
     model = predictor(folder)
     return worst_mistakes(model, held_out([model], data, reading or DataOptions()))

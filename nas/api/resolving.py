@@ -6,14 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Union
 
-from nas import units
 from nas.architecture.file import load_architecture
 from nas.architecture.published import PUBLISHED, find_published
 from nas.architecture.specs import ModelSpec, Spec
 from nas.architecture.value import Architecture
 from nas.blocks import choices
-from nas.errors import UserError, allowed
-from nas.files import PathLike
+from nas.common import units
+from nas.common.errors import UserError, allowed
+from nas.common.files import PathLike
 from nas.runs.fit_result import model_in
 from nas.runs.model_record import ModelRecord, is_model, load_model_record
 from nas.runs.result import SearchResult

@@ -12,21 +12,21 @@ from nas.api.settings import serving_options
 from nas.architecture.file import save_architecture
 from nas.architecture.value import Architecture
 from nas.blocks import choices
-from nas.costs.custom import cost_functions, measure_costs
+from nas.common.display import Tabular
+from nas.common.errors import UserError, require
+from nas.common.files import PathLike
+from nas.common.overwriting import refuse_to_destroy
+from nas.common.units import numbers, seconds
 from nas.costs.reward import LATENCY, SERVING_COSTS, Objective
-from nas.costs.serving import ServingOptions, costs_of_run
 from nas.data.dataset import load
 from nas.data.discovery import DataSource, discover
 from nas.data.options import DataOptions
-from nas.display import Tabular
-from nas.errors import UserError, require
-from nas.files import PathLike
-from nas.overwriting import refuse_to_destroy
 from nas.runs.conditions import DEFAULT_BATCH_SIZE, Conditions, Workload
 from nas.runs.result import SearchResult
 from nas.scaling.growth import Growth
 from nas.scaling.rule import GROWTH, scale_to_budgets, scale_within
-from nas.units import numbers, seconds
+from nas.timing.custom import cost_functions, measure_costs
+from nas.timing.serving import ServingOptions, costs_of_run
 
 
 @dataclass(frozen=True, repr=False)
@@ -119,7 +119,7 @@ def scale(
         require(profile is None, "--profile is for sizing the family to budgets; add --step-ms, such as 20,40,80")
         family = Family(scale_within(base, broken_limit, max_resolution))
     else:
-        from nas.costs.step_cost import step_cost  # needs torch, which plain scaling does not
+        from nas.timing.step_cost import step_cost  # needs torch, which plain scaling does not
 
         batch_size = batch_size or (run[0].record.plan.target.batch_size if run and not profile else None)
         cost, conditions = step_cost(base, classes, batch_size, device, precision, mode, profile)
@@ -139,7 +139,7 @@ def _serving_limits(
     if run:
         costs = costs_of_run(run.record.plan, run.folder, names)
     elif LATENCY in names:
-        from nas.costs.latency import LatencyTimer, serving_here  # needs torch, which plain scaling does not
+        from nas.timing.latency.timer import LatencyTimer, serving_here  # needs torch, which plain scaling does not
 
         costs = cost_functions(names, LatencyTimer(serving_here(serving.provider, serving.threads), base))
     else:

@@ -1,6 +1,7 @@
-"""The search, from pictures to a winner and its family."""
+"""The search, from pictures to a winner and its family, and the check of its proxy."""
 
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,15 +9,17 @@ from nas.api.reporting import report
 from nas.api.scaling import scale
 from nas.api.settings import gather
 from nas.architecture.file import save_architecture
+from nas.common import units
+from nas.common.errors import UserError
+from nas.common.files import PathLike, write_csv
 from nas.data.discovery import DataSource, source_name
 from nas.data.options import DataOptions
-from nas.errors import UserError
-from nas.files import PathLike, write_csv
 from nas.runs import search_record
 from nas.runs.folders import default_folder, lock_folder
 from nas.runs.result import SearchResult
 from nas.search.config import SearchOptions, apply_preset
 from nas.search.launch import run_search
+from nas.search.proxy_check import ProxyCheck, run_check
 from nas.search.storage.folder import JOURNAL
 
 
@@ -56,3 +59,19 @@ def write_outputs(result: SearchResult) -> None:
     save_architecture(result.winner, result.folder / "best.json")
     scale(result, out=result.folder / "family")
     report(result.folder)
+
+
+def check_proxy(
+    data: DataSource,
+    *,
+    networks: int = 12,
+    budgets: Sequence[float] | str = (1, 2),
+    reading: DataOptions | None = None,
+    options: SearchOptions | None = None,
+    **keywords: Any,
+) -> ProxyCheck:
+    """`budgets` are multiples of the steps that `search` would use. The keywords are those of `search`."""
+    settings = gather(SearchOptions, None, (options, reading), keywords, {"data": data})
+    return run_check(
+        data, DataOptions.merged(settings), SearchOptions.merged(settings), networks, units.numbers(budgets)
+    )

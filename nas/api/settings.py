@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from nas.config import read_config
-from nas.costs.serving import ServingOptions
+from nas.common.config import read_config
+from nas.common.errors import require
+from nas.common.files import PathLike, check_keys
+from nas.common.options import Options
 from nas.data.options import DataOptions
-from nas.errors import require
-from nas.files import PathLike, check_keys
-from nas.options import Options
+from nas.timing.serving import ServingOptions
 
 
 def gather(

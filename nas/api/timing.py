@@ -4,26 +4,26 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from nas import units
 from nas.api.resolving import Arch, at_resolution, classes_for, resolve, resolve_architecture, run_behind
-from nas.costs.bench import Bench, Case, measure, predict
-from nas.costs.latency import provider_named, serving_here
-from nas.costs.latency_bench import measure_latencies, predict_latency
-from nas.costs.latency_profile import LatencyProfile, is_latency_profile, load_latency_profile, save_latency_profile
-from nas.costs.latency_profiling import manifest_for, measure_profile, write_kit
-from nas.costs.profile import Profile, load_profile, save_profile
-from nas.costs.profiling import HELD_OUT_NETWORKS, make_profile
-from nas.costs.timer import Sampling
+from nas.common import units
+from nas.common.errors import require, require_positive
+from nas.common.files import PathLike
+from nas.common.overwriting import refuse_to_destroy
+from nas.common.progress import log
 from nas.device.runtime import choose_runtime
-from nas.errors import require, require_positive
-from nas.files import PathLike
-from nas.overwriting import refuse_to_destroy
-from nas.progress import log
+from nas.inference.predictors import is_onnx
 from nas.runs.conditions import DEFAULT_BATCH_SIZE, Workload
 from nas.space.derived import space_from
 from nas.space.library import load_space
 from nas.space.space import SearchSpace
-from nas.training.predictors import is_onnx
+from nas.timing.bench import Bench, Case, measure, predict
+from nas.timing.latency.bench import measure_latencies, predict_latency
+from nas.timing.latency.profile import LatencyProfile, is_latency_profile, load_latency_profile, save_latency_profile
+from nas.timing.latency.profiling import manifest_for, measure_profile, write_kit
+from nas.timing.latency.timer import provider_named, serving_here
+from nas.timing.profile import Profile, load_profile, save_profile
+from nas.timing.profiling import HELD_OUT_NETWORKS, make_profile
+from nas.timing.timer import Sampling
 from nas.transfer.donor import load_donor
 
 RUNTIMES = ("torch", "onnxruntime")

@@ -10,34 +10,42 @@ from typing import Any
 from torch import nn
 
 import nas
-from nas.api.initial_weights import donor_for, init_for, is_timm, load_pretrained, name_of
+from nas.api.initial_weights import (
+    donor_for,
+    init_for,
+    is_folder,
+    is_timm,
+    load_pretrained,
+    name_of,
+    pixels_for,
+    shape_for,
+)
 from nas.api.models import load_model
 from nas.api.reporting import report
 from nas.api.resolving import Arch, at_resolution, resolve
 from nas.api.settings import gather
-from nas.api.training_input import is_folder, pixels_for, shape_for
 from nas.architecture.input import PixelFormat
 from nas.architecture.specs import UserModule
-from nas.costs.long_runs import for_long_run
-from nas.costs.memory import refuse_if_too_large
+from nas.common.errors import require
+from nas.common.files import PathLike
+from nas.common.progress import log
 from nas.data.dataset import load
 from nas.data.discovery import DataSource, discover, source_name
 from nas.data.options import DataOptions
-from nas.data.survey import same_area
+from nas.data.pictures.survey import same_area
 from nas.device.runtime import unless_out_of_memory
-from nas.errors import require
-from nas.files import PathLike
-from nas.progress import log
 from nas.runs import model_record
 from nas.runs.fit_result import model_in
 from nas.runs.folders import default_folder, lock_folder
 from nas.runs.model_record import ModelRecord, is_model
+from nas.timing.long_runs import for_long_run
+from nas.timing.memory import refuse_if_too_large
 from nas.training.config import TrainOptions
-from nas.training.distillation import Teacher
 from nas.training.ranks import process_group
 from nas.training.recipe_files import RECIPE_KEYS, read_recipe, resolve_recipe
 from nas.training.run import run_training
 from nas.training.setup import Origins, refuse_changes, set_up
+from nas.training.step.distillation import Teacher
 from nas.training.trained import TrainedModel
 
 _TOO_LARGE = "a batch does not fit in memory. Lower --batch-size, and raise --accumulate to keep the update's size"

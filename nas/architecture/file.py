@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from nas.architecture.value import Architecture
-from nas.files import PathLike, from_plain, read_document, write_document
+from nas.common.files import PathLike, from_plain, read_document, write_document
 
 VERSION = 3  # each version only adds keys, which have defaults
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from nas.blocks import choices
-from nas.errors import require
-from nas.units import Resolution
+from nas.common.errors import require
+from nas.common.units import Resolution
 
 
 @dataclass(frozen=True)

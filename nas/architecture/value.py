@@ -11,11 +11,11 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PlainSerializer
 
-from nas import units
 from nas.architecture.input import RGB, InputSpec
 from nas.blocks import choices, registry
 from nas.blocks.block import Block, Conv, Ends, strided, without_defaults
-from nas.errors import require
+from nas.common import units
+from nas.common.errors import require
 
 _NO_UNKNOWN_KEYS = {"extra": "forbid"}
 # Written as 4, not 4.0, when whole.

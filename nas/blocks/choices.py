@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from nas.errors import UserError, allowed
+from nas.common.errors import UserError, allowed
 
 ACTIVATIONS = ("silu", "relu", "relu6", "gelu", "hardswish")
 GATES = ("sigmoid", "hardsigmoid")

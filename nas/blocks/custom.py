@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from nas.blocks.block import Block
 from nas.blocks.kind import BlockKind
 from nas.blocks.work import Work
-from nas.errors import require
+from nas.common.errors import require
 
 if TYPE_CHECKING:
     from torch import nn

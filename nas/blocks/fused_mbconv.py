@@ -4,7 +4,7 @@ from typing import Any
 
 from nas.blocks.block import Block, Conv, Layers
 from nas.blocks.kind import DescribedKind, timm_expansion
-from nas.errors import require
+from nas.common.errors import require
 
 
 def fused_mbconv(block: Block) -> Layers:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from nas.blocks.block import Block, Layers
 from nas.blocks.work import Work, total, work_of
-from nas.errors import require
+from nas.common.errors import require
 
 if TYPE_CHECKING:
     from torch import nn

@@ -11,7 +11,7 @@ from nas.blocks.block import Block
 from nas.blocks.custom import ModuleKind
 from nas.blocks.kind import BlockKind
 from nas.blocks.work import Work
-from nas.errors import UserError, allowed, require
+from nas.common.errors import UserError, allowed, require
 
 if TYPE_CHECKING:
     from torch import nn

@@ -28,10 +28,10 @@ from nas.cli import (
     show,
     train,
 )
-from nas.errors import UserError
-from nas.passwords import hide_passwords
-from nas.plugins import load_plugin
-from nas.startup import collect_garbage_less_often
+from nas.common.errors import UserError
+from nas.common.passwords import hide_passwords
+from nas.common.plugins import load_plugin
+from nas.common.startup import collect_garbage_less_often
 
 _COMMANDS = (
     fit,
@@ -131,10 +131,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, previous)
     if output is not None:
-        encoding = sys.stdout.encoding or "utf-8"
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         text = json.dumps(output.json, indent=1, allow_nan=False) if arguments.json else output.text
         try:
-            print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+            print(text, flush=True)
         except OSError as error:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would try again as it exits
             if not isinstance(error, BrokenPipeError):  # a reader such as `head` has simply had enough

@@ -1,13 +1,13 @@
 """Flags that several commands share, and flags made from declared options."""
 
 import argparse
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from nas import units
-from nas.costs.serving import ServingOptions
+from nas.common import units
+from nas.common.options import DeviceOptions, Options
 from nas.data.options import DataOptions
-from nas.options import DeviceOptions, Options
+from nas.timing.serving import ServingOptions
 
 ARCH_HELP = "an architecture file, a run (its winner), RUN:TRIAL, a model folder, a published name, or timm:NAME"
 MODEL_HELP = "the folder that `nas train` or `nas fit` wrote, or an .onnx file that `nas export` wrote"
@@ -16,7 +16,12 @@ SERVING = tuple(ServingOptions.declared())
 DEVICE = tuple(DeviceOptions.declared())
 
 
-def add_options(parser: argparse.ArgumentParser, kind: type[Options], names: Iterable[str] = ()) -> None:
+def add_options(
+    parser: argparse.ArgumentParser,
+    kind: type[Options],
+    names: Iterable[str] = (),
+    heading: Callable[[str | None], str | None] = lambda group: group,
+) -> None:
     """A flag for each option, or for each that is named. A flag that is left out gives None."""
     groups: dict[str | None, Any] = {None: parser}
     for name in names or sorted(kind.declared(), key=(*DEVICE, *SERVING).__contains__):
@@ -30,9 +35,9 @@ def add_options(parser: argparse.ArgumentParser, kind: type[Options], names: Ite
             settings["action"] = "append"
         elif declared.choices:
             settings |= {"type": str.lower, "choices": declared.choices}
-        if declared.group not in groups:
-            groups[declared.group] = parser.add_argument_group(declared.group)
-        groups[declared.group].add_argument(flag, dest=name, help=declared.help.replace("%", "%%"), **settings)
+        if (group := heading(declared.group)) not in groups:
+            groups[group] = parser.add_argument_group(group)
+        groups[group].add_argument(flag, dest=name, help=declared.help.replace("%", "%%"), **settings)
 
 
 def add_device(parser: argparse.ArgumentParser, *names: str) -> None:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 from nas import api
 from nas.cli import arguments as flags
 from nas.cli.output import Output, paragraphs, table
-from nas.progress import count
+from nas.common.progress import count
 
 if TYPE_CHECKING:
-    from nas.costs.bench import Measurement
+    from nas.timing.bench import Measurement
 
 EXAMPLE = "nas bench run timm:resnet18 --resolution 64 --runtime onnxruntime"
 

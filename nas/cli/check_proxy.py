@@ -5,8 +5,8 @@ import argparse
 from nas import api
 from nas.cli import arguments as flags
 from nas.cli.output import Output, paragraphs, table
+from nas.common.files import to_plain
 from nas.data.options import DataOptions
-from nas.files import to_plain
 from nas.search.config import SearchOptions
 
 EXAMPLE = "nas check-proxy photos/ --networks 12"

@@ -5,9 +5,9 @@ import argparse
 from nas import api
 from nas.cli import arguments as flags
 from nas.cli.output import Output, paragraphs, table
+from nas.common.files import to_plain
+from nas.common.progress import count
 from nas.data.options import DataOptions
-from nas.files import to_plain
-from nas.progress import count
 
 EXAMPLE = "nas compare model other-model --data photos/"
 

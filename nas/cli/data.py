@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from nas import api
 from nas.cli import arguments as flags
 from nas.cli.output import Output, paragraphs, table
+from nas.common.files import to_plain
+from nas.common.progress import counted
 from nas.data.options import DataOptions
-from nas.files import to_plain
 from nas.search.config import SearchOptions
 
 EXAMPLE = "nas data photos/"
@@ -32,8 +33,8 @@ def execute(arguments: argparse.Namespace) -> Output:
         table(("class", "pictures"), classes[:_LINES]) + _and_more(classes),
         f"Task: {found.task}\nPixels: {found.pixels}\nSizes, as width x height: {sizes}\n"
         f"A model that ignores the pictures would score {found.majority_accuracy:.1%}\n"
-        f"{len(found.duplicates)} picture(s) appear more than once; "
-        f"{found.ignored} hidden, system or other file(s) ignored",
+        f"{counted(len(found.duplicates), 'picture appears', 'pictures appear')} more than once; "
+        f"{counted(found.ignored, 'hidden, system or other file')} ignored",
         _listed("Skipped", [f"{entry.path}: {entry.reason}" for entry in found.skipped]),
         _listed(
             "Duplicates across classes or splits",

@@ -5,21 +5,20 @@ import argparse
 from nas import api
 from nas.cli import arguments as flags
 from nas.cli.output import Output, paragraphs, table
+from nas.common.progress import count, duration
+from nas.common.shell import command
 from nas.data.options import DataOptions
 from nas.fitting.config import SEARCH_ONLY, FitOptions
-from nas.progress import count, duration
-from nas.shell import command
 
 EXAMPLE = "nas fit photos/ --time 30m --out fit"
+_FIRST = ["time", "out", "max_latency_ms", "max_params", "min_accuracy", "resolution"]
+_FIRST += ["donor", "references", "unlabelled", "balanced", "flip", "device"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    first = ["time", "out", "donor", "references", "unlabelled"]
-    flags.add_options(
-        parser,
-        FitOptions,
-        [name for name in dict.fromkeys([*first, *FitOptions.declared()]) if name not in SEARCH_ONLY],
-    )
+    rest = [name for name in FitOptions.declared() if name not in (*_FIRST, *SEARCH_ONLY)]
+    flags.add_options(parser, FitOptions, _FIRST, heading=lambda _: None)
+    flags.add_options(parser, FitOptions, rest, heading=lambda group: group or "the search")
     flags.add_data(parser, configurable=True)
 
 

@@ -5,7 +5,7 @@ import argparse
 from nas import api
 from nas.cli import arguments as flags
 from nas.cli.output import Output, table
-from nas.files import to_plain
+from nas.common.files import to_plain
 
 EXAMPLE = "nas predict model new-photos/ --out labels.csv"
 

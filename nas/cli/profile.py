@@ -5,8 +5,8 @@ import argparse
 from nas import api
 from nas.cli import arguments as flags
 from nas.cli.output import Output
-from nas.files import to_plain
-from nas.shell import command
+from nas.common.files import to_plain
+from nas.common.shell import command
 
 EXAMPLE = "nas profile --space small --resolution 96 --kit kit"
 

@@ -7,9 +7,9 @@ from nas import api
 from nas.api.resolving import classes_for
 from nas.cli import arguments as flags
 from nas.cli.output import Output, paragraphs, table
-from nas.costs.serving import ServingOptions
+from nas.common.progress import count
 from nas.data.options import DataOptions
-from nas.progress import count
+from nas.timing.serving import ServingOptions
 
 EXAMPLE = "nas scale run --data photos/ --time 10m"
 

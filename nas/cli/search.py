@@ -6,11 +6,11 @@ from nas import api
 from nas.cli import arguments as flags
 from nas.cli.output import Output
 from nas.cli.show import present
-from nas.config import read_config
+from nas.common.config import read_config
+from nas.common.passwords import hide_passwords, restart_without_password
+from nas.common.shell import command
 from nas.data.options import DataOptions
-from nas.passwords import hide_passwords, restart_without_password
 from nas.search.config import SearchOptions
-from nas.shell import command
 
 EXAMPLE = "nas search photos/ --time 1h --max-latency-ms 2 --out run"
 

@@ -7,13 +7,13 @@ from pathlib import Path
 from nas import api
 from nas.cli import arguments as flags
 from nas.cli.output import Output, paragraphs, table
-from nas.files import to_plain
-from nas.progress import count, duration
-from nas.runs.next_steps import for_network
+from nas.common.files import to_plain
+from nas.common.progress import count, counted, duration
+from nas.common.shell import command
+from nas.report.next_steps import for_network
 from nas.runs.result import Entry, SearchResult
 from nas.runs.verdict import judge
 from nas.search.config import SearchOptions
-from nas.shell import command
 
 EXAMPLE = "nas show run --w 0 --v 0"
 
@@ -44,7 +44,7 @@ def present(result: SearchResult, every_trial: bool = False) -> Output:
     weights = objective.exponents
     custom = "".join(f" * {name}^{weights[name]:g}" for name in objective.custom_names if weights.get(name))
     heading = (
-        f"{result.folder}: {result.counted} trials in {duration(record.seconds)}, {ending}\n"
+        f"{result.folder}: {counted(result.counted, 'trial')} in {duration(record.seconds)}, {ending}\n"
         f"Time spent: {shares}\n"
         f"Reward = accuracy * step^{objective.w:g} * params^{objective.v:g}{custom}, each relative to the baseline\n"
         f"Step times {source} {plan.timed_on}, batch {plan.target.batch_size} at {plan.target.resolution} px"

@@ -5,10 +5,10 @@ import argparse
 from nas import api
 from nas.cli import arguments as flags
 from nas.cli.output import Output
+from nas.common.progress import duration
+from nas.common.shell import command
 from nas.data.options import DataOptions
-from nas.progress import duration
-from nas.runs.next_steps import for_model
-from nas.shell import command
+from nas.report.next_steps import for_model
 from nas.tasks import TASKS
 from nas.training.config import TrainOptions
 from nas.training.torchrun import is_secondary_rank, launcher

@@ -1,1 +1,1 @@
-"""What a network costs (parameters, MACs, memory and step time), and the reward that weighs those against accuracy."""
+"""The costs that are arithmetic: counts, limits and the reward. No torch."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nas.errors import require, require_positive
+from nas.common.errors import require, require_positive
 
 # The costs of serving a network. They are optional, so they are kept in Cost.custom with the user's own.
 LATENCY, MACS, MEMORY = SERVING_COSTS = ("latency_ms", "macs", "serving_memory_mb")

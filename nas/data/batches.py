@@ -9,9 +9,9 @@ import psutil
 import torch
 from torch import Tensor
 
+from nas.common.heartbeat import heartbeat
 from nas.data.dataset import Examples
 from nas.device.memory import available_bytes
-from nas.heartbeat import heartbeat
 
 Batch = tuple[Tensor, Tensor]  # N × C × H × W in channels_last order, as uint8 or at full depth, and N labels
 

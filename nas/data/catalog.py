@@ -13,9 +13,9 @@ from typing import Protocol
 
 import numpy as np
 
-from nas.data.decoding import UnreadableError, open_picture
-from nas.data.survey import Survey
-from nas.errors import require
+from nas.common.errors import require
+from nas.data.pictures.decoding import UnreadableError, open_picture
+from nas.data.pictures.survey import Survey
 
 TRAIN, VALIDATION, TEST = SPLITS = ("train", "validation", "test")
 UNLABELLED = "unlabelled"

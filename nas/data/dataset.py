@@ -10,15 +10,15 @@ from typing import Protocol
 import numpy as np
 
 from nas.architecture.input import InputSpec, PixelFormat
-from nas.data.cache import Decoded, decode, refuse_skipped
+from nas.common.errors import UserError, allowed, require
 from nas.data.catalog import SEPARATOR, SPLITS, TRAIN, VALIDATION, Catalog, Skipped
-from nas.data.normalisation import pixel_statistics
+from nas.data.labels.targets import parts
 from nas.data.options import DataOptions
-from nas.data.pixels import Shape
+from nas.data.pictures.cache import Decoded, decode, refuse_skipped
+from nas.data.pictures.normalisation import pixel_statistics
+from nas.data.pictures.pixels import Shape
 from nas.data.seen import NOTHING, Seen, group_digest
 from nas.data.splits import complete_splits, inseparable_units, shuffled_by_content, stratified_subset
-from nas.data.targets import parts
-from nas.errors import UserError, allowed, require
 from nas.runs.data_record import Statistics
 from nas.tasks import CLASSIFICATION, MULTILABEL, TASKS
 from nas.tasks.task import Task

@@ -7,17 +7,18 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from nas.data import archives, arrays
+from nas.common.errors import UserError, require
+from nas.common.progress import counted
 from nas.data.catalog import SPLITS, TRAIN, UNLABELLED, Catalog, PictureFiles, Skipped, concatenate, split_named
-from nas.data.folders import prefixed_splits, read_folders
-from nas.data.labels import read_labels_files
-from nas.data.listing import Listing, list_folder, set_masks_aside
+from nas.data.labels.files import read_labels_files
+from nas.data.labels.targets import with_task
 from nas.data.options import DataOptions
-from nas.data.parquet import holds_pictures, unpack_parquet
-from nas.data.picture_index import split_of
-from nas.data.tables import LIST_SUFFIXES
-from nas.data.targets import with_task
-from nas.errors import UserError, require
+from nas.data.sources import archives, arrays
+from nas.data.sources.folders import prefixed_splits, read_folders
+from nas.data.sources.listing import Listing, list_folder, set_masks_aside
+from nas.data.sources.parquet import holds_pictures, unpack_parquet
+from nas.data.sources.picture_index import split_of
+from nas.data.sources.tables import LIST_SUFFIXES
 
 # A path or "demo"; (pictures, labels); a mapping with the keys of an .npz; a torch Dataset; or a
 # mapping from train, validation and test to any of those.
@@ -189,7 +190,7 @@ def _with_listed_splits(catalog: Catalog, listed: Mapping[str, str]) -> Catalog:
         for path, own in zip(_paths(catalog), catalog.splits, strict=True)
     ]
     notes = (
-        [f"{number} picture(s) are in no split's list, and are left out"]
+        [f"{counted(number, 'picture is', 'pictures are')} in no split's list, and so left out"]
         if (number := splits.count(UNLABELLED))
         else []
     )

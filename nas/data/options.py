@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from nas.errors import require, require_positive
-from nas.files import PathLike, default_cache
-from nas.options import Options, option
+from nas.common.errors import require, require_positive
+from nas.common.files import PathLike, default_cache
+from nas.common.options import Options, option
+from nas.common.units import boolean, listed, number, path, share, text, whole_number
 from nas.tasks import TASKS
-from nas.units import boolean, listed, number, path, share, text, whole_number
 
 LAYOUTS = ("auto", "folders", "classes", "splits", "labels")
 _option = partial(option, group="reading the data")

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from nas.data.cache import Decoded
 from nas.data.dataset import Examples
+from nas.data.pictures.cache import Decoded
 from nas.data.resized import Resized
 
 

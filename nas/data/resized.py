@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional as F
 
 from nas.data.dataset import Examples
-from nas.data.pixels import RESIZE_FILTER, Shape
+from nas.data.pictures.pixels import RESIZE_FILTER, Shape
 
 
 @dataclass(frozen=True)

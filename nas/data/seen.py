@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nas.errors import UserError
+from nas.common.errors import UserError
 
 
 @dataclass(frozen=True)

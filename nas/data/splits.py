@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nas.common.errors import require
 from nas.data.catalog import TEST, TRAIN, VALIDATION
-from nas.errors import require
 
 HELD_OUT_SHARE = 0.15
 MAX_HELD_OUT = 25_000

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
+from nas.common.progress import counted, log
 from nas.data.catalog import TEST, VALIDATION
 from nas.data.dataset import ImageData
-from nas.data.pixels import Shape
-from nas.data.targets import parts
-from nas.progress import log
+from nas.data.labels.targets import parts
+from nas.data.pictures.pixels import Shape
 from nas.runs.data_record import DataSummary, Duplicate, SkippedFile
 from nas.tasks import CLASSIFICATION, MULTILABEL
 
@@ -83,11 +83,13 @@ def _pixel_warnings(data: ImageData, facts: np.ndarray, shape: Shape | None) -> 
     pixels, warnings = data.pixels, []
     if missing := np.count_nonzero(facts["missing"]):
         warnings.append(
-            f"{facts['missing'].sum():,} NaN or no-data values in {missing:,} picture(s) are replaced by the "
+            f"{facts['missing'].sum():,} NaN or no-data values in {counted(missing, 'picture')} are replaced by the "
             "mean of their band"
         )
     if not pixels.full_depth and (deep := np.count_nonzero(facts["deep"])):
-        warnings.append(f"{deep:,} picture(s) have more than 8 bits, and are reduced to 8 as a viewer would show them")
+        warnings.append(
+            f"{counted(deep, 'deeper picture is', 'deeper pictures are')} reduced to 8 bits, as in a viewer"
+        )
     if pixels.channels in (2, 4) and not data.options.channels:
         warnings.append(
             f"channel {pixels.channels} does not look like transparency, so it is used. "
@@ -119,21 +121,27 @@ def _duplicates(data: ImageData, used: np.ndarray) -> list[Duplicate]:
     ]
 
 
+def _pictures_are(found: list[Duplicate]) -> str:
+    return counted(len(found), "picture is", "pictures are")
+
+
 def _warnings(data: ImageData, per_class: np.ndarray, duplicates: list[Duplicate]) -> list[str]:
     warnings = []
     if skipped := data.skipped:
-        warnings.append(f"{len(skipped)} file(s) were skipped, such as {skipped[0].path} ({skipped[0].reason})")
+        warnings.append(
+            f"{counted(len(skipped), 'file was', 'files were')} skipped, such as {skipped[0].path} ({skipped[0].reason})"
+        )
     if leaked := [entry for entry in duplicates if len(entry.splits) > 1]:
-        warnings.append(f"{len(leaked)} picture(s) are in more than one split, such as {leaked[0].paths[0]}")
+        warnings.append(f"{_pictures_are(leaked)} in more than one split, such as {leaked[0].paths[0]}")
     if data.task.name != MULTILABEL and (conflicting := [entry for entry in duplicates if len(entry.classes) > 1]):
         warnings.append(
-            f"{len(conflicting)} picture(s) are in more than one class: {' and '.join(conflicting[0].paths[:2])}"
+            f"{_pictures_are(conflicting)} in more than one class: {' and '.join(conflicting[0].paths[:2])}"
         )
     validation = data.splits[VALIDATION]
     if absent := np.flatnonzero(_pictures_by_output(data, validation) == 0).tolist():
         names = ", ".join(data.classes[label] for label in absent[:5])
         warnings.append(
-            f"{len(absent)} class(es) have no validation picture, so accuracy says nothing of them: {names}"
+            f"accuracy says nothing of {counted(len(absent), 'class', 'classes')} with no validation picture: {names}"
         )
     if len(validation) < _SMALL_VALIDATION:
         margin = min(100.0, 100 * 1.96 * math.sqrt(0.25 / len(validation)))

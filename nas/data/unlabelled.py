@@ -5,15 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from nas.data import archives
-from nas.data.cache import Decoded, decode
+from nas.common.errors import require
+from nas.common.files import PathLike
+from nas.common.progress import log
 from nas.data.catalog import PictureFiles
 from nas.data.dataset import Examples, ImageData
-from nas.data.listing import list_folder
-from nas.data.pixels import Shape
-from nas.errors import require
-from nas.files import PathLike
-from nas.progress import log
+from nas.data.pictures.cache import Decoded, decode
+from nas.data.pictures.pixels import Shape
+from nas.data.sources import archives
+from nas.data.sources.listing import list_folder
 
 
 @dataclass(frozen=True)

@@ -74,4 +74,6 @@ class Card:
         found = [f"the GPU is throttled: {reason}" for bit, reason in _SLOWDOWNS.items() if events & bit]
         # Counted, not matched with our PID, which a container may hide.
         others = len(_ask(pynvml.nvmlDeviceGetComputeRunningProcesses, self.handle) or ()) - 1
-        return found + [f"{others} other process(es) are using the GPU"] * (others > 0)
+        return found + [f"{others} other {'process is' if others == 1 else 'processes are'} using the GPU"] * (
+            others > 0
+        )

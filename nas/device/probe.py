@@ -17,12 +17,12 @@ from filelock import FileLock
 from torch import Tensor
 
 import nas
+from nas.common.errors import allowed, require
+from nas.common.files import default_cache, write_text
+from nas.common.heartbeat import heartbeat
+from nas.common.progress import log
 from nas.device import depthwise
 from nas.device.depthwise import GPU_KERNELS, Kernel
-from nas.errors import allowed, require
-from nas.files import default_cache, write_text
-from nas.heartbeat import heartbeat
-from nas.progress import log
 
 STALL_SECONDS = 0.05
 _CASES = ((3, 1), (5, 2), (5, 1))  # kernel size and stride

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import torch
 
 import nas
+from nas.common.errors import UserError, allowed, require
+from nas.common.progress import warn_once
 from nas.device import allocator, memory, nvml
 from nas.device.probe import depthwise_kernel_for
 from nas.device.selection import choose_device
-from nas.errors import UserError, allowed, require
-from nas.progress import warn_once
 from nas.runs.conditions import Conditions
 
 DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -142,6 +142,11 @@ def choose_runtime(
     else:
         depthwise = "onednn" if torch.backends.mkldnn.is_available() else None
     return Runtime(chosen, precision, str(mode), on_gpu and mode != "eager", depthwise)
+
+
+def exact_runtime(device: str | None) -> Runtime:
+    """fp32, so that evaluation, prediction and exports agree on every picture."""
+    return choose_runtime(device, "fp32", "eager", for_training=False)
 
 
 def _prepare(device: torch.device, mode: str) -> None:

@@ -4,9 +4,9 @@ import re
 
 import torch
 
+from nas.common.errors import UserError, require
+from nas.common.progress import counted, log, warn_once
 from nas.device import nvml
-from nas.errors import UserError, require
-from nas.progress import log, warn_once
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -39,7 +39,7 @@ def usable_gpus() -> list[int]:
 def _choose_gpu(name: str) -> torch.device:
     number, present, usable = name.partition(":")[2], torch.cuda.device_count(), usable_gpus()
     index = int(number) if number else next(iter(usable), 0)
-    require(index < present, f"--device {name}: torch sees {present} GPU(s), numbered from 0")
+    require(index < present, f"--device {name}: torch sees {counted(present, 'GPU')}, numbered from 0")
     if index in usable:
         return torch.device("cuda", index)
     major, minor = torch.cuda.get_device_capability(index)

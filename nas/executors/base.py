@@ -9,9 +9,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from nas import heartbeat
-from nas.errors import UserError
-from nas.progress import duration, log
+from nas.common import heartbeat
+from nas.common.errors import UserError
+from nas.common.progress import duration, log
 
 Task = Callable[[], Any]
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from nas import heartbeat
+from nas.common import heartbeat
 
 _POLL_SECONDS = 0.02
 

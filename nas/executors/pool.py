@@ -12,9 +12,10 @@ import torch
 
 from nas.blocks import registry
 from nas.blocks.kind import BlockKind
+from nas.common.errors import UserError, require
+from nas.common.progress import counted
 from nas.device.runtime import choose_runtime
 from nas.device.selection import choose_device, usable_gpus
-from nas.errors import UserError, require
 from nas.executors import ray
 from nas.executors.base import Done, Executor, Lost, Task, TaskError
 from nas.executors.process import ProcessExecutor
@@ -56,7 +57,7 @@ def local_devices(device: str | None, workers: int | None) -> list[str]:
     require(len(set(devices)) == len(devices), f"--device {device} names a GPU twice, and each has one worker")
     require(
         workers in (None, len(devices)),
-        f"--workers {workers} does not fit {len(devices)} GPU(s), which have one each. Drop it, or add --device cpu",
+        f"--workers {workers} does not fit {counted(len(devices), 'GPU')}, with one each. Drop it, or add --device cpu",
     )
     return devices
 

@@ -12,8 +12,8 @@ from typing import IO
 
 import cloudpickle
 
+from nas.common.startup import collect_garbage_less_often
 from nas.executors.base import Executor, Lost, Message, Task, TaskRunner
-from nas.startup import collect_garbage_less_often
 
 # Ctrl-C reaches every process of the group. The child ignores it, so that the parent can stop it in good order.
 _ENTRY = (

@@ -12,7 +12,8 @@ from functools import partial
 from typing import Any, TypeVar
 from unittest.mock import patch
 
-from nas.errors import UserError, import_extra, require
+from nas.common.errors import UserError, import_extra, require
+from nas.common.progress import counted
 from nas.executors.base import Executor, Lost, Message, Task, TaskError, TaskRunner
 
 T = TypeVar("T")
@@ -67,7 +68,7 @@ def placement(device: str | None, workers: int | None) -> tuple[list[str], dict[
     machines = [node["Resources"] for node in _ray().nodes() if node["Alive"]]
     if name in ("all", "cuda") or (name == "auto" and any(machine.get("GPU") for machine in machines)):
         gpus = int(_ray().available_resources().get("GPU", 0))
-        require(gpus >= (workers or 1), f"the Ray cluster has {gpus} free GPU(s), and each worker needs one")
+        require(gpus >= (workers or 1), f"the Ray cluster has {counted(gpus, 'free GPU')}, and each worker needs one")
         return ["cuda"] * (workers or gpus), {"num_gpus": 1, "num_cpus": 0}
     cores = [machine["CPU"] for machine in machines if machine.get("CPU")]
     require(bool(cores), "the Ray cluster offers no CPU")

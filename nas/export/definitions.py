@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
-from nas.errors import UserError, require
+from nas.common.errors import UserError, require
 
 _ADVICE = "Use --format onnx or pt2 instead"
 

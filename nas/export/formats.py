@@ -11,17 +11,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from nas.errors import UserError, allowed, import_extra, require
+from nas.common.errors import UserError, allowed, import_extra, require
+from nas.common.files import move_into_place, naming_failures, write_text
+from nas.common.overwriting import may_replace, refuse_to_destroy, signed
 from nas.export import timm as timm_text
 from nas.export.graphs import write_onnx, write_pt2
 from nas.export.predict_script import predict_script
 from nas.export.python import python_source
 from nas.export.source import Reloaded, Source
-from nas.files import move_into_place, naming_failures, write_text
+from nas.inference.predictors import seen_beside
 from nas.models.build import Classifier, build_model
-from nas.overwriting import may_replace, refuse_to_destroy, signed
 from nas.training.checkpoint import load_tensors, save_tensors
-from nas.training.predictors import seen_beside
 
 TOLERANCE = 1e-4  # on logits, relative to the largest where that is over 1
 
@@ -79,7 +79,7 @@ def _write_onnx(source: Source, path: Path) -> Reloaded:
 class _Format(NamedTuple):
     write: Callable[[Source, Path], Reloaded]
     suffix: str
-    kind: str  # of its main file, for nas.overwriting
+    kind: str  # of its main file, for nas.common.overwriting
 
 
 FORMATS = {

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from nas.architecture.value import Architecture
-from nas.errors import UserError, import_extra, require
+from nas.common.errors import UserError, import_extra, require
 from nas.export.onnx_writer import DEFAULT_OPSET, can_write, network_model
 from nas.export.preprocessing import with_preprocessing
 from nas.export.source import Reloaded, Source

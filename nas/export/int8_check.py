@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nas.common.progress import log
 from nas.export.quantize import CALIBRATION_PICTURES
-from nas.progress import log
-from nas.training.inference import HeldOut
-from nas.training.predictors import Predictor, as_floats
+from nas.inference.evaluating import HeldOut
+from nas.inference.predictors import Predictor, as_floats
 
 _WORTHWHILE_SPEEDUP = 1.05
 _ACCEPTABLE_LOSS = 0.01

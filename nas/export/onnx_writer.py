@@ -12,7 +12,7 @@ from nas.architecture.value import Architecture
 from nas.blocks import registry
 from nas.blocks.block import SE, Block, Conv
 from nas.blocks.kind import DescribedKind
-from nas.errors import import_extra
+from nas.common.errors import import_extra
 
 DEFAULT_OPSET = 18
 OPSETS = range(13, 22)

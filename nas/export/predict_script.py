@@ -2,7 +2,7 @@
 
 from textwrap import indent
 
-from nas.data.pixels import LARGEST_VALUE, USUAL_NO_DATA
+from nas.data.pictures.pixels import LARGEST_VALUE, USUAL_NO_DATA
 from nas.export.source import Source
 from nas.tasks import TASKS
 

@@ -38,7 +38,7 @@ def with_preprocessing(model: Any, source: Source) -> Any:
 
 
 def _fit(graph: Graph, x: str, fit: str, height: int, width: int) -> str:
-    """As nas.data.pixels.fit_picture() does, but with crops at whole pixels."""
+    """As nas.data.pictures.pixels.fit_picture() does, but with crops at whole pixels."""
     add, types, wanted = graph.add, graph.onnx.TensorProto, _whole(height, width)
 
     def resize(x: str, size: str | np.ndarray) -> str:

@@ -7,11 +7,11 @@ from nas.architecture.specs import ResNet
 from nas.architecture.value import Architecture
 from nas.blocks import registry
 from nas.blocks.block import without_defaults
-from nas.data.pixels import RESIZE_FILTER
-from nas.errors import UserError
+from nas.common.errors import UserError
+from nas.common.files import to_plain
+from nas.data.pictures.pixels import RESIZE_FILTER
 from nas.export.definitions import standalone_source
 from nas.export.source import Source
-from nas.files import to_plain
 from nas.models import resnet
 from nas.models.network import Network
 

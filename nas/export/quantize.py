@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from nas.errors import import_extra
+from nas.common.errors import import_extra
 
 CALIBRATION_PICTURES = 256  # and as many again, on which the result is compared with the float model
 # The first layers are tried in float. They are the most sensitive, and hold few of the weights.

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from nas.architecture.input import PixelFormat
 from nas.architecture.specs import ModelSpec
+from nas.common.files import to_plain
 from nas.data.options import DataOptions
-from nas.data.pixels import RESIZE_FILTER
+from nas.data.pictures.pixels import RESIZE_FILTER
 from nas.export.onnx_writer import DEFAULT_OPSET
-from nas.files import to_plain
 from nas.models.build import Classifier
 from nas.runs.model_record import SEEN, Inheritance
 from nas.tasks import CLASSIFICATION

@@ -10,8 +10,8 @@ from nas.architecture.specs import ResNet, TimmModel, UserModule
 from nas.architecture.value import Architecture
 from nas.blocks import registry
 from nas.blocks.block import Block
-from nas.data.pixels import RESIZE_FILTER
-from nas.errors import UserError, import_extra, require
+from nas.common.errors import UserError, import_extra, require
+from nas.data.pictures.pixels import RESIZE_FILTER
 from nas.export.source import Source
 
 _HEADING = '''"""A network exported by stepnas. It needs only timm, and takes input normalised as CONFIG says.

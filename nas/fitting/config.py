@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nas import config, units
+from nas.common import config, units
+from nas.common.errors import require
+from nas.common.files import PathLike
+from nas.common.options import option
 from nas.costs.reward import Objective
 from nas.data.options import DataOptions
-from nas.errors import require
-from nas.files import PathLike
-from nas.options import option
 from nas.search.config import SearchOptions
 from nas.space.library import is_built_in, load_space
 from nas.space.parse import space_document
@@ -64,7 +64,7 @@ class FitOptions(SearchOptions):
         for name in SEARCH_ONLY:
             require(getattr(self, name) is None, f"fit does not take {name}. Use `nas search` for that")
         if self.profile is not None:
-            from nas.costs.latency_profile import is_latency_profile  # slow to import
+            from nas.timing.latency.profile import is_latency_profile  # slow to import
 
             require(is_latency_profile(self.profile), "fit trains here, so its --profile must be a latency profile")
         donor = "none" if self.donor is None else self.donor

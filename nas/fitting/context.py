@@ -14,28 +14,28 @@ from torch import Tensor
 
 from nas.architecture.specs import ModelSpec, Spec, with_input
 from nas.architecture.value import Architecture
-from nas.costs.traced_counts import count_spec
+from nas.common.errors import UserError
+from nas.common.progress import duration, log
 from nas.data.catalog import TEST, TRAIN, VALIDATION
 from nas.data.dataset import ImageData
-from nas.data.pixels import Shape
+from nas.data.pictures.pixels import Shape
 from nas.device.runtime import Runtime, unless_out_of_memory
-from nas.errors import UserError
 from nas.export.formats import write_verified
 from nas.export.source import source_of
 from nas.fitting.config import FitOptions
 from nas.fitting.costs import Costs
 from nas.fitting.progress import FitProgress
 from nas.models.build import build_model, licence_of, timm_spec
-from nas.progress import duration, log
 from nas.runs.fit_record import FitRecord, FittedModel, Kind
 from nas.runs.model_record import CHECKPOINT, Inheritance, load_model_record
 from nas.runs.recipe import Recipe
+from nas.timing.traced_counts import count_spec
 from nas.training.config import TrainOptions
-from nas.training.distillation import Teacher
 from nas.training.ranks import Ranks
 from nas.training.recipe_files import read_recipe
 from nas.training.run import run_training
 from nas.training.setup import Origins, set_up
+from nas.training.step.distillation import Teacher
 from nas.training.trained import TrainedModel
 from nas.transfer.donor import Donor, load_donor
 

@@ -7,17 +7,17 @@ from importlib.util import find_spec
 
 from nas.architecture.specs import ModelSpec
 from nas.architecture.value import Architecture, Stage, Stem
-from nas.costs.benchmark_step import BenchmarkStep
-from nas.costs.custom import cost_functions, measure_costs
-from nas.costs.latency import LatencyTimer, serving_here
-from nas.costs.latency_profile import LatencyProfile
 from nas.costs.reward import LATENCY, MACS
-from nas.costs.timer import elapsed_ms
-from nas.costs.traced_counts import count_spec
 from nas.device.runtime import Runtime, unless_out_of_memory
 from nas.fitting.config import FitOptions
 from nas.fitting.progress import FitProgress
 from nas.runs.conditions import Workload
+from nas.timing.benchmark_step import BenchmarkStep
+from nas.timing.custom import cost_functions, measure_costs
+from nas.timing.latency.profile import LatencyProfile
+from nas.timing.latency.timer import LatencyTimer, serving_here
+from nas.timing.timer import elapsed_ms
+from nas.timing.traced_counts import count_spec
 
 # Every latency is timed as a ratio to this network's. It is like those of a fit, and so slows as they do.
 _REFERENCE = Architecture(

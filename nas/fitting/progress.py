@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nas.errors import UserError
-from nas.progress import log
+from nas.common.errors import UserError
+from nas.common.progress import log
 from nas.runs.fit_record import FitRecord, save_fit_record
 
 _SAVE_EVERY_SECONDS = 15.0

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from nas.architecture.value import Architecture
 from nas.blocks import registry
-from nas.data.survey import same_area
+from nas.data.pictures.survey import same_area
 from nas.fitting.context import FitContext
 from nas.runs.fit_record import FittedModel
 from nas.space.derived import RESOLUTIONS, resolutions_up_to

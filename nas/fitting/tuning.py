@@ -1,8 +1,8 @@
 """Fine-tuning stock networks: the parent that the search cuts, the user's references, and last the best model."""
 
 from nas.architecture.specs import ModelSpec
-from nas.data.survey import same_area
-from nas.errors import UserError
+from nas.common.errors import UserError
+from nas.data.pictures.survey import same_area
 from nas.fitting.context import FitContext
 from nas.fitting.scouting import most_accurate, probes_of, resolutions, stock_name
 from nas.models.build import timm_spec

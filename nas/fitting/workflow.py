@@ -4,15 +4,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from nas.config import absolute
-from nas.costs.latency_profile import FILE_NAME as PROFILE
-from nas.costs.latency_profile import LatencyProfile, load_latency_profile, save_latency_profile
+from nas.common.config import absolute
+from nas.common.errors import UserError, require
+from nas.common.progress import without_repeated_messages
 from nas.data.dataset import load
 from nas.data.discovery import DataSource, discover
 from nas.data.options import DataOptions
 from nas.data.summary import announce, summarise
 from nas.device.runtime import choose_runtime
-from nas.errors import UserError, require
 from nas.executors.pool import local_devices
 from nas.fitting import cutting, from_scratch, scouting, tuning
 from nas.fitting.config import DEFAULT_DONORS, DEFAULT_SECONDS, FitOptions, resumed_options, write_fit_config
@@ -21,12 +20,13 @@ from nas.fitting.costs import Costs
 from nas.fitting.progress import FitProgress
 from nas.models.build import timm_spec
 from nas.models.hub import require_reachable
-from nas.progress import without_repeated_messages
 from nas.runs.conditions import DEFAULT_BATCH_SIZE, Workload
 from nas.runs.fit_record import FitRecord, is_fit, load_fit_record
 from nas.search.limits import refuse_impossible_limits
 from nas.search.resume import data_changes
 from nas.space.derived import RESOLUTIONS
+from nas.timing.latency.profile import FILE_NAME as PROFILE
+from nas.timing.latency.profile import LatencyProfile, load_latency_profile, save_latency_profile
 
 Step = Callable[[FitContext], None]
 _FINE_TUNING_BATCH_SIZE = 32  # on a CPU, where more and smaller steps cost no more

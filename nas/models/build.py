@@ -13,12 +13,12 @@ from nas.architecture.specs import ModelSpec, ResNet, TimmModel, UserModule
 from nas.blocks import registry
 from nas.blocks.block import Block
 from nas.blocks.choices import MAX_PARAMS
+from nas.common.errors import UserError, import_extra, require
+from nas.common.progress import inform_once
 from nas.costs.counts import count
-from nas.errors import UserError, import_extra, require
 from nas.models import hub, resnet
 from nas.models.network import Network
 from nas.models.user_module import classifier_of, with_classes
-from nas.progress import inform_once
 from nas.runs.data_record import Statistics
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)

@@ -1,6 +1,6 @@
 """Finding out quickly whether timm's weights can be had. Offline, the hub client retries for most of a minute."""
 
-from nas.errors import UserError, import_extra
+from nas.common.errors import UserError, import_extra
 
 _WEIGHTS = "model.safetensors"
 _TIMEOUT = 10.0

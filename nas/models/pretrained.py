@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from nas.architecture.input import InputSpec
-from nas.errors import import_extra, require
+from nas.common.errors import import_extra, require
 from nas.models.build import Classifier, normalisation_for
 from nas.models.user_module import classifier_of
 

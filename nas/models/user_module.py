@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from nas.architecture.specs import UserModule
-from nas.errors import UserError, require
+from nas.common.errors import UserError, require
 
 
 def module_spec(module: nn.Module) -> UserModule:

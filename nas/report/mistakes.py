@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image
 
 if TYPE_CHECKING:
-    from nas.training.inference import HeldOut
-    from nas.training.predictors import Predictor
+    from nas.inference.evaluating import HeldOut
+    from nas.inference.predictors import Predictor
 
 _SHOWN, _SIDE = 24, 160
 
@@ -26,8 +26,8 @@ def worst_mistakes(model: "Predictor", pictures: "HeldOut") -> list[Mistake]:
     """By the loss, which is highest where the model is both wrong and sure."""
     import torch
 
-    from nas.data.cache import open_as
-    from nas.data.pixels import pick_and_fill
+    from nas.data.pictures.cache import open_as
+    from nas.data.pictures.pixels import pick_and_fill
 
     images, outputs, found = pictures.images, pictures.outputs(model), []
     targets = images.targets[pictures.indices]

@@ -11,21 +11,21 @@ import jinja2
 from plotly.offline import get_plotlyjs
 
 import nas
-from nas import config
 from nas.architecture.specs import ModelSpec
 from nas.architecture.value import Architecture
+from nas.common import config
+from nas.common.files import to_plain
+from nas.common.progress import count as short_count
+from nas.common.progress import duration
+from nas.common.shell import command
 from nas.costs.counts import count
-from nas.files import to_plain
-from nas.progress import count as short_count
-from nas.progress import duration
 from nas.report.mistakes import Mistake
+from nas.report.next_steps import for_model, for_network
 from nas.runs.calibration import proxy_bar
 from nas.runs.fit_result import FitResult
 from nas.runs.model_record import ModelRecord
-from nas.runs.next_steps import for_model, for_network
 from nas.runs.result import Entry, SearchResult
 from nas.runs.verdict import judge
-from nas.shell import command
 from nas.tasks import TASKS
 
 _WORST_PAIRS = 15
@@ -45,14 +45,13 @@ def _render(template: str, workflow: str, folder: Path, **values: Any) -> str:
         "percent": lambda share: "-" if share is None else f"{share:.1%}",
     }
     settings = folder / config.FILE_NAME
-    page = environment.get_template(template).render(
+    return environment.get_template(template).render(
         plotly=get_plotlyjs(),
         version=nas.__version__,
         settings=settings.read_text(encoding="utf-8") if settings.exists() else None,
         repeat=command(workflow, "--config", settings, "--out", "again"),
         **values,
     )
-    return page.encode(errors="backslashreplace").decode()  # a file name need not be valid Unicode
 
 
 def _drawing(network: ModelSpec) -> dict[str, Any] | None:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from nas.display import Tabular
-from nas.files import to_plain
+from nas.common.display import Tabular
+from nas.common.files import to_plain
 from nas.runs.agreement import paired_difference
 from nas.runs.conditions import Conditions, Serving
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from nas.blocks import choices
-from nas.errors import require
+from nas.common.errors import require
 
 DEFAULT_BATCH_SIZE = 64
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nas.architecture.input import InputSpec, PixelFormat
-from nas.display import Tabular
+from nas.common.display import Tabular
 from nas.tasks import CLASSIFICATION, TASKS
 
 

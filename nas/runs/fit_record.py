@@ -7,8 +7,8 @@ from typing import Literal
 
 from nas.architecture.input import RGB, InputSpec
 from nas.architecture.value import Architecture
+from nas.common.files import PathLike, from_plain, read_document, write_document
 from nas.costs.reward import LATENCY, MACS, MEMORY, Objective
-from nas.files import PathLike, from_plain, read_document, write_document
 from nas.runs.conditions import Serving
 from nas.runs.data_record import DataSummary
 from nas.runs.search_record import is_run, load_record

@@ -6,11 +6,11 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
+from nas.common.display import Tabular
+from nas.common.errors import require
+from nas.common.files import to_plain
+from nas.common.progress import duration
 from nas.costs.reward import LATENCY
-from nas.display import Tabular
-from nas.errors import require
-from nas.files import to_plain
-from nas.progress import duration
 from nas.runs.agreement import Interval, paired_difference
 from nas.runs.fit_record import FitRecord, FittedModel, is_fit, load_fit_record
 from nas.tasks import TASKS

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from nas.errors import UserError, require
+from nas.common.errors import UserError, require
 
 _LOCK = ".lock"
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from nas.architecture.input import InputSpec
 from nas.architecture.specs import ModelSpec
-from nas.display import Tabular
-from nas.errors import require
-from nas.files import PathLike, from_plain, read_document, write_document
+from nas.common.display import Tabular
+from nas.common.errors import require
+from nas.common.files import PathLike, from_plain, read_document, write_document
 from nas.runs.conditions import Conditions
 from nas.runs.data_record import DataSummary
 from nas.runs.recipe import Recipe

@@ -9,10 +9,10 @@ from statistics import fmean
 from typing import Any
 
 from nas.architecture.value import Architecture
+from nas.common.display import Tabular
+from nas.common.errors import UserError, require
+from nas.common.files import to_plain
 from nas.costs.reward import LATENCY, Cost, Objective
-from nas.display import Tabular
-from nas.errors import UserError, require
-from nas.files import to_plain
 from nas.runs.calibration import proxy_bar
 from nas.runs.search_record import COUNTED, SearchRecord, Trial
 

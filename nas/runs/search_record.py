@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from nas.architecture.value import Architecture
+from nas.common.errors import require
+from nas.common.files import PathLike, from_plain, read_document, write_document
 from nas.costs.reward import Cost, Objective
-from nas.errors import require
-from nas.files import PathLike, from_plain, read_document, write_document
 from nas.runs.conditions import Conditions, Serving, Workload
 from nas.runs.data_record import DataSummary
 from nas.space.parse import parse_space

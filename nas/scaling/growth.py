@@ -14,7 +14,8 @@ import numpy as np
 
 from nas.architecture.value import Architecture, Stage, match_stages
 from nas.blocks.choices import MAX_CHANNELS, MAX_LAYERS
-from nas.errors import require
+from nas.common.errors import require
+from nas.common.progress import counted
 
 # A gain is the fall in log error rate for each unit of log cost. At 0.25, twice the cost makes 16% fewer errors.
 USUAL_GAIN = 0.25
@@ -80,7 +81,7 @@ class Growth:
             "steps": "that is the most that it takes",
             "limits": "no further step was possible within the limits",
         }
-        return f"Growth stopped after {len(self.steps) - 1} step(s), because {ending[self.stopped_by]}."
+        return f"Growth stopped after {counted(len(self.steps) - 1, 'step')}, because {ending[self.stopped_by]}."
 
 
 def log_accuracy(accuracy: float) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from nas.architecture.value import Architecture, Regularisation
-from nas.errors import UserError
+from nas.common.errors import UserError
 
 MAX_RESOLUTION = 480
 GROWTH = {"S": 0.0, "M": 1.0, "L": 2.5}

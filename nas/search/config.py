@@ -6,17 +6,17 @@ from dataclasses import dataclass, fields, replace
 from functools import partial, reduce
 from typing import Any
 
-from nas import units
+from nas.common import units
+from nas.common.errors import allowed, require, require_positive
+from nas.common.files import PathLike
+from nas.common.options import DeviceOptions, option
+from nas.common.units import amount, boolean, named_numbers, number, path, seconds, share, text, whole_number
 from nas.costs.reward import Objective
-from nas.costs.serving import ServingOptions
 from nas.data.options import DataOptions
-from nas.errors import allowed, require, require_positive
-from nas.files import PathLike
-from nas.options import DeviceOptions, option
 from nas.runs.conditions import Workload
 from nas.runs.search_record import Budget, Plan
 from nas.space.library import BUILT_IN
-from nas.units import amount, boolean, named_numbers, number, path, seconds, share, text, whole_number
+from nas.timing.serving import ServingOptions
 
 SAMPLERS = ("guided", "tpe", "random")
 MAX_WORKERS = 1024

@@ -10,17 +10,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nas.architecture.value import Architecture
-from nas.costs.cost_model import CostModel
 from nas.costs.counts import count
 from nas.device.runtime import Runtime, unless_out_of_memory
 from nas.runs.calibration import CALIBRATE_AFTER
 from nas.runs.conditions import Conditions
 from nas.runs.search_record import Plan
-from nas.search.evaluator import proxy_workload, step_timer_for
-from nas.search.guided import RANDOM_TRIALS
 from nas.search.limits import least
-from nas.search.stopping import rung_steps
-from nas.training.graph import CaptureError
+from nas.search.samplers.cost_model import CostModel
+from nas.search.samplers.guided import RANDOM_TRIALS
+from nas.search.workers.evaluator import proxy_workload, step_timer_for
+from nas.search.workers.stopping import rung_steps
+from nas.training.step.graph import CaptureError
 
 # Typical step times, as positions on a log scale from the space's fastest network (0) to its baseline (1).
 _EARLY_POSITION = 0.75  # the guided sampler's first trials, and the most accurate finalist

@@ -7,22 +7,22 @@ from dataclasses import replace
 from functools import lru_cache
 
 from nas.architecture.value import Architecture
+from nas.common.errors import require
+from nas.common.progress import log
 from nas.costs.counts import count
-from nas.costs.custom import measure_costs
 from nas.costs.reward import Cost
-from nas.costs.serving import costs_of_run
-from nas.costs.step_time import StepTimer
 from nas.data.catalog import VALIDATION
 from nas.data.dataset import ImageData
 from nas.device.runtime import Runtime, unless_out_of_memory
-from nas.errors import require
-from nas.progress import log
 from nas.runs.result import SearchResult
 from nas.scaling.growth import USUAL_GAIN, Growth, GrowthStep, grow_by_measuring, log_accuracy
-from nas.search.evaluator import proxy_workload
-from nas.training.job import TrainingJob
-from nas.training.pack import Pack
-from nas.training.proxy import ProxyData, ProxyTrainer
+from nas.search.workers.evaluator import proxy_workload
+from nas.timing.custom import measure_costs
+from nas.timing.serving import costs_of_run
+from nas.timing.step_time import StepTimer
+from nas.training.proxies.job import TrainingJob
+from nas.training.proxies.pack import Pack
+from nas.training.proxies.proxy import ProxyData, ProxyTrainer
 from nas.training.seeds import derive_seed
 from nas.transfer.donor import Donor
 

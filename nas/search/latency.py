@@ -4,21 +4,21 @@ from dataclasses import replace
 from pathlib import Path
 
 from nas.blocks import registry
-from nas.costs.latency import provider_named, serving_here
-from nas.costs.latency_profile import (
+from nas.common.errors import require
+from nas.common.progress import log
+from nas.costs.reward import LATENCY
+from nas.runs.conditions import Serving
+from nas.runs.search_record import Plan
+from nas.search.config import SearchOptions
+from nas.timing.latency.profile import (
     FILE_NAME,
     LatencyProfile,
     is_latency_profile,
     load_latency_profile,
     save_latency_profile,
 )
-from nas.costs.latency_profiling import manifest_for, measure_profile
-from nas.costs.reward import LATENCY
-from nas.errors import require
-from nas.progress import log
-from nas.runs.conditions import Serving
-from nas.runs.search_record import Plan
-from nas.search.config import SearchOptions
+from nas.timing.latency.profiling import manifest_for, measure_profile
+from nas.timing.latency.timer import provider_named, serving_here
 
 # The sampler's own table is kept small, so that it takes seconds. Each trial's latency is then measured whole.
 _NETWORKS, _BLOCKS, _PASSES = 15, 250, 2

@@ -14,32 +14,32 @@ from typing import TypeVar
 
 from optuna.storages.journal import BaseJournalBackend
 
-from nas.costs.serving import costs_of_run
+from nas.common.errors import UserError, require
+from nas.common.progress import duration, log
 from nas.data.discovery import DataSource
 from nas.data.options import DataOptions
 from nas.data.portable import in_memory, memory_mapped
 from nas.device.memory import available_bytes
 from nas.device.runtime import Runtime
-from nas.errors import UserError, require
 from nas.executors import device_lock, ray
 from nas.executors.pool import WorkerDevice, WorkerPool, open_pool
-from nas.progress import duration, log
 from nas.runs.conditions import Conditions
 from nas.runs.search_record import COUNTED, Front, Plan, SearchRecord
 from nas.search.config import SearchOptions
 from nas.search.estimate import estimate_seconds, measure_speed
-from nas.search.evaluator import Evaluator, make_evaluator
 from nas.search.prepare import PreparedSearch, prepare
-from nas.search.reporter import Reporter
-from nas.search.samplers import Strategy
-from nas.search.schedule import Schedule
+from nas.search.samplers.choosing import Strategy
 from nas.search.storage.folder import JOURNAL, FolderStorage, RayJournal, file_journal
 from nas.search.storage.postgres import open_postgres
-from nas.search.study import Study
-from nas.search.supervisor import Supervisor, WorkerSpec
-from nas.search.worker import WORKERS, Worker, stopped_by
-from nas.training.pack_size import Packing, choose_packing
-from nas.training.proxy import ProxyData, ProxyTrainer
+from nas.search.storage.study import Study
+from nas.search.workers.evaluator import Evaluator, make_evaluator
+from nas.search.workers.reporter import Reporter
+from nas.search.workers.schedule import Schedule
+from nas.search.workers.supervisor import Supervisor, WorkerSpec
+from nas.search.workers.worker import WORKERS, Worker, stopped_by
+from nas.timing.serving import costs_of_run
+from nas.training.proxies.pack_size import Packing, choose_packing
+from nas.training.proxies.proxy import ProxyData, ProxyTrainer
 
 T = TypeVar("T")
 _LEAST_ROUNDS = 4

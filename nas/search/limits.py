@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping
 
 from nas.architecture.value import Architecture
+from nas.common.errors import require
 from nas.costs.counts import count
-from nas.costs.custom import ARITHMETIC, CostFunction
 from nas.costs.reward import SERVING_COSTS, Objective
 from nas.device.runtime import unless_out_of_memory
-from nas.errors import require
 from nas.runs.conditions import Workload
 from nas.space.space import SearchSpace
+from nas.timing.custom import ARITHMETIC, CostFunction
 
 
 def least(space: SearchSpace, measure: Callable[[Architecture], float]) -> Architecture:

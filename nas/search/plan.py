@@ -6,31 +6,31 @@ from dataclasses import replace
 from functools import partial
 
 from nas.architecture.input import PixelFormat
+from nas.common.errors import require
+from nas.common.progress import log
 from nas.costs.counts import count
-from nas.costs.coverage import blocks_of
-from nas.costs.custom import CostFunction, measure_costs
-from nas.costs.profile import Profile, describe_block
 from nas.costs.reward import Cost
-from nas.costs.step_time import CAREFUL, ROUGH, StepTimer
 from nas.data.catalog import TRAIN, Catalog
 from nas.data.dataset import ImageData, load
 from nas.data.options import DataOptions
-from nas.data.pixels import Shape
-from nas.data.survey import Survey, same_area
+from nas.data.pictures.pixels import Shape
+from nas.data.pictures.survey import Survey, same_area
 from nas.device.runtime import Runtime, unless_out_of_memory
-from nas.errors import require
-from nas.progress import log
 from nas.runs.conditions import DEFAULT_BATCH_SIZE, Conditions, Workload
 from nas.runs.data_record import DataSummary
 from nas.runs.search_record import Budget, Front, Plan, Proxy
 from nas.search.config import SearchOptions
-from nas.search.evaluator import proxy_workload
 from nas.search.limits import refuse_impossible_limits
+from nas.search.workers.evaluator import proxy_workload
 from nas.space.derived import resolutions_up_to, space_from
 from nas.space.library import is_built_in, load_space, space_for
 from nas.space.parse import space_document
 from nas.space.space import SearchSpace
 from nas.tasks import CLASSIFICATION
+from nas.timing.coverage import blocks_of
+from nas.timing.custom import CostFunction, measure_costs
+from nas.timing.profile import Profile, describe_block
+from nas.timing.step_time import CAREFUL, ROUGH, StepTimer
 from nas.transfer.donor import Donor
 
 LARGE_DATA = 50_000  # with more training pictures than this, proxies use a subset

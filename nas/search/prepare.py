@@ -4,13 +4,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from nas import config
 from nas.blocks import registry
-from nas.costs.custom import cost_functions
-from nas.costs.latency import LatencyTimer
-from nas.costs.latency_profile import FILE_NAME as LATENCY_PROFILE
-from nas.costs.latency_profile import LatencyProfile
-from nas.costs.profile import Profile, load_profile
+from nas.common import config
+from nas.common.progress import count, log
 from nas.costs.reward import LATENCY, SERVING_COSTS
 from nas.data.catalog import TRAIN
 from nas.data.dataset import ImageData
@@ -18,16 +14,20 @@ from nas.data.discovery import DataSource, discover
 from nas.data.options import DataOptions
 from nas.data.summary import announce, summarise
 from nas.executors.pool import WorkerDevice, WorkerPool
-from nas.progress import count, log
 from nas.runs.search_record import Budget, Front, SearchRecord, is_run, save_record
 from nas.search.config import SearchOptions
 from nas.search.latency import block_table, serving_for, sort_profiles
 from nas.search.plan import LARGE_DATA, load_for_proxy, make_plan, proxy_shape, resolve_space, with_input_of
 from nas.search.resume import as_resumed, compatible_devices, pixels_of, refuse_changes
+from nas.search.samplers.warm_start import earlier_results
 from nas.search.storage.folder import FolderStorage
-from nas.search.warm_start import earlier_results
 from nas.space.library import is_built_in
-from nas.training.proxy import ProxyData, shape_of
+from nas.timing.custom import cost_functions
+from nas.timing.latency.profile import FILE_NAME as LATENCY_PROFILE
+from nas.timing.latency.profile import LatencyProfile
+from nas.timing.latency.timer import LatencyTimer
+from nas.timing.profile import Profile, load_profile
+from nas.training.proxies.proxy import ProxyData, shape_of
 from nas.transfer.donor import Donor, load_donor
 
 

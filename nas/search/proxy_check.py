@@ -5,21 +5,21 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from nas.architecture.value import Architecture
+from nas.common.display import Tabular
+from nas.common.errors import require, require_positive
+from nas.common.progress import log
 from nas.costs.counts import count
 from nas.data.discovery import DataSource, discover
 from nas.data.options import DataOptions
 from nas.data.summary import announce, summarise
 from nas.device.runtime import choose_runtime
-from nas.display import Tabular
-from nas.errors import require, require_positive
-from nas.progress import log
 from nas.runs.agreement import Interval, kendall_tau, share_of_ceiling
 from nas.runs.conditions import Conditions
 from nas.search.config import SearchOptions
 from nas.search.plan import is_probe_only, load_for_proxy, proxy_shape, resolve_proxy, resolve_space, with_input_of
-from nas.training.job import TrainingJob
-from nas.training.pack import Pack
-from nas.training.proxy import ProxyData, ProxyTrainer
+from nas.training.proxies.job import TrainingJob
+from nas.training.proxies.pack import Pack
+from nas.training.proxies.proxy import ProxyData, ProxyTrainer
 from nas.training.seeds import derive_seed
 from nas.transfer.donor import load_donor
 

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nas.architecture.input import PixelFormat
-from nas.costs.profile import Profile
+from nas.common.errors import UserError, require
+from nas.common.progress import log
 from nas.data.catalog import TRAIN
 from nas.data.options import DataOptions
-from nas.errors import UserError, require
 from nas.executors.pool import WorkerDevice
-from nas.progress import log
 from nas.runs.data_record import DataSummary
 from nas.runs.search_record import Plan, SearchRecord
 from nas.search.config import SAMPLERS, SearchOptions
 from nas.space.space import SearchSpace
+from nas.timing.profile import Profile
 
 
 def as_resumed(options: DataOptions, record: SearchRecord | None) -> DataOptions:

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from nas.errors import UserError, allowed
-from nas.files import PathLike, read_yaml
+from nas.common.errors import UserError, allowed
+from nas.common.files import PathLike, read_yaml
 from nas.space.parse import parse_space
 from nas.space.space import SearchSpace
 

@@ -6,8 +6,8 @@ from nas.architecture.input import RGB, InputSpec
 from nas.architecture.value import Stem
 from nas.blocks import registry
 from nas.blocks.registry import STAGE_KEYS
-from nas.errors import UserError, require
-from nas.files import check_keys, check_version, from_plain, to_plain
+from nas.common.errors import UserError, require
+from nas.common.files import check_keys, check_version, from_plain, to_plain
 from nas.space.space import SearchSpace, StageSpace, read_choices
 
 VERSION = 3  # each version only adds keys, which have defaults

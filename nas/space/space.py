@@ -9,14 +9,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from nas import units
 from nas.architecture.input import RGB, InputSpec
 from nas.architecture.value import Architecture, Stage, Stem, read_per_block
 from nas.blocks import choices as read
 from nas.blocks import fused_mbconv, mbconv, registry
 from nas.blocks.kind import BlockKind
-from nas.errors import UserError, require
-from nas.files import check_keys
+from nas.common import units
+from nas.common.errors import UserError, require
+from nas.common.files import check_keys
 
 Picks = dict[str, Any]  # one value for each open choice, under names such as "stage2.kernel"
 Reader = Callable[[object], Any]

@@ -10,10 +10,10 @@ import safetensors.torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
-from nas.errors import UserError
-from nas.files import replacing
-from nas.training.optimisation import weights_in_order
-from nas.training.step import TrainingStep
+from nas.common.errors import UserError
+from nas.common.files import replacing
+from nas.training.step.optimisation import weights_in_order
+from nas.training.step.training_step import TrainingStep
 
 
 def save_tensors(tensors: Mapping[str, Tensor], path: Path, notes: dict[str, str] | None = None) -> None:

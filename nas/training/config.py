@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from nas import units
-from nas.errors import require
-from nas.files import PathLike
-from nas.options import DeviceOptions, option
-from nas.units import boolean, number, path, share, whole_number
+from nas.common import units
+from nas.common.errors import require
+from nas.common.files import PathLike
+from nas.common.options import DeviceOptions, option
+from nas.common.units import boolean, number, path, share, whole_number
 
 _recipe = partial(option, group="the recipe")
 

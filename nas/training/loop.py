@@ -8,23 +8,23 @@ from statistics import fmean
 
 from torch import Tensor
 
+from nas.common.files import from_plain, to_plain
+from nas.common.progress import bar
 from nas.data.batches import Batches
 from nas.device.runtime import Runtime
-from nas.files import from_plain, to_plain
 from nas.models.build import Classifier
-from nas.progress import bar
 from nas.runs.model_record import Epoch, Phase
 from nas.runs.recipe import Recipe
-from nas.training.batch_norm import set_batch_norm_statistics
 from nas.training.checkpoint import restore_checkpoint, save_checkpoint
-from nas.training.distillation import CachedTeacher, Teacher
-from nas.training.ema import WeightAverage
-from nas.training.optimisation import Optimisation, learning_rate_at
 from nas.training.progressive import augmentation_in, plan_phases
 from nas.training.ranks import SINGLE_PROCESS, Ranks
 from nas.training.scoring import DivergedError, Scores, score
 from nas.training.seeds import derive_seed
-from nas.training.step import TrainingStep
+from nas.training.step.batch_norm import set_batch_norm_statistics
+from nas.training.step.distillation import CachedTeacher, Teacher
+from nas.training.step.ema import WeightAverage
+from nas.training.step.optimisation import Optimisation, learning_rate_at
+from nas.training.step.training_step import TrainingStep
 
 _PRECISE_BN_BATCHES = 32
 _STEPS_AHEAD = 32  # of the device, at most, in a training with a time limit

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from nas.errors import import_extra
-from nas.progress import count, duration, log
+from nas.common.errors import import_extra
+from nas.common.progress import count, counted, duration, log
 from nas.runs.model_record import Epoch, ModelRecord
 from nas.training.loop import optimisation_of
 
@@ -19,10 +19,10 @@ class Monitor:
         record, recipe = self._record, self._record.recipe
         log.info("Device: %s%s", record.conditions, f"; {record.processes} processes" * (record.processes > 1))
         log.info(
-            "Training %s (%s parameters) for %d epochs: %s, %d pictures an update, peak rate %.3g, %s",
+            "Training %s (%s parameters) for %s: %s, %d pictures an update, peak rate %.3g, %s",
             record.spec.name,
             count(record.params),
-            recipe.epochs,
+            counted(recipe.epochs, "epoch"),
             recipe.optimizer,
             recipe.batch_size * recipe.accumulate * record.processes,
             optimisation_of(recipe, record.processes).learning_rate,

@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 import torch
 from torch import distributed
 
+from nas.common.errors import require
+from nas.common.progress import log
 from nas.data.dataset import Examples
 from nas.device.selection import choose_device
-from nas.errors import require
-from nas.progress import log
 from nas.training.torchrun import under_torchrun
 
 T = TypeVar("T")

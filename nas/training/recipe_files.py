@@ -8,10 +8,10 @@ from typing import Any
 
 from nas.architecture.specs import ModelSpec, TimmModel
 from nas.architecture.value import Architecture
+from nas.common.errors import UserError, allowed, require
+from nas.common.files import PathLike, check_keys, check_version, from_plain, read_yaml
+from nas.common.progress import log
 from nas.costs.counts import count
-from nas.errors import UserError, allowed, require
-from nas.files import PathLike, check_keys, check_version, from_plain, read_yaml
-from nas.progress import log
 from nas.runs.recipe import Recipe
 
 VERSION = 1

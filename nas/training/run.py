@@ -13,15 +13,15 @@ from torch import Tensor
 
 from nas.architecture.file import save_architecture
 from nas.architecture.value import Architecture
+from nas.common.errors import UserError
+from nas.common.files import replacing
+from nas.common.progress import log
 from nas.data.batches import Batches
 from nas.data.catalog import TEST, TRAIN, VALIDATION
 from nas.data.seen import NOTHING, Seen
 from nas.data.splits import stratified_subset
 from nas.data.unlabelled import read_unlabelled
-from nas.device.runtime import Runtime
-from nas.errors import UserError
-from nas.files import replacing
-from nas.progress import log
+from nas.device.runtime import Runtime, exact_runtime
 from nas.runs.model_record import (
     ARCHITECTURE,
     CHECKPOINT,
@@ -32,18 +32,17 @@ from nas.runs.model_record import (
     ModelRecord,
     save_model_record,
 )
-from nas.training.batch_norm import adopt_batch_norm_statistics
 from nas.training.checkpoint import load_tensors, save_tensors
 from nas.training.config import TrainOptions
-from nas.training.distillation import CachedTeacher, Teacher
-from nas.training.inference import exact_runtime
 from nas.training.initialisation import first_pictures, start_from_probe
 from nas.training.loop import Trainer
 from nas.training.monitor import Monitor
 from nas.training.ranks import Ranks
 from nas.training.scoring import DivergedError, Scores, score
 from nas.training.setup import TrainingSetup, write_config
-from nas.training.step import prepare_model
+from nas.training.step.batch_norm import adopt_batch_norm_statistics
+from nas.training.step.distillation import CachedTeacher, Teacher
+from nas.training.step.training_step import prepare_model
 from nas.training.trained import shape_of
 from nas.transfer.probe import features_of
 

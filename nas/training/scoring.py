@@ -15,8 +15,8 @@ from nas.device.streams import CudaStream
 from nas.runs.model_record import Evaluation
 from nas.tasks import CLASSIFICATION, TASKS
 from nas.tasks.task import Task
-from nas.training.graph import GraphedStep
 from nas.training.ranks import SINGLE_PROCESS, Ranks
+from nas.training.step.graph import GraphedStep
 
 _RESAMPLES = 300
 

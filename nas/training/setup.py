@@ -10,21 +10,21 @@ from typing import Any
 
 import torch
 
-from nas import config
 from nas.architecture.specs import ModelSpec, UserModule, with_input
 from nas.architecture.value import Architecture
 from nas.blocks import registry
+from nas.common import config
+from nas.common.errors import UserError, require
+from nas.common.files import to_plain
+from nas.common.progress import log
 from nas.data.catalog import TRAIN
 from nas.data.dataset import ImageData
-from nas.data.pixels import Shape
+from nas.data.pictures.pixels import Shape
 from nas.data.seen import NOTHING
 from nas.data.summary import announce, summarise
 from nas.device.runtime import Runtime, choose_runtime
-from nas.errors import UserError, require
-from nas.files import to_plain
 from nas.models.build import Classifier, build_model
 from nas.models.pretrained import refuse_other_function, transfer_weights
-from nas.progress import log
 from nas.runs.conditions import Workload
 from nas.runs.model_record import ARCHITECTURE, Inheritance, ModelRecord, Preprocessing
 from nas.tasks import CLASSIFICATION

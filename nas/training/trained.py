@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from nas.architecture.input import InputSpec
+from nas.common.display import Tabular
+from nas.common.errors import UserError, require
+from nas.common.files import to_plain
 from nas.data.dataset import ImageData
-from nas.data.pixels import Shape
+from nas.data.pictures.pixels import Shape
 from nas.data.seen import Seen, load_seen
-from nas.display import Tabular
-from nas.errors import UserError, require
-from nas.files import to_plain
 from nas.models.build import Classifier, build_model
 from nas.runs.model_record import SEEN, TRAINED, WEIGHTS, ModelRecord
 from nas.training.checkpoint import load_tensors

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import nn
 
 from nas.architecture.value import Architecture
-from nas.errors import require
+from nas.common.errors import require
 from nas.models.build import Classifier, build_model, timm_spec
 from nas.transfer.from_timm import from_timm
 

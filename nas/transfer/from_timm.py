@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from nas.architecture.value import Architecture, Stage, Stem
 from nas.blocks.choices import ACTIVATIONS, letters
-from nas.errors import UserError
+from nas.common.errors import UserError
 from nas.models.build import Classifier, build_model
 
 _KINDS = {

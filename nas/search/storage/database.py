@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from nas.errors import UserError, import_extra, require
-from nas.heartbeat import heartbeat
-from nas.progress import duration, log
+from nas.common.errors import UserError, import_extra, require
+from nas.common.heartbeat import heartbeat
+from nas.common.progress import duration, log
 
 _FORM = "postgresql://USER@HOST/DATABASE"
 _PASSWORD_ADVICE = "Percent-encode any of @ / ? # % & or a space in the password, or put it in PGPASSWORD or ~/.pgpass"

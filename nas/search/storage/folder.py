@@ -8,9 +8,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 from optuna.storages.journal import BaseJournalBackend, JournalFileBackend
 
-from nas.errors import import_extra, require
+from nas.common.errors import import_extra, require
+from nas.common.heartbeat import heartbeat
 from nas.executors.ray import actor_on_this_node
-from nas.heartbeat import heartbeat
 from nas.runs.search_record import Budget, SearchRecord, is_run, load_record, save_record
 
 JOURNAL = "study.log"

@@ -15,8 +15,8 @@ from typing import Any
 
 from optuna.storages.journal import BaseJournalBackend
 
-from nas.errors import require
-from nas.files import check_version, from_plain, to_plain, write_text
+from nas.common.errors import require
+from nas.common.files import check_version, from_plain, to_plain, write_text
 from nas.runs import search_record
 from nas.runs.search_record import Budget, SearchRecord, is_run, load_record
 from nas.search.storage.database import Database, connection_settings

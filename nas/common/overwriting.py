@@ -1,0 +1,59 @@
+"""A file is replaced only by a newer one of its own kind, so that a slip in --out never destroys a user's work."""
+
+import hashlib
+import re
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from nas.common.errors import require
+
+_SIGNATURE = "# Written by stepnas, which will not replace this file once you edit it. Checksum: "
+_PEEK_BYTES = 2**24
+
+
+def signed(code: str) -> str:
+    return f"{code}{_SIGNATURE}{hashlib.sha256(code.encode()).hexdigest()[:12]}\n"
+
+
+def _is_unedited_code(head: bytes, _tail: bytes) -> bool:
+    text = head.decode(errors="replace")
+    return text == signed(text.rpartition(_SIGNATURE)[0])
+
+
+def _is_document(kind: str, head: bytes, _tail: bytes) -> bool:
+    return bool(re.search(rb'"format"\s*:\s*"stepnas-%s"' % kind.encode(), head))
+
+
+_RECOGNISERS: dict[str, Callable[[bytes, bytes], bool]] = {
+    "code": _is_unedited_code,
+    "onnx": lambda _, tail: b"input_size" in tail and b"\n\x07trained\x12" in tail,  # our metadata comes last
+    "pt2": lambda _, tail: b'"trained": "' in tail and b"extra/metadata.json" in tail,
+    "safetensors": lambda head, _: b'"trained":"' in head[: 8 + int.from_bytes(head[:8], "little")],
+    "digests": lambda head, _: head.startswith(b"\x93NUMPY") and b"'<u8'" in head[:128],
+    "report": lambda head, _: b"<footer>Written by stepnas" in head,
+    "predictions": lambda head, _: bool(re.match(rb"path,label,probability[,\r]", head)),
+    **{kind: partial(_is_document, kind) for kind in ("architecture", "profile", "latency-profile")},
+}
+
+
+def is_of_kind(path: Path, kind: str) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        head = file.read(_PEEK_BYTES)
+        file.seek(max(0, path.stat().st_size - _PEEK_BYTES))
+        return _RECOGNISERS[kind](head, file.read())
+
+
+def may_replace(path: Path, kind: str) -> bool:
+    return not path.exists() or (path.is_file() and not path.stat().st_size) or is_of_kind(path, kind)
+
+
+def refuse_to_destroy(path: Path, kind: str, force: bool = False) -> None:
+    require(not path.is_dir(), f"--out {path} is a folder. Name a file")
+    require(
+        force or may_replace(path, kind),
+        f"{path} exists, and is not an unedited file that this command wrote. Choose another --out, or pass --force "
+        "to replace it",
+    )

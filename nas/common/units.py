@@ -1,0 +1,114 @@
+"""Reading values as people type them, such as 10m, 500k or 85%. Each reader also takes the plain Python value."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from nas.common.errors import UserError, require
+
+
+def _with_units(value: object, units: dict[str, float], example: str) -> float:
+    if hasattr(value, "__float__") and not isinstance(value, bool):
+        return float(value)  # type: ignore[arg-type]
+    compact = re.sub(r"[\s_]", "", str(value).lower())
+    terms = re.findall(r"((?:^-)?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)([a-z%]*)", compact)
+    if not terms or "".join(map("".join, terms)) != compact or any(unit not in units for _, unit in terms):
+        raise UserError(f"{value!r} is not understood. Write it as {example}")
+    return sum(float(number) * units[unit] for number, unit in terms)
+
+
+def number(value: object) -> float:
+    return _with_units(value, {"": 1}, "a number")
+
+
+def whole_number(value: object) -> int:
+    if re.fullmatch(r"\s*-?\d+\s*", str(value)):  # exactly, since a float would round a large seed
+        return int(str(value))
+    found = _with_units(value, {"": 1}, "a whole number")
+    require(found.is_integer(), f"{value!r} is not a whole number")
+    return int(found)
+
+
+def seconds(value: object) -> float:
+    units: dict[str, float] = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+    return _with_units(value, units, "90 (seconds), 10m or 1h30m")
+
+
+def amount(value: object) -> float:
+    value = re.sub(r",(?=\d{3}(?!\d))", "", value) if isinstance(value, str) else value
+    return _with_units(value, {"": 1, "k": 1e3, "m": 1e6, "g": 1e9}, "500000, 500k or 0.5M")
+
+
+def share(value: object) -> float:
+    return _with_units(value, {"": 1, "%": 0.01}, "0.85 or 85%")
+
+
+def listed(value: object) -> list[Any]:
+    return value.split(",") if isinstance(value, str) else list(value) if isinstance(value, Iterable) else [value]
+
+
+def numbers(value: object) -> list[float]:
+    return [_with_units(item, {"": 1}, "20,40,80") for item in listed(value)]
+
+
+def whole_numbers(value: object) -> list[int]:
+    return list(map(whole_number, listed(value)))
+
+
+def words(value: object) -> list[str]:
+    return [str(item).strip() for item in listed(value)]
+
+
+def boolean(value: object) -> bool:
+    word = str(value).strip().lower()
+    require(word in ("true", "yes", "on", "1", "false", "no", "off", "0"), f"{value!r} is not true or false")
+    return word in ("true", "yes", "on", "1")
+
+
+def text(value: object) -> str:
+    require(not isinstance(value, dict | list), f"{value!r} must be one value")
+    return str(value)
+
+
+def path(value: object) -> Any:
+    require(isinstance(value, str | os.PathLike), f"{value!r} is not a path. Put it in quotes")
+    return value
+
+
+def named_numbers(value: object) -> dict[str, float]:
+    """A mapping, or NAME=NUMBER words."""
+    pairs = value.items() if isinstance(value, Mapping) else [str(item).partition("=")[::2] for item in listed(value)]
+    require(all(given != "" for _, given in pairs), f"{value!r} must be NAME=NUMBER")
+    return {str(name).strip(): amount(given) for name, given in pairs}
+
+
+class Resolution(int):
+    """A picture's short side. `sides` has its height and width, if both were given."""
+
+    sides: tuple[int, int] | None = None
+
+    def __new__(cls, height: int, width: int | None = None) -> "Resolution":
+        self = super().__new__(cls, min(height, width or height))
+        self.sides = None if width is None else (height, width)
+        return self
+
+    @property
+    def text(self) -> str:
+        return "x".join(map(str, self.sides or [self]))
+
+
+def resolution(value: object) -> Resolution:
+    """64, or 64x256 for the height and width."""
+    if isinstance(value, Resolution):
+        return value
+    sides = list(value) if isinstance(value, list | tuple) else re.split("[x×]", str(value).lower().removesuffix("px"))
+    require(
+        len(sides) in (1, 2) and all(re.fullmatch(r"\s*\d+(\.0)?\s*", str(side)) for side in sides),
+        f"{value!r} is not a valid resolution. Write it as 64 or 64x256",
+    )
+    require(
+        all(8 <= whole_number(side) <= 4096 for side in sides),
+        f"{value!r} is not a valid resolution. Allowed: 8 to 4096 pixels a side",
+    )
+    return Resolution(*map(whole_number, sides))

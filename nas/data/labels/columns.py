@@ -1,0 +1,231 @@
+"""Which of a table's columns hold the file, the label, the split and the group."""
+
+import ast
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+from nas.common.errors import UserError, require
+from nas.data.catalog import SEPARATOR, TEST, TRAIN, VALIDATION, split_named
+from nas.data.labels.targets import has_several_labels, is_missing, joined
+from nas.data.options import DataOptions
+from nas.data.sources.picture_index import PictureIndex
+from nas.data.sources.tables import FILE_TITLES, Table, letters, tidy
+from nas.tasks import MULTILABEL, REGRESSION
+
+_LABEL_NAMES = re.compile(r"(label|class|category|target|species|breed|diagnosis|choice|tag)(s|es|name|id)?")
+_SPLIT_NAMES = re.compile(r"(data)?(splits?|set|subset|partition|phase|usage)")
+_SURE_SPLIT_NAMES = re.compile(r"(data)?(splits?|partition)")
+_GROUP_NAMES = re.compile(
+    r"(patient|lesion|subject|case|study|person|participant|session|video|scene|slide|lot|group)(id|no|number)?"
+)
+_TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False, "": False}
+_FLAG_SPLITS = {TRAIN: (TEST, TRAIN), VALIDATION: (TRAIN, VALIDATION), TEST: (TRAIN, TEST)}  # for no, and for yes
+_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?([eE][-+]?\d+)?")
+_SAMPLED_ROWS = 2000
+
+
+class NoLabelsError(UserError):
+    """The table names pictures, but which column labels them is not clear."""
+
+
+class Labels(NamedTuple):
+    cells: list[str]  # empty where a row has no label
+    titles: list[str]
+    task: str | None = None
+
+
+def file_column(table: Table, index: PictureIndex, options: DataOptions) -> int:
+    if options.file_column:
+        return table.place_of(options.file_column, "--file-column")
+    rows = list(islice((row for row in table.rows if any(map(index.candidates, row))), _SAMPLED_ROWS))
+    found = [[tuple(index.candidates(row[place])[:2]) for row in rows] for place in range(len(table.header))]
+    hits = [
+        len({row[place] for row, paths in zip(rows, column, strict=True) if paths})
+        for place, column in enumerate(found)
+    ]
+    places = [place for place, number in enumerate(hits) if number and number >= 0.9 * max(hits)]
+    # A row-number column also matches numbered files, so prefer non-numeric columns, then a header such as `file`.
+    places = [place for place in places if not all(row[place].isdecimal() for row in rows)] or places
+    places = [place for place in places if place in table.named_like(FILE_TITLES)] or places
+    require(
+        all(found[place] == found[places[0]] for place in places),
+        f"{table.path}: the columns {', '.join(table.header[p] for p in places)} could each name the picture. "
+        "Pass --file-column",
+    )
+    return max(places, key=lambda place: hits[place])
+
+
+def split_column(table: Table, options: DataOptions) -> int | None:
+    """The split column's index, if any. Not every cell need name a split, so that a misspelt one gets reported."""
+    if options.split_column:
+        return (
+            None if options.split_column.lower() == "none" else table.place_of(options.split_column, "--split-column")
+        )
+
+    def share_of_splits(place: int) -> float:
+        cells = [cell for cell in table.column(place) if cell and not is_missing(cell)]
+        splits = {value for value in set(cells) if split_named(value)}
+        return sum(cell in splits for cell in cells) / (len(cells) or 1)
+
+    titled = [
+        p for p in table.named_like(_SPLIT_NAMES) if p in table.named_like(_SURE_SPLIT_NAMES) or share_of_splits(p)
+    ]
+    titled += [p for p, title in enumerate(table.header) if letters(title).startswith("is") and _flagged_split(title)]
+    labels = table.named_like(_LABEL_NAMES)  # "train" may be a class there
+    untitled = (place for place in range(len(table.header)) if place not in labels and share_of_splits(place) > 0.75)
+    return next(iter(titled or untitled), None)
+
+
+def _flagged_split(title: str) -> tuple[str, str] | None:
+    """What no and yes mean under a title such as is_valid."""
+    return _FLAG_SPLITS.get(split_named(letters(title).removeprefix("is")) or "")
+
+
+def possible_split(table: Table, taken: Collection[int | None]) -> str | None:
+    """The title of an unused column that sounds like a split, although its values do not."""
+    named = table.named_like(_SPLIT_NAMES)
+    titles = (table.header[p] for p in free_columns(table, taken) if p in named or _flagged_split(table.header[p]))
+    return next(titles, None)
+
+
+def read_splits(table: Table, place: int) -> list[str | None]:
+    values = {value for value in table.column(place) if value and not is_missing(value)}
+    meaning = {value: split_named(value) for value in values}
+    if flag := _flagged_split(table.header[place]):
+        meaning |= {value: flag[_TRUTH[value.lower()]] for value in values if value.lower() in _TRUTH}
+    for line, value in zip(table.lines, table.column(place), strict=True):
+        require(
+            value not in values or bool(meaning.get(value)),
+            f"{table.path}, line {line}: {value!r} in the column {table.header[place]} is not a split. Allowed: train, "
+            "val, test. --split-column none ignores the column",
+        )
+    return [meaning.get(value) for value in table.column(place)]
+
+
+def likely_group(table: Table, taken: Collection[int | None]) -> str | None:
+    """A column, such as a patient's id, whose pictures should probably stay in one split."""
+    ids = [
+        p for p, title in enumerate(table.header) if p not in taken and re.search(r"(\b|_)id$", title, re.IGNORECASE)
+    ]
+    for place in (*table.named_like(_GROUP_NAMES, taken), *(p for p in ids if p not in table.named_like(_LABEL_NAMES))):
+        cells = list(filter(None, table.column(place)))
+        if (
+            max(2, 0 if place not in ids or table.named_like(_GROUP_NAMES) else len(cells) / 20)
+            < len(set(cells))
+            < len(cells)
+        ):
+            return table.header[place]
+    return None
+
+
+def free_columns(table: Table, taken: Collection[int | None]) -> list[int]:
+    return [
+        place for place, title in enumerate(table.header) if place not in taken and title and any(table.column(place))
+    ]
+
+
+def read_labels(table: Table, taken: Collection[int | None], folders: list[str], options: DataOptions) -> Labels:
+    """`folders` holds the name of the folder of each row's picture."""
+    if options.label_column:
+        is_one = letters(options.label_column) in map(letters, table.header)
+        names = [options.label_column] if is_one else options.label_column.split(",")
+        return _from_columns(table, [table.place_of(name, "--label-column") for name in names], options.task)
+    free = free_columns(table, taken)
+    flags = [place for place in free if _is_flag(table, place)]
+    named = [place for place in table.named_like(_LABEL_NAMES, taken) if place in free]
+    if len(named) > 1 and all(_same_classes(table.column(named[0]), table.column(place)) for place in named):
+        named = [min(named, key=lambda place: all(map(str.isdecimal, table.column(place))))]
+    like_folders = [p for p in free if all(f in ("", cell) for f, cell in zip(folders, table.column(p), strict=True))]
+    # Without a header, numbers beside one column of words are boxes or ids.
+    words = [] if table.has_header else [p for p in free if not all(map(str.isdecimal, table.column(p)))]
+    if len(flags) > 1 and not named and (flags == free or options.task == MULTILABEL):
+        return _from_columns(table, flags, options.task)
+    for places in (named, like_folders, free, words):
+        if len(places) == 1:
+            return _from_columns(table, places, options.task)
+    if (
+        len(flags) > 1
+        and not named
+        and all(sum(_TRUTH.get(row[p].lower(), 0) for p in flags) == 1 for row in table.rows)
+    ):
+        return _from_columns(table, flags, options.task)
+    raise NoLabelsError(
+        f"{table.path}: which column holds the label? Pass --label-column with one of: "
+        f"{', '.join(table.header[place] for place in named or free)}. --layout folders ignores the file"
+    )
+
+
+def _is_flag(table: Table, place: int) -> bool:
+    """Odd values among the ones and zeros are allowed here, so that they are reported and the column is not dropped."""
+    cells = table.column(place)
+    odd = [cell for cell in cells if cell.lower() not in _TRUTH and cell != "-1" and not is_missing(cell)]
+    return len(odd) <= 0.02 * len(cells) and len(set(odd)) < 2 and not any(map(str.isdecimal, odd))
+
+
+def _marked(table: Table, places: list[int]) -> list[list[str]]:
+    """For each row, the titles of the columns that say yes."""
+    for line, row in zip(table.lines, table.rows, strict=True):
+        for place in (place for place in places if row[place].lower() not in _TRUTH):
+            raise UserError(
+                f"{table.path}, line {line}: {row[place]!r} under {table.header[place]} is neither 1 nor 0. Correct "
+                "it, or name the label columns in --label-column"
+            )
+    return [[table.header[place] for place in places if _TRUTH[row[place].lower()]] for row in table.rows]
+
+
+def _as_columns(table: Table, place: int) -> Table | None:
+    """A column of lists such as [0, 1, 0] or [0.3, 7.5], as a table with a column for each position."""
+    cells = table.column(place)
+    rows = [
+        [tidy(each.rstrip(".")) for each in re.split(r"[\0\s,;|]+", cell.strip("[] \0"))] if cell else []
+        for cell in cells
+    ]
+    widths, values = {len(row) for row in rows if row}, {value for row in rows for value in row}
+    is_list = any(cell.startswith("[") or SEPARATOR in cell for cell in cells)
+    if len(widths) != 1 or (width := widths.pop()) < (2 if is_list else 3):
+        return None
+    if values <= {"0", "1", "True", "False"}:
+        header = list(map(str, range(width)))
+    elif is_list and all(map(_NUMBER.fullmatch, values)) and any("." in value for value in values):
+        header = [f"{table.header[place]}[{position}]" for position in range(width)]
+    else:
+        return None
+    return Table(table.path, header, table.lines, [row or [""] * width for row in rows])
+
+
+def _same_classes(first: list[str], second: list[str]) -> bool:
+    return len(set(first)) == len(set(second)) == len(set(zip(first, second, strict=True)))
+
+
+def _from_columns(table: Table, places: list[int], task: str | None) -> Labels:
+    titles = [table.header[place] for place in places]
+    if len(places) == 1 and (spread := _as_columns(table, places[0])):
+        return _from_columns(spread, list(range(len(spread.header))), task)
+    if len(places) == 1:
+        cells = list(map(_unbracketed, table.column(places[0])))
+        has_lists = any(len(list(filter(None, cell.split(SEPARATOR)))) > 1 for cell in cells)
+        return Labels(cells, titles, MULTILABEL if has_lists and task != REGRESSION else None)
+    if task == REGRESSION or not all(_is_flag(table, place) for place in places):
+        require(task == REGRESSION, f"{table.path}: {', '.join(titles)} are not ones and zeros. Pass --task regression")
+        return Labels([SEPARATOR.join(row[p] or "NA" for p in places) for row in table.rows], titles, REGRESSION)
+    places = [place for place in places if split_named(table.header[place]) != "unlabelled"]
+    marked = _marked(table, places)
+    is_multilabel = task is None and has_several_labels(marked, str(table.path), table.lines)
+    cells = [
+        joined(labels) if any(row[p] for p in places) else "" for labels, row in zip(marked, table.rows, strict=True)
+    ]
+    return Labels(cells, [], MULTILABEL if is_multilabel else None)
+
+
+def _unbracketed(cell: str) -> str:
+    """pandas and labelling tools write a list into a cell as ['a', 'b'] or {"choices": ["a", "b"]}."""
+    if cell.startswith(("[", '{"choices"')):
+        with suppress(ValueError, SyntaxError, TypeError, KeyError, RecursionError, MemoryError):
+            found = ast.literal_eval(cell)
+            return (
+                SEPARATOR.join(tidy(str(each)) for each in (found["choices"] if cell[0] == "{" else found)) or SEPARATOR
+            )
+    return cell

@@ -1,0 +1,206 @@
+"""Labels, splits and groups from labels files."""
+
+import os
+import posixpath
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from nas.common.errors import UserError, allowed, require
+from nas.data.catalog import SEPARATOR, TRAIN, UNLABELLED, Catalog, PictureFiles, Skipped, clean_name, split_named
+from nas.data.labels import columns
+from nas.data.labels.targets import is_missing, joined, one_spelling, parts
+from nas.data.options import DataOptions
+from nas.data.sources import tables
+from nas.data.sources.json_labels import read_json
+from nas.data.sources.listing import Listing
+from nas.data.sources.parquet import read_parquet
+from nas.data.sources.picture_index import PictureIndex, split_of, split_of_file
+from nas.tasks import MULTILABEL
+
+# The first columns of what `nas predict` and `nas search` write.
+_OUR_HEADERS = (["path", "label", "probability"], ["id", "number", "state"])
+_ALWAYS_MEANT = (".csv", ".tsv", ".jsonl", ".parquet")  # a .txt or .json file may be anything
+
+
+class _Row(NamedTuple):
+    path: str
+    label: str
+    split: str | None
+    where: str
+
+
+@dataclass
+class LabelsFiles:
+    """What a dataset's labels files say."""
+
+    catalog: Catalog | None = None  # None if they give no labels
+    splits: dict[str, str] = field(default_factory=dict)  # by path, from files that list a split without labels
+    groups: dict[str, str] = field(default_factory=dict)  # by path
+    header: list[str] = field(default_factory=list)  # the columns of all the files
+    missing: list[Skipped] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    titles: list[str] = field(default_factory=list)
+    task: str | None = None
+
+
+def read_labels_files(listing: Listing, options: DataOptions, named: Path | None = None) -> LabelsFiles:
+    """From the `named` file, or else from every table in the listing that names pictures."""
+    index, found = PictureIndex(listing.pictures), LabelsFiles()
+    paths = [named] if named else [listing.root / name for name in listing.tables if "submission" not in name.lower()]
+    rows: list[_Row] = []
+    unclear: list[UserError] = []
+    for path in paths:
+        is_meant = bool(named) or path.suffix.lower() in _ALWAYS_MEANT
+        try:
+            table = _read(path, index, is_meant)
+            if table and (named or table.header[:3] not in _OUR_HEADERS):
+                rows += list(_rows(table, listing.root, index, options, found))
+            elif not table and (path.suffix.lower() in (".csv", ".tsv", ".jsonl") or _is_about_splits(path)):
+                found.notes.append(f"{path.name} names no picture, and is not used")
+        except UserError as error:
+            if is_meant and not isinstance(error, columns.NoLabelsError):
+                raise
+            unclear += [error] * is_meant
+            found.notes.append(f"{path.name} is not used: {error}")
+    if unclear and not any(row.label for row in rows):
+        raise unclear[0]
+    if options.group and found.header and not found.groups:
+        raise UserError(f"--group: no labels file has a column {options.group}. {allowed(options.group, found.header)}")
+    if named and not found.splits and not any(row.split for row in rows):
+        found.splits = _split_lists(listing, index, named)
+    found.notes = list(dict.fromkeys(found.notes))
+    if any(row.label for row in rows):
+        found.catalog = _catalog(listing, _following_folders(rows, listing, found), options, found)
+    return found
+
+
+def _is_about_splits(path: Path) -> bool:
+    return bool(split_of_file(path.name)) or "split" in path.name.lower()
+
+
+def _split_lists(listing: Listing, index: PictureIndex, named: Path) -> dict[str, str]:
+    """Files such as test.txt still give the splits when the user has named the labels file."""
+    found = LabelsFiles()
+    for path in (listing.root / name for name in listing.tables):
+        with suppress(UserError):
+            if path != named and _is_about_splits(path) and (table := _read(path, index, False)):
+                list(_rows(table, listing.root, index, DataOptions(), found))
+    return found.splits
+
+
+def _read(path: Path, index: PictureIndex, is_meant: bool) -> tables.Table | None:
+    reader = {".json": read_json, ".jsonl": read_json, ".parquet": read_parquet}.get(path.suffix.lower())
+    table = reader(path) if reader else tables.read_table(path, index)
+    # Any numbers could match numbered pictures, so a .txt or .json that we found ourselves needs a non-numeric match.
+    is_meant = is_meant or bool(split_named(path.stem)) or "split" in path.name.lower()
+    cells = (cell for row in table.rows for cell in row if is_meant or not cell.isdecimal()) if table else ()
+    return table if any(map(index.candidates, cells)) else None
+
+
+def _rows(
+    table: tables.Table, root: Path, index: PictureIndex, options: DataOptions, found: LabelsFiles
+) -> Iterator[_Row]:
+    file, split = columns.file_column(table, index, options), columns.split_column(table, options)
+    relative = Path(os.path.relpath(table.path, root)).as_posix()
+    folder, own_split = posixpath.dirname(relative), split_of_file(relative)
+    splits = [
+        given or own_split
+        for given in (columns.read_splits(table, split) if split is not None else [None] * len(table.rows))
+    ]
+    has_group = options.group and tables.letters(options.group) in map(tables.letters, table.header)
+    group = table.place_of(str(options.group), "--group") if has_group else None
+    is_list = not columns.free_columns(table, (file, split, group))
+    found.header += table.header
+    labels = columns.Labels([""] * len(table.rows), [])
+    if not is_list:
+        pictures = (index.find(cell, folder, given) for cell, given in zip(table.column(file), splits, strict=True))
+        folders = [
+            clean_name(posixpath.basename(posixpath.dirname(paths[0]))) if len(paths) == 1 else "" for paths in pictures
+        ]
+        labels = columns.read_labels(table, (file, split, group), folders, options)
+        found.titles, found.task = found.titles or labels.titles, found.task or labels.task
+        used = [file, split, *(place for place, title in enumerate(table.header) if title in labels.titles)]
+        if (
+            split is None
+            and labels.titles
+            and not options.split_column
+            and (title := columns.possible_split(table, used))
+        ):
+            found.notes.append(
+                f"the column {title} of {table.path.name} is not used. If it gives the splits, write them as train, "
+                f"val and test, and pass --split-column {shlex.quote(title)}"
+            )
+        if not options.group and (title := columns.likely_group(table, used)):
+            found.notes.append(
+                f"several pictures share each {title}, and may be parted between the splits, which inflates "
+                f"accuracy. Pass --group {shlex.quote(title)}"
+            )
+    labelled_splits = {given for given, label in zip(splits, labels.cells, strict=True) if label}
+    for row, line, label, given in zip(table.rows, table.lines, labels.cells, splits, strict=True):
+        paths, where = index.find(row[file], folder, given, label), f"{table.path}, line {line}"
+        require(
+            len(paths) < 2, f"{where}: {row[file]} could be {' or '.join(paths[:2])}. Write its folder and suffix too"
+        )
+        if paths and group is not None:
+            found.groups[paths[0]] = "" if is_missing(row[group]) else row[group].casefold()
+        if not paths:
+            found.missing += [Skipped(row[file], f"named in {where}, but there is no such picture")] * bool(row[file])
+        elif is_list and given:
+            other = found.splits.setdefault(paths[0], given)
+            require(other == given, f"{where}: {paths[0]} is listed for both {other} and {given}")
+        elif not is_list:
+            # Among labels that are lists, an empty cell is a picture with none of them.
+            label = label or SEPARATOR * (options.task == MULTILABEL and given in labelled_splits)
+            yield _Row(paths[0], label, given or split_of(paths[0]), where)
+
+
+def _following_folders(rows: list[_Row], listing: Listing, found: LabelsFiles) -> list[_Row]:
+    """A train.csv may be older than the val and test folders that some of its pictures were moved to."""
+    if found.splits or any(row.split != TRAIN for row in rows):
+        return rows
+    named, there = Counter(map(split_of, {row.path for row in rows})), Counter(map(split_of, listing.pictures))
+    kept = []
+    for row in rows:
+        split = split_of(row.path)
+        if split in (None, TRAIN) or 2 * named[split] > there[split]:
+            kept.append(row._replace(split=split or TRAIN))
+        else:  # the table hardly reaches that folder, so this is another picture of the same name
+            found.missing.append(Skipped(row.path, f"{row.where} names a training picture, and this is not one"))
+    return kept
+
+
+def _catalog(listing: Listing, rows: Sequence[_Row], options: DataOptions, found: LabelsFiles) -> Catalog:
+    spelling, notes = one_spelling(row.label for row in rows)
+    kept: dict[str, _Row] = {}
+    for row in rows:
+        if not row.label or row.split == UNLABELLED:
+            continue
+        row = row._replace(label=spelling[row.label])
+        other = kept.setdefault(row.path, row)
+        if other.label != row.label and options.task == MULTILABEL:  # a row for each label
+            row = other = other._replace(label=joined(parts(other.label) + parts(row.label)))
+        if other.label != row.label or (row.split and other.split and row.split != other.split):
+            first, second = (
+                f"{' and '.join(parts(r.label))} ({r.split or 'no split'}) in {r.where}" for r in (other, row)
+            )
+            raise UserError(
+                f"{row.path} is {first}, but {second}. Keep one row, choose one file with --labels, or pass --task "
+                "multilabel if a picture can have several labels"
+            )
+        kept[row.path] = row if row.split else other
+    require(bool(kept), f"the labels file in {listing.root} gives no picture a label")
+    ordered = [kept[path] for path in sorted(kept)]
+    return Catalog(
+        PictureFiles(str(listing.root), sorted(kept)),
+        labels=[row.label for row in ordered],
+        splits=[row.split or TRAIN for row in ordered],
+        unlabelled=len(listing.pictures) - len(kept),
+        notes=notes,
+        task=found.task,
+        label_titles=found.titles,
+    )

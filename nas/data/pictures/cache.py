@@ -1,0 +1,158 @@
+"""Decoding pictures once, in parallel, into memory-mapped files."""
+
+import atexit
+import hashlib
+import os
+import shutil
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from nas.architecture.input import PixelFormat
+from nas.common.errors import UserError
+from nas.common.files import replacing
+from nas.common.progress import bar, log
+from nas.data.catalog import Pictures, Skipped
+from nas.data.pictures.cache_folders import cache_folder
+from nas.data.pictures.decoding import UnreadableError
+from nas.data.pictures.pixels import Shape, convert, digest_of, fit_picture
+
+# Of each picture as it is stored. `missing` counts its NaN and no-data values.
+_FACTS = np.dtype(
+    [
+        ("decoded", "?"),
+        ("digest", "u8"),
+        ("width", "u4"),
+        ("height", "u4"),
+        ("channels", "u2"),
+        ("deep", "?"),
+        ("missing", "u4"),
+    ]
+)
+_CHUNK = 2048  # pictures decoded between flushes to disk
+_SPARE_BYTES = 2**29
+_THREADS = min(32, os.cpu_count() or 1)
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """Row i describes picture `indices[i]`."""
+
+    pictures: Pictures
+    indices: np.ndarray
+    format: PixelFormat
+    shape: Shape | None
+    facts: np.ndarray
+    pixels: np.ndarray | None  # None when only facts were wanted, or the disk had no room
+    skipped: list[Skipped]
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        """N × height × width × channels."""
+        if self.pixels is not None:
+            return np.asarray(self.pixels[rows])
+        with ThreadPoolExecutor(_THREADS) as pool:
+            return np.stack(list(pool.map(self._decode_now, self.indices[rows].tolist())))
+
+    def _decode_now(self, index: int) -> np.ndarray:
+        assert self.shape is not None
+        try:
+            return fit_picture(open_as(self.pictures, index, self.format), self.shape)
+        except UnreadableError as error:
+            raise UserError(f"{self.pictures.name(index)} can no longer be read: {error}") from None
+
+
+def open_as(pictures: Pictures, index: int, format: PixelFormat) -> np.ndarray:
+    return convert(pictures.open(index, not format.full_depth), format)
+
+
+def decode(
+    pictures: Pictures, indices: np.ndarray, format: PixelFormat, shape: Shape | None, cache: Path, strict: bool = False
+) -> Decoded:
+    shape = shape and shape._replace(pixels=format)
+    if pictures.origin is None:
+        cache.mkdir(parents=True, exist_ok=True)
+        cache = Path(tempfile.mkdtemp(prefix="transient-", dir=cache))
+        atexit.register(shutil.rmtree, cache, ignore_errors=True)
+    selection = "all" if len(indices) == len(pictures) else hashlib.sha256(indices.tobytes()).hexdigest()
+    with cache_folder(
+        cache,
+        f"decoded {pictures.origin} {format!r} {shape and (shape.input, shape.fit)} {selection}",
+        pictures.stamp(),
+    ) as folder:
+        facts = _open_array(folder / "facts.npy", (len(indices),), _FACTS)
+        pixels = _open_pixels(folder, facts, shape) if shape else None
+        decoded = Decoded(pictures, indices, format, shape, facts, pixels, [])
+        _fill(decoded, strict)
+        return decoded
+
+
+def _open_array(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> np.memmap:
+    if not path.exists():
+        with replacing(path) as draft:
+            np.lib.format.open_memmap(draft, "w+", dtype, shape).flush()
+            if hasattr(os, "posix_fallocate"):  # a full disk under a sparse mapping would be a SIGBUS
+                with draft.open("rb+") as file:
+                    os.posix_fallocate(file.fileno(), 0, draft.stat().st_size)
+    return np.lib.format.open_memmap(path, "r+")
+
+
+def _open_pixels(folder: Path, facts: np.memmap, shape: Shape) -> np.memmap | None:
+    path, needed = folder / "pixels.npy", len(facts) * shape.bytes
+    if not path.exists():
+        if needed + _SPARE_BYTES > shutil.disk_usage(folder).free:
+            log.warning(
+                "a cache of %.1f GB does not fit in %s, so pictures are decoded as they are used, which is slower. "
+                "--cache-dir can name a larger disk",
+                needed / 1e9,
+                folder.parent,
+            )
+            return None
+        facts["decoded"] = False
+    return _open_array(path, (len(facts), *shape.input.stored_shape), np.dtype(shape.pixels.dtype))
+
+
+def _fill(decoded: Decoded, strict: bool) -> None:
+    """Decode the missing rows. Damaged pictures are never marked decoded, so each load retries and reports them."""
+    facts, pixels, shape = np.asarray(decoded.facts), decoded.pixels, decoded.shape
+
+    def decode_rows(rows: np.ndarray) -> dict[int, str]:
+        failures = {}
+        for row in rows.tolist():
+            try:
+                stored = decoded.pictures.open(int(decoded.indices[row]), not decoded.format.full_depth)
+                image = convert(stored, decoded.format)
+            except UnreadableError as error:
+                failures[row] = str(error)
+                continue
+            (height, width, channels), missing = stored.shape, np.isnan(image).sum() if decoded.format.full_depth else 0
+            facts[row] = (False, digest_of(image), width, height, channels, stored.dtype != np.uint8, missing)
+            if pixels is not None and shape is not None:
+                pixels[row] = fit_picture(image, shape)
+        return failures
+
+    todo = np.flatnonzero(~facts["decoded"])
+    # A user's Dataset need not be safe to read from several threads.
+    threads = _THREADS if decoded.pictures.origin else 1
+    with ThreadPoolExecutor(threads) as pool, bar("Decoding", len(todo), "pictures") as progress:
+        for start in range(0, len(todo), _CHUNK):
+            chunk = todo[start : start + _CHUNK]
+            failures: dict[int, str] = {}
+            batches = np.array_split(chunk, -(-len(chunk) // 32))
+            for batch, found in zip(batches, pool.map(decode_rows, batches), strict=True):
+                failures |= found
+                progress.update(len(batch))
+            if isinstance(pixels, np.memmap):
+                pixels.flush()  # before they are marked as done
+            facts["decoded"][np.setdiff1d(chunk, list(failures))] = True
+            for row, reason in failures.items():
+                decoded.skipped.append(Skipped(decoded.pictures.name(int(decoded.indices[row])), reason))
+            if strict:
+                refuse_skipped(decoded.skipped)
+
+
+def refuse_skipped(skipped: list[Skipped]) -> None:
+    if skipped:
+        raise UserError(f"{skipped[0].path}: {skipped[0].reason}. Fix or remove it, or leave out --strict to skip it")

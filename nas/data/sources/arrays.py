@@ -1,0 +1,248 @@
+"""Pictures that are already numbers: .npz files, arrays, and torch Datasets."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from nas.common.errors import UserError, require
+from nas.data.catalog import SEPARATOR, SPLITS, TRAIN, Catalog, PictureFiles, clean_name, split_named
+from nas.data.labels.targets import has_several_labels, joined
+from nas.data.pictures.decoding import UnreadableError, channels_last, from_pillow
+from nas.tasks import CLASSIFICATION, MULTILABEL, REGRESSION
+
+_ROLES = {"images": r"x|images?|imgs?|data|features|arr0", "labels": r"y|labels?|targets?|arr1"}
+_CLASS_KEYS = ("classes", "class_names", "label_names")
+_SCANNED_VALUES = 2**22  # at a time
+_LEAST_SPREAD = 8  # in 8-bit levels. Fainter pictures would lose much in being rounded
+
+
+@dataclass(frozen=True)
+class PictureArrays:
+    parts: Sequence[tuple[str, np.ndarray]]  # name and pictures
+    factor: float  # that brings them to 0..255
+    origin: str | None = None
+    version: str = ""
+
+    def __len__(self) -> int:
+        return sum(len(pictures) for _, pictures in self.parts)
+
+    def _locate(self, index: int) -> tuple[str, np.ndarray, int]:
+        for name, pictures in self.parts:
+            if index < len(pictures):
+                return name, pictures, index
+            index -= len(pictures)
+        raise IndexError(index)
+
+    def open(self, index: int, as_8_bits: bool = False) -> np.ndarray:
+        _, pictures, index = self._locate(index)
+        return _to_picture(pictures[index], self.factor if as_8_bits else None)
+
+    def name(self, index: int) -> str:
+        name, _, index = self._locate(index)
+        return f"{name}[{index}]"
+
+    def stamp(self) -> str:
+        return self.version
+
+
+@dataclass(frozen=True)
+class DatasetPictures:
+    dataset: Any
+    factor: float
+    origin: str | None = None
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def open(self, index: int, as_8_bits: bool = False) -> np.ndarray:
+        picture = self.dataset[index][0]
+        if isinstance(picture, Image.Image):
+            return from_pillow(picture)
+        return _to_picture(np.asarray(picture), self.factor if as_8_bits else None)
+
+    def name(self, index: int) -> str:
+        return f"dataset[{index}]"
+
+    def stamp(self) -> str:
+        return ""
+
+
+def _to_picture(values: np.ndarray, factor: float | None) -> np.ndarray:
+    values = channels_last(np.asarray(values))
+    if factor is None or values.dtype == np.uint8:
+        return values
+    return np.nan_to_num(values * factor).round().clip(0, 255).astype(np.uint8)
+
+
+def _channels(picture: np.ndarray, name: str) -> int:
+    try:
+        return channels_last(picture).shape[2]
+    except UnreadableError as error:
+        raise UserError(f"{name}: a picture is {error}") from None
+
+
+@dataclass
+class _Range:
+    """Of all the values that are not already 8-bit."""
+
+    low: float = math.inf
+    high: float = -math.inf
+    spread: float = 0.0
+    is_whole: bool = True
+    is_in_255ths: bool = True
+    channels: int = 0
+
+    def add(self, values: np.ndarray, channels: int) -> None:
+        if values.dtype != np.uint8 and values.size:
+            values = np.nan_to_num(values.astype(float), nan=-1, posinf=-1, neginf=-1).clip(-1, 1e9)
+            self.low, self.high = min(self.low, values.min()), max(self.high, values.max())
+            self.spread, self.channels = max(self.spread, values.std()), channels
+            self.is_whole &= bool((values == values.round()).all())
+            self.is_in_255ths &= bool((np.abs(255 * values - (255 * values).round()) < 1e-3).all())
+
+    @property
+    def factor(self) -> float:
+        return 255.0 if self.high <= 1.001 else 1.0 if self.high <= 255.5 else 1 / 257
+
+    @property
+    def holds_8_bits(self) -> bool:
+        """Ordinary pictures as floats in 0..1, or as numbers in 0..255."""
+        if not (self.channels and self.low >= 0 and self.high <= 255.5):
+            return False
+        is_exact = self.is_whole or (self.is_in_255ths and self.high <= 1)
+        reaches_white = self.high * self.factor > 128 and self.spread * self.factor > _LEAST_SPREAD
+        return reaches_white and (is_exact or self.channels in (1, 3))
+
+
+def holds_a_dataset(names: Iterable[str]) -> bool:
+    """Whether these .npy files are a stack of pictures and its labels, rather than a picture each."""
+    return {role[0] for name in names if (role := _role(Path(name).stem))} == set(_ROLES)
+
+
+def read_npy_folder(folder: Path, source: Path, task: str | None) -> Catalog:
+    """Memory-mapped. It may be an unpacked .npz."""
+    arrays = {}
+    for path in sorted(folder.glob("*.npy")):
+        if _role(path.stem) or path.stem.lower() in _CLASS_KEYS:
+            try:
+                arrays[path.stem] = np.load(path, mmap_mode="r", allow_pickle=False)
+            except ValueError as error:
+                raise UserError(
+                    f"{source}: {path.stem} is damaged or holds Python objects, which are never unpickled ({error}). "
+                    "Save it as an array of numbers or strings"
+                ) from None
+        else:
+            arrays[path.stem] = np.empty(0)
+    stamp = PictureFiles(str(folder), [f"{key}.npy" for key in arrays]).stamp()
+    return read_arrays(arrays, task, str(source), origin=str(source), version=stamp)
+
+
+def _role(key: str) -> tuple[str, str] | None:
+    """`x_train`, `trainX` and `train_images` are all (images, train)."""
+    letters = re.sub(r"[\W_]", "", key.lower())
+    for role, words in _ROLES.items():
+        for pattern in (f"(?:{words})(.*)", f"(.*?)(?:{words})"):
+            match = re.fullmatch(pattern, letters)
+            if match and (split := split_named(match[1]) if match[1] else TRAIN) in SPLITS:
+                return role, str(split)
+    return None
+
+
+def read_arrays(
+    arrays: Mapping[str, Any], task: str | None, source: str = "arrays", origin: str | None = None, version: str = ""
+) -> Catalog:
+    keys: dict[tuple[str, str], str] = {}
+    for key in arrays:
+        if role := _role(key):
+            require(role not in keys, f"{source}: both {keys.get(role)} and {key} could be the {role[1]} {role[0]}")
+            keys[role] = key
+    names = next((np.asarray(arrays[key]) for key in arrays if key.lower() in _CLASS_KEYS), None)
+    parts, labels, splits, unlabelled, values = [], [], [], 0, _Range()
+    for split in SPLITS:
+        if ("images", split) not in keys:
+            continue
+        key = keys["images", split]
+        pictures = np.asarray(arrays[key])
+        if ("labels", split) not in keys or not len(pictures):
+            unlabelled += len(pictures)
+            continue
+        channels, found = _channels(pictures[0], f"{source}: {key}"), np.atleast_1d(arrays[keys["labels", split]])
+        require(len(found) == len(pictures), f"{source}: {key} has {len(pictures)} pictures but {len(found)} labels")
+        for start in range(0, len(pictures), step := max(1, _SCANNED_VALUES // pictures[0].size)):
+            values.add(pictures[start : start + step], channels)
+        parts.append((key, pictures))
+        labels.append(found.reshape(len(found), -1))
+        splits += [split] * len(found)
+    require(
+        bool(labels),
+        f"{source}: no labelled pictures among the keys {', '.join(arrays)}. Use images and labels, "
+        "x_train and y_train, or train_images and train_labels",
+    )
+    require(len({each.shape[1] for each in labels}) == 1, f"{source}: the splits' labels have different shapes")
+    catalog = Catalog(PictureArrays(parts, values.factor, origin, version), [], splits, unlabelled=unlabelled)
+    return _with_labels(replace(catalog, holds_8_bits=values.holds_8_bits), np.concatenate(labels), names, task, source)
+
+
+def read_dataset(dataset: Any, task: str | None) -> Catalog:
+    """A map-style dataset of (picture, label), where a picture is a PIL image, a tensor or an array."""
+    labels, values = [], _Range()
+    for index in range(len(dataset)):
+        item = dataset[index]
+        require(isinstance(item, tuple | list) and len(item) == 2, "a Dataset's items must be (picture, label) pairs")
+        labels.append(np.ravel(np.asarray(item[1])))
+        if not isinstance(item[0], Image.Image):
+            values.add(picture := np.asarray(item[0]), _channels(picture, f"dataset[{index}]"))
+    require(
+        len(set(map(len, labels))) == 1, "the Dataset is empty, or its labels differ in length. Make them multi-hot"
+    )
+    whole = dataset
+    while not hasattr(whole, "classes") and hasattr(whole, "dataset"):  # a Subset, as random_split() gives
+        whole = whole.dataset
+    catalog = Catalog(
+        DatasetPictures(dataset, values.factor), [], [TRAIN] * len(labels), holds_8_bits=values.holds_8_bits
+    )
+    return _with_labels(catalog, np.stack(labels), getattr(whole, "classes", None), task, "dataset")
+
+
+def _with_labels(catalog: Catalog, labels: np.ndarray, names: Any, task: str | None, source: str) -> Catalog:
+    """`labels` has a row for each picture."""
+    columns, is_numeric = labels.shape[1], labels.dtype.kind in "buif"
+    given = None if names is None else list(map(_text, np.ravel(names).tolist()))
+    if columns > 1 or task == REGRESSION:
+        require(given is None or len(given) == columns, f"{source}: the labels have {columns} columns, but other names")
+    if task != REGRESSION and columns > 1 and is_numeric and np.isin(labels, (0, 1)).all():
+        titles = given or list(map(str, range(columns)))
+        marked = [[titles[place] for place in np.flatnonzero(row)] for row in labels]
+        is_multilabel = task == MULTILABEL or (task is None and has_several_labels(marked, f"{source}: the labels"))
+        texts = [joined(row) if is_multilabel else SEPARATOR.join(row) for row in marked]
+        return replace(catalog, labels=texts, task=MULTILABEL if is_multilabel else None)
+    if columns > 1:
+        is_soft = is_numeric and np.allclose(labels.sum(axis=1), 1)
+        require(
+            is_numeric and (task == REGRESSION or (task is None and labels.dtype.kind == "f" and not is_soft)),
+            f"{source}: the labels have several columns but are not one-hot. For numbers, pass --task regression",
+        )
+        task = REGRESSION
+    if is_numeric and (labels == labels.round()).all() and np.abs(labels).max() < 2**53:
+        labels = labels.astype(np.int64)
+        if given and task != REGRESSION:
+            require(
+                labels.min() >= 0 and labels.max() < len(given),
+                f"{source}: labels run from {labels.min()} to {labels.max()}, but there are {len(given)} class names",
+            )
+            labels, task = np.asarray(given)[labels], task or CLASSIFICATION
+    texts = [SEPARATOR.join(map(_text, row)) for row in labels.tolist()]
+    titles = (given if task == REGRESSION else None) or (
+        [f"target {n + 1}" for n in range(columns)] if columns > 1 else ["label"]
+    )
+    return replace(catalog, labels=texts, task=task, label_titles=titles)
+
+
+def _text(label: object) -> str:
+    return clean_name(label.decode(errors="replace") if isinstance(label, bytes) else str(label))

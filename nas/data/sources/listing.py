@@ -1,0 +1,90 @@
+"""Finding the pictures and labels files under a folder, without hidden and system files, masks, or our own outputs."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nas.data.pictures.cache_folders import CACHE_TAG
+from nas.data.pictures.decoding import looks_like_picture
+from nas.data.sources.tables import LIST_SUFFIXES
+
+# The last row cannot be decoded. It is included so that such files are reported as skipped, not silently ignored.
+_PICTURES = {"jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "tif", "tiff", "gif", "ppm", "pgm", "pbm", "pnm",
+             "jp2", "avif",
+             "heic", "heif", "dcm", "nii", "exr", "jxl", "dng", "cr2", "nef", "fits", "svg"}  # fmt: skip
+_DOCUMENTS = {"txt", "json", "xml", "md", "yaml", "yml", "py", "html", "pdf", "zip"}
+_SYSTEM = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "system volume information"}
+_OUR_FOLDERS = ({"run.json", "study.log"}, {"model.json", "seen.npy"}, {"fit.json", "search"}, {CACHE_TAG})
+_LIST_NAME = re.compile(r"label|annot|list|train|val|test|truth|meta|\bgt\b|split", re.IGNORECASE)
+_MASK = r"(masks?|seg|segmentations?|gt|ground_?truths?)"
+_MOST_JSON_FILES = 20  # a folder with more is taken to hold one JSON file for each picture, not labels files
+
+
+@dataclass
+class Listing:
+    """Paths are relative to the root, with forward slashes, and sorted."""
+
+    root: Path
+    pictures: list[str] = field(default_factory=list)
+    tables: list[str] = field(default_factory=list)
+    arrays: list[str] = field(default_factory=list)  # .npz files
+    stacks: list[str] = field(default_factory=list)  # .npy files
+    masks: list[str] = field(default_factory=list)
+    ignored: int = 0
+
+
+def list_folder(root: Path) -> Listing:
+    listing = Listing(root)
+    _walk(listing, "", frozenset())
+    if len(listing.stacks) > len(listing.pictures):  # otherwise they are something kept beside the pictures
+        listing.pictures = sorted(listing.pictures + listing.stacks)
+    else:
+        listing.ignored += len(listing.stacks)
+    return listing
+
+
+def set_masks_aside(listing: Listing) -> None:
+    """Segmentation masks: `a_mask.png` beside `a.png`, or `masks/a.png` beside `images/a.png`."""
+    stems = {path: os.path.splitext(path)[0].lower() for path in listing.pictures}
+    known = set(stems.values())
+
+    def is_mask(stem: str) -> bool:
+        plain = re.sub(rf"[ _.-]{_MASK}([ _-]?\d+)?$", "", stem)
+        moved = (re.sub(rf"(^|/){_MASK}/", rf"\1{name}/", plain) for name in ("images", "image", "imgs"))
+        return any(other != stem and other in known for other in (plain, *moved))
+
+    listing.masks = [path for path, stem in stems.items() if re.search(_MASK, stem) and is_mask(stem)]
+    masks = set(listing.masks)
+    listing.pictures = [path for path in listing.pictures if path not in masks]
+
+
+def _walk(listing: Listing, prefix: str, ancestors: frozenset[str]) -> None:
+    folder = os.path.realpath(listing.root / prefix)
+    if folder in ancestors:  # a link back up the tree
+        return
+    with os.scandir(folder) as scan:
+        entries = sorted((entry.name, entry.is_dir(), entry.is_file() or entry.is_symlink()) for entry in scan)
+    names = {name for name, _, _ in entries}
+    if prefix and any(marks <= names for marks in _OUR_FOLDERS):
+        return
+    has_few_json = sum(name.endswith(".json") for name in names) <= _MOST_JSON_FILES
+    stems = {stem for stem, _, suffix in (name.rpartition(".") for name in names) if suffix.lower() in _PICTURES}
+    for name, is_folder, is_file in entries:
+        stem, _, suffix = name.rpartition(".")
+        suffix = suffix.lower()
+        is_list = f".{suffix}" in LIST_SUFFIXES and bool(_LIST_NAME.search(stem))
+        if name.startswith((".", "~$")) or name.lower() in _SYSTEM or not (is_folder or is_file):
+            listing.ignored += 1
+        elif is_folder:
+            _walk(listing, f"{prefix}{name}/", ancestors | {folder})
+        elif suffix in ("csv", "tsv", "jsonl", "parquet") or (
+            stem not in stems and (is_list or (suffix == "json" and has_few_json))
+        ):
+            listing.tables.append(prefix + name)
+        elif suffix in ("npz", "npy"):
+            (listing.arrays if suffix == "npz" else listing.stacks).append(prefix + name)
+        elif suffix in _PICTURES or (suffix not in _DOCUMENTS and looks_like_picture(os.path.join(folder, name))):
+            listing.pictures.append(prefix + name)
+        else:
+            listing.ignored += 1

@@ -1,0 +1,80 @@
+"""Parquet files as Hugging Face writes them. Their pictures are unpacked into the cache, a few rows at a time."""
+
+import json
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from nas.common.errors import UserError, import_extra, require
+from nas.data.sources.archives import unpacked_once
+from nas.data.sources.json_labels import table_of
+from nas.data.sources.picture_index import split_of_file
+from nas.data.sources.tables import Table
+
+_ROWS_AT_ONCE = 64
+
+
+def read_parquet(path: Path) -> Table:
+    """Read a Parquet file that holds only labels, for pictures that are stored as separate files."""
+    return table_of(path, enumerate(_rows(path), 1))
+
+
+def holds_pictures(path: Path) -> bool:
+    return any(map(_picture_columns, islice(_rows(path), _ROWS_AT_ONCE)))
+
+
+def _picture_columns(row: dict[str, Any]) -> list[str]:
+    return [
+        key for key, value in row.items() if isinstance(value.get("bytes") if isinstance(value, dict) else value, bytes)
+    ]
+
+
+def unpack_parquet(root: Path, names: Sequence[str], cache: Path) -> Path:
+    """A folder of the pictures in these files, with their other columns in metadata.jsonl."""
+
+    def extract(folder: Path) -> None:
+        with (folder / "metadata.jsonl").open("w", encoding="utf-8") as metadata:
+            for number, name in enumerate(names):
+                # The split is in the file's name, as in train-00000-of-00002.parquet, or in its folder's.
+                split = split_of_file(name) or split_of_file(PurePosixPath(name).parent.name)
+                (folder / (shard := f"{split or 'data'}/shard {number}")).mkdir(parents=True)
+                for line, row in enumerate(_rows(root / name), 1):
+                    file = f"{shard}/{PurePosixPath(name).stem} row {line}.png"  # pictures are read by content
+                    (folder / file).write_bytes(_take_picture(row, root / name))
+                    print(json.dumps({**row, "file_name": file}, default=str), file=metadata)
+
+    return unpacked_once([root / name for name in names], cache, extract)
+
+
+def _take_picture(row: dict[str, Any], path: Path) -> bytes:
+    """Remove the picture from the row and return its bytes. A row without one gives b"", and is skipped later."""
+    keys = _picture_columns(row)
+    require(len(keys) < 2, f"{path} has several columns of pictures ({', '.join(keys)}). Keep one")
+    picture = row.pop(keys[0]) if keys else None
+    return (picture["bytes"] if isinstance(picture, dict) else picture) or b""
+
+
+def _rows(path: Path) -> Iterator[dict[str, Any]]:
+    pyarrow, parquet = import_extra("pyarrow", "parquet"), import_extra("pyarrow.parquet", "parquet")
+    try:
+        with parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+            names = _class_names(file.schema_arrow.metadata or {})
+            for batch in file.iter_batches(_ROWS_AT_ONCE):
+                for row in batch.to_pylist():
+                    yield row | {key: _named(row[key], classes) for key, classes in names.items() if key in row}
+    except (pyarrow.ArrowException, OSError, ValueError, IndexError) as error:
+        raise UserError(f"{path} is damaged or incomplete: {error}") from None
+
+
+def _class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
+    features = json.loads(metadata.get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    kinds = {key: kind[0] if isinstance(kind, list) else kind.get("feature", kind) for key, kind in features.items()}
+    return {key: kind["names"] for key, kind in kinds.items() if kind.get("_type") == "ClassLabel"}
+
+
+def _named(label: Any, names: list[str]) -> Any:
+    """Hugging Face gives an unlabelled picture the class -1."""
+    if isinstance(label, list):
+        return [_named(each, names) for each in label]
+    return None if label is None or label < 0 else names[label]

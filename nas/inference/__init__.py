@@ -1,0 +1,1 @@
+"""Predicting and evaluating with a model folder or an exported file."""

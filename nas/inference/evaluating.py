@@ -1,0 +1,186 @@
+"""Evaluating a trained model, and labelling pictures with it."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from nas.common.display import Tabular
+from nas.common.errors import UserError, require
+from nas.common.files import PathLike
+from nas.common.progress import bar, log, warn_once
+from nas.data.catalog import TEST, Skipped
+from nas.data.dataset import ImageData, load
+from nas.data.discovery import DataSource, discover
+from nas.data.options import DataOptions
+from nas.data.pictures.cache import open_as, refuse_skipped
+from nas.data.pictures.decoding import UnreadableError, open_picture
+from nas.data.pictures.pixels import convert
+from nas.data.sources.listing import list_folder
+from nas.inference.predictors import Predictor
+from nas.runs.model_record import Evaluation
+from nas.training.scoring import Scores
+
+_BATCH_SIZE = 64
+Key = TypeVar("Key")
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """The pictures of a dataset on which models can fairly be scored."""
+
+    images: ImageData
+    split: str  # test, unseen, or seen if there are no others
+    indices: np.ndarray
+
+    def outputs(self, model: Predictor) -> np.ndarray:
+        pictures = self.images.catalog.pictures
+        read = partial(open_as, pictures, format=model.shape.pixels)
+        try:
+            return np.stack(
+                [found for _, found in _run(model, read, self.indices.tolist(), pictures.origin is not None)]
+            )
+        except UnreadableError as error:
+            raise UserError(f"one of the models cannot take these pictures: {error}") from None
+
+    def scores(self, model: Predictor) -> Scores:
+        return Scores.of(self.images.targets[self.indices], self.outputs(model), model.task)
+
+
+def held_out(models: Sequence[Predictor], data: DataSource, options: DataOptions) -> HeldOut:
+    """DATA's own test split if it has one, or else all of it, less what any of the models has seen."""
+    images = _load_for(models[0], data, options)
+    for entry in images.skipped[:5]:
+        log.warning("skipped %s: %s", entry.path, entry.reason)
+    has_test = len(images.splits[TEST]) > 0
+    indices = images.splits[TEST] if has_test else np.concatenate(list(images.splits.values()))
+    seen = np.concatenate([_seen_by(model, images) for model in models])
+    unseen = images.unseen(indices, seen)
+    if not len(unseen):
+        log.warning("the model has seen all of these pictures or their groups, so this overstates its accuracy")
+        return HeldOut(images, "seen", indices)
+    by_picture = np.count_nonzero(np.isin(images.digests[indices], seen))
+    if has_test and by_picture:
+        log.warning("%d test pictures are left out, since the model has seen them", by_picture)
+    if by_group := len(indices) - len(unseen) - by_picture:
+        log.warning(
+            "%d pictures are left out, since the model has seen others of their %s", by_group, images.options.group
+        )
+    return HeldOut(images, TEST if has_test else "unseen", unseen)
+
+
+def _load_for(model: Predictor, data: DataSource, options: DataOptions) -> ImageData:
+    """With the model's own task and pixel format, and its label and group columns if the data has them."""
+    pixels = model.shape.pixels
+    require(options.task in (None, model.task.name), f"the model's task is {model.task.name}. Leave out --task")
+    options, catalog = replace(options, task=model.task.name), None
+    columns: dict[str, Any] = {"label_column": model.label_column, "group": model.group}
+    for name, column in columns.items():
+        if column and getattr(options, name) is None:
+            with suppress(UserError):
+                catalog, options = discover(data, tried := replace(options, **{name: column}), model.classes), tried
+    catalog = catalog or discover(data, options, model.classes)
+    for note in catalog.notes:
+        log.warning("%s", note)
+    if options.channels:
+        given = catalog.survey.pixels(options, catalog.holds_8_bits)
+        require(
+            (given.channels, given.bands) == (pixels.channels, pixels.bands),
+            f"the model takes {pixels}. Leave out --channels",
+        )
+    return load(catalog, options, None, model.classes, pixels)
+
+
+def _seen_by(model: Predictor, images: ImageData) -> np.ndarray:
+    """An ONNX file may have been copied without its list. Then only its own training data can be recognised."""
+    if (seen := model.seen()) is not None:
+        return images.recognise(seen, model.shape.pixels)
+    with suppress(UserError):
+        if (split := load(images.catalog, images.options, pixels=images.pixels)).fingerprint == model.fingerprint:
+            return split.seen.everything
+    log.warning("the .seen.npy file is not beside the model, so pictures that it was trained on cannot be left out")
+    return np.empty(0, np.uint64)
+
+
+def evaluate_model(model: Predictor, data: DataSource, options: DataOptions) -> Evaluation:
+    pictures = held_out([model], data, options)
+    log.info("Evaluating %d %s pictures on %s", len(pictures.indices), pictures.split, model.device)
+    return replace(
+        pictures.scores(model).evaluation(pictures.split, model.classes), classes=model.classes, input=model.shape.input
+    )
+
+
+def _run(
+    model: Predictor, open: Callable[[Key], Any], keys: Sequence[Key], in_parallel: bool = True
+) -> Iterator[tuple[Key, np.ndarray]]:
+    """Each picture's outputs. `open` gives None for one that is to be skipped."""
+
+    def prepared(key: Key) -> np.ndarray | None:
+        return None if (picture := open(key)) is None else model.prepare(picture)
+
+    with ThreadPoolExecutor(None if in_parallel else 1) as pool, bar("Predicting", len(keys), "pictures") as progress:
+        for start in range(0, len(keys), _BATCH_SIZE):
+            batch = keys[start : start + _BATCH_SIZE]
+            ready = [pair for pair in zip(batch, pool.map(prepared, batch), strict=True) if pair[1] is not None]
+            if ready:
+                names, pictures = zip(*ready, strict=True)
+                yield from zip(names, model.outputs(pictures), strict=True)
+            progress.update(len(batch))
+
+
+@dataclass(frozen=True)
+class Prediction:
+    path: str
+    label: str  # several labels or numbers are joined by |
+    probability: float | None  # None for numbers
+    values: dict[str, float] | None = None  # each label's probability, or each numeric target
+
+
+@dataclass(frozen=True, repr=False)
+class Predictions(Tabular):
+    device: str
+    predictions: list[Prediction]
+    skipped: list[Skipped]
+
+    def _headline(self) -> str:
+        return f"{len(self.predictions):,} pictures labelled, {len(self.skipped):,} skipped"
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return list(map(vars, self.predictions))
+
+
+def predict_files(model: Predictor, paths: Iterable[PathLike], strict: bool) -> Predictions:
+    result = Predictions(model.device, [], [])
+
+    def open_or_skip(file: str) -> Any:
+        try:
+            stored, pixels = open_picture(file), model.shape.pixels
+            if stored.dtype != np.uint8 and pixels.is_viewable:
+                warn_once("the model takes 8-bit pictures, so deeper ones are reduced as a viewer would show them")
+            return convert(stored, pixels)
+        except UnreadableError as error:
+            result.skipped.append(Skipped(file, str(error)))
+            return refuse_skipped(result.skipped) if strict else None
+
+    for file, outputs in _run(model, open_or_skip, _picture_files(paths)):
+        result.predictions.append(Prediction(file, *model.task.answer(outputs, model.classes)))
+    result.skipped.sort(key=lambda entry: entry.path)
+    if not result.predictions:
+        raise UserError(f"{result.skipped[0].path}: {result.skipped[0].reason}")
+    for entry in result.skipped:
+        log.warning("skipped %s: %s", entry.path, entry.reason)
+    return result
+
+
+def _picture_files(paths: Iterable[PathLike]) -> list[str]:
+    files = []
+    for path in (Path(path).expanduser() for path in paths):
+        require(path.exists(), f"{path} does not exist")
+        files += [str(path / name) for name in list_folder(path).pictures] if path.is_dir() else [str(path)]
+    require(bool(files), "there are no pictures there")
+    return files

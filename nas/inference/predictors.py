@@ -1,0 +1,115 @@
+"""A model folder or an exported ONNX file, as a function from decoded pictures to outputs."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from nas.architecture.input import PixelFormat
+from nas.common.errors import UserError, import_extra, require
+from nas.common.files import from_plain
+from nas.data.options import DataOptions
+from nas.data.pictures.pixels import Shape, fit_picture, pick_and_fill
+from nas.data.seen import load_seen
+from nas.device.runtime import Runtime
+from nas.tasks import CLASSIFICATION, TASKS
+from nas.tasks.task import Task
+from nas.training.scoring import infer
+from nas.training.step.training_step import prepare_model
+from nas.training.trained import TrainedModel
+
+
+@dataclass(frozen=True)
+class Predictor:
+    classes: list[str]
+    task: Task
+    shape: Shape
+    group: str | None  # the column that its data was grouped by
+    label_column: str | None  # as the user named it
+    params: int
+    device: str
+    fingerprint: str  # of the data that it was trained on
+    seen: Callable[[], np.ndarray | None]  # digests of the pictures that it was trained or validated on, if known
+    prepare: Callable[[np.ndarray], np.ndarray]  # from a picture in its pixel format
+    outputs: Callable[[Sequence[np.ndarray]], np.ndarray]  # of prepared pictures
+
+
+def is_onnx(model: object) -> bool:
+    return isinstance(model, str | Path) and str(model).lower().endswith(".onnx") and not Path(model).is_dir()
+
+
+def seen_beside(onnx_file: Path) -> Path:
+    return onnx_file.with_name(f"{onnx_file.name}.seen.npy")
+
+
+def torch_predictor(
+    trained: TrainedModel, runtime: Runtime, resolution: int | None = None, fit: str | None = None
+) -> Predictor:
+    module, record, shape = prepare_model(trained.module(), runtime), trained.record, trained.shape
+    aspect = getattr(resolution, "sides", None) or shape.aspect
+    shape = shape._replace(size=int(resolution or shape.size), aspect=aspect, fit=fit or shape.fit)
+    require(
+        shape == trained.shape or not getattr(record.spec, "fixed_size", False), "this model takes only its own size"
+    )
+
+    def outputs(pictures: Sequence[np.ndarray]) -> np.ndarray:
+        batch = torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2)
+        return infer(module, batch.to(runtime.device), runtime).cpu().numpy()
+
+    reading = DataOptions.from_flags(record.data.flags)
+    facts = (
+        record.classes,
+        TASKS[record.data.task],
+        shape,
+        reading.group,
+        reading.label_column,
+        record.params,
+        str(runtime.device),
+        record.data.fingerprint,
+    )
+    return Predictor(*facts, trained.seen, lambda picture: fit_picture(picture, shape), outputs)
+
+
+def onnx_predictor(path: Path, content: bytes | None = None, must_be_trained: bool = True) -> Predictor:
+    """`content` stands in for the file's."""
+    runtime, content = import_extra("onnxruntime", "onnx"), content or path.read_bytes()
+    try:
+        session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    except Exception as error:  # its errors have no base class of their own
+        raise UserError(f"ONNX Runtime cannot open {path}: {str(error)[:300]}") from None
+    notes, input = session.get_modelmeta().custom_metadata_map, session.get_inputs()[0].name
+    require("trained" in notes, f"{path} was not written by `nas export`, so its classes and input are not known")
+    require(
+        notes["trained"] == "true" or not must_be_trained,
+        f"{path} holds random weights. Export the folder that `nas train` wrote",
+    )
+    _, height, width = json.loads(notes["input_size"])
+    pixels = from_plain(PixelFormat, json.loads(notes.get("pixels", "{}")), path)
+    shape, resizes = Shape(min(height, width), notes["fit"], (height, width), pixels), input == "pictures"
+
+    def outputs(pictures: Sequence[np.ndarray]) -> np.ndarray:
+        if resizes:
+            return np.concatenate([session.run(None, {input: picture[None]})[0] for picture in pictures])
+        return session.run(None, {input: as_floats(np.stack(pictures))})[0]
+
+    return Predictor(
+        classes=json.loads(notes["classes"]),
+        task=TASKS[notes.get("task", CLASSIFICATION)],
+        shape=shape,
+        group=notes.get("group") or None,
+        label_column=notes.get("label_column") or None,
+        params=int(notes.get("parameters", 0)),
+        device="cpu",
+        fingerprint=notes.get("data_fingerprint", ""),
+        seen=lambda: load_seen(seen_beside(path)) if seen_beside(path).exists() else None,
+        prepare=lambda picture: pick_and_fill(picture, pixels) if resizes else fit_picture(picture, shape),
+        outputs=outputs,
+    )
+
+
+def as_floats(pictures: np.ndarray) -> np.ndarray:
+    """Stored pictures, NHWC, as an exported model takes them."""
+    return pictures.transpose(0, 3, 1, 2).astype(np.float32, order="C") / (255 if pictures.dtype == np.uint8 else 1)

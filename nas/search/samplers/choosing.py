@@ -1,0 +1,44 @@
+"""The samplers on offer, and asking one for a network."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import optuna
+from optuna.pruners import BasePruner
+from optuna.samplers import BaseSampler
+
+from nas.runs.search_record import Plan, Trial
+from nas.search.samplers.cost_model import CostModel
+from nas.search.samplers.guided import GuidedSampler
+from nas.space.space import Picks
+from nas.timing.latency.profile import LatencyProfile
+from nas.timing.profile import Profile
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """What a worker needs for its decisions, beyond the plan."""
+
+    sampler: BaseSampler | None = None  # the user's own
+    pruner: BasePruner | None = None
+    profile: Profile | None = None
+    latency_table: LatencyProfile | None = None
+
+
+def make_sampler(plan: Plan, seed: int, trials: Sequence[Trial], strategy: Strategy, bar: float | None) -> BaseSampler:
+    """A new one for each proposal: Optuna does not store a sampler's random state, so a restart would replay it."""
+    if strategy.sampler:
+        return strategy.sampler
+    if plan.sampler == "random":
+        return optuna.samplers.RandomSampler(seed)
+    if plan.sampler == "tpe":
+        return optuna.samplers.TPESampler(seed=seed)
+    return GuidedSampler(
+        plan, CostModel(plan, trials, strategy.profile, strategy.latency_table), seed, lambda _: trials, bar
+    )
+
+
+def fixed_sampler(picks: Picks) -> BaseSampler:
+    with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+        return optuna.samplers.PartialFixedSampler(picks, optuna.samplers.RandomSampler())

@@ -1,0 +1,1 @@
+"""The processes that claim, time and train trials."""

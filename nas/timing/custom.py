@@ -1,0 +1,60 @@
+"""Costs that are measured only when asked for: those of serving, and the user's own."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+
+from nas.architecture.value import Architecture
+from nas.common.errors import require
+from nas.costs.counts import count, serving_memory_mb
+from nas.costs.reward import LATENCY, MACS, MEMORY, SERVING_COSTS
+from nas.runs.conditions import Workload
+
+CostFunction = Callable[[Architecture, Workload], float]
+
+_COSTS: dict[str, CostFunction] = {}
+
+
+def _macs(network: Architecture, workload: Workload) -> float:
+    return count(network, workload.classes).macs
+
+
+def _memory_mb(network: Architecture, workload: Workload) -> float:
+    return serving_memory_mb(network, workload.classes)
+
+
+ARITHMETIC: dict[str, CostFunction] = {MACS: _macs, MEMORY: _memory_mb}
+
+
+def register_cost(name: str, measure: CostFunction) -> None:
+    """Make a cost available to a search's `cost_weights` and `cost_limits`.
+
+    `measure` is called for each candidate before training, while the device is idle. It gives a number above 0.
+    """
+    require(bool(re.fullmatch(r"[a-z][a-z0-9_]*", name)), f"{name!r} must be in lower case, such as memory_mb")
+    require(name not in ("step_ms", "params", *SERVING_COSTS), f"{name} is a built-in cost. Choose another name")
+    require(callable(measure), f"the cost {name} needs a function that takes an Architecture and a Workload")
+    _COSTS[name] = measure
+
+
+def cost_functions(names: Iterable[str], latency: CostFunction | None = None) -> dict[str, CostFunction]:
+    known = {**_COSTS, **ARITHMETIC, **({LATENCY: latency} if latency else {})}
+    for name in names:
+        require(
+            name in known,
+            f"there is no cost named {name} (registered: {', '.join(_COSTS) or 'none'}). Call nas.register_cost() "
+            "first, or pass the Python file that does so as --plugin FILE",
+        )
+    return {name: known[name] for name in names}
+
+
+def measure_costs(
+    functions: Mapping[str, CostFunction], architecture: Architecture, workload: Workload
+) -> dict[str, float]:
+    return {name: _positive(name, measure(architecture, workload)) for name, measure in functions.items()}
+
+
+def _positive(name: str, value: float) -> float:
+    is_number = hasattr(value, "__float__")
+    require(is_number and 0 < float(value) < math.inf, f"the cost {name} gave {value!r}, not a finite number above 0")
+    return float(value)

@@ -1,0 +1,1 @@
+"""Latency in ONNX Runtime, measured here or predicted for another machine."""

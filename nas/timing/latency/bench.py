@@ -1,0 +1,45 @@
+"""Latencies of several models side by side."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from nas.architecture.value import Architecture
+from nas.common.errors import UserError
+from nas.inference.predictors import onnx_predictor
+from nas.runs.conditions import Serving
+from nas.timing.bench import Case, Measurement
+from nas.timing.latency.profile import LatencyProfile
+from nas.timing.latency.timer import model_for_timing, time_models
+from nas.timing.timer import Estimate
+
+
+def measure_latencies(cases: Sequence[Case | Path], serving: Serving, seconds: float) -> list[Measurement]:
+    """A path is an exported ONNX file."""
+    results = list(map(_unmeasured, cases))
+    models = [c.read_bytes() if isinstance(c, Path) else model_for_timing(c.spec, c.workload.classes) for c in cases]
+    timings = time_models(models, serving, seconds)
+    ending = {"samples": len(timings.ms), "stopped_by": "time cap"}
+    return [
+        replace(_with_latency(result, timings.absolute(place)), relative=timings.relative(place), **ending)  # type: ignore[arg-type]
+        for place, result in enumerate(results)
+    ]
+
+
+def predict_latency(case: Case | Path, profile: LatencyProfile) -> Measurement:
+    if isinstance(case, Path) or not isinstance(case.spec, Architecture):
+        raise UserError("only a network made of stepnas's stages can be predicted from a profile")
+    margin = 1 + profile.errors.max()
+    latency = Estimate(1, 1 / margin, margin).times(profile.latency_ms(case.spec, case.workload.classes))
+    return replace(_with_latency(_unmeasured(case), latency), status="predicted")
+
+
+def _unmeasured(case: Case | Path) -> Measurement:
+    if isinstance(case, Path):
+        model = onnx_predictor(case, must_be_trained=False)
+        return Measurement(name=str(case), resolution=model.shape.size, batch_size=1, params=model.params, macs=None)
+    return replace(Measurement.of(case), batch_size=1)
+
+
+def _with_latency(result: Measurement, ms: Estimate) -> Measurement:
+    return replace(result, latency_ms=ms.value, latency_ms_low=ms.low, latency_ms_high=ms.high)

@@ -1,0 +1,163 @@
+"""A latency profile: times of blocks and of whole networks, from which any network's latency is predicted."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field, PlainSerializer
+from scipy import optimize
+
+from nas.architecture.value import Architecture
+from nas.blocks import registry
+from nas.blocks.block import Block, without_defaults
+from nas.blocks.work import Work
+from nas.common.display import Tabular
+from nas.common.errors import require
+from nas.common.files import PathLike, from_plain, read_document, to_plain, write_document
+from nas.common.overwriting import is_of_kind
+from nas.costs.counts import count, work_of_ends
+from nas.runs.conditions import Serving, Workload
+
+KIND, VERSION = "latency-profile", 2  # adds the donor, and a block's gate
+FILE_NAME = "latency-profile.json"  # in a run's folder
+_PRIOR_STRENGTH = 0.1
+_CACHE_SIZES = np.array([6e4, 2.5e5, 1e6, 4e6])  # possible CPU cache sizes, in parameters; the fit weighs them
+
+
+def _stored(block: Block) -> list[object]:
+    return without_defaults(block._replace(expansion=float(block.expansion), se=float(block.se)), always=11)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    """What is to be timed. The first network is the space's baseline, and the last `held_out` are not fitted to."""
+
+    space: str
+    classes: int
+    held_out: int
+    networks: list[Architecture]
+    blocks: list[Annotated[Block, PlainSerializer(_stored)]]
+    donor: Annotated[str | None, Field(exclude_if=lambda name: name is None)] = None  # whose cuts the space holds
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class LatencyProfile(Manifest, Tabular):
+    serving: Serving
+    ms: list[float]  # of the networks, and then of the blocks
+
+    def __post_init__(self) -> None:
+        is_whole = len(self.ms) == len(self.networks) + len(self.blocks) and min(self.ms, default=0) > 0
+        require(is_whole and bool(self.blocks) and self.held_out < len(self.networks), "some of its times are missing")
+
+    @cached_property
+    def id(self) -> str:
+        return hashlib.sha256(json.dumps(to_plain(self), sort_keys=True).encode()).hexdigest()[:12]
+
+    def __call__(self, network: Architecture, workload: Workload) -> float:
+        return self.latency_ms(network, workload.classes)
+
+    def latency_ms(self, network: Architecture, classes: int | None = None) -> float:
+        return float(self._terms(network, classes or self.classes) @ self._weights)
+
+    def blocks_ms(self, blocks: Sequence[Block]) -> float:
+        return float(self._block_terms(blocks) @ self._weights[:3])
+
+    def rest_ms(self, ends: Work, params: float) -> float:
+        """What a network of this many parameters takes besides its blocks. `ends` is its stem, head and classifier."""
+        return float(self._other_terms(ends, params) @ self._weights[3:])
+
+    def covers(self, network: Architecture) -> bool:
+        return all(block in self._table for block in network.blocks())
+
+    @cached_property
+    def _table(self) -> dict[Block, float]:
+        return dict(zip(self.blocks, self.ms[len(self.networks) :], strict=True))
+
+    @cached_property
+    def _by_work(self) -> np.ndarray:
+        """For blocks that were not timed: non-negative weights of their kinds of work, and a constant."""
+        rows = np.array([[*registry.work(block), 1] for block in self._table]) / np.c_[list(self._table.values())]
+        scale = rows.mean(axis=0) + 1e-12
+        return optimize.nnls(rows / scale, np.ones(len(rows)))[0] / scale
+
+    def _block_terms(self, blocks: Sequence[Block]) -> np.ndarray:
+        """The blocks' summed times, their number, and the size of their inputs and outputs.
+
+        The last two let the fit subtract the call and layout overheads that a block has only when timed alone.
+        """
+        alone = sum(self._table.get(block) or np.r_[registry.work(block), 1] @ self._by_work for block in blocks)
+        moved = sum(np.prod(block.input_shape) + np.prod(block.output_shape) for block in blocks)
+        return np.array([alone, len(blocks), moved])
+
+    def _other_terms(self, ends: Work, params: float) -> np.ndarray:
+        """Terms for the stem, head and classifier, a constant, and weights that overflow the processor's caches."""
+        return np.r_[ends.activations, ends.macs, 1, (params - _CACHE_SIZES).clip(0)]
+
+    def _terms(self, network: Architecture, classes: int) -> np.ndarray:
+        blocks = network.blocks()
+        ends = work_of_ends(network.ends, network.input, blocks[-1].output_shape, classes)
+        return np.r_[self._block_terms(blocks), self._other_terms(ends, count(network, classes).params)]
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        """Least squares on relative errors, with the block times held loosely near a weight of 1."""
+        fitted = len(self.networks) - self.held_out
+        rows = (
+            np.array([self._terms(network, self.classes) for network in self.networks[:fitted]])
+            / np.c_[self.ms[:fitted]]
+        )
+        scale = np.where(rows.any(axis=0), rows.mean(axis=0), np.inf)
+        prior = np.r_[scale[0], 0, 0, 0.03, 0.03, 0, 0 * _CACHE_SIZES]
+        design = np.vstack([rows / scale, _PRIOR_STRENGTH * np.eye(len(scale))])
+        bounds = (np.r_[0, -0.2, -0.2, np.zeros(len(scale) - 3)], np.inf)
+        return optimize.lsq_linear(design, np.r_[np.ones(fitted), _PRIOR_STRENGTH * prior], bounds).x / scale
+
+    @cached_property
+    def _held_out(self) -> tuple[np.ndarray, np.ndarray]:
+        """Predicted and measured latencies. With none held out, they are those of the fitted networks."""
+        networks, ms = self.networks[-self.held_out :], self.ms[: len(self.networks)][-self.held_out :]
+        return np.array(list(map(self.latency_ms, networks))), np.array(ms)
+
+    @property
+    def errors(self) -> np.ndarray:
+        return np.abs(np.divide(*self._held_out) - 1)
+
+    @property
+    def error(self) -> float:
+        return float(self.errors.mean())
+
+    @property
+    def spearman(self) -> float | None:
+        from scipy import stats  # slow to import
+
+        return float(stats.spearmanr(*self._held_out).statistic) if self.held_out > 2 else None
+
+    @property
+    def predicts_for(self) -> Serving:
+        return replace(self.serving, profile_id=self.id)
+
+    def _headline(self) -> str:
+        return f"{len(self.blocks)} blocks of {self.space} on {self.serving}, mean error {self.error:.1%}"
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return [{**block._asdict(), "ms": ms} for block, ms in self._table.items()]
+
+
+def is_latency_profile(profile: object) -> bool:
+    is_path = isinstance(profile, str | Path)
+    return is_of_kind(Path(str(profile)).expanduser(), KIND) if is_path else isinstance(profile, LatencyProfile)
+
+
+def save_latency_profile(profile: LatencyProfile, path: Path) -> None:
+    write_document(path, KIND, VERSION, profile, indent=None)
+
+
+def load_latency_profile(profile: LatencyProfile | PathLike) -> LatencyProfile:
+    if isinstance(profile, LatencyProfile):
+        return profile
+    return from_plain(LatencyProfile, read_document(Path(profile).expanduser(), KIND, VERSION), profile)

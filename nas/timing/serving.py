@@ -1,0 +1,92 @@
+"""Serving costs for a run: the flags that ask for them, and where its latencies come from."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from nas.architecture.value import Architecture
+from nas.common.options import Options, option
+from nas.common.progress import log
+from nas.common.units import amount, number, text, whole_number
+from nas.costs.reward import LATENCY, SERVING_COSTS, Objective
+from nas.runs.conditions import Serving
+from nas.runs.search_record import Plan, SearchRecord, Trial
+from nas.timing.custom import CostFunction, cost_functions, measure_costs
+
+_serving = partial(option, group="the cost of serving the model")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServingOptions(Options):
+    max_latency_ms: float | None = _serving(
+        "the longest that ONNX Runtime may take for one picture", number, "MS", recorded="objective.max_latency_ms"
+    )
+    max_macs: float | None = _serving(
+        "the most multiply-accumulates for one picture, such as 20M", amount, "N", recorded="objective.max_macs"
+    )
+    max_memory_mb: float | None = _serving(
+        "the most memory for the weights and one picture's activations",
+        number,
+        "MB",
+        recorded="objective.max_memory_mb",
+    )
+    latency_weight: float | None = _serving(
+        "the exponent of latency in the reward, such as -0.07; 0 only measures it",
+        number,
+        "W",
+        recorded="objective.latency_weight",
+    )
+    provider: str | None = _serving("the ONNX Runtime execution provider to time with (default cpu)", text, "NAME")
+    threads: int | None = _serving("the threads that ONNX Runtime may use (default 1)", whole_number, "N")
+
+    def applied_to(self, objective: Objective) -> Objective:
+        return replace(objective, **{name: value for name, value in self.given().items() if hasattr(objective, name)})
+
+
+def latency_function(baseline: Architecture, serving: Serving, folder: Path, baseline_ms: float | None) -> CostFunction:
+    # These need torch, which showing a run usually does not.
+    from nas.timing.latency.profile import FILE_NAME, load_latency_profile
+    from nas.timing.latency.timer import LatencyTimer
+
+    return (
+        load_latency_profile(folder / FILE_NAME) if serving.profile_id else LatencyTimer(serving, baseline, baseline_ms)
+    )
+
+
+def costs_of_run(plan: Plan, folder: Path, names: list[str] | None = None) -> dict[str, CostFunction]:
+    names, latency = plan.objective.custom_names if names is None else names, None
+    if plan.serving and LATENCY in names:
+        latency = latency_function(plan.baseline_architecture, plan.serving, folder, plan.baseline.custom.get(LATENCY))
+    return cost_functions(names, latency)
+
+
+def with_serving_costs(
+    record: SearchRecord, folder: Path, objective: Objective, options: ServingOptions
+) -> SearchRecord:
+    """The record with any serving cost that `objective` needs and the search did not measure."""
+    plan = record.plan
+    missing = [name for name in objective.custom_names if name in SERVING_COSTS and name not in plan.baseline.custom]
+    if not missing:
+        return record
+    if LATENCY in missing:
+        from nas.timing.latency.timer import serving_here
+
+        plan = replace(plan, serving=serving_here(options.provider, options.threads))
+        log.info("The search did not measure latency, so it is measured now, on %s", plan.serving)
+    functions = costs_of_run(plan, folder, missing)
+    known: dict[str, dict[str, Any]] = {}
+
+    def costs(network: Architecture) -> dict[str, float]:
+        if network.id not in known:
+            known[network.id] = measure_costs(functions, network, plan.target)
+        return known[network.id]
+
+    def filled(trial: Trial) -> Trial:
+        if trial.step_ms is None:
+            return trial
+        return replace(trial, custom_costs=trial.custom_costs | costs(plan.search_space.architecture(trial.picks)))
+
+    baseline = replace(plan.baseline, custom=plan.baseline.custom | costs(plan.baseline_architecture))
+    trials, retrainings = (list(map(filled, each)) for each in (record.trials, record.retrainings))
+    return replace(record, plan=replace(plan, baseline=baseline), trials=trials, retrainings=retrainings)

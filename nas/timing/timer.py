@@ -1,0 +1,117 @@
+"""Interleaved timing, so that drift in the machine's speed affects all the timed actions equally."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.special import bdtr
+
+from nas.common.heartbeat import heartbeat
+from nas.device.runtime import Runtime
+from nas.training.step.graph import WARMUP_STEPS
+
+Action = Callable[[], object]
+
+_LEAD_IN_CYCLES = 500_000  # about 0.3 ms
+_MIN_ROUNDS = 6  # the fewest that give a 95% interval for a median
+
+
+class Estimate(NamedTuple):
+    """A median and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    @property
+    def relative_error(self) -> float:
+        return (self.high - self.low) / 2 / self.value
+
+    def times(self, factor: float) -> "Estimate":
+        return Estimate(self.value * factor, self.low * factor, self.high * factor)
+
+
+def median_of(samples: np.ndarray) -> Estimate:
+    """The interval comes from order statistics, so it assumes nothing about the noise's shape."""
+    outside = max(1, int(np.searchsorted(bdtr(np.arange(len(samples)), len(samples), 0.5), 0.025)))
+    ordered = np.sort(samples)
+    return Estimate(float(np.median(samples)), float(ordered[outside - 1]), float(ordered[-outside]))
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Sample until every interval is within ±tolerance, or for `seconds`."""
+
+    tolerance: float
+    seconds: float
+    min_rounds: int = _MIN_ROUNDS
+    gpu_sample_ms: float = 20  # steps are repeated for at least this long in each sample
+
+
+@dataclass(frozen=True)
+class Timings:
+    ms: np.ndarray  # rounds × actions
+    tight: bool
+
+    def relative(self, action: int) -> Estimate:
+        """The median per-round ratio to the first action, which cancels drift."""
+        return median_of(self.ms[:, action] / self.ms[:, 0])
+
+    def absolute(self, action: int) -> Estimate:
+        """Milliseconds: relative() times the first action's median. The interval comes from its own samples."""
+        own = median_of(self.ms[:, action])
+        return own.times(self.relative(action).value * float(np.median(self.ms[:, 0])) / own.value)
+
+
+def elapsed_ms(action: Action, runtime: Runtime, repeats: int = 1) -> float:
+    """Mean milliseconds per call. On a GPU this covers running the kernels, not just launching them."""
+    if not runtime.on_gpu:
+        started = time.perf_counter()
+        for _ in range(repeats):
+            action()
+        runtime.synchronize()
+        return (time.perf_counter() - started) * 1000 / repeats
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    runtime.synchronize()
+    # The GPU spins while the host queues the first step, so that a short sample does not count that launch.
+    torch.cuda._sleep(_LEAD_IN_CYCLES)
+    start.record()
+    for _ in range(repeats):
+        action()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / repeats
+
+
+def warm_up(action: Action, runtime: Runtime) -> None:
+    """Run the action until kernel selection, first allocations, compilation and graph capture are done."""
+    for _ in range(WARMUP_STEPS + 2 if runtime.on_gpu else 2):
+        heartbeat()
+        action()
+    runtime.synchronize()
+
+
+def time_interleaved(actions: Sequence[Action], runtime: Runtime, sampling: Sampling) -> Timings:
+    """The actions must be warm. The tolerance applies to their ratios to the first, or to a lone action's time."""
+    repeats = [
+        math.ceil(sampling.gpu_sample_ms / max(elapsed_ms(a, runtime), 0.02)) if runtime.on_gpu else 1 for a in actions
+    ]
+    deadline = time.perf_counter() + sampling.seconds
+    rounds: list[list[float]] = []
+    next_check = sampling.min_rounds
+    while True:
+        heartbeat()
+        rounds.append([elapsed_ms(action, runtime, count) for action, count in zip(actions, repeats, strict=True)])
+        out_of_time = len(rounds) >= min(_MIN_ROUNDS, sampling.min_rounds) and time.perf_counter() > deadline
+        if len(rounds) < next_check and not out_of_time:
+            continue
+        next_check = math.ceil(len(rounds) * 1.25)  # frequent checks would stop on an interval that is tight by luck
+        timings = Timings(np.array(rounds), tight=False)
+        judged = [timings.relative(index) for index in range(1, len(actions))] or [timings.absolute(0)]
+        tight = all(estimate.relative_error <= sampling.tolerance for estimate in judged)
+        if tight or out_of_time:
+            return Timings(timings.ms, tight)

@@ -1,0 +1,1 @@
+"""The short trainings and probes that score a search's candidates."""

@@ -1,0 +1,1 @@
+"""The one training step, with its optimisers, graphs and teachers."""
