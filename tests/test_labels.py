@@ -129,10 +129,10 @@ def test_cells_mean_what_they_say(nas, flat):
     assert "line 22: a quote is left open" in nas.error("data", ".")
 
 
-def test_a_column_of_patients_is_pointed_out(flat):
+def test_a_column_of_lesions_keeps_them_together_unless_that_is_turned_off(flat):
     write_table(flat / "labels.csv", "lesion_id,image_id,dx,age", [(n // 2, *row, 30) for n, row in enumerate(ROWS)])
-    assert "--group lesion_id" in str(read(flat, label_column="dx").warnings)
-    assert "--group" not in str(read(flat, label_column="dx", group="lesion_id").warnings)
+    found, named, off = (read(flat, label_column="dx", group=group) for group in (None, "lesion_id", "none"))
+    assert found.fingerprint == named.fingerprint != off.fingerprint and "share a lesion_id" in str(found.warnings)
 
 
 def test_our_own_outputs_are_no_labels(nas, tmp_path, finished_run, trained):

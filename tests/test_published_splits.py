@@ -80,7 +80,8 @@ def test_columns(tmp_path):
         return tmp_path
 
     assert_published(read(with_column("is_training_image", lambda n: n < 6)))
-    assert "--split-column test" in " ".join(read(with_column("test", lambda n: n > 5)).warnings)
+    with pytest.raises(UserError, match="--split-column test"):
+        read(with_column("test", lambda n: n > 5))
     assert_published(read(tmp_path, split_column="test"))
     with pytest.raises(UserError, match="in the column partition is not a split"):
         read(with_column("partition", lambda n: n // 3))
@@ -109,7 +110,7 @@ def test_a_table_of_test_labels_does_not_replace_the_training_folders(tmp_path):
     lay_out(tmp_path, lambda name, n: f"test/{name}{n}.png" if n > 3 else f"train/{name}/{n}.png")
     held_out = [row for row in ALL if row[1] > 3]
     write_rows(tmp_path / "test.csv", "file,label", lambda name, n: f"{name}{n}.png,{CLASSES.index(name)}", held_out)
-    with pytest.raises(UserError, match="is not in the training split"):
+    with pytest.raises(UserError, match="labels the test pictures with numbers"):
         read(tmp_path)
 
 

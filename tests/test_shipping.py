@@ -21,6 +21,7 @@ from nas.export import graphs
 from nas.export.formats import write_verified
 from nas.export.quantize import Quantizer
 from nas.export.source import Source
+from nas.inference.predictors import seen_in_cache
 from nas.models.build import build_model, timm_spec
 from nas.models.pretrained import transfer_weights
 from nas.runs.model_record import save_model_record
@@ -101,7 +102,7 @@ def test_int8_is_scored_as_it_ships(nas, trained, pictures):
     )
     assert nas("evaluate", "model.onnx", pictures)["accuracy"] == found["accuracy_after"] > 0.9
     assert onnx.TensorProto.INT8 in {tensor.data_type for tensor in onnx.load("model.onnx").graph.initializer}
-    Path("model.onnx.seen.npy").unlink()
+    seen_in_cache(Path("model.onnx").read_bytes()).unlink()
     assert nas("evaluate", "model.onnx", pictures)["pictures"] == trained.record.test.pictures
     metadata = onnxruntime.InferenceSession("model.onnx").get_modelmeta().custom_metadata_map
     assert (metadata["fit"], metadata["resize_filter"], json.loads(metadata["value_range"])) == (

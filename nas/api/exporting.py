@@ -16,7 +16,7 @@ from nas.data.discovery import DataSource
 from nas.data.options import DataOptions
 from nas.export.formats import FORMATS, write_verified
 from nas.export.graphs import finished, onnx_model
-from nas.export.int8_check import Quantization, calibration_images
+from nas.export.int8_check import ACCEPTABLE_LOSS, Quantization, calibration_images
 from nas.export.onnx_writer import DEFAULT_OPSET, OPSETS
 from nas.export.preprocessing import LOWEST_OPSET
 from nas.export.quantize import Quantizer
@@ -60,6 +60,11 @@ def export(
     """Any architecture, trial or model. Without `format`, the suffix of `out` decides, or else it is python."""
     is_for_onnx = quantize is not None or preprocess or opset is not None
     by_suffix = next((name for name, kind in FORMATS.items() if out and Path(out).suffix == kind.suffix), None)
+    suffixes = ", ".join(sorted({kind.suffix for kind in FORMATS.values()}))
+    require(
+        bool(format or by_suffix or is_for_onnx or not (out and Path(out).suffix)),
+        f"--out {out} names no format of stepnas's. End it in one of {suffixes}",
+    )
     format = format or by_suffix or ("onnx" if is_for_onnx else "python")
     require(format == "onnx" or not is_for_onnx, "--quantize, --preprocess and --opset are for --format onnx")
     require(quantize in (None, "int8"), f"--quantize {quantize} is unknown. Allowed: int8")
@@ -85,14 +90,26 @@ def _export_int8(source: Source, path: Path, data: DataSource, reading: DataOpti
     before = replace(onnx_predictor(path, exact), seen=lambda: source.seen)
     pictures = held_out([before], data, reading)
     quantizer = Quantizer(calibration_images(pictures, before))
+    accuracies = [pictures.scores(before).accuracy()]
+
+    def quantize(model: Any) -> Any:
+        quantized = quantizer(model)
+        accuracies.append(pictures.scores(onnx_predictor(path, finished(quantized, source))).accuracy())
+        loss = accuracies[0] - accuracies[1]
+        require(
+            force or loss <= ACCEPTABLE_LOSS or not path.exists(),
+            f"int8 loses {100 * loss:.1f} points of accuracy, so {path} is kept. Choose another --out, or pass --force",
+        )
+        return quantized
+
     files, difference = write_verified(
-        replace(source, onnx=replace(source.onnx, quantize=quantizer)), "onnx", path, force
+        replace(source, onnx=replace(source.onnx, quantize=quantize)), "onnx", path, force
     )
     latencies = time_models([exact, path.read_bytes()], serving_here())
     result = Quantization(
         pictures=len(pictures.indices),
-        accuracy_before=pictures.scores(before).accuracy(),
-        accuracy_after=pictures.scores(onnx_predictor(path)).accuracy(),
+        accuracy_before=accuracies[0],
+        accuracy_after=accuracies[1],
         bytes_before=len(exact),
         bytes_after=path.stat().st_size,
         latency_ms_before=latencies.absolute(0).value,

@@ -11,7 +11,7 @@ from nas.architecture.specs import UserModule
 from nas.common import units
 from nas.common.errors import UserError, allowed, require
 from nas.common.files import PathLike, write_csv
-from nas.common.overwriting import refuse_to_destroy
+from nas.common.overwriting import refuse_to_destroy, remember
 from nas.data.discovery import DataSource
 from nas.data.options import DataOptions
 from nas.data.pictures.pixels import FITS
@@ -53,12 +53,16 @@ def evaluate(
     device: str | None = None,
     resolution: int | str | None = None,
     fit: str | None = None,
+    all_new: bool = False,
     **keywords: Any,
 ) -> Evaluation:
-    """A model folder or an exported .onnx file, on DATA's own test split or else on every picture it has not seen."""
+    """A model folder or an exported .onnx file, on DATA's own test split or else on every picture it has not seen.
+
+    `all_new` declares that it has seen none of them, for a file whose record of that is missing.
+    """
     require(fit in (None, *FITS), f"--fit {fit} is unknown. {allowed(fit, FITS)}")
     size = None if resolution is None else units.resolution(resolution)
-    return evaluate_model(predictor(model, device, size, fit), data, data_options(reading, keywords))
+    return evaluate_model(predictor(model, device, size, fit), data, data_options(reading, keywords), all_new)
 
 
 def predict(
@@ -76,4 +80,5 @@ def predict(
     if out is not None:
         rows = ((each.path, each.label, each.probability, *(each.values or {}).values()) for each in result.predictions)
         write_csv(Path(out).expanduser(), ("path", "label", "probability", *(result.predictions[0].values or ())), rows)
+        remember(Path(out).expanduser())
     return result

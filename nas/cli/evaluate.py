@@ -20,12 +20,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--resolution", metavar="PX", help="score at this size, such as 96 or 64x256, not the model's own"
     )
     parser.add_argument("--fit", type=str.lower, choices=("crop", "pad", "squash"), help="in place of the model's own")
+    parser.add_argument(
+        "--all-new", action="store_true", help="declare that an .onnx file from elsewhere has seen none of the pictures"
+    )
     flags.add_device(parser, "device")
     flags.add_data(parser)
 
 
 def execute(arguments: argparse.Namespace) -> Output:
-    options = flags.given(arguments, "device", "resolution", "fit") | flags.given_options(arguments, DataOptions)
+    options = flags.given(arguments, "device", "resolution", "fit", "all_new") | flags.given_options(
+        arguments, DataOptions
+    )
     found = api.evaluate(arguments.model, arguments.data, **options)
     classes = found.classes
     if found.task != CLASSIFICATION:

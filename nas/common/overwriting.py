@@ -3,13 +3,17 @@
 import hashlib
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from nas.common.errors import require
+from nas.common.files import default_cache, write_text
 
 _SIGNATURE = "# Written by stepnas, which will not replace this file once you edit it. Checksum: "
 _PEEK_BYTES = 2**24
+# In ONNX's metadata, in that of .pt2 and safetensors files, and in the Python and timm files.
+_TRAINED = rb'\x07trained\x12\x04true|"trained": ?"true"|\nCLASSES = |\nCONFIG\["file"\] = '
 
 
 def signed(code: str) -> str:
@@ -30,20 +34,32 @@ _RECOGNISERS: dict[str, Callable[[bytes, bytes], bool]] = {
     "onnx": lambda _, tail: b"input_size" in tail and b"\n\x07trained\x12" in tail,  # our metadata comes last
     "pt2": lambda _, tail: b'"trained": "' in tail and b"extra/metadata.json" in tail,
     "safetensors": lambda head, _: b'"trained":"' in head[: 8 + int.from_bytes(head[:8], "little")],
-    "digests": lambda head, _: head.startswith(b"\x93NUMPY") and b"'<u8'" in head[:128],
+    "trained export": lambda head, tail: bool(re.search(_TRAINED, head) or re.search(_TRAINED, tail)),
     "report": lambda head, _: b"<footer>Written by stepnas" in head,
-    "predictions": lambda head, _: bool(re.match(rb"path,label,probability[,\r]", head)),
+    "predictions": lambda head, tail: _mark_of(head, tail).exists(),
     **{kind: partial(_is_document, kind) for kind in ("architecture", "profile", "latency-profile")},
 }
 
 
-def is_of_kind(path: Path, kind: str) -> bool:
-    if not path.is_file():
-        return False
+def _ends_of(path: Path) -> tuple[bytes, bytes]:
     with path.open("rb") as file:
         head = file.read(_PEEK_BYTES)
         file.seek(max(0, path.stat().st_size - _PEEK_BYTES))
-        return _RECOGNISERS[kind](head, file.read())
+        return head, file.read()
+
+
+def _mark_of(head: bytes, tail: bytes) -> Path:
+    return default_cache() / "written" / hashlib.sha256(head + tail).hexdigest()
+
+
+def remember(path: Path) -> None:
+    """For a file that has no place for a checksum. If the cache cannot be written, it will count as edited."""
+    with suppress(OSError):
+        write_text(_mark_of(*_ends_of(path)), "")
+
+
+def is_of_kind(path: Path, kind: str) -> bool:
+    return path.is_file() and _RECOGNISERS[kind](*_ends_of(path))
 
 
 def may_replace(path: Path, kind: str) -> bool:

@@ -26,7 +26,7 @@ _SPLIT_WORDS = {
     TRAIN: "train|training",
     VALIDATION: "val|valid|validate|validation|dev|eval|evaluation",
     TEST: "test|testing|holdout",
-    UNLABELLED: "unlabell?ed|pred|predict|prediction|predictions",
+    UNLABELLED: "unlabell?ed|nolabels?|notlabell?ed|unannotated|pred|predict|prediction|predictions",
 }
 _FILLER = r"(?:seg|set|data|dataset|split|images?|imgs?|labels?|annotations?|list|public|private|\d+)"
 
@@ -120,6 +120,7 @@ class Catalog:
     labels: list[str]  # several labels or numbers are joined by SEPARATOR
     splits: list[str]  # TRAIN wherever the user gave none
     groups: list[str] | None = None
+    group_column: str | None = None
     unlabelled: int = 0
     ignored: int = 0
     missing: list[Skipped] = field(default_factory=list)
@@ -186,6 +187,7 @@ def concatenate(catalogs: Mapping[str, Catalog]) -> Catalog:
         labels=[label for part in parts for label in part.labels],
         splits=[split for split, part in catalogs.items() for _ in part.labels],
         groups=[group for part in parts for group in part.groups or ()] or None,
+        group_column=parts[0].group_column,
         unlabelled=sum(part.unlabelled for part in parts),
         ignored=sum(part.ignored for part in parts),
         missing=[entry for part in parts for entry in part.missing],

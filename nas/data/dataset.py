@@ -106,7 +106,7 @@ class ImageData:
     def marks(self) -> np.ndarray:
         """For each picture, the digests by which it is recognised: its own, and its group's."""
         groups = self.catalog.groups or [""] * len(self.digests)
-        by_name = {name: group_digest(str(self.options.group), name) for name in set(groups) - {""}}
+        by_name = {name: group_digest(str(self.catalog.group_column), name) for name in set(groups) - {""}}
         return np.column_stack(
             [
                 self.digests,

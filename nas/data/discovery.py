@@ -35,7 +35,8 @@ def source_name(source: DataSource) -> str:
 def discover(source: DataSource, options: DataOptions, classes: Collection[str] = ()) -> Catalog:
     """`classes` are a trained model's, when there is one."""
     catalog = with_task(_read(source, options, classes), options.task)
-    require(not options.group or catalog.groups is not None, "--group names a column, so it needs a labels file")
+    has_groups = catalog.groups is not None or (options.group or "none").lower() == "none"
+    require(has_groups, "--group names a column, so it needs a labels file")
     catalog.source = source_name(source)
     return catalog
 
@@ -137,7 +138,13 @@ def _read_listing(listing: Listing, options: DataOptions, classes: Collection[st
         catalog = _with_prefixed_splits(catalog, listing)
     catalog = _with_listed_splits(catalog, files.splits)
     groups = [files.groups.get(path, "") for path in _paths(catalog)] if files.groups else None
-    return replace(catalog, groups=groups, missing=files.missing, notes=catalog.notes + files.notes)
+    return replace(
+        catalog,
+        groups=groups,
+        group_column=files.group_column,
+        missing=files.missing,
+        notes=catalog.notes + files.notes,
+    )
 
 
 def _by_folder(listing: Listing, options: DataOptions, classes: Collection[str]) -> Catalog | None:
@@ -157,6 +164,13 @@ def _with_other_splits(by_table: Catalog, by_folder: Catalog) -> Catalog:
     reached = {*map(split_of, _paths(by_table)), *([] if lacks_training else [None])}
     others = [index for index, path in enumerate(_paths(by_folder)) if split_of(path) not in reached]
     shared = {by_folder.labels[index].casefold() for index in others} & set(map(str.casefold, by_table.labels))
+    folder_labels = {by_folder.labels[index] for index in others}
+    require(
+        bool(shared) or not (others and all(map(str.isdecimal, by_table.labels)) and lacks_training),
+        f"the column {' and '.join(by_table.label_titles)} labels the {min(by_table.splits)} pictures with numbers, "
+        f"where the folders have names such as {min(folder_labels, default='')}. Write the names in it, or pass "
+        "--layout folders",
+    )
     if not (shared or lacks_training):  # there the classes are compared later, which reports any difference
         return by_table
     paths = [*_paths(by_table), *(_paths(by_folder)[index] for index in others)]

@@ -57,7 +57,9 @@ class DataOptions(Options):
     label_column: str | None = _option("the labels file's label column, or several with commas between", text, "COLUMN")
     split_column: str | None = _option("the labels file's split column, or none", text, "COLUMN")
     group: str | None = _option(
-        "keep pictures that share a value in this column, such as a patient's id, in the same split", text, "COLUMN"
+        "pictures that share a value in this column, such as a patient, stay in one split (default: if it is clear)",
+        text,
+        "COLUMN|none",
     )
     validation: float | None = _option("the share or number of pictures to validate on (default 15%)", share, "SIZE")
     # Separate from --seed, so that every command holds out the same test pictures.

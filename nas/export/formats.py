@@ -12,14 +12,14 @@ import numpy as np
 import torch
 
 from nas.common.errors import UserError, allowed, import_extra, require
-from nas.common.files import move_into_place, naming_failures, write_text
-from nas.common.overwriting import may_replace, refuse_to_destroy, signed
+from nas.common.files import move_into_place, naming_failures, replacing, write_text
+from nas.common.overwriting import is_of_kind, may_replace, refuse_to_destroy, signed
 from nas.export import timm as timm_text
 from nas.export.graphs import write_onnx, write_pt2
 from nas.export.predict_script import predict_script
 from nas.export.python import python_source
 from nas.export.source import Reloaded, Source
-from nas.inference.predictors import seen_beside
+from nas.inference.predictors import seen_in_cache
 from nas.models.build import Classifier, build_model
 from nas.training.checkpoint import load_tensors, save_tensors
 
@@ -71,8 +71,9 @@ def _write_onnx(source: Source, path: Path) -> Reloaded:
     reloaded = write_onnx(source, path)
     if source.is_trained:
         write_text(path.with_name(_SCRIPT), signed(predict_script(source, path.name)))
-    if source.seen is not None:
-        np.save(seen_beside(path), source.seen)
+    if source.seen is not None:  # not beside the model, since that folder gets deployed
+        with replacing(seen_in_cache(path.read_bytes())) as draft:
+            np.save(draft, source.seen)
     return reloaded
 
 
@@ -90,13 +91,17 @@ FORMATS = {
     "timm": _Format(_write_timm, ".py", "code"),
 }
 _SCRIPT = "predict.py"
-_COMPANIONS = {".py": "code", ".safetensors": "safetensors", ".npy": "digests"}
+_COMPANIONS = {".py": "code", ".safetensors": "safetensors"}
 
 
 def write_verified(source: Source, format: str, path: Path, force: bool = False) -> tuple[list[Path], float]:
     """Returns the files and the largest difference in logits. Nothing is written if that exceeds TOLERANCE."""
     require(format in FORMATS, f"--format {format} is unknown. {allowed(format, FORMATS)}")
     refuse_to_destroy(path, FORMATS[format].kind, force)
+    require(
+        force or source.is_trained or not is_of_kind(path, "trained export"),
+        f"{path} is a trained model, and {source.spec.name} has random weights. Choose another --out, or pass --force",
+    )
     if FORMATS[format].suffix == ".py" and not source.is_trained:
         source = replace(source, model=_with_random_batch_norms(source.model))
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -113,8 +118,10 @@ def write_verified(source: Source, format: str, path: Path, force: bool = False)
 
 
 def _target(name: str, main: Path) -> Path:
-    """Many projects have a predict.py already, so beside one of those ours takes the model's name."""
-    is_taken = name == _SCRIPT != main.name and not may_replace(main.with_name(name), "code")
+    """Beside a predict.py that is the user's, or another model's, ours takes the model's name."""
+    script = main.with_name(_SCRIPT)
+    is_own = not script.exists() or (may_replace(script, "code") and repr(main.name).encode() in script.read_bytes())
+    is_taken = name == _SCRIPT != main.name and not is_own
     return main.with_name(f"{main.stem}_{name}" if is_taken else name)
 
 

@@ -10,7 +10,7 @@ from nas.inference.evaluating import HeldOut
 from nas.inference.predictors import Predictor, as_floats
 
 _WORTHWHILE_SPEEDUP = 1.05
-_ACCEPTABLE_LOSS = 0.01
+ACCEPTABLE_LOSS = 0.01
 
 
 def calibration_images(pictures: HeldOut, model: Predictor) -> np.ndarray:
@@ -42,6 +42,6 @@ class Quantization:
         found = []
         if self.latency_ms_before < _WORTHWHILE_SPEEDUP * self.latency_ms_after:
             found.append("int8 is no faster on this machine, so here it only makes the file smaller")
-        if (loss := self.accuracy_before - self.accuracy_after) > _ACCEPTABLE_LOSS:
+        if (loss := self.accuracy_before - self.accuracy_after) > ACCEPTABLE_LOSS:
             found.append(f"int8 loses {100 * loss:.1f} points of accuracy. Consider shipping the float model")
         return found

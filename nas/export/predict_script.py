@@ -16,17 +16,26 @@ classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
 for path in sys.argv[1:]:
 {body}
 '''
-_OPEN_PHOTO = """picture = ImageOps.exif_transpose(Image.open(path)).convert("RGBA")
+_OPEN_PHOTO = """picture = ImageOps.exif_transpose(Image.open(path))
+if picture.mode.startswith(("I", "F")):  # it has more than 8 bits, which Pillow would clip
+    values = np.nan_to_num(np.float32(picture))
+    factor = 255 if picture.mode == "F" and values.max() <= 1 else 1
+    factor = 1 / 257 if picture.mode.startswith("I;16") or values.max() > 255 else factor
+    picture = Image.fromarray(np.uint8((values * factor).round().clip(0, 255)))
+picture = picture.convert("RGBA")
 picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture).convert({mode!r})"""
 _OPEN_BANDS = """if path.lower().endswith((".tif", ".tiff")):
     import tifffile
     with tifffile.TiffFile(path) as file:
-        values, no_data = file.asarray(), file.pages[0].tags.valueof("GDAL_NODATA", "nan")
+        series = [each.asarray() for each in file.series if each.shape == file.series[0].shape]
+        values, no_data = np.dstack(series), file.pages[0].tags.valueof("GDAL_NODATA", "nan")
 elif path.lower().endswith(".npy"):
     values, no_data = np.load(path), "nan"
 else:
     values, no_data = {read}, "nan"
 values = np.atleast_3d(values)
+if (values.dtype == np.uint8) == {is_deep}:
+    sys.exit(f"{{path}} holds {{values.dtype}}, so its values are not on the scale that the model was trained on")
 values = (values if values.shape[2] in ({channels}, {channels} + 1) else values.transpose(1, 2, 0))[..., {bands}]"""
 _FILL = """values = np.float32(values)
 missing = ~(abs(values) < {largest}) | np.isin(values, np.float32([float(no_data), *{marks}]))
@@ -59,7 +68,12 @@ def predict_script(source: Source, file: str) -> str:
         read = '__import__("imagecodecs").imread(path)' if is_beyond_pillow else "np.asarray(Image.open(path))"
         marks = [*USUAL_NO_DATA, *([] if pixels.no_data is None else [pixels.no_data])]
         steps = [
-            _OPEN_BANDS.format(read=read, channels=pixels.channels, bands=list(pixels.bands or range(pixels.channels)))
+            _OPEN_BANDS.format(
+                read=read,
+                is_deep=pixels.full_depth,
+                channels=pixels.channels,
+                bands=list(pixels.bands or range(pixels.channels)),
+            )
         ]
         steps += [_FILL.format(largest=LARGEST_VALUE, marks=marks)] * pixels.full_depth
         steps += [_FIT_BANDS.format(fit=indent(fit, "    "))] * resizes

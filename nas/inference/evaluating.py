@@ -35,7 +35,7 @@ class HeldOut:
     """The pictures of a dataset on which models can fairly be scored."""
 
     images: ImageData
-    split: str  # test, unseen, or seen if there are no others
+    split: str  # test or unseen
     indices: np.ndarray
 
     def outputs(self, model: Predictor) -> np.ndarray:
@@ -52,24 +52,27 @@ class HeldOut:
         return Scores.of(self.images.targets[self.indices], self.outputs(model), model.task)
 
 
-def held_out(models: Sequence[Predictor], data: DataSource, options: DataOptions) -> HeldOut:
+def held_out(models: Sequence[Predictor], data: DataSource, options: DataOptions, all_new: bool = False) -> HeldOut:
     """DATA's own test split if it has one, or else all of it, less what any of the models has seen."""
     images = _load_for(models[0], data, options)
     for entry in images.skipped[:5]:
         log.warning("skipped %s: %s", entry.path, entry.reason)
     has_test = len(images.splits[TEST]) > 0
     indices = images.splits[TEST] if has_test else np.concatenate(list(images.splits.values()))
-    seen = np.concatenate([_seen_by(model, images) for model in models])
+    seen = np.concatenate([_seen_by(model, images, has_test or all_new) for model in models])
     unseen = images.unseen(indices, seen)
-    if not len(unseen):
-        log.warning("the model has seen all of these pictures or their groups, so this overstates its accuracy")
-        return HeldOut(images, "seen", indices)
+    require(
+        len(unseen) > 0,
+        "the model has seen all of these pictures or their groups, so they give no accuracy. Give others",
+    )
     by_picture = np.count_nonzero(np.isin(images.digests[indices], seen))
     if has_test and by_picture:
         log.warning("%d test pictures are left out, since the model has seen them", by_picture)
     if by_group := len(indices) - len(unseen) - by_picture:
         log.warning(
-            "%d pictures are left out, since the model has seen others of their %s", by_group, images.options.group
+            "%d pictures are left out, since the model has seen others of their %s",
+            by_group,
+            images.catalog.group_column,
         )
     return HeldOut(images, TEST if has_test else "unseen", unseen)
 
@@ -96,19 +99,23 @@ def _load_for(model: Predictor, data: DataSource, options: DataOptions) -> Image
     return load(catalog, options, None, model.classes, pixels)
 
 
-def _seen_by(model: Predictor, images: ImageData) -> np.ndarray:
-    """An ONNX file may have been copied without its list. Then only its own training data can be recognised."""
+def _seen_by(model: Predictor, images: ImageData, is_declared_new: bool) -> np.ndarray:
+    """An ONNX file may come from another machine. Then only its own training data can be recognised."""
     if (seen := model.seen()) is not None:
         return images.recognise(seen, model.shape.pixels)
     with suppress(UserError):
         if (split := load(images.catalog, images.options, pixels=images.pixels)).fingerprint == model.fingerprint:
             return split.seen.everything
-    log.warning("the .seen.npy file is not beside the model, so pictures that it was trained on cannot be left out")
+    require(
+        is_declared_new,
+        "this machine has no record of the pictures that the model was trained on. Give data with a test split of its "
+        "own, or pass --all-new to `nas evaluate` if it has seen none of these",
+    )
     return np.empty(0, np.uint64)
 
 
-def evaluate_model(model: Predictor, data: DataSource, options: DataOptions) -> Evaluation:
-    pictures = held_out([model], data, options)
+def evaluate_model(model: Predictor, data: DataSource, options: DataOptions, all_new: bool) -> Evaluation:
+    pictures = held_out([model], data, options, all_new)
     log.info("Evaluating %d %s pictures on %s", len(pictures.indices), pictures.split, model.device)
     return replace(
         pictures.scores(model).evaluation(pictures.split, model.classes), classes=model.classes, input=model.shape.input

@@ -1,5 +1,6 @@
 """A model folder or an exported ONNX file, as a function from decoded pictures to outputs."""
 
+import hashlib
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import torch
 
 from nas.architecture.input import PixelFormat
 from nas.common.errors import UserError, import_extra, require
-from nas.common.files import from_plain
+from nas.common.files import default_cache, from_plain
 from nas.data.options import DataOptions
 from nas.data.pictures.pixels import Shape, fit_picture, pick_and_fill
 from nas.data.seen import load_seen
@@ -41,8 +42,9 @@ def is_onnx(model: object) -> bool:
     return isinstance(model, str | Path) and str(model).lower().endswith(".onnx") and not Path(model).is_dir()
 
 
-def seen_beside(onnx_file: Path) -> Path:
-    return onnx_file.with_name(f"{onnx_file.name}.seen.npy")
+def seen_in_cache(content: bytes) -> Path:
+    """Where the record of the pictures that an exported file has seen is kept."""
+    return default_cache() / "seen" / f"{hashlib.sha256(content).hexdigest()}.npy"
 
 
 def torch_predictor(
@@ -95,6 +97,7 @@ def onnx_predictor(path: Path, content: bytes | None = None, must_be_trained: bo
             return np.concatenate([session.run(None, {input: picture[None]})[0] for picture in pictures])
         return session.run(None, {input: as_floats(np.stack(pictures))})[0]
 
+    records = (seen_in_cache(content), path.with_name(f"{path.name}.seen.npy"))  # the second is release 0.2's place
     return Predictor(
         classes=json.loads(notes["classes"]),
         task=TASKS[notes.get("task", CLASSIFICATION)],
@@ -104,7 +107,7 @@ def onnx_predictor(path: Path, content: bytes | None = None, must_be_trained: bo
         params=int(notes.get("parameters", 0)),
         device="cpu",
         fingerprint=notes.get("data_fingerprint", ""),
-        seen=lambda: load_seen(seen_beside(path)) if seen_beside(path).exists() else None,
+        seen=lambda: next((load_seen(file) for file in records if file.exists()), None),
         prepare=lambda picture: pick_and_fill(picture, pixels) if resizes else fit_picture(picture, shape),
         outputs=outputs,
     )

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import shlex
 from collections.abc import Collection
 from contextlib import suppress
 from itertools import islice
@@ -18,9 +19,11 @@ from nas.tasks import MULTILABEL, REGRESSION
 _LABEL_NAMES = re.compile(r"(label|class|category|target|species|breed|diagnosis|choice|tag)(s|es|name|id)?")
 _SPLIT_NAMES = re.compile(r"(data)?(splits?|set|subset|partition|phase|usage)")
 _SURE_SPLIT_NAMES = re.compile(r"(data)?(splits?|partition)")
+_ID = "(id|no|number)"
 _GROUP_NAMES = re.compile(
-    r"(patient|lesion|subject|case|study|person|participant|session|video|scene|slide|lot|group)(id|no|number)?"
+    f"(patient|lesion|participant|session|video|slide|site|camera){_ID}?|(subject|case|study|person|scene|group){_ID}"
 )
+_UNCLEAR_GROUP_NAMES = re.compile(f"(subject|case|study|person|scene|group|lot){_ID}?")
 _TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False, "": False}
 _FLAG_SPLITS = {TRAIN: (TEST, TRAIN), VALIDATION: (TRAIN, VALIDATION), TEST: (TRAIN, TEST)}  # for no, and for yes
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?([eE][-+]?\d+)?")
@@ -105,20 +108,47 @@ def read_splits(table: Table, place: int) -> list[str | None]:
     return [meaning.get(value) for value in table.column(place)]
 
 
-def likely_group(table: Table, taken: Collection[int | None]) -> str | None:
-    """A column, such as a patient's id, whose pictures should probably stay in one split."""
-    ids = [
-        p for p, title in enumerate(table.header) if p not in taken and re.search(r"(\b|_)id$", title, re.IGNORECASE)
+def group_column(table: Table, taken: Collection[int | None], options: DataOptions) -> int | None:
+    """The column that --group names, or else the one that clearly is a group, such as a patient's id."""
+    if options.group:
+        has_it = options.group.lower() != "none" and letters(options.group) in map(letters, table.header)
+        return table.place_of(options.group, "--group") if has_it else None
+    labels = set(map(letters, (options.label_column or "").split(",")))
+    free = [place for place in free_columns(table, taken) if letters(table.header[place]) not in labels]
+    places = [place for place in table.named_like(_GROUP_NAMES) if place in free and _repeats(table, place)]
+    if len(free) == 1 and not options.label_column:  # a lone column such as `camera` may be what is to be learnt
+        places = [place for place in places if re.search(f"patient|{_ID}$", letters(table.header[place]))]
+    # Where several are nested, as lesions are in patients, the coarsest keeps them all together.
+    coarsest = min(places, key=lambda place: len(set(table.column(place))), default=None)
+    for place in places:
+        pairs = set(zip(table.column(place), table.column(coarsest or 0), strict=True))
+        if len(pairs) > len(set(table.column(place))):
+            refuse_unclear_group(table, [table.header[each] for each in places])
+    return coarsest
+
+
+def _repeats(table: Table, place: int, fewest: float = 2) -> bool:
+    cells = list(filter(None, table.column(place)))
+    return fewest < len(set(cells)) < len(cells)
+
+
+def possible_groups(table: Table, taken: Collection[int | None]) -> list[str]:
+    """The titles of unused columns whose pictures may need to stay in one split."""
+    named, labels = table.named_like(_UNCLEAR_GROUP_NAMES), table.named_like(_LABEL_NAMES)
+    return [
+        table.header[place]
+        for place in free_columns(table, [*taken, *labels])
+        if (place in named or re.search(r"(\b|_)id$", table.header[place], re.IGNORECASE))
+        and _repeats(table, place, 2 if place in named else max(2, len(table.rows) / 20))
     ]
-    for place in (*table.named_like(_GROUP_NAMES, taken), *(p for p in ids if p not in table.named_like(_LABEL_NAMES))):
-        cells = list(filter(None, table.column(place)))
-        if (
-            max(2, 0 if place not in ids or table.named_like(_GROUP_NAMES) else len(cells) / 20)
-            < len(set(cells))
-            < len(cells)
-        ):
-            return table.header[place]
-    return None
+
+
+def refuse_unclear_group(table: Table, titles: list[str]) -> None:
+    if titles:
+        raise UserError(
+            f"{table.path}: several pictures share each {' and each '.join(titles)}. If those must stay in one split, "
+            f"as one patient's must, pass --group {shlex.quote(titles[0])}. Otherwise pass --group none"
+        )
 
 
 def free_columns(table: Table, taken: Collection[int | None]) -> list[int]:

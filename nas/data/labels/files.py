@@ -24,7 +24,7 @@ from nas.tasks import MULTILABEL
 
 # The first columns of what `nas predict` and `nas search` write.
 _OUR_HEADERS = (["path", "label", "probability"], ["id", "number", "state"])
-_ALWAYS_MEANT = (".csv", ".tsv", ".jsonl", ".parquet")  # a .txt or .json file may be anything
+_ALWAYS_MEANT = (".csv", ".tsv", ".jsonl", ".parquet", ".labels")  # a .txt or .json file may be anything
 
 
 class _Row(NamedTuple):
@@ -41,6 +41,7 @@ class LabelsFiles:
     catalog: Catalog | None = None  # None if they give no labels
     splits: dict[str, str] = field(default_factory=dict)  # by path, from files that list a split without labels
     groups: dict[str, str] = field(default_factory=dict)  # by path
+    group_column: str | None = None
     header: list[str] = field(default_factory=list)  # the columns of all the files
     missing: list[Skipped] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -69,10 +70,12 @@ def read_labels_files(listing: Listing, options: DataOptions, named: Path | None
             found.notes.append(f"{path.name} is not used: {error}")
     if unclear and not any(row.label for row in rows):
         raise unclear[0]
-    if options.group and found.header and not found.groups:
+    if options.group and options.group.lower() != "none" and found.header and not found.groups:
         raise UserError(f"--group: no labels file has a column {options.group}. {allowed(options.group, found.header)}")
     if named and not found.splits and not any(row.split for row in rows):
         found.splits = _split_lists(listing, index, named)
+    if found.group_column and not options.group:
+        found.notes.append(f"pictures that share a {found.group_column} stay in one split. --group none turns that off")
     found.notes = list(dict.fromkeys(found.notes))
     if any(row.label for row in rows):
         found.catalog = _catalog(listing, _following_folders(rows, listing, found), options, found)
@@ -94,7 +97,9 @@ def _split_lists(listing: Listing, index: PictureIndex, named: Path) -> dict[str
 
 
 def _read(path: Path, index: PictureIndex, is_meant: bool) -> tables.Table | None:
-    reader = {".json": read_json, ".jsonl": read_json, ".parquet": read_parquet}.get(path.suffix.lower())
+    reader = (dict.fromkeys((".json", ".jsonl", ".labels"), read_json) | {".parquet": read_parquet}).get(
+        path.suffix.lower()
+    )
     table = reader(path) if reader else tables.read_table(path, index)
     # Any numbers could match numbered pictures, so a .txt or .json that we found ourselves needs a non-numeric match.
     is_meant = is_meant or bool(split_named(path.stem)) or "split" in path.name.lower()
@@ -112,8 +117,12 @@ def _rows(
         given or own_split
         for given in (columns.read_splits(table, split) if split is not None else [None] * len(table.rows))
     ]
-    has_group = options.group and tables.letters(options.group) in map(tables.letters, table.header)
-    group = table.place_of(str(options.group), "--group") if has_group else None
+    group = columns.group_column(table, (file, split), options)
+    if group is not None:
+        title, earlier = table.header[group], found.group_column
+        if earlier and tables.letters(earlier) != tables.letters(title):
+            columns.refuse_unclear_group(table, [title, earlier])
+        found.group_column = options.group or title
     is_list = not columns.free_columns(table, (file, split, group))
     found.header += table.header
     labels = columns.Labels([""] * len(table.rows), [])
@@ -125,21 +134,14 @@ def _rows(
         labels = columns.read_labels(table, (file, split, group), folders, options)
         found.titles, found.task = found.titles or labels.titles, found.task or labels.task
         used = [file, split, *(place for place, title in enumerate(table.header) if title in labels.titles)]
-        if (
-            split is None
-            and labels.titles
-            and not options.split_column
-            and (title := columns.possible_split(table, used))
-        ):
-            found.notes.append(
-                f"the column {title} of {table.path.name} is not used. If it gives the splits, write them as train, "
-                f"val and test, and pass --split-column {shlex.quote(title)}"
-            )
-        if not options.group and (title := columns.likely_group(table, used)):
-            found.notes.append(
-                f"several pictures share each {title}, and may be parted between the splits, which inflates "
-                f"accuracy. Pass --group {shlex.quote(title)}"
-            )
+        title = split is None and labels.titles and not options.split_column and columns.possible_split(table, used)
+        require(
+            not title,
+            f"{table.path}: the column {title} may give the splits. If so, write them as train, val and test, and pass "
+            f"--split-column {shlex.quote(str(title))}. Otherwise pass --split-column none",
+        )
+        if group is None and not options.group:
+            columns.refuse_unclear_group(table, columns.possible_groups(table, used))
     labelled_splits = {given for given, label in zip(splits, labels.cells, strict=True) if label}
     for row, line, label, given in zip(table.rows, table.lines, labels.cells, splits, strict=True):
         paths, where = index.find(row[file], folder, given, label), f"{table.path}, line {line}"

@@ -12,6 +12,7 @@ from nas.tasks import CLASSIFICATION, MULTILABEL, REGRESSION
 
 # As R, pandas, SQL and Excel write them. "None" and "unknown" are left alone, since they are common class names.
 _MISSING = {"na", "n/a", "nan", "null", "#n/a", "<na>", "?", "\\n", "#value!", "#div/0!", "#ref!"}
+_SHORT_WORDS = ("no", "ok", "ng", "up", "on")
 _CLASS_TITLE = re.compile(r"label|class|categor|species|breed|diagnos|type|(?<![a-z])id$", re.IGNORECASE)
 _LIST_SEPARATORS = ("|", ";", ",", " ")
 _MANY_VALUES = 20
@@ -31,12 +32,14 @@ def is_missing(label: str) -> bool:
 
 
 def one_spelling(labels: Iterable[str]) -> tuple[dict[str, str], list[str]]:
-    """Merge `Cat` and `cat` under the commoner spelling. One-letter labels keep their case: `A` is not `a`."""
+    """Merge `Cat` and `cat` under the commoner spelling. Symbols keep their case: `A` is not `a`, nor `Co` `CO`."""
     commonest: dict[str, str] = {}
-    spelling = {
-        label: commonest.setdefault(" ".join(label.casefold().split()) if len(label) > 1 else label, label)
-        for label, _ in Counter(labels).most_common()
-    }
+
+    def key(label: str) -> str:
+        is_symbol = len(label) <= 2 and label.casefold() not in _SHORT_WORDS
+        return label if is_symbol else " ".join(label.casefold().split())
+
+    spelling = {label: commonest.setdefault(key(label), label) for label, _ in Counter(labels).most_common()}
     return spelling, [f"the label {odd!r} is read as {usual!r}" for odd, usual in spelling.items() if odd != usual][:5]
 
 
@@ -68,12 +71,15 @@ def with_task(catalog: Catalog, task: str | None) -> Catalog:
 
 
 def _without_missing(catalog: Catalog) -> Catalog:
-    marks = Counter(part for label in catalog.labels for part in parts(label) if is_missing(part))
+    every = Counter(part for label in catalog.labels for part in parts(label))
+    marks = {part: number for part, number in every.items() if is_missing(part)}
+    if len(others := every.keys() - marks) > 1 and all(re.fullmatch("[A-Z]{2}", part) for part in others):
+        marks.pop("NA", None)  # among codes such as EU and SA, it is one of them
     notes = [
         f"{counted(number, 'label is', 'labels are')} {mark!r}, so those pictures are left out as unlabelled"
         for mark, number in marks.items()
     ]
-    kept = _keeping(catalog, [bool(label) and not any(map(is_missing, parts(label))) for label in catalog.labels])
+    kept = _keeping(catalog, [bool(label) and marks.keys().isdisjoint(parts(label)) for label in catalog.labels])
     require(bool(kept.labels), "no picture has a label")
     return replace(kept, notes=catalog.notes + notes)
 
@@ -124,7 +130,7 @@ def _infer(catalog: Catalog) -> str:
     is_named_class, is_sparse = bool(_CLASS_TITLE.search(title)), len(catalog.labels) < 2 * len(numbers)
     doubt = f"{title} holds {len(numbers):,} different numbers, from {min(numbers):g} to {max(numbers):g}"
     require(
-        len(numbers) <= _MANY_VALUES or not (is_sparse or not (is_index or is_named_class)),
+        (len(numbers) <= 2 or is_index or is_named_class) and not (len(numbers) > _MANY_VALUES and is_sparse),
         f"{doubt}. Pass --task regression if they are quantities, or --task classification if they name classes",
     )
     if is_fractional or (not is_named_class and len(numbers) > 2) or (is_many and not is_index):

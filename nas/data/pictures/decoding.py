@@ -74,15 +74,25 @@ def _read_scientific_tiff(path: str) -> np.ndarray | None:
         series, page = file.series[0], file.pages.first
         has_bands = page.photometric in (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB)
         is_rgb = page.photometric == tifffile.PHOTOMETRIC.RGB and page.samplesperpixel == 3
-        if not has_bands or (page.bitspersample <= 8 and (is_rgb or series.ndim == 2)):
+        # Some writers give each band a series of its own. Smaller series are previews.
+        alike = [other for other in file.series if other.shape == series.shape]
+        if not has_bands or (len(alike) == 1 and page.bitspersample <= 8 and (is_rgb or series.ndim == 2)):
             return None
-        _check_size(series.size, MAX_VALUES)
+        if len(alike) > 1 and series.ndim > 2:
+            raise UnreadableError(f"it holds {len(alike)} series of several bands. Save each as a picture")
+        _check_size(series.size * len(alike), MAX_VALUES)
         values, axes = series.asarray(), series.axes
-        if values.ndim == 3 and axes in ("YXS", "SYX", "CYX", "ZYX", "IYX"):
+        if len(alike) > 1:
+            values = np.dstack([other.asarray() for other in alike])
+        elif values.ndim == 3 and axes in ("YXS", "SYX", "CYX", "ZYX", "IYX"):
             values = values if axes == "YXS" else values.transpose(1, 2, 0)
         else:  # an array that was saved as it stood, whatever the order of its axes
             values = channels_last(values)
-        if "GDAL_NODATA" in page.tags and values.dtype != np.uint8 and (missing := values == page.nodata).any():
+        # page.nodata would be 0 for a value that tifffile cannot cast.
+        no_data = float(str(page.tags.valueof("GDAL_NODATA", "nan")).replace(",", ".").strip() or "nan")
+        with np.errstate(over="ignore"):
+            missing = values == no_data
+        if values.dtype != np.uint8 and missing.any():
             values = np.where(missing, np.float32("nan"), values)
         return _upright(values, int(page.tags.valueof("Orientation", 1)))
 

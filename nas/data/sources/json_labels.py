@@ -6,18 +6,19 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from nas.common.errors import UserError
+from nas.common.errors import UserError, require
 from nas.data.catalog import SEPARATOR, split_named
 from nas.data.sources.tables import Table, tidy
 
 Record = Mapping[str, Any]
+_MOST_SPARSE = 100  # cells of the table for each value in the file
 
 
 def read_json(path: Path) -> Table:
     line = 0
     try:
         text = path.read_text(encoding="utf-8-sig")
-        if path.suffix.lower() == ".json":
+        if path.suffix.lower() != ".jsonl":
             return table_of(path, enumerate(_records(json.loads(text)), 1))
         records = {}
         for line, content in enumerate(text.split("\n"), 1):
@@ -33,6 +34,10 @@ def read_json(path: Path) -> Table:
 def table_of(path: Path, records: Iterable[tuple[int, Record]]) -> Table:
     numbered = [(line, {tidy(key): _cell(value) for key, value in record.items()}) for line, record in records]
     header = list(dict.fromkeys(key for _, record in numbered for key in record))
+    cells = sum(len(record) for _, record in numbered)
+    require(
+        len(header) * len(numbered) <= _MOST_SPARSE * cells, f"{path} is no table: its records have few keys in common"
+    )
     return Table(
         path,
         header,
@@ -54,6 +59,11 @@ def _records(document: Any) -> list[Record]:
         return list(map(_flat, document))
     if {"images", "annotations", "categories"} <= document.keys():
         return _coco(document)
+    if {"version", "files"} <= document.keys():  # Edge Impulse's info.labels
+        return [
+            {"file": each["path"], "label": each["label"].get("label"), "split": each["category"]}
+            for each in document["files"]
+        ]
     if "labels" in document:  # beside the class names, in FiftyOne's
         labels, names = document["labels"], document.get("classes")
         if isinstance(labels, list):

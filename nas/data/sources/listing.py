@@ -15,7 +15,7 @@ _PICTURES = {"jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "tif", "tiff", 
              "heic", "heif", "dcm", "nii", "exr", "jxl", "dng", "cr2", "nef", "fits", "svg"}  # fmt: skip
 _DOCUMENTS = {"txt", "json", "xml", "md", "yaml", "yml", "py", "html", "pdf", "zip"}
 _SYSTEM = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "system volume information"}
-_OUR_FOLDERS = ({"run.json", "study.log"}, {"model.json", "seen.npy"}, {"fit.json", "search"}, {CACHE_TAG})
+_OUR_FOLDERS = ({"run.json", "study.log"}, {"model.json", "seen.npy"}, {"fit.json", "config.yaml"}, {CACHE_TAG})
 _LIST_NAME = re.compile(r"label|annot|list|train|val|test|truth|meta|\bgt\b|split", re.IGNORECASE)
 _MASK = r"(masks?|seg|segmentations?|gt|ground_?truths?)"
 _MOST_JSON_FILES = 20  # a folder with more is taken to hold one JSON file for each picture, not labels files
@@ -78,8 +78,10 @@ def _walk(listing: Listing, prefix: str, ancestors: frozenset[str]) -> None:
             listing.ignored += 1
         elif is_folder:
             _walk(listing, f"{prefix}{name}/", ancestors | {folder})
-        elif suffix in ("csv", "tsv", "jsonl", "parquet") or (
-            stem not in stems and (is_list or (suffix == "json" and has_few_json))
+        elif (
+            suffix in ("csv", "tsv", "jsonl", "parquet")
+            or name == "info.labels"
+            or (stem not in stems and (is_list or (suffix == "json" and has_few_json)))
         ):
             listing.tables.append(prefix + name)
         elif suffix in ("npz", "npy"):

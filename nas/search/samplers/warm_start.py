@@ -24,6 +24,6 @@ def earlier_results(run: PathLike, space: SearchSpace) -> list[tuple[Picks, floa
             found.append((picks, trial.accuracy or 0.0))
     require(
         len(found) >= _FEWEST,
-        f"--warm-start {run} has {counted(len(found), 'complete trial')} in this search's space, and {_FEWEST} are needed",
+        f"--warm-start {run} has {counted(len(found), 'complete trial')} in this space, and {_FEWEST} are needed",
     )
     return found[-_MOST:]
