@@ -141,7 +141,7 @@ def _warnings(data: ImageData, per_class: np.ndarray, duplicates: list[Duplicate
     if absent := np.flatnonzero(_pictures_by_output(data, validation) == 0).tolist():
         names = ", ".join(data.classes[label] for label in absent[:5])
         warnings.append(
-            f"{counted(len(absent), 'class has', 'classes have')} no validation picture to be scored on: {names}"
+            f"{counted(len(absent), 'class has', 'classes have')} no validation picture, so no score: {names}"
         )
     if len(validation) < _SMALL_VALIDATION:
         margin = min(100.0, 100 * 1.96 * math.sqrt(0.25 / len(validation)))

@@ -20,6 +20,7 @@ from nas.timing.latency.profile import LatencyProfile
 from nas.timing.profile import Profile
 
 _PRIOR_STRENGTH = 0.15
+_LEAST_SHARE = 0.001  # of the baseline's cost. Noisy timings can put all the weight on work that a network lacks
 _SAMPLES = 40  # random networks added to the fit, for costs that a profile or a formula gives without a trial
 # A field of Work that is 0 in every known network is divided by this, so that its predicted cost is almost nothing.
 _SCALE_OF_UNSEEN_WORK = 1e9
@@ -57,6 +58,7 @@ class CostModel:
             network = self._space.architecture(picks := self._space.random_picks(rng))
             costs = measure_costs(arithmetic, network, plan.target)
             known.append((picks, Cost(profile and profile.step_ms(network), None, costs)))
+        self._baseline = plan.baseline.by_name()
         self._weights = {
             name: self._fit([(picks, cost.by_name()[name]) for picks, cost in known if name in cost.by_name()])
             for name in ("step_ms", *plan.baseline.custom)
@@ -111,7 +113,9 @@ class CostModel:
 
     def __call__(self, candidates: Sequence[Picks]) -> Predicted:
         work = np.array([self._work(picks) for picks in candidates])
-        fitted = {name: work @ weights for name, weights in self._weights.items()}
+        fitted = {
+            name: (work @ weights).clip(_LEAST_SHARE * self._baseline[name]) for name, weights in self._weights.items()
+        }
         if self._latency:
             fitted[LATENCY] = self._latency_factor * np.array(list(map(self._table_ms, candidates)))
         return Predicted(Cost(fitted.pop("step_ms"), work[:, _PARAMS], fitted), work[:, _MACS].sum(axis=1))
