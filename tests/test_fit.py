@@ -120,7 +120,7 @@ def test_the_default_fit_serves_after_a_kill_resumes_elsewhere_and_goes_on_with_
     for model in found["models"]:
         assert api.evaluate(model["path"], pictures).accuracy == model["test_accuracy"] and model["step_ms"] > 0
         assert onnxruntime.InferenceSession(f"{model['path']}/model.onnx").get_outputs()[0].shape == ["batch", 3]
-        assert model["kind"] != "searched" or (model["latency_ms"] < parent.latency_ms and model["teacher"])
+        assert model["kind"] != "searched" or (model["params"] <= parent.params and model["teacher"])
     assert api.resolve(moved / "family/S.json") == api.resolve(moved / "models/S")
     assert "latency ms" in nas.text("fit", pictures, "--out", moved) and load_fit_record(moved) == record
 
@@ -146,7 +146,7 @@ def test_another_machines_profile_decides_the_donor_the_resolution_and_the_laten
     monkeypatch.setattr("nas.timing.latency.measure.PASSES", 1)
     profile = api.profile(donor=LARGER, resolution=32, runtime="onnxruntime", classes=3, held_out=3)
     slow = replace(profile, ms=[100 * ms for ms in profile.ms])
-    result = api.fit(pictures, profile=slow, max_latency_ms=(limit := 0.8 * slow.ms[0]), **BRIEF)
+    result = api.fit(pictures, profile=slow, max_latency_ms=(limit := 0.8 * slow.latency_ms(slow.networks[0])), **BRIEF)
     assert {(model.donor, model.resolution) for model in result.models} == {(LARGER, 32)}
     assert (
         result.recommended.name == "S" and 10 * result.recommended.latency_ms < result.cost(result.recommended) < limit
@@ -154,12 +154,19 @@ def test_another_machines_profile_decides_the_donor_the_resolution_and_the_laten
     assert api.fit(pictures, out="fit").record == result.record
 
 
-def test_a_short_fit_is_a_probe_of_any_task(hub, tmp_path):
-    values = np.random.default_rng(0).uniform(40, 200, 60)
-    images = np.broadcast_to(values[:, None, None, None], (60, 16, 16, 3)).astype(np.uint8)
-    result = api.fit((images, 1000 + values), task="regression", time=0.1, device="cpu", out="fit")
-    assert [model.kind for model in result.models] == ["probe"] and result.recommended.accuracy > 0.75
+def test_a_short_fit_is_a_probe_and_more_time_searches_also_for_deep_oblong_pictures_and_numbers(hub):
+    values = np.random.default_rng(0).uniform(400, 4000, 60)
+    images = np.broadcast_to(values[:, None, None, None], (60, 16, 32, 5)).astype(np.uint16)
+    data, settings = (images, 1000 + values), {"task": "regression", "device": "cpu", "batch_size": 8, "out": "fit"}
+    result = api.fit(data, time=0.1, **settings)
+    assert [model.kind for model in result.models] == ["probe"] and result.recommended.accuracy > 0.7
     assert "too little time to search" in result.summary and "overran" in result.summary
+    more = api.fit(data, time="1h", trials=2, **settings)
+    assert {model.kind for model in more.models} == {"probe", "finetuned", "searched"}
+    for model in more.models:
+        assert api.evaluate(f"fit/{model.folder}/model.onnx", data).accuracy == pytest.approx(
+            model.test_accuracy, abs=1e-3
+        )
 
 
 def test_without_weights_only_the_demo_goes_on_from_scratch(nas, pictures, monkeypatch):

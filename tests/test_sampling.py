@@ -263,7 +263,7 @@ def timed_search(monkeypatch, plan, finalist_steps, pack=1):
     device, plan = Clocked(noise=0.01, capacity=pack), replace(plan, finalist_steps=finalist_steps)
     device.finalist_steps = finalist_steps
     clock = SimpleNamespace(time=lambda: device.now, perf_counter=lambda: device.now)
-    for module in ("search.schedule", "training.timeline"):
+    for module in ("search.workers.schedule", "training.proxies.timeline"):
         monkeypatch.setattr(f"nas.{module}.time", clock)
     seconds = 40 * 100 * plan.baseline.step_ms / 1000  # as the planner sizes proxies
     search, finals = (TrialStore(optuna.storages.InMemoryStorage(), name) for name in "ab")

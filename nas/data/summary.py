@@ -129,7 +129,7 @@ def _warnings(data: ImageData, per_class: np.ndarray, duplicates: list[Duplicate
     warnings = []
     if skipped := data.skipped:
         warnings.append(
-            f"{counted(len(skipped), 'file was', 'files were')} skipped, such as {skipped[0].path} ({skipped[0].reason})"
+            f"{counted(len(skipped), 'file was', 'files were')} skipped, such as {skipped[0].path}: {skipped[0].reason}"
         )
     if leaked := [entry for entry in duplicates if len(entry.splits) > 1]:
         warnings.append(f"{_pictures_are(leaked)} in more than one split, such as {leaked[0].paths[0]}")
@@ -140,9 +140,7 @@ def _warnings(data: ImageData, per_class: np.ndarray, duplicates: list[Duplicate
     validation = data.splits[VALIDATION]
     if absent := np.flatnonzero(_pictures_by_output(data, validation) == 0).tolist():
         names = ", ".join(data.classes[label] for label in absent[:5])
-        warnings.append(
-            f"{counted(len(absent), 'class has', 'classes have')} no validation picture, so no score: {names}"
-        )
+        warnings.append(f"{counted(len(absent), 'class has', 'classes have')} no validation picture to score: {names}")
     if len(validation) < _SMALL_VALIDATION:
         margin = min(100.0, 100 * 1.96 * math.sqrt(0.25 / len(validation)))
         warnings.append(

@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import replace
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from nas.architecture.file import save_architecture
 from nas.architecture.value import Architecture
@@ -50,7 +50,7 @@ def space_of(fit: FitContext, parent: Architecture) -> SearchSpace:
 def _ceilings(fit: FitContext) -> list[float]:
     """The most that each size may cost, ascending. Under a limit there is one size."""
     cost = fit.costs.front_cost
-    ceilings = [_MARGIN * probe.costs[cost] for probe in front_probes(fit)]
+    ceilings = sorted(_MARGIN * probe.costs[cost] for probe in front_probes(fit))
     if limit := fit.record.objective.limits.get(cost):
         return [min(_MARGIN * limit, ceilings[-1])]
     while len(ceilings) < len(SIZES):
@@ -106,7 +106,8 @@ def _best_under(fit: FitContext, ceilings: list[float]) -> list[Architecture]:
             if fit.costs.of(each)[cost] <= ceiling and fit.costs.is_within_limits(each):
                 chosen += [each] * (each not in chosen)
                 break
-    return chosen
+    cheapest = map(network, sorted(trials, key=lambda trial: trial.custom_costs[cost]))
+    return chosen or list(islice(filter(fit.costs.is_within_limits, cheapest), 1))
 
 
 def train_sizes(fit: FitContext) -> None:

@@ -81,8 +81,10 @@ def run_fit(
             for number, step in list(enumerate(steps, 1))[fit.record.steps_done :]:
                 step(fit)
                 fit.progress.update(steps_done=number)
-    reasons = " ".join(fit.record.notes) or "Raise --time or the limits."
-    require(any(map(fit.record.is_within_limits, fit.record.models)), f"no model is within the limits. {reasons}")
+    if not any(map(fit.record.is_within_limits, fit.record.models)):
+        fit.progress.update(round=fit.record.round + 1, steps_done=0)
+        cause = "no model is within the limits. A larger --time goes on from here."
+        raise UserError(" ".join([cause, *fit.record.notes]))
     fit.progress.update(finished=True)
     return fit.record
 
