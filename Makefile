@@ -22,7 +22,7 @@ gpu-check:
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install -e .
+	$(BIN)/python -m pip install -e '.[onnx,timm]'
 	touch $@
 
 $(VENV)/installed-dev: pyproject.toml

@@ -74,7 +74,7 @@ def test_a_write_whose_answer_was_lost_is_not_repeated(server, monkeypatch):
 
 def test_a_silent_node_gets_its_full_grace_after_an_outage(server, tmp_path, monkeypatch):
     study, clock = open_study(server, "grace"), SimpleNamespace(now=0)
-    monkeypatch.setattr(storage_module, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(storage_module, "time", SimpleNamespace(perf_counter=lambda: clock.now))
     storage = PostgresStorage(tmp_path, study.database, "grace", hang_timeout=60)
     PostgresStorage(tmp_path, study.database, "grace", hang_timeout=60).send_heartbeat("other", 4, 0)
     assert storage.send_heartbeat("own", 2, 0) == (6, set())

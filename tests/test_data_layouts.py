@@ -14,6 +14,8 @@ from nas.data.dataset import load
 from nas.data.discovery import discover
 from nas.data.pictures.pixels import Shape
 from nas.data.sources import archives
+from nas.data.sources.arrays import Arrays, PictureArray
+from nas.data.sources.readers import READERS
 
 EIGHT_EACH = dict.fromkeys(CLASSES, 8)
 
@@ -235,6 +237,19 @@ def test_arrays_and_datasets_from_python_equal_the_folder(tmp_path, arrays):
     tensors.classes = CLASSES
     sources = (write_classes(tmp_path), (x, np.array(CLASSES)[y]), tensors, ImageFolder(tmp_path))
     assert len({read(source).fingerprint for source in sources}) == 1
+
+
+def test_a_new_source_is_one_reader_and_one_line(monkeypatch, tmp_path):
+    def read_records(path, cache):
+        """Each record is a label's byte, and then 8 x 8 grey pixels."""
+        records = np.fromfile(path, np.uint8).reshape(-1, 65)
+        pictures = PictureArray(path.name, records[:, 1:].reshape(-1, 8, 8))
+        return Arrays(pictures, records[:, :1], ["train"] * len(records), names=["even", "odd"])
+
+    monkeypatch.setitem(READERS, ".records", read_records)
+    pixels = np.random.default_rng(0).integers(256, size=(40, 64))
+    np.c_[np.arange(40) % 2, pixels].astype(np.uint8).tofile(tmp_path / "a.records")
+    assert api.inspect_data(tmp_path / "a.records").classes == {"even": 20, "odd": 20}
 
 
 @pytest.mark.parametrize("kind", ["zip", "gztar"])

@@ -109,7 +109,7 @@ def test_the_default_fit_serves_after_a_kill_resumes_elsewhere_and_goes_on_with_
     assert "has not finished" in api.report("fit").read_text()
 
     moved = (tmp_path / "fit").rename(tmp_path / "moved")
-    assert "began without --balanced" in nas.error("fit", pictures, "--out", moved, "--balanced")
+    assert "--balanced was not set" in nas.error("fit", pictures, "--out", moved, "--balanced")
     assert "other pictures" in nas.error("fit", pictures, "--out", moved, "--split-seed", 1)
     found = nas("fit", pictures, "--out", moved)
     record, run = load_fit_record(moved), load_record(moved / "search")

@@ -12,8 +12,8 @@ from nas.device.runtime import choose_runtime
 from nas.runs.fit_record import load_fit_record
 from nas.runs.model_record import load_model_record
 from nas.runs.search_record import load_record
-from nas.timing.latency.profile import load_latency_profile
-from nas.timing.profile import load_profile
+from nas.timing.latency.profile import LatencyProfile
+from nas.timing.profile import Profile
 
 
 def holds(whole, part):
@@ -28,11 +28,11 @@ def holds(whole, part):
     ("name", "file", "load"),
     [
         ("architecture-v1.json", "", load_architecture),
-        ("profile-v1.json", "", load_profile),
+        ("profile-v1.json", "", Profile.load),
         ("run-v1", "run.json", load_record),
         ("model-v1", "model.json", load_model_record),
         ("architecture-v2.json", "", load_architecture),
-        ("profile-v2.json", "", load_profile),
+        ("profile-v2.json", "", Profile.load),
         ("run-v2", "run.json", load_record),
         ("model-v2", "model.json", load_model_record),
         ("fit-v1", "fit.json", load_fit_record),
@@ -42,8 +42,8 @@ def holds(whole, part):
         ("fit-v2/search", "run.json", load_record),
         ("fit-v2/models/S", "model.json", load_model_record),
         ("architecture-v3.json", "", load_architecture),
-        ("profile-v3.json", "", load_profile),
-        ("latency-profile-v2.json", "", load_latency_profile),
+        ("profile-v3.json", "", Profile.load),
+        ("latency-profile-v2.json", "", LatencyProfile.load),
     ],
 )
 def test_samples_open_whole(name, file, load):
@@ -58,7 +58,7 @@ def test_samples_mean_what_they_meant(tmp_path):
     best = api.show(SAMPLES / "run-v1").best
     assert (best.id, best.reward) == ("84d183ba2070", pytest.approx(1.03266))
     network = small_space(block="fused", expansion=1).sample(1)[0]
-    assert load_profile(SAMPLES / "profile-v1.json").step_ms(network) == pytest.approx(9.953318)
+    assert Profile.load(SAMPLES / "profile-v1.json").step_ms(network) == pytest.approx(9.953318)
     (found,) = api.predict(SAMPLES / "model-v1", save(picture("red", 0), tmp_path / "a.png")).predictions
     assert (found.label, found.probability) == ("red", pytest.approx(0.9205, abs=1e-3))
 
@@ -80,7 +80,7 @@ def test_version_3_samples_mean_what_they_meant():
 
 
 def test_profiles_keep_the_ids_that_runs_know_them_by():
-    assert [load_profile(SAMPLES / f"profile-v{n}.json").id for n in (1, 2)] == ["113179d1bf48", "adc3d67573c8"]
+    assert [Profile.load(SAMPLES / f"profile-v{n}.json").id for n in (1, 2)] == ["113179d1bf48", "adc3d67573c8"]
 
 
 @pytest.mark.parametrize("name", ["run-v1", "run-v1-interrupted"])

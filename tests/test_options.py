@@ -134,6 +134,5 @@ def test_every_flag_has_help_and_every_command_an_example_that_parses():
         for action in command._actions:
             assert action.help and not action.help.startswith("default"), (name, action.dest)
         assert name in command.format_help()
-        assert parser.parse_args(command.epilog.removeprefix("Example: nas ").split()).execute is command.get_default(
-            "execute"
-        )
+        parsed = parser.parse_args(command.epilog.removeprefix("Example: nas ").split())
+        assert parsed.command_module is command.get_default("command_module")

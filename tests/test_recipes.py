@@ -12,7 +12,7 @@ from nas.architecture.published import PUBLISHED
 from nas.data.augment import Augmentation
 from nas.device.runtime import choose_runtime
 from nas.models.build import build_model, timm_spec
-from nas.tasks.losses import distillation_loss, smoothed_loss
+from nas.tasks import TASKS
 from nas.training.loop import optimisation_of
 from nas.training.progressive import plan_phases
 from nas.training.recipe_files import read_recipe, resolve_recipe
@@ -120,10 +120,10 @@ def test_recipe_files_and_their_mistakes(tmp_path):
 def test_label_smoothing_is_best_at_a_gap_of_9_1():
     gaps = torch.arange(8, 10, 0.001, dtype=torch.float64)
     logits = torch.nn.functional.pad(gaps[:, None], (0, 999))
-    best = gaps[smoothed_loss(logits, torch.zeros(len(gaps), dtype=torch.long), 0.1).argmin()]
+    best = gaps[TASKS["classification"].loss(logits, torch.zeros(len(gaps), dtype=torch.long), 0.1).argmin()]
     assert best.item() == pytest.approx(math.log(999 * 0.9 / 0.1), abs=0.0006) and round(best.item(), 1) == 9.1
     two_classes = torch.tensor([[0.8, 0.2]]).log()
-    assert smoothed_loss(two_classes, torch.tensor([0]), 0.1).item() == pytest.approx(
+    assert TASKS["classification"].loss(two_classes, torch.tensor([0]), 0.1).item() == pytest.approx(
         -0.9 * math.log(0.8) - 0.1 * math.log(0.2)
     )
 
@@ -133,7 +133,7 @@ def test_distillation_is_the_papers_loss_up_to_a_constant():
     student, teacher = (5 * torch.randn(4, 10, dtype=torch.float64, requires_grad=True) for _ in range(2))
     taught = (teacher.detach() / 20).softmax(1)
     papers = 400 * -(taught * (student / 20).log_softmax(1)).sum(1).mean()
-    ours = distillation_loss(student, teacher.detach(), 20)
+    ours = TASKS["classification"].distillation_loss(student, teacher.detach(), 20)
     torch.testing.assert_close(ours, papers + 400 * (taught * taught.log()).sum(1).mean())
     torch.testing.assert_close(torch.autograd.grad(ours, student), torch.autograd.grad(papers, student))
 

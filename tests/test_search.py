@@ -75,7 +75,7 @@ def test_changes_are_refused_by_name(run_copy, pictures, tmp_path):
     document = json.loads(before)
     document["plan"]["trained_on"]["device_name"] = "NVIDIA T4"
     (run_copy / "run.json").write_text(json.dumps(document))
-    with pytest.raises(UserError, match="the device was NVIDIA T4"):
+    with pytest.raises(UserError, match="device was NVIDIA T4"):
         api.search(pictures, out=run_copy, device="cpu")
 
 

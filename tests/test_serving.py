@@ -17,7 +17,7 @@ from nas.export.onnx_writer import network_model
 from nas.runs.conditions import Serving
 from nas.search.samplers.cost_model import CostModel
 from nas.timing.latency import timer as latency
-from nas.timing.latency.profile import LatencyProfile, load_latency_profile
+from nas.timing.latency.profile import LatencyProfile
 from nas.timing.latency.profiling import manifest_for
 
 BOARD = Serving(machine="board", onnxruntime="1", provider="CPUExecutionProvider", threads=1)
@@ -101,7 +101,7 @@ def test_a_kit_runs_without_torch_and_a_search_follows_its_profile(nas, pictures
     (tmp_path / "slow.json").write_text(json.dumps(document | {"ms": [1000 * ms for ms in document["ms"]]}))
     words = ("search", pictures, "--space", "space.yaml", *QUICK_FLAGS, "--out", "run")
     nas(*words, "--trials", 1, "--profile", "slow.json")
-    found, profile = nas(*words, "--trials", 2), load_latency_profile("slow.json")
+    found, profile = nas(*words, "--trials", 2), LatencyProfile.load("slow.json")
     expected = profile.latency_ms(api.resolve("run"))
     assert found["best"]["latency_ms"] == pytest.approx(expected) and found["serving"]["profile_id"] == profile.id
     assert nas("bench", "run", "--profile", "slow.json")["results"][0]["latency_ms"] == pytest.approx(expected)
@@ -109,7 +109,7 @@ def test_a_kit_runs_without_torch_and_a_search_follows_its_profile(nas, pictures
 
 
 def test_the_kept_latency_profile_means_what_it_meant():
-    profile = load_latency_profile(SAMPLES / "latency-profile-v1.json")
+    profile = LatencyProfile.load(SAMPLES / "latency-profile-v1.json")
     assert profile.latency_ms(profile.networks[-1]) == pytest.approx(board_ms(profile.networks[-1]), rel=0.02)
 
 

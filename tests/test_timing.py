@@ -19,7 +19,7 @@ from nas.timing import timer
 from nas.timing.benchmark_step import BenchmarkStep
 from nas.timing.coverage import blocks_of, widened_spaces
 from nas.timing.memory import estimate_training_bytes
-from nas.timing.profile import BlockTable, load_profile
+from nas.timing.profile import BlockTable, Profile
 from nas.timing.timer import Sampling, median_of, time_interleaved
 
 needs_no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="describes a machine without a GPU")
@@ -139,7 +139,7 @@ def profile_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("profile") / "profile.json"
     space = small_space(block="fused", expansion=1)
     made = api.profile(space, out=path, batch_size=8, held_out=4, device="cpu", precision="fp32")
-    assert (made, made.id) == (load_profile(path), load_profile(path).id)
+    assert (made, made.id) == (Profile.load(path), Profile.load(path).id)
     return path
 
 
@@ -150,7 +150,7 @@ def test_a_stock_network_is_timed_with_the_classes_of_the_run_beside_it(finished
 
 
 def test_a_search_with_a_profile_predicts_and_says_so(nas, profile_file, pictures, tmp_path):
-    space, made = small_space(block="fused", expansion=1), load_profile(profile_file)
+    space, made = small_space(block="fused", expansion=1), Profile.load(profile_file)
     result = api.search(pictures, space=space, out=tmp_path / "run", trials=3, profile=profile_file, **QUICK)
     assert [trial.step_ms for trial in result.record.trials] == [
         made.step_ms(space.architecture(trial.picks)) for trial in result.record.trials
@@ -170,7 +170,7 @@ def test_a_profile_refuses_what_it_does_not_cover(nas, profile_file, pictures, t
 
 
 def test_a_profile_knows_the_targets_memory(profile_file):
-    made = load_profile(profile_file)
+    made = Profile.load(profile_file)
     cramped = replace(made, conditions=replace(made.conditions, memory_bytes=1000))
     network = small_space(block="fused", expansion=1).sample(1)[0]
     assert api.bench(network, profile=cramped).results[0].status == "out of memory"

@@ -1,6 +1,5 @@
 """Exporting a network to other formats."""
 
-import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -124,7 +123,7 @@ def _export_int8(source: Source, path: Path, data: DataSource, reading: DataOpti
 
 def _source(arch: Arch, classes: int | None, resolution: int | str | None) -> Source:
     spec = at_resolution(resolve(arch := model_in(arch)), resolution)
-    if isinstance(arch, str | os.PathLike) and is_model(arch):
+    if is_model(arch):
         source = source_of(load_model(arch))
         require(classes in (None, source.classes), f"this model has {source.classes} classes. Leave out --classes")
         return replace(source, spec=spec)

@@ -9,7 +9,7 @@ from torch import nn
 from nas.api.models import load_model
 from nas.api.resolving import Arch, resolve, resolve_architecture
 from nas.architecture.input import PixelFormat
-from nas.architecture.specs import ModelSpec, UserModule
+from nas.architecture.specs import ModelSpec, UserModule, is_timm
 from nas.common.errors import require
 from nas.common.files import PathLike
 from nas.common.progress import log
@@ -24,10 +24,6 @@ from nas.training.config import TrainOptions
 from nas.transfer.donor import Donor, load_donor
 
 
-def is_timm(model: object) -> bool:
-    return isinstance(model, str) and model.lower().startswith("timm:")
-
-
 def name_of(model: PathLike | nn.Module | None) -> str | None:
     return f"<{type(model).__name__}>" if isinstance(model, nn.Module) else os.fspath(model) if model else None
 
@@ -38,7 +34,7 @@ def init_for(arch: Arch, options: TrainOptions, folder: Path, donor: Donor | Non
         return options.init
     name = resolve(arch).name
     if options.recipe == "finetune" and donor is None:
-        if isinstance(arch, nn.Module) or (isinstance(arch, str | os.PathLike) and is_model(arch)):
+        if isinstance(arch, nn.Module) or is_model(arch):
             return arch
         require(is_timm(name), "--recipe finetune needs weights to start from. Pass --init MODEL or timm:NAME")
         return name
@@ -57,7 +53,7 @@ def donor_for(arch: Arch, options: TrainOptions) -> Donor | None:
         donor = getattr(resolve(arch), "donor", None)
         require(donor is None or is_timm(donor), f"its search used your own {donor} as donor. Pass that again, or none")
     require(options.init is None or donor in (None, "none"), "give --init or --donor, not both")
-    if isinstance(donor, str | os.PathLike) and is_model(donor):
+    if is_model(donor):
         trained = load_model(donor)
         licence = trained.record.inheritance.licence if trained.record.inheritance else None
         return Donor(os.fspath(donor), licence, resolve_architecture(trained, "a donor"), trained.module())
@@ -73,21 +69,17 @@ def load_pretrained(init: Any) -> Classifier:
     return load_model(init).module()
 
 
-def is_folder(model: object) -> bool:
-    return isinstance(model, str | os.PathLike) and is_model(model)
-
-
 def shape_for(
     spec: ModelSpec, catalog: Catalog, resolution: int | None, fit: str, start: Any, earlier: ModelRecord | None
 ) -> Shape:
     """A network keeps the aspect ratio that it was found or trained with. Any other follows the pictures."""
     pretrained = None if start is None or isinstance(start, nn.Module) else resolve(start)
     is_decided = isinstance(spec, UserModule) or getattr(spec, "classes", None) or spec.input.height != spec.input.width
-    own = earlier.spec if earlier else pretrained if is_folder(start) else spec if is_decided else None
+    own = earlier.spec if earlier else pretrained if is_model(start) else spec if is_decided else None
     shape = catalog.survey.shape(resolution, spec.resolution, fit, own.input.shape[1:] if own else None)
     if resolution is None and pretrained:  # its weights suit its own size, even if the pictures are smaller
         return shape._replace(
-            size=pretrained.resolution if is_folder(start) else same_area(pretrained.resolution, shape.aspect)
+            size=pretrained.resolution if is_model(start) else same_area(pretrained.resolution, shape.aspect)
         )
     return shape._replace(size=min(spec.resolution, catalog.survey.size)) if resolution is None and own else shape
 

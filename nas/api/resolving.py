@@ -70,8 +70,7 @@ def run_behind(arch: Arch) -> tuple[SearchResult, str] | None:
         return None
     for folder, trial in ((os.fspath(arch), ""), os.fspath(arch).rpartition(":")[::2]):
         if folder and is_run(path := Path(folder).expanduser()):
-            record = load_record(path)
-            return SearchResult(path, record, record.plan.objective), trial
+            return SearchResult.open(path), trial
     return None
 
 
@@ -84,7 +83,7 @@ def classes_for(arch: Arch, given: int | None, beside: Sequence[Arch] = ()) -> i
 
 def _own_classes(arch: Arch) -> int | None:
     arch = model_in(arch)
-    if isinstance(arch, str | os.PathLike) and is_model(arch):
+    if is_model(arch):
         return len(load_model_record(arch).classes)
     if found := run_behind(arch):
         return found[0].record.plan.target.classes

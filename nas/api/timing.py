@@ -18,10 +18,10 @@ from nas.space.library import load_space
 from nas.space.space import SearchSpace
 from nas.timing.bench import Bench, Case, measure, predict
 from nas.timing.latency.bench import measure_latencies, predict_latency
-from nas.timing.latency.profile import LatencyProfile, is_latency_profile, load_latency_profile, save_latency_profile
+from nas.timing.latency.profile import LatencyProfile
 from nas.timing.latency.profiling import manifest_for, measure_profile, write_kit
 from nas.timing.latency.timer import provider_named, serving_here
-from nas.timing.profile import Profile, load_profile, save_profile
+from nas.timing.profile import Profile
 from nas.timing.profiling import HELD_OUT_NETWORKS, make_profile
 from nas.timing.timer import Sampling
 from nas.transfer.donor import load_donor
@@ -50,7 +50,9 @@ def bench(
     A profile predicts them instead. Several sizes make a sweep.
     """
     require(bool(archs), "name at least one architecture")
-    for_latency = _is_for_latency(runtime, provider, threads) or is_latency_profile(profile) or any(map(is_onnx, archs))
+    for_latency = (
+        _is_for_latency(runtime, provider, threads) or LatencyProfile.accepts(profile) or any(map(is_onnx, archs))
+    )
     tolerance = None if tolerance is None else units.share(tolerance)
     seconds = (3 if for_latency else 10) if max_seconds is None else units.seconds(max_seconds)
     require_positive(tolerance=tolerance, max_seconds=seconds)
@@ -73,11 +75,11 @@ def bench(
             subjects += [Path(str(arch)).expanduser()] if is_onnx(arch) else cases_of(arch, [DEFAULT_BATCH_SIZE])
         here = choose_runtime("cpu", "fp32").conditions()
         if profile:
-            table = load_latency_profile(profile)  # type: ignore[arg-type]
+            table = LatencyProfile.load(profile)  # type: ignore[arg-type]
             return Bench(here, [predict_latency(subject, table) for subject in subjects], serving=table.predicts_for)
         serving = serving_here(provider, threads)
         return Bench(here, measure_latencies(subjects, serving, seconds), serving=serving)
-    target = load_profile(profile) if profile else None  # type: ignore[arg-type]
+    target = Profile.load(profile) if profile else None  # type: ignore[arg-type]
     usual_batch = target.workload.batch_size if target else DEFAULT_BATCH_SIZE
     batch_sizes = [usual_batch] if batch_size is None else units.whole_numbers(batch_size)
     cases = [case for arch in archs for case in cases_of(arch, batch_sizes)]
@@ -124,19 +126,17 @@ def profile(
     for_latency, space = _is_for_latency(runtime, provider, threads), _space(space, donor, resolution)
     path = None if out is None else Path(out).expanduser()
     if path:
-        refuse_to_destroy(path, "latency-profile" if for_latency else "profile", force)
+        refuse_to_destroy(path, (LatencyProfile if for_latency else Profile).KIND, force)
+    made: Profile | LatencyProfile
     if for_latency:
-        table = measure_profile(
-            replace(manifest_for(space, classes, held_out), donor=donor), serving_here(provider, threads)
-        )
-        if path:
-            save_latency_profile(table, path)
-        return table
-    space = replace(space, overall=())  # a profile of step times is for one resolution, stem and head
-    workload = Workload(resolution=space.resolution, batch_size=batch_size, classes=classes)
-    made = make_profile(space, workload, choose_runtime(device, precision, mode), family, max_resolution, held_out)
+        manifest = replace(manifest_for(space, classes, held_out), donor=donor)
+        made = measure_profile(manifest, serving_here(provider, threads))
+    else:
+        space = replace(space, overall=())  # a profile of step times is for one resolution, stem and head
+        workload = Workload(resolution=space.resolution, batch_size=batch_size, classes=classes)
+        made = make_profile(space, workload, choose_runtime(device, precision, mode), family, max_resolution, held_out)
     if path:
-        save_profile(made, path)
+        made.save(path)
     return made
 
 

@@ -13,8 +13,6 @@ import nas
 from nas.api.initial_weights import (
     donor_for,
     init_for,
-    is_folder,
-    is_timm,
     load_pretrained,
     name_of,
     pixels_for,
@@ -25,7 +23,7 @@ from nas.api.reporting import report
 from nas.api.resolving import Arch, at_resolution, resolve
 from nas.api.settings import gather
 from nas.architecture.input import PixelFormat
-from nas.architecture.specs import UserModule
+from nas.architecture.specs import UserModule, is_timm
 from nas.common.errors import require
 from nas.common.files import PathLike
 from nas.common.progress import log
@@ -44,7 +42,7 @@ from nas.training.config import TrainOptions
 from nas.training.ranks import process_group
 from nas.training.recipe_files import RECIPE_KEYS, read_recipe, resolve_recipe
 from nas.training.run import run_training
-from nas.training.setup import Origins, refuse_changes, set_up
+from nas.training.setup import Origins, check_resumed, set_up
 from nas.training.step.distillation import Teacher
 from nas.training.trained import TrainedModel
 
@@ -94,7 +92,7 @@ def train(
         fit = resolve_recipe(values, at_resolution(spec, options.resolution), 10**9, False).fit
         earlier = earlier if earlier and (earlier.history or earlier.finished) else None
         roles: dict[str, Any] = {"init": start, "teacher": teacher, "donor": donor and donor.name}
-        models = {role: load_model(each) for role, each in roles.items() if is_folder(each)}
+        models = {role: load_model(each) for role, each in roles.items() if is_model(each)}
         taught_by = models["teacher"].record if "teacher" in models else None
         catalog = discover(data, data_options)
         # A network that was searched with this donor keeps its size, even if that enlarges the pictures.
@@ -115,7 +113,7 @@ def train(
         setup = set_up(spec, images, shape, options, values, ranks, origins, command)
         record = setup.record
         if earlier:
-            refuse_changes(earlier, record, folder)
+            check_resumed(earlier, record, folder)
             if earlier.finished:
                 log.info("%s is already trained", folder)
                 if ranks.is_main and not (folder / "report.html").exists():

@@ -49,5 +49,14 @@ ModelSpec = Architecture | ResNet | TimmModel | UserModule
 Spec = TypeVar("Spec", bound=ModelSpec)
 
 
+def is_timm(name: object) -> bool:
+    return isinstance(name, str) and name.lower().startswith("timm:")
+
+
+def is_pretrained(name: object) -> bool:
+    """Whether it names a timm model, or a file of one's weights."""
+    return is_timm(name) or (isinstance(name, str) and name.lower().endswith(".safetensors"))
+
+
 def with_input(spec: Spec, input: InputSpec) -> Spec:
     return replace(spec, input=input, resolution=input.resolution)  # type: ignore[arg-type, return-value]

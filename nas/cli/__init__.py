@@ -28,6 +28,8 @@ from nas.cli import (
     show,
     train,
 )
+from nas.cli.arguments import add_arguments
+from nas.common import shell
 from nas.common.errors import UserError
 from nas.common.passwords import hide_passwords
 from nas.common.plugins import load_plugin
@@ -90,7 +92,7 @@ def build_parser() -> argparse.ArgumentParser:
             epilog=f"Example: {module.EXAMPLE}",
             allow_abbrev=False,
         )
-        module.add_arguments(command)
+        add_arguments(command, module.ARGUMENTS)
         command.add_argument("--json", action="store_true", help="print the result as one JSON object")
         command.add_argument(
             "--plugin",
@@ -99,7 +101,7 @@ def build_parser() -> argparse.ArgumentParser:
             metavar="FILE",
             help="run a Python file that registers your blocks or costs",
         )
-        command.set_defaults(execute=module.execute)
+        command.set_defaults(command_module=module)
     return parser
 
 
@@ -114,14 +116,19 @@ def _terminate(*_: object) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:  # not when another program calls main()
         collect_garbage_less_often()
-    argv = sys.argv[1:] if argv is None else list(argv)
-    arguments = build_parser().parse_args(argv, argparse.Namespace(argv=argv, started=time.time()))
+    argv, started = sys.argv[1:] if argv is None else list(argv), time.time()
+    arguments = build_parser().parse_args(argv)
     previous = signal.signal(signal.SIGTERM, _terminate)
     try:
         with redirect_stdout(sys.stderr):  # whatever a library prints must not spoil the JSON
             for file in arguments.plugin:
                 load_plugin(file)
-            output = arguments.execute(arguments)
+            declared = arguments.command_module.ARGUMENTS
+            given = {name: value for name, value in vars(arguments).items() if name in declared and value is not None}
+            # Parsed here, so that a mistake is reported before torch is imported.
+            values = {name: declared[name].parse(name, value) for name, value in given.items()}
+            recorded = {"command": shell.command(*map(hide_passwords, argv)), "started": started}
+            output = arguments.command_module.execute(values | recorded if "config" in declared else values)
     except (UserError, OSError) as error:
         print(f"error: {hide_passwords(str(error))}", file=sys.stderr)
         return 2

@@ -1,81 +1,63 @@
-"""Flags that several commands share, and flags made from declared options."""
+"""The arguments that several commands share, and how a declared Option becomes one."""
 
 import argparse
-from collections.abc import Callable, Iterable
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from nas.common import units
-from nas.common.options import DeviceOptions, Options
+from nas.common.options import DeviceOptions, Option
 from nas.data.options import DataOptions
 from nas.timing.serving import ServingOptions
 
-ARCH_HELP = "an architecture file, a run (its winner), RUN:TRIAL, a model folder, a published name, or timm:NAME"
-MODEL_HELP = "the folder that `nas train` or `nas fit` wrote, or an .onnx file that `nas export` wrote"
-DATA_HELP = "a folder, a labels file, a Parquet or .npz file, a zip or tar, or `demo`"
-SERVING = tuple(ServingOptions.declared())
-DEVICE = tuple(DeviceOptions.declared())
+Values = dict[str, Any]  # those that the user gave, parsed
+ARCH = Option(
+    "an architecture file, a run (its winner), RUN:TRIAL, a model folder, a published name, or timm:NAME",
+    metavar="ARCH",
+    positional=1,
+)
+MODEL = Option(
+    "the folder that `nas train` or `nas fit` wrote, or a file that `nas export` wrote", metavar="MODEL", positional=1
+)
+READING, SERVING, DEVICE = DataOptions.declared(), ServingOptions.declared(), DeviceOptions.declared()
+_DATA = Option("a folder, a labels file, a Parquet or .npz file, a zip or tar, or `demo`", metavar="DATA", positional=1)
+DATA = {"data": _DATA, **READING}
+DATA_OR_CONFIG = DATA | {
+    "data": replace(_DATA, positional="?"),
+    "config": Option("a YAML file of options; flags take precedence over it", metavar="FILE"),
+}
+FORCE = Option("replace a file even if stepnas did not write it", units.boolean)
+CLASSES = Option("the number of classes (default: a run's or model's own, else 1000)", units.whole_number, "N")
+RESOLUTION = Option("the picture size, such as 96 or 64x256 (default: its own)", units.resolution, "PX")
+RUNTIME = {
+    "runtime": Option(
+        "torch (the default) times a training step, and onnxruntime the latency of one picture",
+        choices=("torch", "onnxruntime"),
+    ),
+    **ServingOptions.declared("provider", "threads"),
+}
 
 
-def add_options(
-    parser: argparse.ArgumentParser,
-    kind: type[Options],
-    names: Iterable[str] = (),
-    heading: Callable[[str | None], str | None] = lambda group: group,
-) -> None:
-    """A flag for each option, or for each that is named. A flag that is left out gives None."""
+def add_arguments(parser: argparse.ArgumentParser, arguments: Mapping[str, Option]) -> None:
+    """One that is left out gives None."""
     groups: dict[str | None, Any] = {None: parser}
-    for name in names or sorted(kind.declared(), key=(*DEVICE, *SERVING).__contains__):
-        declared, flag = kind.declared()[name], kind.flag(name)
-        if declared.python_only:
-            continue
-        settings: dict[str, Any] = {"metavar": declared.metavar}
-        if declared.read is units.boolean:
-            settings = {"action": "store_const", "const": not flag.startswith("--no-")}
-        elif declared.read in (units.named_numbers, units.words):
+    for name, declared in ((name, declared) for name, declared in arguments.items() if not declared.python_only):
+        flags, settings = declared.flag_for(name).split(), dict[str, Any](dest=name, metavar=declared.metavar)
+        if declared.positional:
+            flags, settings["nargs"] = [], None if declared.positional == 1 else declared.positional
+        elif declared.read is units.boolean:
+            settings = {"dest": name, "action": "store_const", "const": not flags[0].startswith("--no-")}
+        elif declared.read is units.switch:
+            settings = {"dest": name, "action": argparse.BooleanOptionalAction}
+        elif declared.read in (units.named_numbers, units.words, units.assignments):
             settings["action"] = "append"
         elif declared.choices:
             settings |= {"type": str.lower, "choices": declared.choices}
-        if (group := heading(declared.group)) not in groups:
-            groups[group] = parser.add_argument_group(group)
-        groups[group].add_argument(flag, dest=name, help=declared.help.replace("%", "%%"), **settings)
+        if declared.group not in groups:
+            groups[declared.group] = parser.add_argument_group(declared.group)
+        groups[declared.group].add_argument(*flags, help=declared.help.replace("%", "%%"), **settings)
 
 
-def add_device(parser: argparse.ArgumentParser, *names: str) -> None:
-    add_options(parser, DeviceOptions, names)
-
-
-def add_runtime(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--runtime",
-        type=str.lower,
-        choices=("torch", "onnxruntime"),
-        help="torch (the default) times a training step, and onnxruntime the latency of one picture",
-    )
-    add_options(parser, ServingOptions, ("provider", "threads"))
-
-
-def add_force(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--force", action="store_true", help="replace a file even if stepnas did not write it")
-
-
-def add_data(parser: argparse.ArgumentParser, configurable: bool = False) -> None:
-    parser.add_argument("data", metavar="DATA", help=DATA_HELP, nargs="?" if configurable else None)
-    if configurable:
-        parser.add_argument("--config", metavar="FILE", help="a YAML file of options; flags take precedence over it")
-    add_options(parser, DataOptions)
-
-
-def given_runtime(arguments: argparse.Namespace) -> dict[str, Any]:
-    return given(arguments, "runtime") | ServingOptions.merged(vars(arguments)).given()
-
-
-def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
-    return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
-
-
-def given_options(arguments: argparse.Namespace, *kinds: type[Options]) -> dict[str, Any]:
-    """The options given as flags, validated here so that a mistake is reported before torch is imported."""
-    values = given(arguments, *(name for kind in kinds for name in kind.declared()))
-    for kind in kinds:
-        kind.merged(values)
-    return values
+def with_reading(values: Values) -> Values:
+    """For a workflow that takes the flags for reading data as one object."""
+    return {"reading": DataOptions.merged(values), **{name: v for name, v in values.items() if name not in READING}}

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import argparse
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from nas import api
 from nas.cli import arguments as flags
 from nas.cli.output import Output, paragraphs, table
+from nas.common import units
+from nas.common.options import Option
 from nas.common.progress import count
 
 if TYPE_CHECKING:
@@ -16,35 +18,27 @@ if TYPE_CHECKING:
 EXAMPLE = "nas bench run timm:resnet18 --resolution 64 --runtime onnxruntime"
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("archs", metavar="ARCH", nargs="+", help=flags.ARCH_HELP)
-    parser.add_argument("--batch-size", metavar="N", help="the batch size (default 64), or a list such as 32,64,128")
-    parser.add_argument(
-        "--resolution",
-        metavar="PX",
-        help="the picture size, such as 96 or 64x256, or a list (default: each model's own)",
-    )
-    parser.add_argument(
-        "--classes", type=int, metavar="N", help="the number of classes (default: a run's or model's, else 1000)"
-    )
-    parser.add_argument("--profile", metavar="FILE", help="predict for the device that this profile was made on")
-    parser.add_argument("--stages", action="store_true", help="also time each stage")
-    parser.add_argument("--tolerance", help="stop when the 95%% interval is this tight (default 1.5%%; 0.5%% on a GPU)")
-    parser.add_argument(
-        "--max-seconds", metavar="S", help="stop after this long in any case (default 10; 3 for latency)"
-    )
-    flags.add_runtime(parser)
-    flags.add_device(parser)
+ARGUMENTS = {
+    "archs": replace(flags.ARCH, positional="+"),
+    "batch_size": Option("the batch size (default 64), or a list such as 32,64,128", metavar="N"),
+    "resolution": Option("the picture size, such as 96 or 64x256, or a list (default: each model's own)", metavar="PX"),
+    "classes": flags.CLASSES,
+    "profile": Option("predict for the device that this profile was made on", metavar="FILE"),
+    "stages": Option("also time each stage", units.boolean),
+    "tolerance": Option("stop when the 95% interval is this tight (default 1.5%; 0.5% on a GPU)"),
+    "max_seconds": Option("stop after this long in any case (default 10; 3 for latency)", metavar="S"),
+    **flags.RUNTIME,
+    **flags.DEVICE,
+}
 
 
-def execute(arguments: argparse.Namespace) -> Output:
-    names = ("batch_size", "resolution", "classes", "profile", "stages", "tolerance", "max_seconds", *flags.DEVICE)
-    bench = api.bench(*arguments.archs, **flags.given(arguments, *names), **flags.given_runtime(arguments))
+def execute(values: flags.Values) -> Output:
+    bench = api.bench(*values.pop("archs"), **values)
     rows = [_row(result) for result in bench.results]
     columns = [name for name in rows[0] if any(row[name] is not None for row in rows)]
     endings = {f"{r.samples} rounds, stopped by the {r.stopped_by}" for r in bench.results if r.samples}
     text = paragraphs(
-        f"{'Predicted for' if arguments.profile else 'Measured on'} {bench.serving or bench.conditions}",
+        f"{'Predicted for' if 'profile' in values else 'Measured on'} {bench.serving or bench.conditions}",
         table(columns, ([row[name] for name in columns] for row in rows)),
         "; ".join(sorted(endings)),
         *(

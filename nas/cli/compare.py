@@ -1,28 +1,26 @@
 """Set runs, models and exported files side by side: accuracy, size, step time and latency."""
 
-import argparse
-
 from nas import api
 from nas.cli import arguments as flags
 from nas.cli.output import Output, paragraphs, table
 from nas.common.files import to_plain
+from nas.common.options import Option
 from nas.common.progress import count
-from nas.data.options import DataOptions
 
 EXAMPLE = "nas compare model other-model --data photos/"
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("subjects", metavar="A", nargs="+", help="runs, model folders or exported .onnx files")
-    parser.add_argument("--data", help="the pictures to score the models on (default: those of the first model)")
-    parser.add_argument("--max-seconds", metavar="S", help="how long to spend on each kind of timing (default 3)")
-    flags.add_device(parser, "device")
-    flags.add_options(parser, DataOptions)
+ARGUMENTS = {
+    "subjects": Option("runs, model folders or exported files", metavar="A", positional="+"),
+    "data": Option("the pictures to score the models on (default: those of the first model)"),
+    "max_seconds": Option("how long to spend on each kind of timing (default 3)", metavar="S"),
+    "device": flags.DEVICE["device"],
+    **flags.READING,
+}
 
 
-def execute(arguments: argparse.Namespace) -> Output:
-    options = flags.given(arguments, "data", "device", "max_seconds") | flags.given_options(arguments, DataOptions)
-    found = api.compare(*arguments.subjects, **options)
+def execute(values: flags.Values) -> Output:
+    found = api.compare(*values.pop("subjects"), **values)
     rows = [
         (
             row.name,

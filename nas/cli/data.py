@@ -1,6 +1,5 @@
 """Show what a dataset holds: classes, splits, sizes, damaged files and duplicates."""
 
-import argparse
 from collections.abc import Sequence
 
 from nas import api
@@ -8,7 +7,6 @@ from nas.cli import arguments as flags
 from nas.cli.output import Output, paragraphs, table
 from nas.common.files import to_plain
 from nas.common.progress import counted
-from nas.data.options import DataOptions
 from nas.search.config import SearchOptions
 
 EXAMPLE = "nas data photos/"
@@ -16,15 +14,11 @@ EXAMPLE = "nas data photos/"
 _LINES = 30
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    flags.add_options(parser, SearchOptions, ("resolution", "fit"))
-    flags.add_data(parser)
+ARGUMENTS = SearchOptions.declared("resolution", "fit") | flags.DATA
 
 
-def execute(arguments: argparse.Namespace) -> Output:
-    found = api.inspect_data(
-        arguments.data, **flags.given(arguments, "resolution", "fit"), **flags.given_options(arguments, DataOptions)
-    )
+def execute(values: flags.Values) -> Output:
+    found = api.inspect_data(**values)
     classes = list(found.classes.items())
     sizes = ", ".join(f"{name} {width}x{height}" for name, (width, height) in found.sizes.items())
     crossing = [entry for entry in found.duplicates if len(entry.classes) > 1 or len(entry.splits) > 1]

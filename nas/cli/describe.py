@@ -1,7 +1,5 @@
 """Print an architecture's stages, parameters and multiply-accumulates (MACs)."""
 
-import argparse
-
 from nas import api
 from nas.architecture.value import Architecture, Stage
 from nas.blocks.registry import STAGE_KEYS
@@ -11,14 +9,11 @@ from nas.cli.output import Output, paragraphs, table
 EXAMPLE = "nas describe run/family/M.json"
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("arch", metavar="ARCH", help=flags.ARCH_HELP)
-    parser.add_argument("--classes", type=int, metavar="N", help="the number of classes (default: its own, else 1000)")
-    parser.add_argument("--resolution", metavar="PX", help="the picture size, such as 96 or 64x256 (default: its own)")
+ARGUMENTS = {"arch": flags.ARCH, "classes": flags.CLASSES, "resolution": flags.RESOLUTION}
 
 
-def execute(arguments: argparse.Namespace) -> Output:
-    found = api.describe(arguments.arch, classes=arguments.classes, resolution=arguments.resolution)
+def execute(values: flags.Values) -> Output:
+    found = api.describe(**values)
     spec, stages = found.spec, None
     if isinstance(spec, Architecture):
         stem = spec.ends.stem

@@ -1,12 +1,11 @@
 """Measure a trained model's accuracy on pictures that it has not seen."""
 
-import argparse
-
 from nas import api
 from nas.cli import arguments as flags
 from nas.cli.output import Output, paragraphs, table
+from nas.common import units
 from nas.common.files import to_plain
-from nas.data.options import DataOptions
+from nas.common.options import Option
 from nas.tasks import CLASSIFICATION, TASKS
 
 EXAMPLE = "nas evaluate model photos/"
@@ -14,24 +13,18 @@ EXAMPLE = "nas evaluate model photos/"
 _MAX_MATRIX = 20
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help=flags.MODEL_HELP)
-    parser.add_argument(
-        "--resolution", metavar="PX", help="score at this size, such as 96 or 64x256, not the model's own"
-    )
-    parser.add_argument("--fit", type=str.lower, choices=("crop", "pad", "squash"), help="in place of the model's own")
-    parser.add_argument(
-        "--all-new", action="store_true", help="declare that an .onnx file from elsewhere has seen none of the pictures"
-    )
-    flags.add_device(parser, "device")
-    flags.add_data(parser)
+ARGUMENTS = {
+    "model": flags.MODEL,
+    "resolution": flags.RESOLUTION,
+    "fit": Option("in place of the model's own", choices=("crop", "pad", "squash")),
+    "all_new": Option("declare that a file from elsewhere has seen none of the pictures", units.boolean),
+    "device": flags.DEVICE["device"],
+    **flags.DATA,
+}
 
 
-def execute(arguments: argparse.Namespace) -> Output:
-    options = flags.given(arguments, "device", "resolution", "fit", "all_new") | flags.given_options(
-        arguments, DataOptions
-    )
-    found = api.evaluate(arguments.model, arguments.data, **options)
+def execute(values: flags.Values) -> Output:
+    found = api.evaluate(**values)
     classes = found.classes
     if found.task != CLASSIFICATION:
         text = paragraphs(

@@ -1,13 +1,12 @@
 """Go from pictures to a recommended, exported model within a time. The same command resumes."""
 
-import argparse
+from dataclasses import replace
 
 from nas import api
 from nas.cli import arguments as flags
 from nas.cli.output import Output, paragraphs, table
 from nas.common.progress import count, duration
 from nas.common.shell import command
-from nas.data.options import DataOptions
 from nas.fitting.config import SEARCH_ONLY, FitOptions
 
 EXAMPLE = "nas fit photos/ --time 30m --out fit"
@@ -15,18 +14,19 @@ _FIRST = ["time", "out", "max_latency_ms", "max_params", "min_accuracy", "resolu
 _FIRST += ["donor", "references", "unlabelled", "balanced", "flip", "device"]
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    rest = [name for name in FitOptions.declared() if name not in (*_FIRST, *SEARCH_ONLY)]
-    flags.add_options(parser, FitOptions, _FIRST, heading=lambda _: None)
-    flags.add_options(parser, FitOptions, rest, heading=lambda group: group or "the search")
-    flags.add_data(parser, configurable=True)
+ARGUMENTS = {
+    **{name: replace(each, group=None) for name, each in FitOptions.declared(*_FIRST).items()},
+    **{
+        name: replace(each, group=each.group or "the search")
+        for name, each in FitOptions.declared().items()
+        if name not in (*_FIRST, *SEARCH_ONLY)
+    },
+    **flags.DATA_OR_CONFIG,
+}
 
 
-def execute(arguments: argparse.Namespace) -> Output:
-    options = flags.given_options(arguments, FitOptions, DataOptions)
-    result = api.fit(
-        arguments.data, config=arguments.config, command=command(*arguments.argv), started=arguments.started, **options
-    )
+def execute(values: flags.Values) -> Output:
+    result = api.fit(**values)
     rows = [
         (
             model.name,

@@ -1,68 +1,54 @@
 """Time a space's blocks on this device, so that other machines can search for it."""
 
-import argparse
-
 from nas import api
 from nas.cli import arguments as flags
 from nas.cli.output import Output
+from nas.common import units
 from nas.common.files import to_plain
+from nas.common.options import Option
 from nas.common.shell import command
 
 EXAMPLE = "nas profile --space small --resolution 96 --kit kit"
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--space",
-        default="tiny",
-        help="the space: tiny (the default), small, efficientnetv2, wide, a YAML file or a run",
-    )
-    parser.add_argument(
-        "--out", metavar="FILE", default="profile.json", help="the file to write (default: profile.json)"
-    )
-    parser.add_argument("--batch-size", type=int, metavar="N", help="the batch size of a training step (default 64)")
-    parser.add_argument("--resolution", metavar="PX", help="the picture size (default: the space's)")
-    parser.add_argument("--classes", type=int, metavar="N", help="the number of classes (default 10)")
-    parser.add_argument(
-        "--family", action="store_true", help="also time the blocks of M and L, which takes about ten times as long"
-    )
-    parser.add_argument("--max-resolution", type=int, metavar="PX", help="the largest picture size of that family")
-    parser.add_argument(
-        "--held-out", type=int, metavar="N", help="how many networks to check the profile on (default 30)"
-    )
-    parser.add_argument("--donor", metavar="timm:NAME", help="profile the space that a search makes from this donor")
-    parser.add_argument(
-        "--kit",
-        metavar="DIR",
-        help="write a folder that measures latency on a machine without torch, and time nothing here",
-    )
-    flags.add_force(parser)
-    flags.add_runtime(parser)
-    flags.add_device(parser)
+ARGUMENTS = {
+    "space": Option("the space: tiny (the default), small, efficientnetv2, wide, a YAML file or a run"),
+    "out": Option("the file to write (default: profile.json)", metavar="FILE"),
+    "batch_size": Option("the batch size of a training step (default 64)", units.count, "N"),
+    "resolution": Option("the picture size (default: the space's)", metavar="PX"),
+    "classes": Option("the number of classes (default 10)", units.count, "N"),
+    "family": Option("also time the blocks of M and L, which takes about ten times as long", units.boolean),
+    "max_resolution": Option("the largest picture size of that family", units.count, "PX"),
+    "held_out": Option("how many networks to check the profile on (default 30)", units.count, "N"),
+    "donor": Option("profile the space that a search makes from this donor", metavar="timm:NAME"),
+    "kit": Option(
+        "write a folder that measures latency on a machine without torch, and time nothing here", metavar="DIR"
+    ),
+    "force": flags.FORCE,
+    **flags.RUNTIME,
+    **flags.DEVICE,
+}
+_FOR_A_KIT = ("space", "resolution", "classes", "donor", "provider", "threads")
 
 
-def execute(arguments: argparse.Namespace) -> Output:
-    shared = flags.given(arguments, "resolution", "classes", "donor") | flags.given_runtime(arguments)
-    chosen = ("--donor", arguments.donor) if arguments.donor else ("--space", arguments.space)
-    if arguments.kit:
-        shared.pop("runtime", None)
-        folder = api.profile_kit(arguments.kit, arguments.space, **shared)
+def execute(values: flags.Values) -> Output:
+    chosen = ("--donor", values["donor"]) if "donor" in values else ("--space", values.get("space", "tiny"))
+    out = values.setdefault("out", "profile.json")
+    if "kit" in values:
+        folder = api.profile_kit(values["kit"], **{name: values[name] for name in _FOR_A_KIT if name in values})
         text = (
             f"Wrote {folder}. Copy it to the target machine, which needs onnxruntime and numpy, and run there:\n"
             "  python measure.py\nThen bring its profile.json back, and search with it:\n"
             f"  {command('search', 'DATA', *chosen, '--profile', 'profile.json', '--max-latency-ms', 'LIMIT')}"
         )
         return Output({"path": str(folder), "script": str(folder / "measure.py")}, text)
-    names = ("out", "batch_size", "family", "max_resolution", "held_out", "force", *flags.DEVICE)
-    made = api.profile(arguments.space, **flags.given(arguments, *names), **shared)
+    made = api.profile(**values)
     tables = ("blocks", "weights", "ends", "networks", "ms")
     facts = {key: value for key, value in to_plain(made).items() if key not in tables}
     ranking = "" if made.spearman is None else f", Spearman {made.spearman:.3f}"
     text = (
-        f"Wrote {arguments.out}: {made._headline()}{ranking}, on {made.held_out} networks that it was not fitted to.\n"
-        f"Use it anywhere: {command('search', 'DATA', *chosen, '--profile', arguments.out)}"
+        f"Wrote {out}: {made._headline()}{ranking}, on {made.held_out} networks that it was not fitted to.\n"
+        f"Use it anywhere: {command('search', 'DATA', *chosen, '--profile', out)}"
     )
     device = facts.get("conditions", {}).get("device", "cpu")
-    return Output(
-        {"path": arguments.out, "device": device, **facts, "error": made.error, "spearman": made.spearman}, text
-    )
+    return Output({"path": out, "device": device, **facts, "error": made.error, "spearman": made.spearman}, text)

@@ -1,13 +1,14 @@
 """Show a search's ranking, also while it runs. The flags rank it anew without changing it."""
 
-import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
 from nas import api
 from nas.cli import arguments as flags
 from nas.cli.output import Output, paragraphs, table
+from nas.common import units
 from nas.common.files import to_plain
+from nas.common.options import Option
 from nas.common.progress import count, counted, duration
 from nas.common.shell import command
 from nas.report.next_steps import for_network
@@ -26,14 +27,17 @@ _ENDINGS = {
 }
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="the folder that `nas search` wrote")
-    flags.add_options(parser, SearchOptions, ("w", "v", *flags.SERVING))
-    parser.add_argument("--all", action="store_true", help="list every trial, not only the best")
+ARGUMENTS = {
+    "run": Option("the folder that `nas search` wrote", metavar="RUN", positional=1),
+    "all": Option("list every trial, not only the best", units.boolean),
+    **SearchOptions.declared("w", "v"),
+    **flags.SERVING,
+}
 
 
-def execute(arguments: argparse.Namespace) -> Output:
-    return present(api.show(arguments.run, **flags.given(arguments, "w", "v", *flags.SERVING)), arguments.all)
+def execute(values: flags.Values) -> Output:
+    every_trial = values.pop("all", False)
+    return present(api.show(**values), every_trial)
 
 
 def present(result: SearchResult, every_trial: bool = False) -> Output:

@@ -1,13 +1,13 @@
 """Train an architecture into a model folder. The same command resumes."""
 
-import argparse
+from dataclasses import replace
 
 from nas import api
 from nas.cli import arguments as flags
 from nas.cli.output import Output
+from nas.common import units
+from nas.common.options import Option
 from nas.common.progress import duration
-from nas.common.shell import command
-from nas.data.options import DataOptions
 from nas.report.next_steps import for_model
 from nas.tasks import TASKS
 from nas.training.config import TrainOptions
@@ -16,33 +16,17 @@ from nas.training.torchrun import is_secondary_rank, launcher
 EXAMPLE = "nas train run/family/M.json photos/ --epochs 30 --out model"
 
 
-def _setting(text: str) -> tuple[str, str]:
-    key, sign, value = text.partition("=")
-    if not sign:
-        raise argparse.ArgumentTypeError(f"{text!r} must be KEY=VALUE, such as mixup=0.2")
-    return key.strip(), value
+ARGUMENTS = {
+    "arch": replace(flags.ARCH, positional="?"),
+    **dict(sorted(TrainOptions.declared().items(), key=lambda pair: pair[0] in flags.DEVICE)),
+    "overrides": Option("set any key of the recipe, such as mixup=0.2", units.assignments, "KEY=VALUE", flag="--set"),
+    **flags.DATA_OR_CONFIG,
+}
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("arch", metavar="ARCH", nargs="?", help=flags.ARCH_HELP)
-    flags.add_options(parser, TrainOptions)
-    parser.add_argument(
-        "--set",
-        type=_setting,
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="set any key of the recipe, such as mixup=0.2",
-    )
-    flags.add_data(parser, configurable=True)
-
-
-def execute(arguments: argparse.Namespace) -> Output | None:
-    options = flags.given_options(arguments, TrainOptions, DataOptions)
-    typed = launcher() + command(*arguments.argv)
-    trained = api.train(
-        arguments.arch, arguments.data, config=arguments.config, command=typed, overrides=dict(arguments.set), **options
-    )
+def execute(values: flags.Values) -> Output | None:
+    del values["started"]
+    trained = api.train(**values | {"command": launcher() + values["command"]})
     if is_secondary_rank():
         return None
     record, folder = trained.record, trained.folder

@@ -15,17 +15,24 @@ class Option:
     metavar: str | None = None
     group: str | None = None  # its heading in --help
     choices: Sequence[str] = ()
-    flag: str | None = None  # overrides the default, --name-with-dashes
+    flag: str | None = None  # overrides the default, --name-with-dashes. Spaces part several spellings
+    positional: int | str = 0  # for an argument without a flag: 1, or argparse's "?" or "+"
     python_only: bool = False
     is_path: bool = False  # in a config file, it may be a path relative to that file
     recorded: str | None = None  # where a run's record keeps its final value, such as "proxy.steps"
     in_config_file: bool = True  # whether a run writes it to its config file
 
-    def parse(self, value: Any) -> Any:
-        if self.choices:
-            value = str(value).strip().lower()
-            require(value in self.choices, f"{value} is unknown. {allowed(value, self.choices)}")
-        return self.read(value) if self.read else value
+    def flag_for(self, name: str) -> str:
+        return self.flag or f"--{name.replace('_', '-')}"
+
+    def parse(self, name: str, value: Any) -> Any:
+        try:
+            if self.choices:
+                value = str(value).strip().lower()
+                require(value in self.choices, f"{value} is unknown. {allowed(value, self.choices)}")
+            return self.read(value) if self.read else value
+        except UserError as error:
+            raise UserError(f"{self.flag_for(name)} {error}") from None
 
 
 def option(*arguments: Any, default: Any = None, **keywords: Any) -> Any:
@@ -40,18 +47,17 @@ class Options:
     def __post_init__(self) -> None:
         for name, declared in self.declared().items():
             if (value := getattr(self, name)) is not None:
-                try:
-                    object.__setattr__(self, name, declared.parse(value))
-                except UserError as error:
-                    raise UserError(f"{self.flag(name)} {error}") from None
+                object.__setattr__(self, name, declared.parse(name, value))
 
     @classmethod
-    def declared(cls) -> dict[str, Option]:
-        return {each.name: each.metadata["option"] for each in fields(cls)}
+    def declared(cls, *names: str) -> dict[str, Option]:
+        """All the options, or those that are named."""
+        every = {each.name: each.metadata["option"] for each in fields(cls)}
+        return {name: every[name] for name in names or every}
 
     @classmethod
     def flag(cls, name: str) -> str:
-        return cls.declared()[name].flag or f"--{name.replace('_', '-')}"
+        return cls.declared()[name].flag_for(name)
 
     def given(self) -> dict[str, Any]:
         """The values that are not the defaults."""

@@ -15,7 +15,7 @@ def hide_passwords(text: str) -> str:
 def restart_without_password(storage: str) -> None:
     """Run this command again, with the password of the `storage` URL moved to PGPASSWORD. Returns if it has none.
 
-    Ray publishes the command line of the process in the cluster's job table, and has no setting to prevent that.
+    Any user of the machine can read a process's arguments, and Ray publishes them to the whole cluster.
     """
     found = re.search(r"://[^:/@]*(:([^/?@]*))@", storage) or re.search(r"[?&](password=([^&]*)&?)", storage)
     if found and storage in " ".join(sys.orig_argv):

@@ -1,11 +1,14 @@
 """Reading values as people type them, such as 10m, 500k or 85%. Each reader also takes the plain Python value."""
 
+import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from nas.common.errors import UserError, require
+
+ABOVE_ZERO = math.ulp(0)
 
 
 def _with_units(value: object, units: dict[str, float], example: str) -> float:
@@ -30,6 +33,17 @@ def whole_number(value: object) -> int:
     return int(found)
 
 
+def within(read: Callable[[Any], Any], low: float, high: float = math.inf) -> Callable[[Any], Any]:
+    """A reader that also checks a range. With a `low` of ABOVE_ZERO, 0 itself is left out."""
+
+    def checked(value: object) -> Any:
+        bounds = "above 0" if low == ABOVE_ZERO else f"{low:,} or more" if math.isinf(high) else f"{low:,} to {high:,}"
+        require(low <= (found := read(value)) <= high and math.isfinite(found), f"must be {bounds}, not {value}")
+        return found
+
+    return checked
+
+
 def seconds(value: object) -> float:
     units: dict[str, float] = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
     return _with_units(value, units, "90 (seconds), 10m or 1h30m")
@@ -42,6 +56,9 @@ def amount(value: object) -> float:
 
 def share(value: object) -> float:
     return _with_units(value, {"": 1, "%": 0.01}, "0.85 or 85%")
+
+
+count, duration = within(whole_number, ABOVE_ZERO), within(seconds, ABOVE_ZERO)
 
 
 def listed(value: object) -> list[Any]:
@@ -66,6 +83,11 @@ def boolean(value: object) -> bool:
     return word in ("true", "yes", "on", "1")
 
 
+def switch(value: object) -> bool:
+    """A boolean that has both a flag and its --no- form, since its default depends on the data."""
+    return boolean(value)
+
+
 def text(value: object) -> str:
     require(not isinstance(value, dict | list), f"{value!r} must be one value")
     return str(value)
@@ -76,11 +98,15 @@ def path(value: object) -> Any:
     return value
 
 
-def named_numbers(value: object) -> dict[str, float]:
-    """A mapping, or NAME=NUMBER words."""
+def assignments(value: object) -> dict[str, Any]:
+    """A mapping, or NAME=VALUE words."""
     pairs = value.items() if isinstance(value, Mapping) else [str(item).partition("=")[::2] for item in listed(value)]
-    require(all(given != "" for _, given in pairs), f"{value!r} must be NAME=NUMBER")
-    return {str(name).strip(): amount(given) for name, given in pairs}
+    require(all(given != "" for _, given in pairs), f"{value!r} must be NAME=VALUE")
+    return {str(name).strip(): given for name, given in pairs}
+
+
+def named_numbers(value: object) -> dict[str, float]:
+    return {name: amount(given) for name, given in assignments(value).items()}
 
 
 class Resolution(int):

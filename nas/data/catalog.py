@@ -21,6 +21,7 @@ TRAIN, VALIDATION, TEST = SPLITS = ("train", "validation", "test")
 UNLABELLED = "unlabelled"
 SEPARATOR = "\0"  # alone, it stands for no labels at all
 _SAMPLED = 48
+_ESCAPES = {point: f"\\u{point:x}" for point in range(0xD800, 0xE000)}  # lone surrogates, which no file can store
 
 _SPLIT_WORDS = {
     TRAIN: "train|training",
@@ -43,7 +44,7 @@ def split_named(name: str) -> str | None:
 
 def clean_name(name: str) -> str:
     """macOS and Linux spell accents with different code points."""
-    return unicodedata.normalize("NFC", name.encode(errors="backslashreplace").decode()).strip()
+    return unicodedata.normalize("NFC", name.translate(_ESCAPES)).strip()
 
 
 class Pictures(Protocol):
@@ -148,30 +149,30 @@ class Catalog:
 
 
 @dataclass(frozen=True)
-class _Concatenated:
-    parts: Mapping[str, Pictures]  # by split
+class Concatenated:
+    parts: Sequence[tuple[str, Pictures]]  # each with a prefix for its pictures' names
     origin: str | None = None
 
     def __len__(self) -> int:
-        return sum(map(len, self.parts.values()))
+        return sum(len(pictures) for _, pictures in self.parts)
 
-    def _locate(self, index: int) -> tuple[str, int]:
-        for split, pictures in self.parts.items():
+    def _locate(self, index: int) -> tuple[str, Pictures, int]:
+        for prefix, pictures in self.parts:
             if index < len(pictures):
-                return split, index
+                return prefix, pictures, index
             index -= len(pictures)
         raise IndexError(index)
 
     def open(self, index: int, as_8_bits: bool = False) -> np.ndarray:
-        split, index = self._locate(index)
-        return self.parts[split].open(index, as_8_bits)
+        _, pictures, index = self._locate(index)
+        return pictures.open(index, as_8_bits)
 
     def name(self, index: int) -> str:
-        split, index = self._locate(index)
-        return f"{split}: {self.parts[split].name(index)}"
+        prefix, pictures, index = self._locate(index)
+        return prefix + pictures.name(index)
 
     def stamp(self) -> str:
-        return ""
+        return "".join(pictures.stamp() for _, pictures in self.parts) if self.origin else ""
 
 
 def concatenate(catalogs: Mapping[str, Catalog]) -> Catalog:
@@ -183,7 +184,7 @@ def concatenate(catalogs: Mapping[str, Catalog]) -> Catalog:
             f"the {split} data has splits of its own. Give it by itself, or give one of them",
         )
     return Catalog(
-        _Concatenated({split: part.pictures for split, part in catalogs.items()}),
+        Concatenated([(f"{split}: ", part.pictures) for split, part in catalogs.items()]),
         labels=[label for part in parts for label in part.labels],
         splits=[split for split, part in catalogs.items() for _ in part.labels],
         groups=[group for part in parts for group in part.groups or ()] or None,

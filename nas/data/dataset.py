@@ -53,7 +53,7 @@ class Examples:
 
 
 @dataclass(frozen=True)
-class ImageData:
+class Dataset:
     catalog: Catalog
     options: DataOptions
     decoded: Decoded
@@ -173,7 +173,7 @@ def load(
     shape: Shape | None = None,
     classes: Sequence[str] = (),
     pixels: PixelFormat | None = None,
-) -> ImageData:
+) -> Dataset:
     """Check every picture, keeping its pixels if `shape` is given. With a model's `classes`, no split is made.
 
     `pixels` is the format of a model or run that exists already. Otherwise the pictures decide it.
@@ -211,7 +211,7 @@ def load(
             len(splits[VALIDATION]) > 0 and len(splits[TRAIN]) > 1,
             "there are too few different pictures or groups to hold any out. Give each class at least 3",
         )
-    return ImageData(catalog, options, decoded, names, labels, targets, splits)
+    return Dataset(catalog, options, decoded, names, labels, targets, splits)
 
 
 def _decode_all(catalog: Catalog, options: DataOptions, shape: Shape | None, pixels: PixelFormat | None) -> Decoded:

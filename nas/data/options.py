@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from nas.common.errors import require, require_positive
+from nas.common.errors import require
 from nas.common.files import PathLike, default_cache
 from nas.common.options import Options, option
-from nas.common.units import boolean, listed, number, path, share, text, whole_number
+from nas.common.units import ABOVE_ZERO, boolean, count, listed, number, path, share, text, whole_number, within
 from nas.tasks import TASKS
 
 LAYOUTS = ("auto", "folders", "classes", "splits", "labels")
@@ -51,7 +51,7 @@ class DataOptions(Options):
     no_data: float | None = _option(
         "a pixel value that stands for a missing one, besides NaN, -9999 and -32768", number, "VALUE"
     )
-    class_level: int = _option("the level of nested folders that names the class", whole_number, "N", default=1)
+    class_level: int = _option("the level of nested folders that names the class", count, "N", default=1)
     labels: PathLike | None = _option("the labels file, where there are several", path, "FILE", is_path=True)
     file_column: str | None = _option("the labels file's file column", text, "COLUMN")
     label_column: str | None = _option("the labels file's label column, or several with commas between", text, "COLUMN")
@@ -61,9 +61,11 @@ class DataOptions(Options):
         text,
         "COLUMN|none",
     )
-    validation: float | None = _option("the share or number of pictures to validate on (default 15%)", share, "SIZE")
+    validation: float | None = _option(
+        "the share or number of pictures to validate on (default 15%)", within(share, ABOVE_ZERO), "SIZE"
+    )
     # Separate from --seed, so that every command holds out the same test pictures.
-    split_seed: int = _option("the seed of the splits (default 0)", whole_number, "N", default=0)
+    split_seed: int = _option("the seed of the splits (default 0)", within(whole_number, 0, 2**32 - 1), "N", default=0)
     strict: bool = _option(
         "stop at a damaged file instead of skipping it", boolean, default=False, in_config_file=False
     )
@@ -74,11 +76,6 @@ class DataOptions(Options):
         is_path=True,
         in_config_file=False,
     )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_positive(class_level=self.class_level, validation=self.validation)
-        require(0 <= self.split_seed < 2**32, "--split-seed must be from 0 to 4294967295")
 
     def flags(self) -> list[str]:
         """The command-line words that give the same pictures, labels and splits again."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from nas.common.progress import counted, log
 from nas.data.catalog import TEST, VALIDATION
-from nas.data.dataset import ImageData
+from nas.data.dataset import Dataset
 from nas.data.labels.targets import parts
 from nas.data.pictures.pixels import Shape
 from nas.runs.data_record import DataSummary, Duplicate, SkippedFile
@@ -17,7 +17,7 @@ _SMALL_VALIDATION = 400
 _MUCH_CROPPED = 0.4
 
 
-def summarise(data: ImageData, shape: Shape | None = None) -> DataSummary:
+def summarise(data: Dataset, shape: Shape | None = None) -> DataSummary:
     """`shape` is what the pictures will be brought to."""
     used = np.concatenate(list(data.splits.values()))
     per_class = _pictures_by_output(data, used)
@@ -55,7 +55,7 @@ def summarise(data: ImageData, shape: Shape | None = None) -> DataSummary:
     )
 
 
-def _pictures_by_output(data: ImageData, indices: np.ndarray) -> np.ndarray:
+def _pictures_by_output(data: Dataset, indices: np.ndarray) -> np.ndarray:
     if data.task.name == CLASSIFICATION:
         return np.bincount(data.labels[indices], minlength=len(data.classes))
     return (
@@ -65,7 +65,7 @@ def _pictures_by_output(data: ImageData, indices: np.ndarray) -> np.ndarray:
     )
 
 
-def _leaks(data: ImageData) -> list[str]:
+def _leaks(data: Dataset) -> list[str]:
     warnings = []
     for split in (VALIDATION, TEST):
         total, fair = len(data.splits[split]), len(data.unleaked(split))
@@ -79,7 +79,7 @@ def _leaks(data: ImageData) -> list[str]:
     return warnings
 
 
-def _pixel_warnings(data: ImageData, facts: np.ndarray, shape: Shape | None) -> list[str]:
+def _pixel_warnings(data: Dataset, facts: np.ndarray, shape: Shape | None) -> list[str]:
     pixels, warnings = data.pixels, []
     if missing := np.count_nonzero(facts["missing"]):
         warnings.append(
@@ -105,7 +105,7 @@ def _pixel_warnings(data: ImageData, facts: np.ndarray, shape: Shape | None) -> 
     return warnings
 
 
-def _duplicates(data: ImageData, used: np.ndarray) -> list[Duplicate]:
+def _duplicates(data: Dataset, used: np.ndarray) -> list[Duplicate]:
     split_of = np.repeat(list(data.splits), [len(indices) for indices in data.splits.values()])
     _, picture, copies = np.unique(data.digests[used], return_inverse=True, return_counts=True)
     sets: dict[int, list[int]] = {}
@@ -125,7 +125,7 @@ def _pictures_are(found: list[Duplicate]) -> str:
     return counted(len(found), "picture is", "pictures are")
 
 
-def _warnings(data: ImageData, per_class: np.ndarray, duplicates: list[Duplicate]) -> list[str]:
+def _warnings(data: Dataset, per_class: np.ndarray, duplicates: list[Duplicate]) -> list[str]:
     warnings = []
     if skipped := data.skipped:
         warnings.append(

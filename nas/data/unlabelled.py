@@ -9,7 +9,7 @@ from nas.common.errors import require
 from nas.common.files import PathLike
 from nas.common.progress import log
 from nas.data.catalog import PictureFiles
-from nas.data.dataset import Examples, ImageData
+from nas.data.dataset import Dataset, Examples
 from nas.data.pictures.cache import Decoded, decode
 from nas.data.pictures.pixels import Shape
 from nas.data.sources import archives
@@ -31,7 +31,7 @@ class Unlabelled:
         return replace(labelled, store=_Joined(labelled, self), rows=np.arange(len(labels)), labels=labels)
 
 
-def read_unlabelled(path: PathLike, images: ImageData, shape: Shape | None) -> Unlabelled:
+def read_unlabelled(path: PathLike, images: Dataset, shape: Shape | None) -> Unlabelled:
     """Copies of the labelled pictures are left out, so that no validation or test picture is trained on."""
     root, options = Path(path).expanduser().resolve(), images.options
     is_archive = root.is_file() and root.name.lower().endswith(archives.SUFFIXES)

@@ -62,7 +62,7 @@ class Executor(ABC):
         self._inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self._hang_timeout = hang_timeout
         self._has_heartbeat = False
-        self._silent_seconds, self._last_poll = 0.0, time.monotonic()
+        self._silent_seconds, self._last_poll = 0.0, time.perf_counter()
 
     @abstractmethod
     def _send(self, task: Task) -> None: ...
@@ -76,7 +76,7 @@ class Executor(ABC):
 
     def poll(self) -> Outcome | None:
         """The current task's outcome, or None while it runs. It never waits."""
-        now = time.monotonic()
+        now = time.perf_counter()
         # After a long gap between polls the whole job was probably suspended, which is not a hang.
         self._silent_seconds += min(now - self._last_poll, _LONGEST_GAP_SECONDS)
         self._last_poll = now
@@ -106,8 +106,8 @@ class TaskRunner(logging.Handler):
         self._send(LogLine(record.getMessage(), record.levelno))
 
     def _send_heartbeat(self) -> None:
-        if time.monotonic() > self._last_heartbeat + _HEARTBEAT_SECONDS:
-            self._last_heartbeat = time.monotonic()
+        if time.perf_counter() > self._last_heartbeat + _HEARTBEAT_SECONDS:
+            self._last_heartbeat = time.perf_counter()
             self._send(Heartbeat())
 
     def run(self, task: Task) -> None:

@@ -1,18 +1,18 @@
 """A readers-writer lock for workers that share a device. Training holds it shared, and timing a step exclusively.
 
-Each training worker locks a file of its own. A worker that wants to time locks the writer's file, which makes the
-others pause at their next heartbeat, and then waits for their files. A dead worker's locks are freed by the system.
+A worker that wants to time first takes the turn, which makes the others pause at their next heartbeat. A dead worker's
+locks are freed by the system.
 """
 
 import getpass
-import itertools
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import FileLock, ReadWriteLock, Timeout
 
 from nas.common import heartbeat
 
@@ -30,61 +30,49 @@ def folder_of(key: str) -> Path:
 class DeviceLock:
     def __init__(self, folder: Path) -> None:
         self.synchronize: Callable[[], None] = lambda: None  # waits for work that is queued on the device
-        self._folder, self._writer = folder, FileLock(folder / "writer")
+        self._turn, self._device = (
+            FileLock(folder / "turn", poll_interval=_POLL_SECONDS / 4),
+            ReadWriteLock(folder / "device.db"),
+        )
         self._is_waiting, self._last_poll = False, 0.0
-        self._acquire_shared()
+        self._wait_for(self._turn.acquire)
+        self._share()
 
     def pause_if_requested(self) -> None:
-        if self._is_waiting or self._writer.is_locked or time.monotonic() < self._last_poll + _POLL_SECONDS:
+        if self._is_waiting or self._turn.is_locked or time.perf_counter() < self._last_poll + _POLL_SECONDS:
             return
-        if _try_acquire(self._writer):
-            self._writer.release()
-        else:
-            self._release_shared()
-            self._acquire_shared()
-        self._last_poll = time.monotonic()
+        try:
+            with self._turn.acquire(timeout=0):
+                self._last_poll = time.perf_counter()
+        except Timeout:
+            self._take_turn()
+            self._share()
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
-        self._release_shared()
-        self._wait_for(self._writer)
+        self._take_turn()
         try:
-            for path in self._folder.glob("*.reader"):
-                self._wait_for(other := FileLock(path))
-                other.release()
-            yield
+            with self._wait_for(self._device.acquire_write):
+                yield
         finally:
-            self._take_reader_file()
-            self._writer.release()
+            self._share()
 
-    def _acquire_shared(self) -> None:
-        self._wait_for(self._writer)
-        self._take_reader_file()
-        self._writer.release()
-
-    def _release_shared(self) -> None:
+    def _take_turn(self) -> None:
         self.synchronize()
-        self._reader.release()
+        self._device.release()
+        self._wait_for(self._turn.acquire)
 
-    def _take_reader_file(self) -> None:
-        self._reader = next(
-            filter(_try_acquire, (FileLock(self._folder / f"{number}.reader") for number in itertools.count()))
-        )
+    def _share(self) -> None:
+        self._device.acquire_read()
+        self._turn.release()
 
-    def _wait_for(self, lock: FileLock) -> None:
+    def _wait_for(self, acquire: Callable[..., Any]) -> Any:
         self._is_waiting = True
-        while not _try_acquire(lock):
+        while True:
+            with suppress(Timeout):
+                held, self._is_waiting = acquire(timeout=10 * _POLL_SECONDS), False
+                return held
             heartbeat.heartbeat()
-            time.sleep(_POLL_SECONDS)
-        self._is_waiting = False
-
-
-def _try_acquire(lock: FileLock) -> bool:
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        return False
-    return True
 
 
 _own: list[DeviceLock] = []

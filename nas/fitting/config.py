@@ -10,6 +10,7 @@ from nas.common.files import PathLike
 from nas.common.options import option
 from nas.costs.reward import Objective
 from nas.data.options import DataOptions
+from nas.runs.folders import changes, refuse_changes
 from nas.search.config import SearchOptions
 from nas.space.library import is_built_in, load_space
 from nas.space.parse import space_document
@@ -36,6 +37,7 @@ _MAY_CHANGE = (
     "profile",
     "latency_profile",
 )
+_UNSTATED = {"seed": 0, "references": ["none"]}
 _PATHS = ("labels", "profile", "latency_profile", "warm_start", "unlabelled")
 
 
@@ -64,9 +66,9 @@ class FitOptions(SearchOptions):
         for name in SEARCH_ONLY:
             require(getattr(self, name) is None, f"fit does not take {name}. Use `nas search` for that")
         if self.profile is not None:
-            from nas.timing.latency.profile import is_latency_profile  # slow to import
+            from nas.timing.latency.profile import LatencyProfile  # slow to import
 
-            require(is_latency_profile(self.profile), "fit trains here, so its --profile must be a latency profile")
+            require(LatencyProfile.accepts(self.profile), "fit trains here, so its --profile must be a latency profile")
         donor = "none" if self.donor is None else self.donor
         is_named = isinstance(donor, str) and (donor.lower() == "none" or donor.lower().startswith("timm:"))
         require(is_named, "fit's --donor is timm:NAME or none")
@@ -103,11 +105,9 @@ def resumed_options(folder: Path, options: FitOptions, reading: DataOptions) -> 
     stored = config.read_config(file, (FitOptions, DataOptions), ["data"])
     if "space" in stored and not is_built_in(stored["space"]):
         stored["space"] = space_document(load_space(stored["space"]))
-    for name, value in _plain(options, DataOptions()).items():
-        before = stored.get(name, {"seed": 0, "references": ["none"]}.get(name))
-        began = f"without {options.flag(name)}" if before is None else f"with {options.flag(name)} {before}"
-        is_allowed = name in _MAY_CHANGE or value == before
-        require(is_allowed, f"{folder} began {began[:200]}. Undo that change, or pass another --out")
+    before = {options.flag(name): stored.get(name, _UNSTATED.get(name)) for name in options.declared()}
+    given = _plain(options, DataOptions()).items()
+    refuse_changes(folder, changes(before, {options.flag(name): v for name, v in given if name not in _MAY_CHANGE}))
     if options.profile or options.latency_profile:
         stored |= {"profile": None, "latency_profile": None}
     return FitOptions.merged(stored | options.given()), DataOptions.merged(stored, reading)

@@ -12,12 +12,12 @@ from typing import Any
 
 from torch import Tensor
 
-from nas.architecture.specs import ModelSpec, Spec, with_input
+from nas.architecture.specs import ModelSpec, Spec, is_pretrained, with_input
 from nas.architecture.value import Architecture
 from nas.common.errors import UserError
 from nas.common.progress import duration, log
 from nas.data.catalog import TEST, TRAIN, VALIDATION
-from nas.data.dataset import ImageData
+from nas.data.dataset import Dataset
 from nas.data.pictures.pixels import Shape
 from nas.device.runtime import Runtime, unless_out_of_memory
 from nas.export.formats import write_verified
@@ -53,7 +53,7 @@ _BEHIND = 1.2  # times the errors of the best model from another donor
 class FitContext:
     progress: FitProgress
     options: FitOptions
-    images: ImageData
+    images: Dataset
     shape: Shape  # that the pictures are cached at
     runtime: Runtime
     costs: Costs
@@ -133,17 +133,17 @@ class FitContext:
 
     def _schedule(self, spec: ModelSpec, seconds: float, start: object, teacher: FittedModel | None) -> dict[str, Any]:
         """The recipe's keys. The epochs are a few too many, since the time limit cuts them short but never adds any."""
-        is_pretrained = _is_from_timm(start.name if isinstance(start, Donor) else getattr(start, "donor", start))
+        is_fine_tune = is_pretrained(start.name if isinstance(start, Donor) else getattr(start, "donor", start))
         seconds -= _FIXED_SECONDS + self.costs.seconds(
             spec, scored=self.held_out + 1.5 * min(_PROBED, self.pictures) * bool(start)
         )
         seconds = max(1.0, seconds - (self.teaching_seconds(teacher) if teacher else 0))
         epochs = seconds / self.costs.seconds(spec, trained=self.pictures, scored=self.held_out / 2)
-        keys: dict[str, Any] = {"max_seconds": seconds, "recipe": "finetune" if is_pretrained else "default"}
-        if is_pretrained:
+        keys: dict[str, Any] = {"max_seconds": seconds, "recipe": "finetune" if is_fine_tune else "default"}
+        if is_fine_tune:
             matching = _FEATURE_MATCHING["behind" if teacher and self._is_behind(teacher) else "ahead"]
             keys |= {"min_area": 1, "cache_teacher": True, "feature_matching": matching}
-        if is_pretrained and epochs < _FEWEST_UNFROZEN_EPOCHS and isinstance(spec, Architecture):
+        if is_fine_tune and epochs < _FEWEST_UNFROZEN_EPOCHS and isinstance(spec, Architecture):
             # The early stages take much of a step's time, and change least in a short fine-tune.
             keys["frozen_stride"], epochs = _FROZEN_STRIDE, epochs / _FROZEN_STEP
         return keys | {"epochs": min(_MOST_EPOCHS[keys["recipe"]], math.ceil(1.15 * epochs))}
@@ -193,7 +193,7 @@ class FitContext:
                 write_verified(source_of(TrainedModel(folder, record)), "onnx", folder / ONNX_FILE)
             except UserError as error:
                 self.progress.note(f"{name} has no ONNX file: {error}.")
-        origin = record.inheritance if record.inheritance and _is_from_timm(record.inheritance.donor) else None
+        origin = record.inheritance if record.inheritance and is_pretrained(record.inheritance.donor) else None
         return FittedModel(
             name=name,
             kind=kind,
@@ -231,7 +231,3 @@ class FitContext:
     def _teacher(self, model: FittedModel, recipe: Recipe) -> Teacher:
         known, settings = self._features.get(model.name), (recipe.temperature, recipe.feature_matching)
         return Teacher(self.open(model).module(), model.resolution, *settings, known, not self._is_behind(model))
-
-
-def _is_from_timm(name: object) -> bool:
-    return str(name).lower().startswith("timm:")

@@ -118,7 +118,7 @@ def train_sizes(fit: FitContext) -> None:
         fit.progress.update(sizes=fit.record.sizes | {fit.named(size): network for size, network in chosen})
     sizes = {name: fit.record.sizes[name] for name in map(fit.named, SIZES) if name in fit.record.sizes}
     waiting = {name: network for name, network in sizes.items() if not fit.find(name)}
-    deadline = time.monotonic() + _SIZES_SHARE * fit.progress.seconds_left
+    deadline = time.perf_counter() + _SIZES_SHARE * fit.progress.seconds_left
     for place, (name, network) in enumerate(waiting.items()):
         save_architecture(
             replace(network, name=name, donor=parent.donor), fit.progress.folder / "family" / f"{name}.json"
@@ -126,5 +126,5 @@ def train_sizes(fit: FitContext) -> None:
         # A network that an earlier round trained goes on from there.
         again = [fit.find(other) for other, same in fit.record.sizes.items() if same == network]
         start = next(filter(None, reversed(again)), None) or fit.as_donor(parent)
-        seconds = (deadline - time.monotonic()) / (len(waiting) - place)
+        seconds = (deadline - time.perf_counter()) / (len(waiting) - place)
         fit.train(name, "searched", network, seconds, start, teacher_for(fit, parent.donor))

@@ -25,8 +25,7 @@ _RESOLUTION = {"cpu": 96, "gpu": 160}  # at most; growth may raise it
 
 
 def _result(fit: FitContext) -> SearchResult:
-    record = load_record(folder := fit.progress.folder / fit.record.search)
-    return SearchResult(folder, record, record.plan.objective)
+    return SearchResult.open(fit.progress.folder / fit.record.search)
 
 
 def search(fit: FitContext) -> None:

@@ -60,7 +60,7 @@ def scout(fit: FitContext) -> None:
     if probes := probes_of(fit, first):
         # What resolution buys is known by now, so each larger donor gets the best one that there is time for.
         best = most_accurate(probes).resolution
-        for donor in (donor for donor in others if time.monotonic() + _LOADING_SECONDS < scouts.deadline):
+        for donor in (donor for donor in others if time.perf_counter() + _LOADING_SECONDS < scouts.deadline):
             any(scouts.probe(donor, size) for size in reversed(sizes) if best / 2 < size <= best)
             if fit.costs.objective.limits and (within := scouts.largest_within_limits(donor, sizes)):
                 scouts.probe(donor, min(within, best))
@@ -71,7 +71,7 @@ class _Scouts:
         wanted = max(_FEWEST_PICTURES, round(_PICTURES_A_SECOND * fit.record.budget_seconds))
         self._pictures = _MOST_PICTURES["gpu"] if fit.runtime.on_gpu else min(_MOST_PICTURES["cpu"], wanted)
         left, short = fit.progress.seconds_left, _SHORT_SHARES["subset" if fit.pictures > self._pictures else "whole"]
-        self.deadline = time.monotonic() + max(_SHARE * left, min(short * left, _SHORT_SECONDS))
+        self.deadline = time.perf_counter() + max(_SHARE * left, min(short * left, _SHORT_SECONDS))
         self._fit, self._seconds_for_work = fit, 0.0
 
     def _network(self, donor: str, size: int) -> Architecture:
@@ -84,7 +84,7 @@ class _Scouts:
 
     def probe(self, donor: str, size: int) -> bool:
         """Whether that model is now in the record. The first is always made, and others if there is time."""
-        fit, network, started = self._fit, self._network(donor, size), time.monotonic()
+        fit, network, started = self._fit, self._network(donor, size), time.perf_counter()
         # A forward pass is bound by memory, so its time follows the values that it writes.
         name, work = f"{stock_name(donor, size)}-probe", sum(registry.work(b).activations for b in network.blocks())
         if fit.find(name):
@@ -96,6 +96,6 @@ class _Scouts:
         if fit.record.models and started + work * self._seconds_for_work > self.deadline:
             return False
         model = fit.train(name, "probe", network, 0, fit.donor(donor), probed=self._pictures)
-        scored = min(fit.pictures, self._pictures) + fit.held_out
-        self._seconds_for_work = min(time.monotonic() - started, 1.2 * fit.costs.seconds(network, scored=scored)) / work
+        expected = fit.costs.seconds(network, scored=min(fit.pictures, self._pictures) + fit.held_out)
+        self._seconds_for_work = min(time.perf_counter() - started, 1.2 * expected) / work
         return model is not None

@@ -22,11 +22,11 @@ from nas.models.build import timm_spec
 from nas.models.hub import require_reachable
 from nas.runs.conditions import DEFAULT_BATCH_SIZE, Workload
 from nas.runs.fit_record import FitRecord, is_fit, load_fit_record
+from nas.runs.folders import changes, refuse_changes
 from nas.search.limits import refuse_impossible_limits
-from nas.search.resume import data_changes
 from nas.space.derived import RESOLUTIONS
 from nas.timing.latency.profile import FILE_NAME as PROFILE
-from nas.timing.latency.profile import LatencyProfile, load_latency_profile, save_latency_profile
+from nas.timing.latency.profile import LatencyProfile
 
 Step = Callable[[FitContext], None]
 _FINE_TUNING_BATCH_SIZE = 32  # on a CPU, where more and smaller steps cost no more
@@ -68,7 +68,7 @@ def run_fit(
         options, reading = resumed_options(folder, options, reading)
         record = _resumed(record, options, folder)
     given = options.profile or options.latency_profile
-    target = load_latency_profile(given) if given else None
+    target = LatencyProfile.load(given) if given else None
     with without_repeated_messages():
         fit = _open(
             data, reading, options, FitProgress(folder, record or _new(data, options, target, command), started), target
@@ -125,9 +125,8 @@ def _new(data: DataSource, options: FitOptions, target: LatencyProfile | None, c
 
 def _resumed(record: FitRecord, options: FitOptions, folder: Path) -> FitRecord:
     """A finished fit that is given more time begins another round."""
-    is_same = options.donor is None or [options.donor] == (record.donors or ["none"])
-    began = " and ".join(record.donors) or "none"
-    require(is_same, f"{folder} began with --donor {began}. Undo that change, or pass another --out")
+    if options.donor:
+        refuse_changes(folder, changes({"--donor": " and ".join(record.donors) or "none"}, {"--donor": options.donor}))
     budget = options.time or record.budget_seconds
     if not record.finished:
         return replace(record, budget_seconds=budget)
@@ -148,10 +147,11 @@ def _open(
         catalog, reading, None if record.finished else shape, pixels=record.data.pixels if record.data else None
     )
     announce(summary := summarise(images, shape))
-    changes = data_changes(record.data, summary) if record.data else []
-    if (record.serving and record.serving.profile_id) != (target and target.id) and record.data:
-        changes.append("--profile is not the one that it began with")
-    require(not changes, f"{folder} cannot be resumed: {'; '.join(changes)}. Undo that, or pass another --out")
+    if record.data:
+        profiles = (
+            {"the profile": each} for each in (record.serving and record.serving.profile_id, target and target.id)
+        )
+        refuse_changes(folder, summary.changes_from(record.data) + changes(*profiles))
     if record.finished:
         return None
     usual = _FINE_TUNING_BATCH_SIZE if record.donors and not runtime.on_gpu else DEFAULT_BATCH_SIZE
@@ -165,7 +165,7 @@ def _open(
         validation_pictures=min(record.most_held_out, summary.splits["validation"]),
     )
     if target:
-        save_latency_profile(target, folder / PROFILE)
+        target.save(folder / PROFILE)
     write_fit_config(folder, catalog.source, options, reading, record.budget_seconds)
     fit = FitContext(progress, options, images, shape, runtime, Costs(progress, options, workload, runtime, target))
     if record.donors and record.objective.limits and not options.space:

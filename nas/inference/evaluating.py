@@ -15,7 +15,7 @@ from nas.common.errors import UserError, require
 from nas.common.files import PathLike
 from nas.common.progress import bar, log, warn_once
 from nas.data.catalog import TEST, Skipped
-from nas.data.dataset import ImageData, load
+from nas.data.dataset import Dataset, load
 from nas.data.discovery import DataSource, discover
 from nas.data.options import DataOptions
 from nas.data.pictures.cache import open_as, refuse_skipped
@@ -34,7 +34,7 @@ Key = TypeVar("Key")
 class HeldOut:
     """The pictures of a dataset on which models can fairly be scored."""
 
-    images: ImageData
+    images: Dataset
     split: str  # test or unseen
     indices: np.ndarray
 
@@ -77,7 +77,7 @@ def held_out(models: Sequence[Predictor], data: DataSource, options: DataOptions
     return HeldOut(images, TEST if has_test else "unseen", unseen)
 
 
-def _load_for(model: Predictor, data: DataSource, options: DataOptions) -> ImageData:
+def _load_for(model: Predictor, data: DataSource, options: DataOptions) -> Dataset:
     """With the model's own task and pixel format, and its label and group columns if the data has them."""
     pixels = model.shape.pixels
     require(options.task in (None, model.task.name), f"the model's task is {model.task.name}. Leave out --task")
@@ -99,7 +99,7 @@ def _load_for(model: Predictor, data: DataSource, options: DataOptions) -> Image
     return load(catalog, options, None, model.classes, pixels)
 
 
-def _seen_by(model: Predictor, images: ImageData, is_declared_new: bool) -> np.ndarray:
+def _seen_by(model: Predictor, images: Dataset, is_declared_new: bool) -> np.ndarray:
     """An ONNX file may come from another machine. Then only its own training data can be recognised."""
     if (seen := model.seen()) is not None:
         return images.recognise(seen, model.shape.pixels)

@@ -66,6 +66,13 @@ class DataSummary(Tabular):
         total = sum(self.splits.values())
         return f"{total:,} pictures of about {self.picture_size} px{pixels} {outputs} ({splits}){left_out}"
 
+    def changes_from(self, before: "DataSummary") -> list[str]:
+        if before.fingerprint == self.fingerprint:
+            return []
+        if before.headline != self.headline:
+            return [f"the data was {before.headline}, now {self.headline}"]
+        return ["the data has other pictures, labels or splits"]
+
     def _headline(self) -> str:
         return self.headline
 

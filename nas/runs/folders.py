@@ -1,7 +1,7 @@
-"""The output folder of a search or a training run."""
+"""The output folder of a fit, a search or a training run, and what must not change when it is resumed."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -15,6 +15,19 @@ _LOCK = ".lock"
 def default_folder(kind: str, *names: str) -> Path:
     words = [re.sub(r"[^\w-]+", "-", Path(name).resolve().name.split(".")[0]).strip("-") for name in names]
     return Path("results", kind, "-".join(filter(None, words)) or "data")
+
+
+def changes(before: Mapping[str, object], now: Mapping[str, object]) -> list[str]:
+    """A phrase for each setting in `now` that had another value."""
+    return [
+        f"{name} was {'not set' if before.get(name) in (None, {}) else before[name]}, now {value}"[:300]
+        for name, value in now.items()
+        if value != before.get(name)
+    ]
+
+
+def refuse_changes(folder: object, found: Sequence[str], advice: str = "Undo that, or pass another --out") -> None:
+    require(not found, f"{folder} cannot be resumed: {'; '.join(found[:3])}. {advice}")
 
 
 @contextmanager

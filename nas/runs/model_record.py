@@ -1,8 +1,9 @@
 """model.json: what a model folder records."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from nas.architecture.input import InputSpec
 from nas.architecture.specs import ModelSpec
@@ -130,8 +131,8 @@ class ModelRecord:
         return self.test.balanced_accuracy if self.recipe.balanced else self.test.accuracy
 
 
-def is_model(folder: PathLike) -> bool:
-    return (Path(folder).expanduser() / FILE_NAME).is_file()
+def is_model(folder: object) -> TypeGuard[PathLike]:
+    return isinstance(folder, str | os.PathLike) and (Path(folder).expanduser() / FILE_NAME).is_file()
 
 
 def save_model_record(record: ModelRecord, folder: Path) -> None:

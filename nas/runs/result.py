@@ -14,7 +14,7 @@ from nas.common.errors import UserError, require
 from nas.common.files import to_plain
 from nas.costs.reward import LATENCY, Cost, Objective
 from nas.runs.calibration import proxy_bar
-from nas.runs.search_record import COUNTED, SearchRecord, Trial
+from nas.runs.search_record import COUNTED, SearchRecord, Trial, load_record
 
 _STATE_ORDER = ("complete", "pruned", "running", "rejected", "failed")
 
@@ -71,6 +71,10 @@ class SearchResult(Tabular):
     folder: Path
     record: SearchRecord
     objective: Objective  # the run's own, unless re-scored
+
+    @classmethod
+    def open(cls, folder: Path) -> "SearchResult":
+        return cls(folder, record := load_record(folder), record.plan.objective)
 
     @cached_property
     def trials(self) -> list[Entry]:

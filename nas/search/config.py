@@ -7,10 +7,23 @@ from functools import partial, reduce
 from typing import Any
 
 from nas.common import units
-from nas.common.errors import allowed, require, require_positive
+from nas.common.errors import allowed, require
 from nas.common.files import PathLike
 from nas.common.options import DeviceOptions, option
-from nas.common.units import amount, boolean, named_numbers, number, path, seconds, share, text, whole_number
+from nas.common.units import (
+    amount,
+    boolean,
+    count,
+    duration,
+    named_numbers,
+    number,
+    path,
+    seconds,
+    share,
+    text,
+    whole_number,
+    within,
+)
 from nas.costs.reward import Objective
 from nas.data.options import DataOptions
 from nas.runs.conditions import Workload
@@ -62,12 +75,12 @@ class SearchOptions(ServingOptions, DeviceOptions):
         f"the networks to choose among: {', '.join(BUILT_IN)} or a YAML file (default: by the pictures' size)",
         is_path=True,
     )
-    trials: int | None = option("how many networks to try (default 20 on a CPU, 100 on a GPU)", whole_number, "N")
-    time: float | None = option("how long the whole search may take, such as 90, 10m or 2h", seconds)
+    trials: int | None = option("how many networks to try (default 20 on a CPU, 100 on a GPU)", count, "N")
+    time: float | None = option("how long the whole search may take, such as 90, 10m or 2h", duration)
     out: PathLike | None = option(
         "the folder to write (default: under results/runs/)", path, "RUN", is_path=True, in_config_file=False
     )
-    seed: int | None = option("the random seed (default 0)", whole_number, "N", recorded="seed")
+    seed: int | None = option("the random seed (default 0)", within(whole_number, 0), "N", recorded="seed")
     sampler: Any = option(
         "how the next network is chosen: guided (the default), tpe or random", _sampler, recorded="sampler"
     )
@@ -130,7 +143,7 @@ class SearchOptions(ServingOptions, DeviceOptions):
         recorded="proxy.fit",
     )
     batch_size: int | None = _target(
-        "the batch size that step times are measured at (default 64)", whole_number, "N", recorded="target.batch_size"
+        "the batch size that step times are measured at (default 64)", count, "N", recorded="target.batch_size"
     )
     profile: Any = _target(
         "predict step times, or latencies, for the machine that this profile was made on; see `nas profile`",
@@ -142,11 +155,13 @@ class SearchOptions(ServingOptions, DeviceOptions):
 
     proxy_steps: int | None = _proxy(
         "the proxy's length (default: 0 with a donor, and else from the data and --time)",
-        whole_number,
+        within(whole_number, 0),
         "N",
         recorded="proxy.steps",
     )
-    proxy_epochs: float | None = _proxy("the proxy's length in epochs", number, "N", in_config_file=False)
+    proxy_epochs: float | None = _proxy(
+        "the proxy's length in epochs", within(number, units.ABOVE_ZERO), "N", in_config_file=False
+    )
     proxy_resolution: int | None = _proxy(
         "the proxy's short side (default: the network's with a donor, and else at most 64 on a CPU, 128 on a GPU)",
         units.resolution,
@@ -154,7 +169,7 @@ class SearchOptions(ServingOptions, DeviceOptions):
         recorded="proxy.resolution",
     )
     subset: int | None = _proxy(
-        "how many training pictures a proxy uses (default: at most 50,000)", whole_number, "N", recorded="proxy.subset"
+        "how many training pictures a proxy uses (default: at most 50,000)", count, "N", recorded="proxy.subset"
     )
     balanced: bool | None = _proxy(
         "weigh all classes equally, in training and in accuracy", boolean, recorded="proxy.balanced"
@@ -166,26 +181,28 @@ class SearchOptions(ServingOptions, DeviceOptions):
         "train every proxy to its end", boolean, flag="--no-early-stopping", recorded="proxy.early_stopping"
     )
     finalists: int | None = _proxy(
-        "how many of the best networks are trained again (default 3)", whole_number, "N", recorded="finalists"
+        "how many of the best networks are trained again (default 3)", count, "N", recorded="finalists"
     )
     finalist_seeds: int | None = _proxy(
         "how often each finalist is trained (default 2 on a CPU, 3 on a GPU)",
-        whole_number,
+        count,
         "N",
         recorded="finalist_seeds",
     )
     finalist_steps: int | None = _proxy(
-        "a finalist's length (default: 2.5 times the proxy's)", whole_number, "N", recorded="finalist_steps"
+        "a finalist's length (default: 2.5 times the proxy's)", count, "N", recorded="finalist_steps"
     )
 
     device: str | None = option(
         "auto (the default), cpu, cuda, cuda:N, mps, a list such as cuda:0,cuda:1, or all GPUs", text, group="device"
     )
     workers: int | None = _workers(
-        "how many processes search on the CPU. Each GPU in --device has one", whole_number, "N"
+        "how many processes search on the CPU. Each GPU in --device has one", within(whole_number, 1, MAX_WORKERS), "N"
     )
     pack: int | None = _workers(
-        "networks that train together on a device (default: 1 on a CPU, measured on a GPU)", whole_number, "K"
+        "networks that train together on a device (default: 1 on a CPU, measured on a GPU)",
+        within(whole_number, 1, MAX_PACK),
+        "K",
     )
     storage: str | None = _workers(
         "a postgresql:// database, through which commands on several machines share a search",
@@ -201,7 +218,7 @@ class SearchOptions(ServingOptions, DeviceOptions):
     )
     hang_timeout: float = _workers(
         "replace a worker that is silent this long (default 10m)",
-        seconds,
+        within(seconds, 2),
         "TIME",
         default=HANG_TIMEOUT,
         in_config_file=False,
@@ -228,15 +245,7 @@ class SearchOptions(ServingOptions, DeviceOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        sizes = "trials time workers pack hang_timeout batch_size proxy_epochs subset"
-        sizes += " finalists finalist_seeds finalist_steps"
-        require_positive(**{name: getattr(self, name) for name in sizes.split()})
-        require((self.proxy_steps or 0) >= 0, "--proxy-steps must be 0 or more")
-        require(self.seed is None or self.seed >= 0, "--seed must be 0 or more")
         require(not (self.proxy_steps and self.proxy_epochs), "give --proxy-steps or --proxy-epochs, not both")
-        require((self.workers or 1) <= MAX_WORKERS, f"--workers is limited to {MAX_WORKERS:,}")
-        require((self.pack or 1) <= MAX_PACK, f"--pack is limited to {MAX_PACK}")
-        require(self.hang_timeout >= 2, "--hang-timeout must be at least 2 seconds")
         require(
             self.storage is not None or self.study is None, "--study names a study in a database, so it needs --storage"
         )

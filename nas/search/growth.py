@@ -12,7 +12,7 @@ from nas.common.progress import log
 from nas.costs.counts import count
 from nas.costs.reward import Cost
 from nas.data.catalog import VALIDATION
-from nas.data.dataset import ImageData
+from nas.data.dataset import Dataset
 from nas.device.runtime import Runtime, unless_out_of_memory
 from nas.runs.result import SearchResult
 from nas.scaling.growth import USUAL_GAIN, Growth, GrowthStep, grow_by_measuring, log_accuracy
@@ -41,14 +41,14 @@ def starting_point(result: SearchResult) -> Architecture:
 def measure_growth(
     result: SearchResult,
     start: Architecture,
-    images: ImageData,
+    images: Dataset,
     runtime: Runtime,
     donor: Donor | None,
     max_resolution: int,
     seconds: float | None,
     min_step_ms: float = 0,
 ) -> Growth:
-    plan, started = result.record.plan, time.monotonic()
+    plan, started = result.record.plan, time.perf_counter()
     require(images.fingerprint == plan.data.fingerprint, f"--data is not the data that {result.folder} searched on")
     is_ours = plan.profile_id is None and plan.evaluator is None
     require(is_ours, "--data times and trains here, so it cannot continue a search that used a profile or an evaluator")
@@ -101,7 +101,7 @@ def measure_growth(
         return sum(exponent * math.log(own[name]) for name, exponent in exponents.items()) / sum(exponents.values())
 
     def has_time_for(ms: float) -> bool:
-        elapsed = time.monotonic() - started
+        elapsed = time.perf_counter() - started
         return seconds is None or elapsed + elapsed / sum(trainings) * ms <= seconds
 
     pictures = len(trainer_at(start.resolution).data.splits[VALIDATION])

@@ -10,13 +10,7 @@ from nas.costs.reward import LATENCY
 from nas.runs.conditions import Serving
 from nas.runs.search_record import Plan
 from nas.search.config import SearchOptions
-from nas.timing.latency.profile import (
-    FILE_NAME,
-    LatencyProfile,
-    is_latency_profile,
-    load_latency_profile,
-    save_latency_profile,
-)
+from nas.timing.latency.profile import FILE_NAME, LatencyProfile
 from nas.timing.latency.profiling import manifest_for, measure_profile
 from nas.timing.latency.timer import provider_named, serving_here
 
@@ -26,7 +20,7 @@ _NETWORKS, _BLOCKS, _PASSES = 15, 250, 2
 
 def sort_profiles(options: SearchOptions) -> SearchOptions:
     """--profile takes either kind. A latency profile asks for latency, even with no limit or weight."""
-    if is_latency_profile(options.profile):
+    if LatencyProfile.accepts(options.profile):
         require(options.latency_profile is None, "give one latency profile, not two")
         options = replace(options, profile=None, latency_profile=options.profile)
     is_unused = options.latency_profile and LATENCY not in options.objective().custom_names
@@ -35,7 +29,7 @@ def sort_profiles(options: SearchOptions) -> SearchOptions:
 
 def serving_for(options: SearchOptions, resumed: Plan | None) -> tuple[Serving | None, LatencyProfile | None]:
     """Where latencies come from, and the target's profile if one was given."""
-    target = load_latency_profile(options.latency_profile) if options.latency_profile else None
+    target = LatencyProfile.load(options.latency_profile) if options.latency_profile else None
     if resumed:
         serving = resumed.serving
         require(
@@ -63,7 +57,7 @@ def block_table(plan: Plan, folder: Path, target: LatencyProfile | None) -> Late
     if plan.serving is None:
         return None
     if target is None and path.exists():
-        return load_latency_profile(path)
+        return LatencyProfile.load(path)
     require(target is not None or not plan.serving.profile_id, f"{path} is missing. Pass that --profile again")
     if target and not target.covers(baseline):
         log.warning(
@@ -78,5 +72,5 @@ def block_table(plan: Plan, folder: Path, target: LatencyProfile | None) -> Late
         target = measure_profile(
             manifest_for(plan.search_space, plan.target.classes, 0, _NETWORKS, _BLOCKS), plan.serving, _PASSES
         )
-    save_latency_profile(target, path)
+    target.save(path)
     return target

@@ -55,7 +55,7 @@ def run_search(
     started: float,
     front: Front | None = None,
 ) -> SearchRecord:
-    """The caller holds the folder's lock. `data` may be an ImageData that is open already."""
+    """The caller holds the folder's lock. `data` may be a Dataset that is open already."""
     with ExitStack() as stack:
         storage = FolderStorage(folder)
         if options.storage is not None:

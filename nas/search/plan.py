@@ -11,7 +11,7 @@ from nas.common.progress import log
 from nas.costs.counts import count
 from nas.costs.reward import Cost
 from nas.data.catalog import TRAIN, Catalog
-from nas.data.dataset import ImageData, load
+from nas.data.dataset import Dataset, load
 from nas.data.options import DataOptions
 from nas.data.pictures.pixels import Shape
 from nas.data.pictures.survey import Survey, same_area
@@ -87,13 +87,13 @@ def proxy_shape(options: SearchOptions, space: SearchSpace, survey: Survey, on_g
     return Shape(int(options.proxy_resolution or usual), options.fit or "crop", aspect)
 
 
-def with_input_of(images: ImageData, space: SearchSpace) -> SearchSpace:
+def with_input_of(images: Dataset, space: SearchSpace) -> SearchSpace:
     return replace(space, input=images.input(Shape(space.resolution, aspect=space.input.shape[1:])))
 
 
 def load_for_proxy(
     catalog: Catalog, data_options: DataOptions, options: SearchOptions, shape: Shape, pixels: PixelFormat | None = None
-) -> ImageData:
+) -> Dataset:
     """With a subset, only its own pixels are cached."""
     whole = len(catalog.pictures) <= (options.subset or LARGE_DATA)
     return load(catalog, data_options, shape if whole else None, pixels=pixels)

@@ -9,7 +9,7 @@ from nas.common import config
 from nas.common.progress import count, log
 from nas.costs.reward import LATENCY, SERVING_COSTS
 from nas.data.catalog import TRAIN
-from nas.data.dataset import ImageData
+from nas.data.dataset import Dataset
 from nas.data.discovery import DataSource, discover
 from nas.data.options import DataOptions
 from nas.data.summary import announce, summarise
@@ -18,7 +18,7 @@ from nas.runs.search_record import Budget, Front, SearchRecord, is_run, save_rec
 from nas.search.config import SearchOptions
 from nas.search.latency import block_table, serving_for, sort_profiles
 from nas.search.plan import LARGE_DATA, load_for_proxy, make_plan, proxy_shape, resolve_space, with_input_of
-from nas.search.resume import as_resumed, compatible_devices, pixels_of, refuse_changes
+from nas.search.resume import as_resumed, check_resumed, compatible_devices, pixels_of
 from nas.search.samplers.warm_start import earlier_results
 from nas.search.storage.folder import FolderStorage
 from nas.space.library import is_built_in
@@ -26,7 +26,7 @@ from nas.timing.custom import cost_functions
 from nas.timing.latency.profile import FILE_NAME as LATENCY_PROFILE
 from nas.timing.latency.profile import LatencyProfile
 from nas.timing.latency.timer import LatencyTimer
-from nas.timing.profile import Profile, load_profile
+from nas.timing.profile import Profile
 from nas.training.proxies.proxy import ProxyData, shape_of
 from nas.transfer.donor import Donor, load_donor
 
@@ -51,7 +51,7 @@ def prepare(
     front: Front | None,
 ) -> PreparedSearch:
     options = sort_profiles(options)
-    record, profile = storage.record(), load_profile(options.profile) if options.profile else None
+    record, profile = storage.record(), Profile.load(options.profile) if options.profile else None
     seconds_before = record.seconds if record else 0.0  # read now, since other nodes go on adding to it
     if profile:
         # These flags describe the target. The proxies here train in whatever way is fastest.
@@ -63,7 +63,7 @@ def prepare(
     serving, target = serving_for(options, record.plan if record else None)
     donor = load_donor(_donor_to_use(options, record))
     data_options = as_resumed(data_options, record)
-    opened = data if isinstance(data, ImageData) else None
+    opened = data if isinstance(data, Dataset) else None
     catalog = opened.catalog if opened else discover(data, data_options)
     devices = pool.describe_devices(options.precision, options.mode)
     on_gpu = devices[0].uuid != "cpu"
@@ -93,7 +93,7 @@ def prepare(
     adds_seeds = record.finished and (options.finalist_seeds or 0) > record.plan.finalist_seeds
     if adds_seeds:
         record = replace(record, plan=replace(record.plan, finalist_seeds=options.finalist_seeds or 0))
-    refuse_changes(record.plan, options, space, summary, profile, storage.new_run_flags)
+    check_resumed(record.plan, options, space, summary, profile, storage.new_run_flags)
     compatible = compatible_devices(record.plan, devices, options, storage.new_run_flags)
     if options.budget and options.budget != record.budget:
         storage.change_budget(options.budget)
@@ -111,7 +111,7 @@ def prepare(
 
 
 def _donor_to_use(options: SearchOptions, record: SearchRecord | None) -> Any:
-    """A resumed run loads its own again. One that was a module must be passed, which refuse_changes() checks."""
+    """A resumed run loads its own again. One that was a module must be passed, which check_resumed() checks."""
     recorded = record.plan.donor if record else None
     return recorded if options.donor is None and str(recorded).lower().startswith("timm:") else options.donor
 

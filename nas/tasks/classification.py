@@ -15,14 +15,16 @@ class Classification(Task):
     name, metric, outputs, no_label = "classification", "accuracy", "classes", -1
 
     def loss(self, outputs: "Tensor", targets: "Tensor", smoothing: float) -> "Tensor":
-        from nas.tasks.losses import smoothed_loss
+        """The true class gets 1 − ε and the others ε/(K − 1) each, where PyTorch would spread ε over all K."""
+        from torch.nn.functional import cross_entropy
 
-        return smoothed_loss(outputs, targets, smoothing)
+        smoothing *= outputs.shape[1] / max(1, outputs.shape[1] - 1)
+        return cross_entropy(outputs, targets, reduction="none", ignore_index=-1, label_smoothing=smoothing)
 
     def distillation_loss(self, outputs: "Tensor", taught: "Tensor", temperature: float) -> "Tensor":
-        from nas.tasks.losses import distillation_loss
-
-        return distillation_loss(outputs, taught, temperature)
+        """Hinton's T² × cross-entropy, less the teacher's own entropy: the same gradient, and 0 on agreement."""
+        student, teacher = ((values / temperature).log_softmax(1) for values in (outputs, taught))
+        return temperature**2 * (teacher.exp() * (teacher - student)).sum(1).mean()
 
     def condense(self, outputs: "Tensor") -> "Tensor":
         """Up to five classes, likeliest first."""

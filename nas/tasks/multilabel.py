@@ -15,9 +15,9 @@ class Multilabel(Task):
     name, metric, outputs = "multilabel", "mean average precision", "labels"
 
     def loss(self, outputs: "Tensor", targets: "Tensor", smoothing: float) -> "Tensor":
-        from nas.tasks.losses import binary_loss
+        from torch.nn.functional import binary_cross_entropy_with_logits as entropy
 
-        return binary_loss(outputs, targets)
+        return (entropy(outputs, targets.nan_to_num(), reduction="none") * targets.isfinite()).mean(1)
 
     def distillation_loss(self, outputs: "Tensor", taught: "Tensor", temperature: float) -> "Tensor":
         return temperature**2 * self.loss(outputs / temperature, (taught / temperature).sigmoid(), 0).mean()

@@ -19,9 +19,9 @@ class Regression(Task):
     name, metric, outputs = "regression", "score", "numeric targets"
 
     def loss(self, outputs: "Tensor", targets: "Tensor", smoothing: float) -> "Tensor":
-        from nas.tasks.losses import huber_loss
+        from torch.nn.functional import huber_loss
 
-        return huber_loss(outputs, targets)
+        return (huber_loss(outputs, targets.nan_to_num(), reduction="none") * targets.isfinite()).mean(1)
 
     def distillation_loss(self, outputs: "Tensor", taught: "Tensor", temperature: float) -> "Tensor":
         return self.loss(outputs, taught, 0).mean()

@@ -1,12 +1,9 @@
 """A hardware profile: a table of block times and a calibration, which predict step times on any other machine."""
 
-import hashlib
-import json
 import math
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
@@ -15,15 +12,13 @@ from pydantic import PlainSerializer
 from nas.architecture.value import Architecture
 from nas.blocks import registry
 from nas.blocks.block import Block, without_defaults
-from nas.common.display import Tabular
 from nas.common.errors import UserError, require
-from nas.common.files import PathLike, from_plain, read_document, to_plain, write_document
 from nas.costs.counts import count
 from nas.models.build import build_model
 from nas.runs.conditions import Conditions, Workload
 from nas.timing.memory import estimate_training_bytes
+from nas.timing.stored import StoredProfile
 
-VERSION = 3  # a block may also list its activation, the choices of its kind and its gate
 # The first two are the summed times of the blocks with depthwise convolutions, and of those without.
 TERMS = ("mbconv_ms", "fused_ms", "blocks", "params", "input_pixels", "stem_outputs", "head_outputs")
 
@@ -73,7 +68,9 @@ def describe_block(block: Block) -> str:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Profile(Tabular):
+class Profile(StoredProfile):
+    KIND, VERSION = "profile", 3  # a block may also list its activation, the choices of its kind and its gate
+
     space: str
     conditions: Conditions
     workload: Workload
@@ -88,10 +85,6 @@ class Profile(Tabular):
 
     def __post_init__(self) -> None:
         require(set(self.weights) == set(TERMS), f"weights must have the keys {', '.join(TERMS)}")
-
-    @cached_property
-    def id(self) -> str:
-        return hashlib.sha256(json.dumps(to_plain(self), sort_keys=True).encode()).hexdigest()[:12]
 
     @cached_property
     def table(self) -> BlockTable:
@@ -134,13 +127,3 @@ class Profile(Tabular):
 
     def _rows(self) -> list[dict[str, Any]]:
         return [{**block._asdict(), "ms": ms} for block, ms in self.blocks]
-
-
-def save_profile(profile: Profile, path: PathLike) -> None:
-    write_document(Path(path), "profile", VERSION, profile, indent=None)
-
-
-def load_profile(profile: Profile | PathLike) -> Profile:
-    if isinstance(profile, Profile):
-        return profile
-    return from_plain(Profile, read_document(Path(profile), "profile", VERSION), profile)

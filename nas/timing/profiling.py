@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from scipy import optimize
 
 from nas.architecture.value import Architecture
 from nas.blocks.block import Block
 from nas.common.errors import require
 from nas.common.progress import bar, log
+from nas.costs.regression import fit_weights
 from nas.device.runtime import DTYPES, Runtime, unless_out_of_memory
 from nas.models.build import build_block
 from nas.runs.conditions import Workload
@@ -28,6 +28,7 @@ MAX_BLOCKS = 50_000
 CALIBRATION_NETWORKS = 20
 HELD_OUT_NETWORKS = 30
 _BLOCKS_AT_ONCE = 8
+_PULL_TO_ONE = [0.1 * term.endswith("_ms") for term in TERMS]  # the blocks' own times should need little correction
 _BLOCK_SAMPLING = Sampling(tolerance=0.02, seconds=1.5, min_rounds=8)
 _NETWORK_SAMPLING = Sampling(tolerance=0.015, seconds=1.0, min_rounds=8, gpu_sample_ms=10)
 
@@ -53,7 +54,7 @@ def make_profile(
     terms = np.array([table.terms(network, workload.classes) for network in measured])
     actual = np.array(list(measured.values()))
     fitted = max(len(measured) - held_out, min(CALIBRATION_NETWORKS, len(measured) // 2))
-    weights = _calibrate(terms[:fitted], actual[:fitted])
+    weights = fit_weights(terms[:fitted], actual[:fitted], prior=1, pull=_PULL_TO_ONE)
     predicted, truth = terms[fitted:] @ weights, actual[fitted:]
     errors = np.abs(predicted / truth - 1)
     return Profile(
@@ -115,12 +116,3 @@ def _time_networks(networks: Sequence[Architecture], timer: StepTimer, workload:
             timer.runtime.release_memory(only_if_scarce=True)
             progress.update()
     return measured
-
-
-def _calibrate(terms: np.ndarray, actual: np.ndarray) -> np.ndarray:
-    """Non-negative least squares on relative errors, with the weights of the block times held loosely near 1."""
-    scale = terms.mean(axis=0) + 1e-9
-    design = terms / scale / actual[:, None]
-    anchor = 0.1 * np.eye(len(TERMS))[:2]
-    solution, _ = optimize.nnls(np.vstack([design, anchor / scale]), np.concatenate([np.ones(len(actual)), [0.1, 0.1]]))
-    return solution / scale

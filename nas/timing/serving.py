@@ -8,7 +8,7 @@ from typing import Any
 from nas.architecture.value import Architecture
 from nas.common.options import Options, option
 from nas.common.progress import log
-from nas.common.units import amount, number, text, whole_number
+from nas.common.units import amount, count, number, text
 from nas.costs.reward import LATENCY, SERVING_COSTS, Objective
 from nas.runs.conditions import Serving
 from nas.runs.search_record import Plan, SearchRecord, Trial
@@ -38,7 +38,7 @@ class ServingOptions(Options):
         recorded="objective.latency_weight",
     )
     provider: str | None = _serving("the ONNX Runtime execution provider to time with (default cpu)", text, "NAME")
-    threads: int | None = _serving("the threads that ONNX Runtime may use (default 1)", whole_number, "N")
+    threads: int | None = _serving("the threads that ONNX Runtime may use (default 1)", count, "N")
 
     def applied_to(self, objective: Objective) -> Objective:
         return replace(objective, **{name: value for name, value in self.given().items() if hasattr(objective, name)})
@@ -46,11 +46,11 @@ class ServingOptions(Options):
 
 def latency_function(baseline: Architecture, serving: Serving, folder: Path, baseline_ms: float | None) -> CostFunction:
     # These need torch, which showing a run usually does not.
-    from nas.timing.latency.profile import FILE_NAME, load_latency_profile
+    from nas.timing.latency.profile import FILE_NAME, LatencyProfile
     from nas.timing.latency.timer import LatencyTimer
 
     return (
-        load_latency_profile(folder / FILE_NAME) if serving.profile_id else LatencyTimer(serving, baseline, baseline_ms)
+        LatencyProfile.load(folder / FILE_NAME) if serving.profile_id else LatencyTimer(serving, baseline, baseline_ms)
     )
 
 

@@ -7,7 +7,7 @@ from nas.architecture.value import Architecture
 from nas.common.files import PathLike
 from nas.device.runtime import choose_runtime, unless_out_of_memory
 from nas.runs.conditions import DEFAULT_BATCH_SIZE, Conditions, Workload
-from nas.timing.profile import Profile, load_profile
+from nas.timing.profile import Profile
 from nas.timing.step_time import CAREFUL, StepTimer
 
 
@@ -22,7 +22,7 @@ def step_cost(
 ) -> tuple[Callable[[Architecture], float], Conditions]:
     """The step time of networks scaled from `base`: infinite for one that does not fit in memory."""
     if profile:
-        target = load_profile(profile)
+        target = Profile.load(profile)
         target.refuse_other_settings(batch_size=batch_size, precision=precision, mode=mode)
         conditions = target.conditions
 

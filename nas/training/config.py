@@ -42,7 +42,7 @@ class TrainOptions(DeviceOptions):
     unlabelled: PathLike | None = option(
         "a folder or archive of more pictures, which the teacher labels", path, "PATH", is_path=True
     )
-    seed: int = option("the random seed (default 0)", whole_number, "N", default=0)
+    seed: int = option("the random seed (default 0)", units.within(whole_number, 0, 2**63 - 1), "N", default=0)
     tensorboard: bool = option("write logs to MODEL/tensorboard", boolean, default=False)
     recipe: PathLike | None = _recipe(
         "the training settings: default, efficientnetv2, bag-of-tricks, finetune (with --init) or a YAML file",
@@ -71,5 +71,4 @@ class TrainOptions(DeviceOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(0 <= self.seed < 2**63, "--seed must be 0 or more, and under 2^63")
         require(self.unlabelled is None or self.teacher is not None, "--unlabelled needs a --teacher to label them")

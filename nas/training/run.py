@@ -134,11 +134,11 @@ def _train(
     with Monitor(record, folder, tensorboard and ranks.is_main) as monitor:
         for epoch in _epochs(trainer):
             record = replace(record, history=list(trainer.history), conditions=trainer.runtime.conditions())
-            if ranks.is_main and time.monotonic() - saved_at >= record.params / _PARAMS_SAVED_A_SECOND:
+            if ranks.is_main and time.perf_counter() - saved_at >= record.params / _PARAMS_SAVED_A_SECOND:
                 trainer.save(folder / CHECKPOINT)
                 save_tensors(trainer.result.network.state_dict(), folder / WEIGHTS)
                 save_model_record(record, folder)
-                saved_at = time.monotonic()
+                saved_at = time.perf_counter()
             monitor.epoch_ended(epoch, trainer.seconds_left())
     return record
 

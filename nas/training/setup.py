@@ -18,7 +18,7 @@ from nas.common.errors import UserError, require
 from nas.common.files import to_plain
 from nas.common.progress import log
 from nas.data.catalog import TRAIN
-from nas.data.dataset import ImageData
+from nas.data.dataset import Dataset
 from nas.data.pictures.pixels import Shape
 from nas.data.seen import NOTHING
 from nas.data.summary import announce, summarise
@@ -26,6 +26,7 @@ from nas.device.runtime import Runtime, choose_runtime
 from nas.models.build import Classifier, build_model
 from nas.models.pretrained import refuse_other_function, transfer_weights
 from nas.runs.conditions import Workload
+from nas.runs.folders import changes, refuse_changes
 from nas.runs.model_record import ARCHITECTURE, Inheritance, ModelRecord, Preprocessing
 from nas.tasks import CLASSIFICATION
 from nas.training.config import TrainOptions
@@ -41,7 +42,7 @@ from nas.transfer.donor import Donor
 class TrainingSetup:
     record: ModelRecord
     model: Classifier
-    images: ImageData
+    images: Dataset
     runtime: Runtime
     ranks: Ranks
     origins: "Origins"
@@ -70,7 +71,7 @@ class Origins:
 
 def set_up(
     spec: ModelSpec,
-    images: ImageData,
+    images: Dataset,
     shape: Shape,
     options: TrainOptions,
     recipe_values: Mapping[str, Any],
@@ -151,7 +152,7 @@ def _runtime(ranks: Ranks, precision: str | None, mode: str | None) -> Runtime:
     return replace(runtime, cuda_graph=False)
 
 
-def refuse_changes(before: ModelRecord, now: ModelRecord, folder: Path) -> None:
+def check_resumed(before: ModelRecord, now: ModelRecord, folder: Path) -> None:
     def settings(record: ModelRecord) -> Mapping[str, object]:
         spec = record.spec
         return {
@@ -159,19 +160,14 @@ def refuse_changes(before: ModelRecord, now: ModelRecord, folder: Path) -> None:
             "the module": getattr(spec, "module_digest", None),
             "donor": record.inheritance and record.inheritance.donor,
             "resolution": spec.input.resolution.text,
-            "the data": record.data.fingerprint,
             **{name: getattr(record, name) for name in ("seed", "init", "teacher", "unlabelled", "processes")},
             **vars(record.recipe),
         }
 
-    old, new = settings(before), settings(now)
-    changes = [f"{name} was {old[name]}, now {new[name]}" for name in old if old[name] != new[name]]
-    advice = "Undo that, or pass another --out"
-    if before.finished and old["epochs"] != new["epochs"]:
-        changes.sort(key=lambda change: not change.startswith("epochs"))
-        own = shlex.quote(str(folder))
-        advice = f"Its schedule has ended. To train on from its weights, add --init {own} and another --out"
-    require(not changes, f"{folder} holds another training: {'; '.join(changes[:3])}. {advice}")
+    if before.finished and before.recipe.epochs != now.recipe.epochs:
+        advice = f"Its schedule has ended. To train on, add --init {shlex.quote(str(folder))} and another --out"
+        refuse_changes(folder, changes({"epochs": before.recipe.epochs}, {"epochs": now.recipe.epochs}), advice)
+    refuse_changes(folder, now.data.changes_from(before.data) + changes(settings(before), settings(now)))
 
 
 def write_config(setup: TrainingSetup, options: TrainOptions, folder: Path) -> None:

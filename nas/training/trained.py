@@ -10,7 +10,7 @@ from nas.architecture.input import InputSpec
 from nas.common.display import Tabular
 from nas.common.errors import UserError, require
 from nas.common.files import to_plain
-from nas.data.dataset import ImageData
+from nas.data.dataset import Dataset
 from nas.data.pictures.pixels import Shape
 from nas.data.seen import Seen, load_seen
 from nas.models.build import Classifier, build_model
@@ -61,7 +61,7 @@ class TrainedModel(Tabular):
         """Digests of the pictures that it was trained or validated on."""
         return load_seen(self.folder / SEEN)
 
-    def seen_for(self, images: ImageData) -> Seen:
+    def seen_for(self, images: Dataset) -> Seen:
         """For a training on these pictures that starts or learns from this model."""
         everything = images.recognise(self.seen(), self.record.data.pixels)
         if (self.folder / TRAINED).exists():

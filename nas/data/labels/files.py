@@ -16,10 +16,9 @@ from nas.data.labels import columns
 from nas.data.labels.targets import is_missing, joined, one_spelling, parts
 from nas.data.options import DataOptions
 from nas.data.sources import tables
-from nas.data.sources.json_labels import read_json
 from nas.data.sources.listing import Listing
-from nas.data.sources.parquet import read_parquet
 from nas.data.sources.picture_index import PictureIndex, split_of, split_of_file
+from nas.data.sources.readers import open_table
 from nas.tasks import MULTILABEL
 
 # The first columns of what `nas predict` and `nas search` write.
@@ -97,10 +96,7 @@ def _split_lists(listing: Listing, index: PictureIndex, named: Path) -> dict[str
 
 
 def _read(path: Path, index: PictureIndex, is_meant: bool) -> tables.Table | None:
-    reader = (dict.fromkeys((".json", ".jsonl", ".labels"), read_json) | {".parquet": read_parquet}).get(
-        path.suffix.lower()
-    )
-    table = reader(path) if reader else tables.read_table(path, index)
+    table = open_table(path, index)
     # Any numbers could match numbered pictures, so a .txt or .json that we found ourselves needs a non-numeric match.
     is_meant = is_meant or bool(split_named(path.stem)) or "split" in path.name.lower()
     cells = (cell for row in table.rows for cell in row if is_meant or not cell.isdecimal()) if table else ()

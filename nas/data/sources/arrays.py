@@ -2,19 +2,17 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from nas.common.errors import UserError, require
-from nas.data.catalog import SEPARATOR, SPLITS, TRAIN, Catalog, PictureFiles, clean_name, split_named
-from nas.data.labels.targets import has_several_labels, joined
+from nas.data.catalog import SPLITS, TRAIN, Concatenated, PictureFiles, Pictures, split_named
 from nas.data.pictures.decoding import UnreadableError, channels_last, from_pillow
-from nas.tasks import CLASSIFICATION, MULTILABEL, REGRESSION
 
 _ROLES = {"images": r"x|images?|imgs?|data|features|arr0", "labels": r"y|labels?|targets?|arr1"}
 _CLASS_KEYS = ("classes", "class_names", "label_names")
@@ -22,62 +20,41 @@ _SCANNED_VALUES = 2**22  # at a time
 _LEAST_SPREAD = 8  # in 8-bit levels. Fainter pictures would lose much in being rounded
 
 
+class Arrays(NamedTuple):
+    pictures: Pictures
+    labels: np.ndarray  # a row for each picture
+    splits: list[str]
+    names: Any = None  # of the classes, or of the columns
+    source: str = "arrays"
+    holds_8_bits: bool = False
+    unlabelled: int = 0
+
+
 @dataclass(frozen=True)
-class PictureArrays:
-    parts: Sequence[tuple[str, np.ndarray]]  # name and pictures
-    factor: float  # that brings them to 0..255
+class PictureArray:
+    title: str
+    items: Any  # pictures, or (picture, label) pairs
+    factor: float = 1  # that brings them to 0..255
     origin: str | None = None
     version: str = ""
 
     def __len__(self) -> int:
-        return sum(len(pictures) for _, pictures in self.parts)
-
-    def _locate(self, index: int) -> tuple[str, np.ndarray, int]:
-        for name, pictures in self.parts:
-            if index < len(pictures):
-                return name, pictures, index
-            index -= len(pictures)
-        raise IndexError(index)
+        return len(self.items)
 
     def open(self, index: int, as_8_bits: bool = False) -> np.ndarray:
-        _, pictures, index = self._locate(index)
-        return _to_picture(pictures[index], self.factor if as_8_bits else None)
+        picture = item[0] if isinstance(item := self.items[index], tuple | list) else item
+        if isinstance(picture, Image.Image):
+            return from_pillow(picture)
+        values = channels_last(np.asarray(picture))
+        if not as_8_bits or values.dtype == np.uint8:
+            return values
+        return np.nan_to_num(values * self.factor).round().clip(0, 255).astype(np.uint8)
 
     def name(self, index: int) -> str:
-        name, _, index = self._locate(index)
-        return f"{name}[{index}]"
+        return f"{self.title}[{index}]"
 
     def stamp(self) -> str:
         return self.version
-
-
-@dataclass(frozen=True)
-class DatasetPictures:
-    dataset: Any
-    factor: float
-    origin: str | None = None
-
-    def __len__(self) -> int:
-        return len(self.dataset)
-
-    def open(self, index: int, as_8_bits: bool = False) -> np.ndarray:
-        picture = self.dataset[index][0]
-        if isinstance(picture, Image.Image):
-            return from_pillow(picture)
-        return _to_picture(np.asarray(picture), self.factor if as_8_bits else None)
-
-    def name(self, index: int) -> str:
-        return f"dataset[{index}]"
-
-    def stamp(self) -> str:
-        return ""
-
-
-def _to_picture(values: np.ndarray, factor: float | None) -> np.ndarray:
-    values = channels_last(np.asarray(values))
-    if factor is None or values.dtype == np.uint8:
-        return values
-    return np.nan_to_num(values * factor).round().clip(0, 255).astype(np.uint8)
 
 
 def _channels(picture: np.ndarray, name: str) -> int:
@@ -125,9 +102,9 @@ def holds_a_dataset(names: Iterable[str]) -> bool:
     return {role[0] for name in names if (role := _role(Path(name).stem))} == set(_ROLES)
 
 
-def read_npy_folder(folder: Path, source: Path, task: str | None) -> Catalog:
+def read_npy_folder(folder: Path, archive: Path | None = None) -> Arrays:
     """Memory-mapped. It may be an unpacked .npz."""
-    arrays = {}
+    arrays, source = {}, archive or folder
     for path in sorted(folder.glob("*.npy")):
         if _role(path.stem) or path.stem.lower() in _CLASS_KEYS:
             try:
@@ -140,7 +117,7 @@ def read_npy_folder(folder: Path, source: Path, task: str | None) -> Catalog:
         else:
             arrays[path.stem] = np.empty(0)
     stamp = PictureFiles(str(folder), [f"{key}.npy" for key in arrays]).stamp()
-    return read_arrays(arrays, task, str(source), origin=str(source), version=stamp)
+    return read_arrays(arrays, str(source), origin=str(source), version=stamp)
 
 
 def _role(key: str) -> tuple[str, str] | None:
@@ -155,8 +132,8 @@ def _role(key: str) -> tuple[str, str] | None:
 
 
 def read_arrays(
-    arrays: Mapping[str, Any], task: str | None, source: str = "arrays", origin: str | None = None, version: str = ""
-) -> Catalog:
+    arrays: Mapping[str, Any], source: str = "arrays", origin: str | None = None, version: str = ""
+) -> Arrays:
     keys: dict[tuple[str, str], str] = {}
     for key in arrays:
         if role := _role(key):
@@ -185,11 +162,11 @@ def read_arrays(
         "x_train and y_train, or train_images and train_labels",
     )
     require(len({each.shape[1] for each in labels}) == 1, f"{source}: the splits' labels have different shapes")
-    catalog = Catalog(PictureArrays(parts, values.factor, origin, version), [], splits, unlabelled=unlabelled)
-    return _with_labels(replace(catalog, holds_8_bits=values.holds_8_bits), np.concatenate(labels), names, task, source)
+    joined = Concatenated([("", PictureArray(*part, values.factor, origin, version)) for part in parts], origin)
+    return Arrays(joined, np.concatenate(labels), splits, names, source, values.holds_8_bits, unlabelled)
 
 
-def read_dataset(dataset: Any, task: str | None) -> Catalog:
+def read_dataset(dataset: Any) -> Arrays:
     """A map-style dataset of (picture, label), where a picture is a PIL image, a tensor or an array."""
     labels, values = [], _Range()
     for index in range(len(dataset)):
@@ -204,45 +181,5 @@ def read_dataset(dataset: Any, task: str | None) -> Catalog:
     whole = dataset
     while not hasattr(whole, "classes") and hasattr(whole, "dataset"):  # a Subset, as random_split() gives
         whole = whole.dataset
-    catalog = Catalog(
-        DatasetPictures(dataset, values.factor), [], [TRAIN] * len(labels), holds_8_bits=values.holds_8_bits
-    )
-    return _with_labels(catalog, np.stack(labels), getattr(whole, "classes", None), task, "dataset")
-
-
-def _with_labels(catalog: Catalog, labels: np.ndarray, names: Any, task: str | None, source: str) -> Catalog:
-    """`labels` has a row for each picture."""
-    columns, is_numeric = labels.shape[1], labels.dtype.kind in "buif"
-    given = None if names is None else list(map(_text, np.ravel(names).tolist()))
-    if columns > 1 or task == REGRESSION:
-        require(given is None or len(given) == columns, f"{source}: the labels have {columns} columns, but other names")
-    if task != REGRESSION and columns > 1 and is_numeric and np.isin(labels, (0, 1)).all():
-        titles = given or list(map(str, range(columns)))
-        marked = [[titles[place] for place in np.flatnonzero(row)] for row in labels]
-        is_multilabel = task == MULTILABEL or (task is None and has_several_labels(marked, f"{source}: the labels"))
-        texts = [joined(row) if is_multilabel else SEPARATOR.join(row) for row in marked]
-        return replace(catalog, labels=texts, task=MULTILABEL if is_multilabel else None)
-    if columns > 1:
-        is_soft = is_numeric and np.allclose(labels.sum(axis=1), 1)
-        require(
-            is_numeric and (task == REGRESSION or (task is None and labels.dtype.kind == "f" and not is_soft)),
-            f"{source}: the labels have several columns but are not one-hot. For numbers, pass --task regression",
-        )
-        task = REGRESSION
-    if is_numeric and (labels == labels.round()).all() and np.abs(labels).max() < 2**53:
-        labels = labels.astype(np.int64)
-        if given and task != REGRESSION:
-            require(
-                labels.min() >= 0 and labels.max() < len(given),
-                f"{source}: labels run from {labels.min()} to {labels.max()}, but there are {len(given)} class names",
-            )
-            labels, task = np.asarray(given)[labels], task or CLASSIFICATION
-    texts = [SEPARATOR.join(map(_text, row)) for row in labels.tolist()]
-    titles = (given if task == REGRESSION else None) or (
-        [f"target {n + 1}" for n in range(columns)] if columns > 1 else ["label"]
-    )
-    return replace(catalog, labels=texts, task=task, label_titles=titles)
-
-
-def _text(label: object) -> str:
-    return clean_name(label.decode(errors="replace") if isinstance(label, bytes) else str(label))
+    items, names = PictureArray("dataset", dataset, values.factor), getattr(whole, "classes", None)
+    return Arrays(items, np.stack(labels), [TRAIN] * len(labels), names, "dataset", values.holds_8_bits)

@@ -32,6 +32,8 @@ class Listing:
     stacks: list[str] = field(default_factory=list)  # .npy files
     masks: list[str] = field(default_factory=list)
     ignored: int = 0
+    needs_table: bool = False  # the source itself was a table, so the names of folders are no labels
+    named_table: Path | None = None
 
 
 def list_folder(root: Path) -> Listing:

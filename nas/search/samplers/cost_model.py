@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import optimize
 
 from nas.blocks import registry
 from nas.blocks.block import Block
 from nas.blocks.work import Work
 from nas.costs.counts import work_of_ends
+from nas.costs.regression import fit_weights
 from nas.costs.reward import LATENCY, Cost
 from nas.runs.search_record import Plan, Trial
 from nas.space.space import OVERALL, Picks
@@ -74,10 +74,8 @@ class CostModel:
         """
         work, baseline_value = np.array([self._work(picks) for picks, _ in known]), known[0][1]
         scale = np.where(work[0] > 0, work[0], work.max(axis=0) + _SCALE_OF_UNSEEN_WORK * (work.max(axis=0) == 0))
-        rows = work / scale * baseline_value / np.array([[value] for _, value in known])
-        prior, terms = _PRIOR_STRENGTH * np.eye(len(scale)), len(scale)
-        wanted = np.concatenate([np.ones(len(rows)), np.full(terms, _PRIOR_STRENGTH / terms)])
-        return optimize.nnls(np.vstack([rows, prior]), wanted)[0] * baseline_value / scale
+        pull = _PRIOR_STRENGTH * scale / baseline_value
+        return fit_weights(work, [value for _, value in known], baseline_value / scale / len(scale), pull)
 
     def _work(self, picks: Picks) -> np.ndarray:
         """The blocks' Work, plus the ends' parameters and activations, then a constant 1."""

@@ -53,7 +53,7 @@ class Database:
                 return cursor.fetchall() if cursor.description else []
             except psycopg.Error as error:
                 cause = " ".join(str(error).split())[:300]
-                now = time.monotonic()
+                now = time.perf_counter()
                 if not isinstance(error, psycopg.OperationalError) or now >= (deadline or now + self.retry_seconds):
                     raise UserError(f"--storage: {cause}") from None
             if deadline is None:

@@ -117,7 +117,7 @@ class PostgresStorage(FolderStorage):
 
     def send_heartbeat(self, node: str, workers: int, seconds: float) -> tuple[int, set[str]]:
         self._database.run(_HEARTBEAT, self._name, node, workers, seconds)
-        nodes, now = self._workers_by_node(), time.monotonic()
+        nodes, now = self._workers_by_node(), time.perf_counter()
         if now > self._last_heartbeat + self._grace / 2:
             self._connected_since = now
         self._last_heartbeat = now

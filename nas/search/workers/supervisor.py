@@ -92,10 +92,10 @@ class Supervisor:
     def _watch(self) -> None:
         last_report = 0.0
         while not any(self._poll(index) for index in list(self._workers)):
-            if time.monotonic() > last_report + _REPORT_SECONDS:
+            if time.perf_counter() > last_report + _REPORT_SECONDS:
                 self._send_heartbeat()
                 self._reporter.update_if_due()
-                last_report = time.monotonic()
+                last_report = time.perf_counter()
             time.sleep(_POLL_SECONDS)
 
     def _start(self, index: int) -> None:

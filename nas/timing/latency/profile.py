@@ -1,29 +1,23 @@
 """A latency profile: times of blocks and of whole networks, from which any network's latency is predicted."""
 
-import hashlib
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field, PlainSerializer
-from scipy import optimize
 
 from nas.architecture.value import Architecture
 from nas.blocks import registry
 from nas.blocks.block import Block, without_defaults
 from nas.blocks.work import Work
-from nas.common.display import Tabular
 from nas.common.errors import require
-from nas.common.files import PathLike, from_plain, read_document, to_plain, write_document
-from nas.common.overwriting import is_of_kind
 from nas.costs.counts import count, work_of_ends
+from nas.costs.regression import fit_weights
 from nas.runs.conditions import Serving, Workload
+from nas.timing.stored import StoredProfile
 
-KIND, VERSION = "latency-profile", 2  # adds the donor, and a block's gate
 FILE_NAME = "latency-profile.json"  # in a run's folder
 _PRIOR_STRENGTH = 0.1
 _CACHE_SIZES = np.array([6e4, 2.5e5, 1e6, 4e6])  # possible CPU cache sizes, in parameters; the fit weighs them
@@ -46,17 +40,15 @@ class Manifest:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class LatencyProfile(Manifest, Tabular):
+class LatencyProfile(Manifest, StoredProfile):
+    KIND, VERSION = "latency-profile", 2  # adds the donor, and a block's gate
+
     serving: Serving
     ms: list[float]  # of the networks, and then of the blocks
 
     def __post_init__(self) -> None:
         is_whole = len(self.ms) == len(self.networks) + len(self.blocks) and min(self.ms, default=0) > 0
         require(is_whole and bool(self.blocks) and self.held_out < len(self.networks), "some of its times are missing")
-
-    @cached_property
-    def id(self) -> str:
-        return hashlib.sha256(json.dumps(to_plain(self), sort_keys=True).encode()).hexdigest()[:12]
 
     def __call__(self, network: Architecture, workload: Workload) -> float:
         return self.latency_ms(network, workload.classes)
@@ -81,9 +73,7 @@ class LatencyProfile(Manifest, Tabular):
     @cached_property
     def _by_work(self) -> np.ndarray:
         """For blocks that were not timed: non-negative weights of their kinds of work, and a constant."""
-        rows = np.array([[*registry.work(block), 1] for block in self._table]) / np.c_[list(self._table.values())]
-        scale = rows.mean(axis=0) + 1e-12
-        return optimize.nnls(rows / scale, np.ones(len(rows)))[0] / scale
+        return fit_weights([[*registry.work(block), 1] for block in self._table], list(self._table.values()))
 
     def _block_terms(self, blocks: Sequence[Block]) -> np.ndarray:
         """The blocks' summed times, their number, and the size of their inputs and outputs.
@@ -106,16 +96,12 @@ class LatencyProfile(Manifest, Tabular):
     @cached_property
     def _weights(self) -> np.ndarray:
         """Least squares on relative errors, with the block times held loosely near a weight of 1."""
-        fitted = len(self.networks) - self.held_out
-        rows = (
-            np.array([self._terms(network, self.classes) for network in self.networks[:fitted]])
-            / np.c_[self.ms[:fitted]]
-        )
-        scale = np.where(rows.any(axis=0), rows.mean(axis=0), np.inf)
-        prior = np.r_[scale[0], 0, 0, 0.03, 0.03, 0, 0 * _CACHE_SIZES]
-        design = np.vstack([rows / scale, _PRIOR_STRENGTH * np.eye(len(scale))])
-        bounds = (np.r_[0, -0.2, -0.2, np.zeros(len(scale) - 3)], np.inf)
-        return optimize.lsq_linear(design, np.r_[np.ones(fitted), _PRIOR_STRENGTH * prior], bounds).x / scale
+        networks = self.networks[: len(self.networks) - self.held_out]
+        terms, ms = np.array([self._terms(network, self.classes) for network in networks]), self.ms[: len(networks)]
+        share = (terms / np.c_[ms]).mean(axis=0)  # of a latency, at a weight of 1
+        unit = 1 / np.where(share > 0, share, np.inf)
+        prior, lowest = np.r_[share[0], 0, 0, 0.03, 0.03, 0, 0 * _CACHE_SIZES], np.r_[0, -0.2, -0.2, 0 * share[3:]]
+        return fit_weights(terms, ms, prior * unit, _PRIOR_STRENGTH * share, lowest * unit)
 
     @cached_property
     def _held_out(self) -> tuple[np.ndarray, np.ndarray]:
@@ -146,18 +132,3 @@ class LatencyProfile(Manifest, Tabular):
 
     def _rows(self) -> list[dict[str, Any]]:
         return [{**block._asdict(), "ms": ms} for block, ms in self._table.items()]
-
-
-def is_latency_profile(profile: object) -> bool:
-    is_path = isinstance(profile, str | Path)
-    return is_of_kind(Path(str(profile)).expanduser(), KIND) if is_path else isinstance(profile, LatencyProfile)
-
-
-def save_latency_profile(profile: LatencyProfile, path: Path) -> None:
-    write_document(path, KIND, VERSION, profile, indent=None)
-
-
-def load_latency_profile(profile: LatencyProfile | PathLike) -> LatencyProfile:
-    if isinstance(profile, LatencyProfile):
-        return profile
-    return from_plain(LatencyProfile, read_document(Path(profile).expanduser(), KIND, VERSION), profile)

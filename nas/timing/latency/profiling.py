@@ -15,7 +15,7 @@ from nas.export.onnx_writer import block_model, is_described
 from nas.runs.conditions import Serving
 from nas.space.space import SearchSpace
 from nas.timing.coverage import blocks_of
-from nas.timing.latency.profile import VERSION, LatencyProfile, Manifest
+from nas.timing.latency.profile import LatencyProfile, Manifest
 from nas.timing.latency.timer import model_for_timing, timing_code
 
 MOST_BLOCKS = 3000  # beyond a sample of this many, a block's time is predicted from its counts
@@ -55,5 +55,10 @@ def write_kit(manifest: Manifest, folder: Path, provider: str, threads: int) -> 
     for number, model in enumerate(_models(manifest)):
         (folder / "models" / f"{number:05}.onnx").write_bytes(model)
     shutil.copyfile(str(code.__file__), folder / "measure.py")
-    settings = {"format": "stepnas-latency-kit", "version": VERSION, "provider": provider, "threads": threads}
+    settings = {
+        "format": "stepnas-latency-kit",
+        "version": LatencyProfile.VERSION,
+        "provider": provider,
+        "threads": threads,
+    }
     write_text(folder / code.MANIFEST, json.dumps(settings | to_plain(manifest)))

@@ -11,7 +11,7 @@ from nas.architecture.value import Architecture
 from nas.data.augment import Augmentation
 from nas.data.batches import Batches
 from nas.data.catalog import TEST, TRAIN, VALIDATION
-from nas.data.dataset import Examples, ImageData
+from nas.data.dataset import Dataset, Examples
 from nas.data.pictures.pixels import Shape
 from nas.data.portable import in_memory
 from nas.device.runtime import Runtime
@@ -51,7 +51,7 @@ class ProxyData:
     statistics: Statistics = Statistics()
 
     @classmethod
-    def of(cls, data: ImageData, proxy: Proxy, has_donor: bool = False) -> "ProxyData":
+    def of(cls, data: Dataset, proxy: Proxy, has_donor: bool = False) -> "ProxyData":
         limits = {
             TRAIN: proxy.subset,
             VALIDATION: proxy.subset // 4 if proxy.subset and data.options.validation is None else None,
