@@ -183,12 +183,11 @@ def test_splits_and_subsets_are_stratified():
     assert np.bincount(labels[stratified_subset(everything, labels, 122)]).tolist() == [100, 20, 10]
 
 
-def test_imbalance_is_flagged_and_balanced_sampling_evens_it():
+def test_imbalance_is_measured_and_balanced_sampling_evens_it():
     images = np.random.default_rng(0).integers(256, size=(220, 8, 8), dtype=np.uint8)
     source = (images, np.repeat([0, 1], [200, 20]))
     summary = api.inspect_data(source)
     assert (summary.imbalance, summary.majority_accuracy) == (10, pytest.approx(200 / 220))
-    assert any("--balanced" in warning for warning in summary.warnings)
     batches = Batches(loaded(source, Shape(8)).examples("train", Shape(8)), torch.device("cpu"))
     drawn = torch.cat([labels for _, labels in batches.shuffled(50, 40, 0, balanced=True)])
     assert drawn.float().mean().item() == pytest.approx(0.5, abs=0.04)

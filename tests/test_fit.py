@@ -1,6 +1,7 @@
 """`nas fit` and its recommendation. The donors are small MobileNets with random weights, so nothing is downloaded."""
 
 import json
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -114,6 +115,8 @@ def test_the_default_fit_serves_after_a_kill_resumes_elsewhere_and_goes_on_with_
     found = nas("fit", pictures, "--out", moved)
     record, run = load_fit_record(moved), load_record(moved / "search")
     assert record.models[: len(before)] == before and found["trials"] == 4 and run.plan.proxy.steps == 0
+    documented = (Path(__file__).parents[1] / "docs/fit.md").read_text().partition("`--json` gives")[2]
+    assert set(re.findall(r"`(\w+)`", re.sub(r"\(.*?\)", "", documented, flags=re.S))) <= {*found, *found["models"][0]}
     assert "apache-2.0" in found["summary"] and "S against mobilenetv3" in found["summary"]
     parent = next(model for model in record.models if model.name == record.parent)
     assert run.plan.baseline_architecture == api.resolve(moved / parent.folder) and parent.kind == "finetuned"

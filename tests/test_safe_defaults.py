@@ -1,20 +1,25 @@
 """Data and exports that must be read rightly, or refused, without any flag."""
 
+import itertools
 import json
-import subprocess
+import runpy
 import sys
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
+import pyarrow.parquet
 import pytest
+import safetensors.torch
 import tifffile
-from helpers import picture, save, small_network, write_classes
+import timm
+from helpers import calibrated, picture, save, small_network, write_classes
 from PIL import Image
 
 from nas import DataOptions, UserError, api
 from nas.data.dataset import load
 from nas.data.discovery import discover
-from nas.data.pictures.decoding import open_picture
+from nas.data.pictures.decoding import UnreadableError, open_picture
 from nas.inference.predictors import seen_in_cache
 
 
@@ -136,15 +141,83 @@ def test_pictures_that_were_all_trained_on_give_no_accuracy(nas, trained, pictur
     assert "has seen all" in nas.error("evaluate", trained.folder, "seen")
 
 
-def test_predict_py_reads_deeper_pictures_as_nas_predict_does(trained):
-    api.export(trained, out="serve/model.onnx")
-    grey, script = np.asarray(picture("red", 0))[..., 0], Path("serve/predict.py")
-    script.write_text(script.read_text() + "    print(outputs.max() - np.logaddexp.reduce(outputs))\n")
-    files = {"a.png": grey, "b.png": 257 * grey.astype("u2"), "c.tif": grey / np.float32(255)}
-    for name, values in files.items():
-        Image.fromarray(values).save(name)
-    lines = subprocess.run(
-        [sys.executable, script, *files], capture_output=True, text=True, check=True
-    ).stdout.splitlines()
-    expected = [each.probability for each in api.predict(trained, *files).predictions]
-    assert np.exp(list(map(float, lines[1::2]))) == pytest.approx(expected, abs=1e-4)
+@pytest.mark.parametrize(
+    ("channels", "dtype", "bands", "preprocess"),
+    [
+        (3, "u1", None, False),
+        (1, "u1", None, True),
+        (3, "u1", "3,1", True),
+        (1, "u2", None, False),
+        (5, "f4", "4,2", True),
+    ],
+)
+def test_predict_py_gives_nas_predicts_answer_or_its_refusal(capsys, monkeypatch, channels, dtype, bands, preprocess):
+    rng, files = np.random.default_rng(0), []
+    data = (rng.integers(256, size=(30, 16, 16, channels)).astype(dtype), rng.normal(size=30))
+    model = api.train(small_network(), data, task="regression", channels=bands, depth="full", epochs=1, out="m")
+    path = api.export(model, out="serve/model.onnx", preprocess=preprocess).path
+    depths = [("u1", 255), ("u2", 4095), ("u2", 65535), ("i2", -999), ("f4", 1)]
+    for (kind, top), count, suffix in itertools.product(depths, range(1, 6), ("tif", "png", "npy")):
+        if suffix != "png" or (kind[0] == "u" and count < 5):
+            values = (top * rng.random((*rng.integers(9, 30, 2), count))).astype(kind)
+            files.append(f"{len(files)}.{suffix}")
+            {"tif": tifffile.imwrite, "png": imagecodecs.imwrite, "npy": np.save}[suffix](files[-1], values)
+    found = api.predict(path, *files)
+    capsys.readouterr()
+    monkeypatch.setattr(sys, "argv", ["predict.py", *files])
+    runpy.run_path("serve/predict.py", run_name="__main__")
+    out, err = capsys.readouterr()
+    served = {name: float(value) for name, value in map(str.split, out.splitlines())}
+    assert served == pytest.approx({each.path: float(each.label) for each in found.predictions}, rel=1e-3, abs=1e-4)
+    assert sorted(err.splitlines()) == sorted(f"skipped {each.path}: {each.reason}" for each in found.skipped)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "channels", "compression"),
+    [
+        ("u1", 3, "webp"),
+        ("u1", 3, "jpeg2000"),
+        ("u1", 1, "lerc"),
+        ("u2", 3, "lerc"),
+        ("u1", 3, "zstd"),
+        ("i1", 1, None),
+    ],
+)
+def test_a_tiffs_values_survive_its_compression_and_its_sign(dtype, channels, compression):
+    values = np.random.default_rng(0).integers(-100, 100, (16, 16, channels)).astype(dtype)
+    tifffile.imwrite("a.tif", values.squeeze(), compression=compression)
+    assert np.array_equal(open_picture("a.tif"), values)
+
+
+def test_a_tiff_is_refused_rather_than_read_in_part():
+    tifffile.imwrite("a.tif", np.zeros((2, 16, 16, 3), "u1"), photometric="rgb")
+    for side in (16, 8):
+        tifffile.imwrite("b.tif", np.zeros((side, side), "u2"), append=True)
+    for name in ("a.tif", "b.tif"):
+        with pytest.raises(UnreadableError):
+            open_picture(name)
+
+
+def test_parquet_with_nested_features_and_other_binary_columns():
+    def png(number):
+        return imagecodecs.png_encode(np.asarray(picture("red", number)))
+
+    rows = [
+        {"image": {"bytes": png(n), "path": None}, "mask": png(99), "md5": bytes([n]), "about": {"label": n % 2}}
+        for n in range(20)
+    ]
+    features = {"image": {"_type": "Image"}, "about": {"label": {"_type": "ClassLabel", "names": ["a", "b"]}}}
+    notes = {"huggingface": json.dumps({"info": {"features": features}})}
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows, metadata=notes), "d.parquet")
+    found = api.inspect_data("d.parquet")
+    assert found.classes == {"a": 10, "b": 10} and not found.duplicates
+
+
+def test_a_donor_may_be_a_file_and_a_damaged_one_is_named(nas, pictures):
+    model = calibrated(timm.create_model("mobilenetv3_small_100"))
+    safetensors.torch.save_file(model.state_dict(), "weights.safetensors")
+    found = nas("fit", pictures, "--donor", "weights.safetensors", "--time", 0.1, "--device", "cpu", "--out", "fit")
+    assert found["recommended"] == "weights-16-probe" and found["inherited"] > 0.99
+    assert str(Path.cwd()).encode() not in Path(found["models"][0]["path"], "model.onnx").read_bytes()
+    Path("weights.safetensors").write_bytes(Path("weights.safetensors").read_bytes()[:5000])
+    assert "weights.safetensors" in nas.error("fit", pictures, "--donor", "weights.safetensors", "--out", "again")

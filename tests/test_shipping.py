@@ -56,7 +56,7 @@ def test_every_way_of_running_an_export_prepares_pictures_as_predict_does(
         path = api.export(model, out=tmp_path / "a.onnx", preprocess=preprocess).path
         assert probabilities(path, photos) == pytest.approx(expected, abs=tolerance)
         monkeypatch.setattr(sys, "argv", ["predict.py", str(photos[2])])
-        outputs = runpy.run_path(str(tmp_path / "predict.py"))["outputs"]
+        outputs = runpy.run_path(str(tmp_path / "predict.py"), run_name="__main__")["outputs"]
         assert torch.tensor(outputs).softmax(0).max().item() == pytest.approx(expected[2], abs=tolerance)
     network = runpy.run_path(str(api.export(model, format="timm", out=tmp_path / "net.py").path))[
         "build_model"
@@ -68,7 +68,8 @@ def test_every_way_of_running_an_export_prepares_pictures_as_predict_does(
 
 def test_predict_py_needs_no_torch(trained, photos, tmp_path):
     api.export(trained, out=tmp_path / "a.onnx")
-    script = "import sys, runpy; sys.modules.update(torch=None, nas=None); runpy.run_path(sys.argv.pop(1))"
+    script = "import sys, runpy; sys.modules.update(torch=None, nas=None, tifffile=None, imagecodecs=None)"
+    script += "; runpy.run_path(sys.argv.pop(1), run_name='__main__')"
     done = subprocess.run(
         [sys.executable, "-c", script, tmp_path / "predict.py", *photos], capture_output=True, text=True
     )

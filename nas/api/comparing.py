@@ -104,10 +104,11 @@ def _scored(
         return rows
     pictures = held_out(list(models.values()), data, options)
     scores, first = {place: pictures.scores(model) for place, model in models.items()}, min(models)
-    samples = {place: each.resampled() for place, each in scores.items()}
+    balanced = any(model.balanced for model in models.values())
+    samples = {place: each.resampled(balanced) for place, each in scores.items()}
     for place in models:
-        label = f"{len(pictures.indices):,} {pictures.split} pictures"
-        rows[place] = replace(rows[place], accuracy=scores[place].accuracy(), measured_on=label)
+        label = f"{len(pictures.indices):,} {pictures.split} pictures" + ", balanced" * balanced
+        rows[place] = replace(rows[place], accuracy=scores[place].accuracy(balanced), measured_on=label)
         if place != first:
             rows[place] = rows[place].against(rows[first], samples[place], samples[first])
     return rows

@@ -89,11 +89,11 @@ def _export_int8(source: Source, path: Path, data: DataSource, reading: DataOpti
     before = replace(onnx_predictor(path, exact), seen=lambda: source.seen)
     pictures = held_out([before], data, reading)
     quantizer = Quantizer(calibration_images(pictures, before))
-    accuracies = [pictures.scores(before).accuracy()]
+    accuracies = [pictures.scores(before).accuracy(source.balanced)]
 
     def quantize(model: Any) -> Any:
         quantized = quantizer(model)
-        accuracies.append(pictures.scores(onnx_predictor(path, finished(quantized, source))).accuracy())
+        accuracies.append(pictures.scores(onnx_predictor(path, finished(quantized, source))).accuracy(source.balanced))
         loss = accuracies[0] - accuracies[1]
         require(
             force or loss <= ACCEPTABLE_LOSS or not path.exists(),

@@ -9,7 +9,7 @@ from torch import nn
 from nas.api.models import load_model
 from nas.api.resolving import Arch, resolve, resolve_architecture
 from nas.architecture.input import PixelFormat
-from nas.architecture.specs import ModelSpec, UserModule, is_timm
+from nas.architecture.specs import ModelSpec, UserModule, is_pretrained, is_timm
 from nas.common.errors import require
 from nas.common.files import PathLike
 from nas.common.progress import log
@@ -51,13 +51,16 @@ def donor_for(arch: Arch, options: TrainOptions) -> Donor | None:
     donor = options.donor
     if donor is None and options.init is None:
         donor = getattr(resolve(arch), "donor", None)
-        require(donor is None or is_timm(donor), f"its search used your own {donor} as donor. Pass that again, or none")
+        require(
+            donor is None or is_pretrained(donor),
+            f"its search used your own {donor} as donor. Pass that again, or none",
+        )
     require(options.init is None or donor in (None, "none"), "give --init or --donor, not both")
     if is_model(donor):
         trained = load_model(donor)
         licence = trained.record.inheritance.licence if trained.record.inheritance else None
         return Donor(os.fspath(donor), licence, resolve_architecture(trained, "a donor"), trained.module())
-    return load_donor(os.fspath(donor) if isinstance(donor, os.PathLike) else donor)
+    return load_donor(donor)
 
 
 def load_pretrained(init: Any) -> Classifier:
@@ -70,7 +73,7 @@ def load_pretrained(init: Any) -> Classifier:
 
 
 def shape_for(
-    spec: ModelSpec, catalog: Catalog, resolution: int | None, fit: str, start: Any, earlier: ModelRecord | None
+    spec: ModelSpec, catalog: Catalog, resolution: int | None, fit: str | None, start: Any, earlier: ModelRecord | None
 ) -> Shape:
     """A network keeps the aspect ratio that it was found or trained with. Any other follows the pictures."""
     pretrained = None if start is None or isinstance(start, nn.Module) else resolve(start)

@@ -1,5 +1,6 @@
 """From an architecture and pictures to a model folder."""
 
+from collections import ChainMap
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
@@ -87,7 +88,7 @@ def train(
     ):
         earlier = ranks.broadcast(load_model(folder).record if ranks.is_main and is_model(folder) else None)
         if earlier and earlier.history and earlier.conditions.versions["stepnas"] != nas.__version__:
-            values = vars(earlier.recipe) | keys  # the defaults may have changed since it began
+            values = ChainMap(vars(earlier.recipe) | keys)  # the defaults may have changed since it began
         # A mistake in the recipe shows now, before any decoding.
         fit = resolve_recipe(values, at_resolution(spec, options.resolution), 10**9, False).fit
         earlier = earlier if earlier and (earlier.history or earlier.finished) else None
@@ -98,7 +99,7 @@ def train(
         # A network that was searched with this donor keeps its size, even if that enlarges the pictures.
         is_searched = donor is not None and getattr(spec, "donor", None) is not None
         size = options.resolution or ((earlier.spec if earlier else spec).input.resolution if is_searched else None)
-        shape = shape_for(spec, catalog, size, fit, start, earlier)
+        shape = shape_for(spec, catalog, size, None if values["fit"] == "auto" else fit, start, earlier)
         pixels = pixels_for(
             catalog, data_options, earlier or taught_by, (getattr(spec, "module", None), start, teacher)
         )
@@ -140,6 +141,7 @@ def _fine_tuned(
     log.info("Fine-tuning the teacher first")
     epochs = min(student.recipe.epochs, read_recipe("finetune", {})["epochs"])
     recipe = {"recipe": "finetune", "epochs": epochs, "fit": student.recipe.fit, "flip": student.recipe.flip}
+    recipe["balanced"] = student.recipe.balanced
     own = resolve(teacher)
     size = student.spec.input.resized(same_area(own.resolution, student.spec.input.shape[1:])).resolution
     if student.data.pixels == PixelFormat():  # it may be grey pictures, read as RGB for the student's sake

@@ -4,7 +4,7 @@ from typing import Any
 
 from nas.architecture.specs import ModelSpec, ResNet
 from nas.architecture.value import Architecture, Regularisation, Stage, Stem
-from nas.blocks.choices import letters
+from nas.common.units import letters
 
 FUSED, MBCONV = "fused_mbconv", "mbconv"
 

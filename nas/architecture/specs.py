@@ -49,6 +49,9 @@ ModelSpec = Architecture | ResNet | TimmModel | UserModule
 Spec = TypeVar("Spec", bound=ModelSpec)
 
 
+DONOR_FORMS = "timm:NAME, a .safetensors file of a timm model's weights, or none"
+
+
 def is_timm(name: object) -> bool:
     return isinstance(name, str) and name.lower().startswith("timm:")
 

@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from nas.common.errors import UserError, allowed
+from nas.common.errors import UserError, allowed, require
+from nas.common.units import letters
 
 ACTIVATIONS = ("silu", "relu", "relu6", "gelu", "hardswish")
 GATES = ("sigmoid", "hardsigmoid")
@@ -28,11 +29,14 @@ def _number(value: object) -> float:
         return float("nan")
 
 
+def _check(is_valid: bool, value: object, name: str, valid: str) -> None:
+    require(is_valid, f"{value!r} is not a valid {name}. Allowed: {valid}")
+
+
 def whole_number(name: str, low: int, high: int) -> Callable[[object], int]:
     def read(value: object) -> int:
         number = _number(value)
-        if not (low <= number <= high and number.is_integer()):
-            raise UserError(f"{value!r} is not a valid {name}. Allowed: a whole number from {low} to {high}")
+        _check(low <= number <= high and number.is_integer(), value, name, f"a whole number from {low} to {high}")
         return int(number)
 
     return read
@@ -41,17 +45,18 @@ def whole_number(name: str, low: int, high: int) -> Callable[[object], int]:
 def kernel(value: object) -> int:
     square = re.fullmatch(r"\s*(\d+)\s*[xX×]\s*\1\s*", str(value))
     size = _number(square[1] if square else value)
-    if not (1 <= size <= MAX_KERNEL and size % 2 == 1):
-        raise UserError(
-            f"{value!r} is not a valid kernel. Allowed: an odd size up to {MAX_KERNEL}, such as 3, 5 or 3x3"
-        )
+    _check(
+        1 <= size <= MAX_KERNEL and size % 2 == 1,
+        value,
+        "kernel",
+        f"an odd size up to {MAX_KERNEL}, such as 3, 5 or 3x3",
+    )
     return int(size)
 
 
 def expansion(value: object) -> float:
     ratio = _number(value)
-    if not 1 <= ratio <= MAX_EXPANSION:
-        raise UserError(f"{value!r} is not a valid expansion. Allowed: 1 to {MAX_EXPANSION}, such as 1, 4 or 6")
+    _check(1 <= ratio <= MAX_EXPANSION, value, "expansion", f"1 to {MAX_EXPANSION}, such as 1, 4 or 6")
     return int(ratio) if ratio.is_integer() else ratio
 
 
@@ -60,10 +65,7 @@ def se(value: object) -> float | None:
     if value is None or str(value).lower() == "auto":
         return None
     ratio = DEFAULT_SE * value if isinstance(value, bool) else _number(value)
-    if not 0 <= ratio <= MAX_SE:
-        raise UserError(
-            f"{value!r} is not a valid SE ratio. Allowed: 0 to {MAX_SE} (such as 0.25), true, false or auto"
-        )
+    _check(0 <= ratio <= MAX_SE, value, "SE ratio", f"0 to {MAX_SE} (such as 0.25), true, false or auto")
     return ratio
 
 
@@ -83,11 +85,6 @@ def one_of(name: str, values: Sequence[Any]) -> Callable[[object], Any]:
         raise UserError(f"{value!r} is not a valid {name}. {allowed(value, map(str, values))}")
 
     return read
-
-
-def letters(name: object) -> str:
-    """What is compared when a name is looked up, so that `Fused-MBConv` finds `fused_mbconv`."""
-    return re.sub(r"[\W_]", "", str(name)).lower()
 
 
 gate = one_of("gate", GATES)

@@ -12,6 +12,7 @@ from nas.blocks.custom import ModuleKind
 from nas.blocks.kind import BlockKind
 from nas.blocks.work import Work
 from nas.common.errors import UserError, allowed, require
+from nas.common.units import letters
 
 if TYPE_CHECKING:
     from torch import nn
@@ -39,8 +40,8 @@ def find(name: object) -> BlockKind:
 
 
 def _spelled_like(name: object) -> BlockKind | None:
-    wanted = read.letters(name)
-    return next((kind for kind in _KINDS.values() if wanted in map(read.letters, (kind.name, *kind.aliases))), None)
+    wanted = letters(name)
+    return next((kind for kind in _KINDS.values() if wanted in map(letters, (kind.name, *kind.aliases))), None)
 
 
 # The choices that every stage has, each with the function that reads a value as people write it.

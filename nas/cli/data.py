@@ -28,6 +28,7 @@ def execute(values: flags.Values) -> Output:
         f"Task: {found.task}\nPixels: {found.pixels}\nSizes, as width x height: {sizes}\n"
         f"A model that ignores the pictures would score {found.majority_accuracy:.1%}\n"
         f"{counted(len(found.duplicates), 'picture appears', 'pictures appear')} more than once; "
+        f"{counted(found.near_copies or 0, 'is a near-copy', 'are near-copies')} of another; "
         f"{counted(found.ignored, 'hidden, system or other file')} ignored",
         _listed("Skipped", [f"{entry.path}: {entry.reason}" for entry in found.skipped]),
         _listed(

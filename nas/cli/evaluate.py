@@ -43,8 +43,9 @@ def execute(values: flags.Values) -> Output:
         if name in found.per_class
     ]
     text = paragraphs(
-        f"Top-1 {found.accuracy:.1%}, top-5 {found.top5:.1%}, balanced {found.balanced_accuracy:.1%}, "
-        f"on {found.pictures:,} {found.split} pictures",
+        f"Balanced accuracy {found.balanced_accuracy:.1%}, top-1 {found.metrics['accuracy']:.1%}, "
+        f"top-5 {found.top5:.1%}, on {found.pictures:,} {found.split} pictures",
+        f"It never predicts {', '.join(found.ignored)}." * bool(found.ignored),
         table(("class", "accuracy", *(f"as {place}" for place in columns)), rows),
     )
     return Output({**to_plain(found), "classes": classes, "confusion": matrix}, text)

@@ -31,8 +31,12 @@ def execute(values: flags.Values) -> Output | None:
         return None
     record, folder = trained.record, trained.folder
     test = "" if record.test_accuracy is None else f", {record.test_accuracy:.1%} test"
-    text = (
-        f"{folder}: {record.validation_accuracy:.1%} validation{test} {TASKS[record.data.task].metric}"
-        f"{' (balanced)' * record.recipe.balanced}, after {duration(record.seconds)} on {record.conditions}. Next:\n"
-    ) + "\n".join(f"  {line}" for line in for_model(folder, record.data))
-    return Output(trained.as_json(), text)
+    never = record.test.ignored[:5] if record.test else []
+    lines = [
+        f"{folder}: {record.validation_accuracy:.1%} validation{test} {'balanced ' * record.recipe.balanced}"
+        f"{TASKS[record.data.task].metric}, after {duration(record.seconds)} on {record.conditions}.",
+        *[f"It is not fit for use on {', '.join(never)}, which it never predicts."] * bool(never),
+        "Next:",
+        *(f"  {line}" for line in for_model(folder, record.data)),
+    ]
+    return Output(trained.as_json(), "\n".join(lines))

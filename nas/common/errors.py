@@ -2,7 +2,8 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
 
@@ -21,6 +22,15 @@ def allowed(given: object, values: Iterable[str]) -> str:
 def require(condition: bool, message: str) -> None:
     if not condition:
         raise UserError(message)
+
+
+@contextmanager
+def located(where: str) -> Iterator[None]:
+    """Put `where` before the message of any UserError."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{where} {error}") from None
 
 
 def require_positive(**values: float | None) -> None:

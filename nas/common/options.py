@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 from nas.common import units
-from nas.common.errors import UserError, allowed, require
+from nas.common.errors import allowed, located, require
 
 
 @dataclass(frozen=True)
@@ -26,13 +26,11 @@ class Option:
         return self.flag or f"--{name.replace('_', '-')}"
 
     def parse(self, name: str, value: Any) -> Any:
-        try:
+        with located(f"{self.flag_for(name)}"):
             if self.choices:
                 value = str(value).strip().lower()
                 require(value in self.choices, f"{value} is unknown. {allowed(value, self.choices)}")
             return self.read(value) if self.read else value
-        except UserError as error:
-            raise UserError(f"{self.flag_for(name)} {error}") from None
 
 
 def option(*arguments: Any, default: Any = None, **keywords: Any) -> Any:

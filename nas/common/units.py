@@ -88,6 +88,11 @@ def switch(value: object) -> bool:
     return boolean(value)
 
 
+def letters(name: object) -> str:
+    """What is compared when a name is looked up, so that `Fused-MBConv` finds `fused_mbconv`."""
+    return re.sub(r"[\W_]", "", str(name).lower())
+
+
 def text(value: object) -> str:
     require(not isinstance(value, dict | list), f"{value!r} must be one value")
     return str(value)

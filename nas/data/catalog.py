@@ -14,6 +14,7 @@ from typing import Protocol
 import numpy as np
 
 from nas.common.errors import require
+from nas.common.units import letters
 from nas.data.pictures.decoding import UnreadableError, open_picture
 from nas.data.pictures.survey import Survey
 
@@ -35,9 +36,8 @@ _FILLER = r"(?:seg|set|data|dataset|split|images?|imgs?|labels?|annotations?|lis
 @lru_cache(maxsize=4096)
 def split_named(name: str) -> str | None:
     """`Train`, `seg_train`, `training set` and `train2017` all mean train."""
-    letters = re.sub(r"[\W_]", "", name.lower())
     for split, words in _SPLIT_WORDS.items():
-        if re.fullmatch(f"{_FILLER}?(?:{words}){_FILLER}?", letters):
+        if re.fullmatch(f"{_FILLER}?(?:{words}){_FILLER}?", letters(name)):
             return split
     return None
 

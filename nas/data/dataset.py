@@ -15,13 +15,17 @@ from nas.data.catalog import SEPARATOR, SPLITS, TRAIN, VALIDATION, Catalog, Skip
 from nas.data.labels.targets import parts
 from nas.data.options import DataOptions
 from nas.data.pictures.cache import Decoded, decode, refuse_skipped
+from nas.data.pictures.near_copies import near_copies
 from nas.data.pictures.normalisation import pixel_statistics
 from nas.data.pictures.pixels import Shape
 from nas.data.seen import NOTHING, Seen, group_digest
-from nas.data.splits import complete_splits, inseparable_units, shuffled_by_content, stratified_subset
+from nas.data.splits import inseparable_units, shuffled_by_content, stratified_subset, with_copies_together
 from nas.runs.data_record import Statistics
 from nas.tasks import CLASSIFICATION, MULTILABEL, TASKS
+from nas.tasks.regression import needs_float64
 from nas.tasks.task import Task
+
+_IMBALANCED = 3.0  # largest class over smallest
 
 
 class Store(Protocol):
@@ -61,11 +65,18 @@ class Dataset:
     labels: np.ndarray  # for each picture of the catalog: its class, or whatever else splits are stratified by
     targets: np.ndarray  # what the network learns. For classification these are the labels
     splits: dict[str, np.ndarray]  # indices into the catalog
+    copies: np.ndarray  # for each picture, the number of its set of near-copies
     seen_before: Seen = NOTHING  # by the models that this training starts or learns from
 
     @property
     def task(self) -> Task:
         return TASKS[str(self.catalog.task)]
+
+    @property
+    def is_imbalanced(self) -> bool:
+        """Whether plain accuracy would hide a failure on the rare classes."""
+        counts = np.bincount(self.labels[self.splits[TRAIN]])
+        return self.task.name == CLASSIFICATION and bool(counts.max() >= _IMBALANCED * counts[counts > 0].min())
 
     @property
     def pixels(self) -> PixelFormat:
@@ -115,7 +126,8 @@ class Dataset:
         )
 
     def unseen(self, indices: np.ndarray, seen: np.ndarray) -> np.ndarray:
-        return indices[~np.isin(self.marks[indices], seen).any(axis=1)]
+        is_seen = np.isin(self.marks, seen).any(axis=1)
+        return indices[~np.isin(self.copies[indices], self.copies[is_seen])]
 
     def recognise(self, seen: np.ndarray, pixels: PixelFormat) -> np.ndarray:
         """Add this data's digests for the pictures in `seen`, which a model read in another pixel format."""
@@ -135,10 +147,9 @@ class Dataset:
 
     def examples(self, split: str, shape: Shape, limit: int | None = None) -> Examples:
         fair = self.splits[split] if split == TRAIN else self.unleaked(split)
-        indices, cached = (
-            stratified_subset(fair if len(fair) else self.splits[split], self.labels, limit),
-            self.decoded.shape,
-        )
+        cause = f"every {split} picture, a near-copy of it or its group has been trained on, so there is no accuracy"
+        require(len(fair) > 0, f"{cause}. Give other pictures for that split")
+        indices, cached = stratified_subset(fair, self.labels, limit), self.decoded.shape
         if split == TRAIN and cached and self._has_detail_for(cached, shape):
             from nas.data.resized import resized  # needs torch
 
@@ -197,21 +208,34 @@ def load(
     else:
         names, targets = (
             catalog.label_titles,
-            np.array([label.split(SEPARATOR) for label in catalog.labels], np.float32),
+            np.array([label.split(SEPARATOR) for label in catalog.labels], float),
         )
+        targets = targets if needs_float64(targets.mean(axis=0), targets.std(axis=0)) else targets.astype(np.float32)
         is_same = not classes or list(classes) == names or len(classes) == len(names) == 1
         require(is_same, f"the model predicts {', '.join(classes)}. Name those in --label-column")
         names, labels = list(classes) or names, np.zeros(len(targets), np.int64)
     order = shuffled_by_content(digests, labels, options.split_seed)
     order = order[readable[order]]
     splits = {split: order[given[order] == number] for number, split in enumerate(SPLITS)}
+    copies = _copies(decoded, order, labels, targets)
     if not classes:
-        splits = complete_splits(splits, labels, inseparable_units(digests, catalog.groups), options.validation)
+        units = inseparable_units(digests, catalog.groups)
+        splits = with_copies_together(splits, labels, units, copies, digests, options.validation)
         require(
             len(splits[VALIDATION]) > 0 and len(splits[TRAIN]) > 1,
             "there are too few different pictures or groups to hold any out. Give each class at least 3",
         )
-    return Dataset(catalog, options, decoded, names, labels, targets, splits)
+    return Dataset(catalog, options, decoded, names, labels, targets, splits, copies)
+
+
+def _copies(decoded: Decoded, readable: np.ndarray, labels: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Each different picture is compared once, in the order of its digest, so that paths and seeds play no part."""
+    facts = np.asarray(decoded.facts)
+    _, first, same = np.unique(facts["digest"][readable], return_index=True, return_inverse=True)
+    rows, copies = readable[first], np.full(len(facts), len(readable))  # one set for the unreadable
+    kinds = np.unique(targets[rows], axis=0, return_inverse=True)[1].ravel()
+    copies[readable] = near_copies(facts["thumbnail"][rows], facts["hashes"][rows], kinds, labels[rows])[same]
+    return copies
 
 
 def _decode_all(catalog: Catalog, options: DataOptions, shape: Shape | None, pixels: PixelFormat | None) -> Decoded:

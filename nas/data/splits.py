@@ -7,6 +7,7 @@ import numpy as np
 
 from nas.common.errors import require
 from nas.data.catalog import TEST, TRAIN, VALIDATION
+from nas.data.pictures.near_copies import connected
 
 HELD_OUT_SHARE = 0.15
 MAX_HELD_OUT = 25_000
@@ -23,12 +24,9 @@ def inseparable_units(digests: np.ndarray, groups: Sequence[str] | None) -> np.n
     units = np.unique(digests, return_inverse=True)[1]
     if groups is None:
         return units
-    from scipy.sparse import coo_array, csgraph  # slow to import, and rarely needed
-
     named = np.flatnonzero([bool(group) for group in groups])
     nodes = len(units) + np.unique(np.asarray(groups)[named], return_inverse=True)[1]
-    links = coo_array((np.ones(len(named)), (units[named], nodes)), shape=(2 * len(units),) * 2)
-    return csgraph.connected_components(links, directed=False)[1][units]
+    return connected(2 * len(units), units[named], nodes)[units]
 
 
 def complete_splits(
@@ -48,6 +46,30 @@ def complete_splits(
             taken = _hold_out(splits[TRAIN], labels, units, quota, reserve)
             splits[split], splits[TRAIN] = splits[TRAIN][taken], splits[TRAIN][~taken]
     return splits
+
+
+def with_copies_together(
+    given: dict[str, np.ndarray],
+    labels: np.ndarray,
+    units: np.ndarray,
+    copies: np.ndarray,
+    digests: np.ndarray,
+    validation: float | None,
+) -> dict[str, np.ndarray]:
+    """Complete the splits. Each set of near-copies then follows one of its members, so no other picture moves."""
+    splits, pool, place = complete_splits(given, labels, units, validation), given[TRAIN], np.zeros(len(labels), int)
+    for number, indices in enumerate(splits.values()):
+        place[indices] = number
+    joined = connected(2 * len(units), units[pool], len(units) + copies[pool])[units]
+    by_digest = pool[np.argsort(digests[pool], kind="stable")]  # not the shuffled order, whose first are held out
+    sets, leaders = np.unique(joined[by_digest], return_index=True)
+    place = place[by_digest[leaders]][np.searchsorted(sets, joined[pool])]
+    moved = {
+        split: given[split] if split != TRAIN and len(given[split]) else pool[place == number]
+        for number, split in enumerate(splits)
+    }
+    keeps_classes = all(set(labels[moved[split]]) >= set(labels[splits[split]]) for split in splits)
+    return moved if keeps_classes else complete_splits(given, labels, joined, validation)
 
 
 def _hold_out(pool: np.ndarray, labels: np.ndarray, units: np.ndarray, quota: np.ndarray, reserve: int) -> np.ndarray:
@@ -82,7 +104,11 @@ def stratified_subset(pool: np.ndarray, labels: np.ndarray, size: int | None) ->
     pool_labels = labels[pool]
     per_class = np.bincount(pool_labels)
     quota = np.maximum(MIN_PER_CLASS, np.round(per_class * size / len(pool)))
-    order = np.argsort(pool_labels, kind="stable")
-    place_in_class = np.empty(len(pool), np.int64)
-    place_in_class[order] = np.arange(len(pool)) - np.repeat(np.cumsum(per_class) - per_class, per_class)
-    return pool[place_in_class < quota[pool_labels]]
+    return pool[places_in_class(pool_labels) < quota[pool_labels]]
+
+
+def places_in_class(labels: np.ndarray) -> np.ndarray:
+    """How many earlier pictures have each one's label."""
+    order, places = np.argsort(labels, kind="stable"), np.empty(len(labels), np.int64)
+    places[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+    return places

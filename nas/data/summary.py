@@ -9,19 +9,18 @@ from nas.data.catalog import TEST, VALIDATION
 from nas.data.dataset import Dataset
 from nas.data.labels.targets import parts
 from nas.data.pictures.pixels import Shape
+from nas.data.pictures.survey import MUCH_CROPPED
 from nas.runs.data_record import DataSummary, Duplicate, SkippedFile
 from nas.tasks import CLASSIFICATION, MULTILABEL
 
-_IMBALANCED = 3.0  # largest class over smallest
 _SMALL_VALIDATION = 400
-_MUCH_CROPPED = 0.4
 
 
 def summarise(data: Dataset, shape: Shape | None = None) -> DataSummary:
     """`shape` is what the pictures will be brought to."""
     used = np.concatenate(list(data.splits.values()))
     per_class = _pictures_by_output(data, used)
-    facts = np.asarray(data.decoded.facts)[used]
+    facts = {name: data.decoded.facts[name][used] for name in ("width", "height", "missing", "deep")}
     short_sides = np.minimum(facts["width"], facts["height"])
     by_area = np.argsort(facts["width"].astype(np.int64) * facts["height"])
     duplicates, leaks = _duplicates(data, used), _leaks(data)
@@ -42,16 +41,14 @@ def summarise(data: Dataset, shape: Shape | None = None) -> DataSummary:
         ignored=data.catalog.ignored,
         duplicates=duplicates,
         flags=data.options.flags(),
-        warnings=data.catalog.notes
-        + leaks
-        + _warnings(data, per_class, duplicates)
-        + _pixel_warnings(data, facts, shape),
+        warnings=data.catalog.notes + leaks + _warnings(data, duplicates) + _pixel_warnings(data, facts, shape),
         task=data.task.name,
         pixels=data.pixels,
         input=data.input(shape) if shape else None,
         statistics=data.statistics,
         missing_values=int(facts["missing"].sum()),
         leaks=leaks,
+        near_copies=len(np.unique(data.digests[used])) - len(np.unique(data.copies[used])),
     )
 
 
@@ -73,13 +70,13 @@ def _leaks(data: Dataset) -> list[str]:
             where = "in another split" + " or by the model that this one starts or learns from" * bool(
                 len(data.seen_before.trained)
             )
-            groups = ", or their groups," * bool(data.catalog.groups)
+            groups = ", their near-copies or their groups," if data.catalog.groups else ", or their near-copies,"
             what = f"{total - fair:,} of the {total:,} {split} pictures{groups} were seen {where}"
-            warnings.append(f"{what}, so they are not scored" if fair else f"{what}, so its accuracy is overstated")
+            warnings.append(f"{what}, so they are not scored")
     return warnings
 
 
-def _pixel_warnings(data: Dataset, facts: np.ndarray, shape: Shape | None) -> list[str]:
+def _pixel_warnings(data: Dataset, facts: dict[str, np.ndarray], shape: Shape | None) -> list[str]:
     pixels, warnings = data.pixels, []
     if missing := np.count_nonzero(facts["missing"]):
         warnings.append(
@@ -97,7 +94,7 @@ def _pixel_warnings(data: Dataset, facts: np.ndarray, shape: Shape | None) -> li
         )
     if shape and shape.fit == "crop":
         ratios = facts["width"] / facts["height"] / (shape.aspect[1] / shape.aspect[0])
-        if (lost := 1 - np.minimum(ratios, 1 / ratios).mean()) > _MUCH_CROPPED:
+        if (lost := 1 - np.minimum(ratios, 1 / ratios).mean()) > MUCH_CROPPED:
             warnings.append(
                 f"cropping to {shape.input.resolution.text} throws away {lost:.0%} of an average picture. If the edges "
                 "matter, pass --fit squash, --fit pad, or a --resolution HxW of the pictures' own shape"
@@ -125,7 +122,7 @@ def _pictures_are(found: list[Duplicate]) -> str:
     return counted(len(found), "picture is", "pictures are")
 
 
-def _warnings(data: Dataset, per_class: np.ndarray, duplicates: list[Duplicate]) -> list[str]:
+def _warnings(data: Dataset, duplicates: list[Duplicate]) -> list[str]:
     warnings = []
     if skipped := data.skipped:
         warnings.append(
@@ -149,15 +146,12 @@ def _warnings(data: Dataset, per_class: np.ndarray, duplicates: list[Duplicate])
         )
     if not len(data.splits[TEST]):
         warnings.append("there are too few pictures for a test split")
-    if data.task.name == CLASSIFICATION and per_class.max() >= _IMBALANCED * per_class.min():
-        warnings.append(
-            f"the largest class has {per_class.max() / per_class.min():.0f} times the pictures of the smallest. "
-            "--balanced weighs the classes equally, in accuracy and in training"
-        )
     return warnings
 
 
 def announce(summary: DataSummary) -> None:
     log.info("Data: %s", summary.headline)
+    if summary.near_copies:
+        log.info("Near-copies, which are never scored against each other: %d", summary.near_copies)
     for warning in summary.warnings:
         log.warning("%s", warning)

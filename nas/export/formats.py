@@ -36,10 +36,13 @@ def _run(path: Path) -> dict[str, Any]:
 def _write_safetensors(source: Source, path: Path) -> Reloaded:
     mean, std = source.model.normalisation
     notes = {**source.metadata(), "mean": json.dumps(mean), "std": json.dumps(std)}
+    notes |= {"output_offset": json.dumps(source.output_offset)} if source.output_offset else {}
     save_tensors(source.model.network.state_dict(), path, notes)
     network = build_model(source.spec, source.classes).network
     network.load_state_dict(load_tensors(path)[0])
-    return Classifier(network, mean, std).eval()
+    model = Classifier(network, mean, std).eval()
+    model.output_offset = source.model.output_offset
+    return model
 
 
 def _write_python(source: Source, path: Path) -> Reloaded:
@@ -54,6 +57,7 @@ def _write_python(source: Source, path: Path) -> Reloaded:
 
 def _write_timm(source: Source, path: Path) -> Reloaded:
     import_extra("timm", "timm")
+    require(not source.output_offset, "its targets need float64, which timm's networks do not give. Use --format onnx")
     weights = path.with_suffix(".timm.safetensors")
     write_text(path, signed(timm_text.timm_file(source, weights.name if source.is_trained else None)))
     build = _run(path)["build_model"]
@@ -70,7 +74,7 @@ def _write_timm(source: Source, path: Path) -> Reloaded:
 def _write_onnx(source: Source, path: Path) -> Reloaded:
     reloaded = write_onnx(source, path)
     if source.is_trained:
-        write_text(path.with_name(_SCRIPT), signed(predict_script(source, path.name)))
+        write_text(path.with_name(_SCRIPT), signed(predict_script(source.task, path.name)))
     if source.seen is not None:  # not beside the model, since that folder gets deployed
         with replacing(seen_in_cache(path.read_bytes())) as draft:
             np.save(draft, source.seen)

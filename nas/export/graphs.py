@@ -47,7 +47,7 @@ def onnx_model(source: Source) -> Any:
         size < _LARGEST_ONNX,
         f"{spec.name} has {size / 1e9:.1f} GB of weights, and an ONNX file holds 2. Use --format pt2",
     )
-    if isinstance(spec, Architecture) and can_write(spec):
+    if isinstance(spec, Architecture) and can_write(spec) and source.model.output_offset is None:
         weights = {name: tensor.numpy() for name, tensor in source.model.network.state_dict().items()}
         return network_model(spec, source.classes, weights, source.model.normalisation, opset)
     import_extra("onnxscript", "onnx")

@@ -7,7 +7,8 @@ import numpy as np
 from nas.common.progress import log
 from nas.export.quantize import CALIBRATION_PICTURES
 from nas.inference.evaluating import HeldOut
-from nas.inference.predictors import Predictor, as_floats
+from nas.inference.onnx_model import as_floats
+from nas.inference.predictors import Predictor
 
 _WORTHWHILE_SPEEDUP = 1.05
 ACCEPTABLE_LOSS = 0.01

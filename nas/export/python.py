@@ -33,7 +33,7 @@ class Model({base}):
     def forward(self, x: Tensor) -> Tensor:
         mean = x.new_tensor({mean}).view(-1, 1, 1)
         std = x.new_tensor({std}).view(-1, 1, 1)
-        return super().forward((x - mean) / std)
+        return super().forward((x - mean) / std){offset}
 
 
 def build_model(num_classes: int = {classes}, weights=None) -> Model:
@@ -80,6 +80,7 @@ def python_source(source: Source) -> str:
             constants=constants,
             base=base,
             mean=mean,
+            offset=f" + x.new_tensor({source.output_offset}, dtype=float)" * bool(source.output_offset),
             std=std,
             classes=source.classes,
             arguments=arguments,

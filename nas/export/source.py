@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,7 @@ class Source:
     task: str = CLASSIFICATION
     pixels: PixelFormat | None = None  # None if it is untrained
     reading: DataOptions = field(default_factory=DataOptions)  # how its training data was read
+    balanced: bool = False
     onnx: OnnxSettings = OnnxSettings()
 
     @property
@@ -52,6 +54,11 @@ class Source:
     @property
     def pixel_format(self) -> PixelFormat:
         return self.pixels or PixelFormat(self.spec.input.channels, self.spec.input.value_range != (0, 1))
+
+    @property
+    def output_offset(self) -> list[float]:
+        """What is added to the network's outputs in float64, for targets that float32 cannot hold."""
+        return [] if self.model.output_offset is None else self.model.output_offset.tolist()
 
     def metadata(self) -> dict[str, str]:
         return {
@@ -65,6 +72,7 @@ class Source:
             "group": self.reading.group or "",
             "label_column": self.reading.label_column or "",
             "fit": self.fit,
+            "balanced": json.dumps(self.balanced),
             "resize_filter": RESIZE_FILTER,
             "parameters": str(sum(weight.numel() for weight in self.model.parameters())),
             "data_fingerprint": self.fingerprint,
@@ -81,10 +89,11 @@ def source_of(trained: TrainedModel) -> Source:
         len(record.classes),
         record.classes,
         fit=trained.shape.fit,
-        inheritance=record.inheritance,
+        inheritance=record.inheritance and replace(record.inheritance, donor=Path(record.inheritance.donor).name),
         fingerprint=data.fingerprint,
         seen=trained.seen() if (trained.folder / SEEN).exists() else None,
         task=data.task,
+        balanced=record.recipe.balanced,
         pixels=data.pixels,
         reading=DataOptions.from_flags(data.flags),
     )

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from nas.architecture.specs import DONOR_FORMS, is_pretrained
 from nas.common import config, units
 from nas.common.errors import require
 from nas.common.files import PathLike
@@ -11,7 +12,7 @@ from nas.common.options import option
 from nas.costs.reward import Objective
 from nas.data.options import DataOptions
 from nas.runs.folders import changes, refuse_changes
-from nas.search.config import SearchOptions
+from nas.search.config import SearchOptions, donor_name
 from nas.space.library import is_built_in, load_space
 from nas.space.parse import space_document
 
@@ -47,7 +48,12 @@ class FitOptions(SearchOptions):
     out: PathLike | None = option(
         "the folder to write (default: under results/fits/)", units.path, "DIR", is_path=True, in_config_file=False
     )
-    donor: Any = option("the pretrained model to start from (default: three MobileNets)", metavar="timm:NAME|none")
+    donor: Any = option(
+        "the pretrained model to start from (default: three MobileNets)",
+        donor_name,
+        "timm:NAME|FILE|none",
+        is_path=True,
+    )
     references: list[str] | None = option(
         "another pretrained model to fine-tune and compare; may be repeated",
         units.words,
@@ -69,9 +75,8 @@ class FitOptions(SearchOptions):
             from nas.timing.latency.profile import LatencyProfile  # slow to import
 
             require(LatencyProfile.accepts(self.profile), "fit trains here, so its --profile must be a latency profile")
-        donor = "none" if self.donor is None else self.donor
-        is_named = isinstance(donor, str) and (donor.lower() == "none" or donor.lower().startswith("timm:"))
-        require(is_named, "fit's --donor is timm:NAME or none")
+        is_named = self.donor is None or str(self.donor).lower() == "none" or is_pretrained(self.donor)
+        require(is_named, f"fit's --donor is {DONOR_FORMS}")
         for name in self.references or ():
             is_known = name.lower().startswith("timm:") or self.references == ["none"]
             require(is_known, f"--reference {name} must be timm:NAME, or none by itself")

@@ -3,6 +3,7 @@
 import math
 import re
 import shutil
+from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -160,10 +161,10 @@ class FitContext:
         probed: int,
     ) -> FittedModel:
         given, runtime = self.options, self.runtime
-        own = {"fit": self.shape.fit, "flip": given.flip is not False, "balanced": bool(given.balanced), **keys}
+        own = {"balanced": self.record.balanced, **({} if given.flip is None else {"flip": given.flip}), **keys}
         values = read_recipe(own.pop("recipe", "finetune"), own | {"batch_size": self.costs.workload.batch_size})
         is_resumed = (folder / CHECKPOINT).exists() and (earlier := load_model_record(folder)).spec == spec
-        values = vars(earlier.recipe) if is_resumed else values
+        values = ChainMap(vars(earlier.recipe)) if is_resumed else values
         origins, init = self._origins(start)
         options = TrainOptions(
             seed=given.seed or 0,
@@ -211,6 +212,7 @@ class FitContext:
             costs=self.costs.of(spec),
             seconds=record.seconds,
             macs=count_spec(spec, len(record.classes)).macs,
+            ignored=[record.classes[label] for label in scores.ignored()],
             resampled=scores.resampled(record.recipe.balanced),
         )
 

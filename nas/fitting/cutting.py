@@ -73,6 +73,7 @@ def search_cuts(fit: FitContext) -> None:
         "trials": fit.options.trials or _MOST_TRIALS * fit.record.round,
         "space": space,
         "donor": donor,
+        "balanced": fit.record.balanced,
         "batch_size": fit.costs.workload.batch_size,
         "latency_weight": objective.latency_weight or (0.0 if cost == LATENCY else None),
         "cost_weights": objective.cost_weights if cost == LATENCY else {cost: 0.0, **objective.cost_weights},

@@ -35,7 +35,7 @@ def search(fit: FitContext) -> None:
     limit = _RESOLUTION["gpu" if fit.runtime.on_gpu else "cpu"]
     size = options.resolution or (None if options.space else survey.shape(None, limit, None).size)
     defaults = {} if is_run(folder) else {"resolution": size, "proxy_resolution": size, "finalist_seeds": 1}
-    own = {"donor": "none", "time": _SEARCH_SHARE * fit.record.budget_seconds}
+    own = {"donor": "none", "balanced": fit.record.balanced, "time": _SEARCH_SHARE * fit.record.budget_seconds}
     folder.mkdir(exist_ok=True)
     run_search(fit.images, fit.images.options, SearchOptions.merged(defaults, options, own), folder, "", time.time())
     fit.progress.update(trials=_result(fit).counted)

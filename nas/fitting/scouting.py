@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from pathlib import Path
 
 from nas.architecture.value import Architecture
 from nas.blocks import registry
@@ -35,7 +36,7 @@ def resolutions(fit: FitContext) -> list[int]:
 
 
 def stock_name(donor: str, resolution: int) -> str:
-    return f"{donor[5:].partition('.')[0]}-{resolution}"
+    return f"{Path(donor.removeprefix('timm:')).name.partition('.')[0]}-{resolution}"
 
 
 def probes_of(fit: FitContext, donor: str | None) -> list[FittedModel]:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from nas.architecture.specs import is_timm
 from nas.common.config import absolute
 from nas.common.errors import UserError, require
 from nas.common.progress import without_repeated_messages
@@ -27,6 +28,7 @@ from nas.search.limits import refuse_impossible_limits
 from nas.space.derived import RESOLUTIONS
 from nas.timing.latency.profile import FILE_NAME as PROFILE
 from nas.timing.latency.profile import LatencyProfile
+from nas.transfer.donor import load_donor
 
 Step = Callable[[FitContext], None]
 _FINE_TUNING_BATCH_SIZE = 32  # on a CPU, where more and smaller steps cost no more
@@ -101,11 +103,11 @@ def _new(data: DataSource, options: FitOptions, target: LatencyProfile | None, c
         require_reachable(timm_spec(name[5:]).timm_name)
     try:
         for name in donors:
-            require_reachable(timm_spec(name[5:]).timm_name)
+            require_reachable(timm_spec(name[5:]).timm_name) if is_timm(name) else load_donor(name)
     except UserError as error:
         if options.donor or not (isinstance(data, str) and data == "demo"):
             raise UserError(
-                f"{error}. To train from scratch instead, which is less accurate, pass --donor none"
+                f"{error}. Pass --donor FILE, or train from scratch, which is less accurate, with --donor none"
             ) from None
         donors, notes = [], ["The demo trains from scratch, since pretrained weights cannot be fetched."]
     unlabelled = absolute(options.unlabelled)
@@ -160,6 +162,11 @@ def _open(
     progress.update(
         data=summary,
         task=summary.task,
+        balanced=record.balanced
+        if record.data
+        else images.is_imbalanced
+        if options.balanced is None
+        else options.balanced,
         input=images.input(shape),
         warnings=summary.leaks,
         validation_pictures=min(record.most_held_out, summary.splits["validation"]),

@@ -13,7 +13,7 @@ import numpy as np
 from nas.common.display import Tabular
 from nas.common.errors import UserError, require
 from nas.common.files import PathLike
-from nas.common.progress import bar, log, warn_once
+from nas.common.progress import bar, counted, log, warn_once
 from nas.data.catalog import TEST, Skipped
 from nas.data.dataset import Dataset, load
 from nas.data.discovery import DataSource, discover
@@ -68,11 +68,12 @@ def held_out(models: Sequence[Predictor], data: DataSource, options: DataOptions
     by_picture = np.count_nonzero(np.isin(images.digests[indices], seen))
     if has_test and by_picture:
         log.warning("%d test pictures are left out, since the model has seen them", by_picture)
-    if by_group := len(indices) - len(unseen) - by_picture:
+    if related := len(indices) - len(unseen) - by_picture:
+        groups = f", or others of their {images.catalog.group_column}" * bool(images.catalog.groups)
         log.warning(
-            "%d pictures are left out, since the model has seen others of their %s",
-            by_group,
-            images.catalog.group_column,
+            "%s left out, since the model has seen near-copies%s",
+            counted(related, "picture is", "pictures are"),
+            groups,
         )
     return HeldOut(images, TEST if has_test else "unseen", unseen)
 
@@ -118,7 +119,9 @@ def evaluate_model(model: Predictor, data: DataSource, options: DataOptions, all
     pictures = held_out([model], data, options, all_new)
     log.info("Evaluating %d %s pictures on %s", len(pictures.indices), pictures.split, model.device)
     return replace(
-        pictures.scores(model).evaluation(pictures.split, model.classes), classes=model.classes, input=model.shape.input
+        pictures.scores(model).evaluation(pictures.split, model.classes, model.balanced),
+        classes=model.classes,
+        input=model.shape.input,
     )
 
 

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from nas.architecture.input import PixelFormat
 from nas.common.errors import UserError, import_extra, require
-from nas.common.files import default_cache, from_plain
+from nas.common.files import default_cache
 from nas.data.options import DataOptions
-from nas.data.pictures.pixels import Shape, fit_picture, pick_and_fill
+from nas.data.pictures.pixels import Shape, fit_picture
 from nas.data.seen import load_seen
 from nas.device.runtime import Runtime
+from nas.inference.onnx_model import OnnxModel
 from nas.tasks import CLASSIFICATION, TASKS
 from nas.tasks.task import Task
 from nas.training.scoring import infer
@@ -36,6 +36,7 @@ class Predictor:
     seen: Callable[[], np.ndarray | None]  # digests of the pictures that it was trained or validated on, if known
     prepare: Callable[[np.ndarray], np.ndarray]  # from a picture in its pixel format
     outputs: Callable[[Sequence[np.ndarray]], np.ndarray]  # of prepared pictures
+    balanced: bool  # whether its accuracy counts the classes equally
 
 
 def is_onnx(model: object) -> bool:
@@ -72,47 +73,32 @@ def torch_predictor(
         str(runtime.device),
         record.data.fingerprint,
     )
-    return Predictor(*facts, trained.seen, lambda picture: fit_picture(picture, shape), outputs)
+    return Predictor(*facts, trained.seen, lambda picture: fit_picture(picture, shape), outputs, record.recipe.balanced)
 
 
 def onnx_predictor(path: Path, content: bytes | None = None, must_be_trained: bool = True) -> Predictor:
     """`content` stands in for the file's."""
-    runtime, content = import_extra("onnxruntime", "onnx"), content or path.read_bytes()
+    import_extra("onnxruntime", "onnx")
     try:
-        session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
+        model = OnnxModel(content := content or path.read_bytes())
+        notes, is_trained = model.notes, model.notes["trained"] == "true"
+    except (KeyError, json.JSONDecodeError):
+        raise UserError(f"{path} was not written by `nas export`, so its classes and input are not known") from None
     except Exception as error:  # its errors have no base class of their own
         raise UserError(f"ONNX Runtime cannot open {path}: {str(error)[:300]}") from None
-    notes, input = session.get_modelmeta().custom_metadata_map, session.get_inputs()[0].name
-    require("trained" in notes, f"{path} was not written by `nas export`, so its classes and input are not known")
-    require(
-        notes["trained"] == "true" or not must_be_trained,
-        f"{path} holds random weights. Export the folder that `nas train` wrote",
-    )
-    _, height, width = json.loads(notes["input_size"])
-    pixels = from_plain(PixelFormat, json.loads(notes.get("pixels", "{}")), path)
-    shape, resizes = Shape(min(height, width), notes["fit"], (height, width), pixels), input == "pictures"
-
-    def outputs(pictures: Sequence[np.ndarray]) -> np.ndarray:
-        if resizes:
-            return np.concatenate([session.run(None, {input: picture[None]})[0] for picture in pictures])
-        return session.run(None, {input: as_floats(np.stack(pictures))})[0]
-
+    require(is_trained or not must_be_trained, f"{path} holds random weights. Export the folder that `nas train` wrote")
     records = (seen_in_cache(content), path.with_name(f"{path.name}.seen.npy"))  # the second is release 0.2's place
     return Predictor(
-        classes=json.loads(notes["classes"]),
+        classes=model.classes,
         task=TASKS[notes.get("task", CLASSIFICATION)],
-        shape=shape,
+        shape=Shape(min(model.sides), notes["fit"], tuple(model.sides), model.pixels),
         group=notes.get("group") or None,
         label_column=notes.get("label_column") or None,
         params=int(notes.get("parameters", 0)),
         device="cpu",
         fingerprint=notes.get("data_fingerprint", ""),
         seen=lambda: next((load_seen(file) for file in records if file.exists()), None),
-        prepare=lambda picture: pick_and_fill(picture, pixels) if resizes else fit_picture(picture, shape),
-        outputs=outputs,
+        prepare=model.prepare,
+        outputs=model.outputs,
+        balanced=notes.get("balanced") == "true",
     )
-
-
-def as_floats(pictures: np.ndarray) -> np.ndarray:
-    """Stored pictures, NHWC, as an exported model takes them."""
-    return pictures.transpose(0, 3, 1, 2).astype(np.float32, order="C") / (255 if pictures.dtype == np.uint8 else 1)

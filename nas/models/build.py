@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from nas.architecture.input import InputSpec
@@ -20,6 +21,7 @@ from nas.models import hub, resnet
 from nas.models.network import Network
 from nas.models.user_module import classifier_of, with_classes
 from nas.runs.data_record import Statistics
+from nas.tasks.regression import needs_float64
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -50,7 +52,8 @@ class Classifier(nn.Module):
 
     def scaled(self, outputs: Tensor) -> Tensor:
         """The network's outputs in the targets' units."""
-        return outputs if self.output_factor is None else outputs * self.output_factor + self.output_offset  # type: ignore[operator]
+        outputs = outputs if self.output_factor is None else outputs * self.output_factor
+        return outputs if self.output_offset is None else outputs + self.output_offset
 
     def for_data(self, statistics: Statistics) -> "Classifier":
         """The same network, with the scaling of inputs and outputs that a dataset needs, if it needs its own."""
@@ -58,18 +61,22 @@ class Classifier(nn.Module):
             self.network, *((statistics.mean, statistics.std) if statistics.mean else self.normalisation)
         )
         if statistics.output_factor:
-            model.output_offset, model.output_factor = map(
-                torch.tensor, (statistics.output_offset, statistics.output_factor)
-            )
+            dtype = torch.float64 if needs_float64(statistics.output_offset, statistics.output_factor) else None
+            model.output_offset = torch.tensor(statistics.output_offset, dtype=dtype)
+            model.output_factor = torch.tensor(statistics.output_factor)
         return model
 
     @torch.no_grad()
     def fold_output_scale(self) -> None:
-        """Into the last linear layer, so that every export gives the targets in their own units."""
-        if self.output_factor is not None and (found := classifier_of(self.network)) and found[1].bias is not None:
-            found[1].weight.mul_(self.output_factor[:, None])
-            found[1].bias.mul_(self.output_factor).add_(self.output_offset)  # type: ignore[arg-type]
-            self.output_offset = self.output_factor = None
+        """Into the last linear layer, so that every export gives the targets in their own units.
+
+        An offset that needs float64 stays outside it.
+        """
+        offset, factor, found = self.output_offset, self.output_factor, classifier_of(self.network)
+        if offset is not None and factor is not None and found and found[1].bias is not None:
+            found[1].weight.mul_(factor[:, None])
+            found[1].bias.mul_(factor).add_(0 if offset.dtype == torch.float64 else offset)
+            self.output_offset, self.output_factor = offset if offset.dtype == torch.float64 else None, None
 
     def freeze(self, stride: int) -> None:
         """Stop training the stem and the stages down to this stride, but never the last stage."""
@@ -100,6 +107,10 @@ class Classifier(nn.Module):
                 module.p = rate
         if hasattr(self.network, "drop_rate"):
             self.network.drop_rate = rate  # type: ignore[assignment]
+
+
+def at_least_fp32(outputs: Tensor) -> Tensor:
+    return outputs if outputs.dtype == torch.float64 else outputs.float()
 
 
 def build_model(
@@ -172,6 +183,8 @@ def _build_timm(spec: TimmModel, classes: int, zero_gamma: bool, pretrained: boo
         hub.require_reachable(spec.timm_name)
     try:
         network = timm.create_model(spec.timm_name, pretrained=pretrained, num_classes=classes, **options)
+    except SafetensorError as error:
+        raise UserError(f"{hub.cached_weights(spec.timm_name)} is damaged ({error}). Delete it and try again") from None
     except Exception as error:  # the hub client raises many unrelated kinds
         raise UserError(f"timm could not {'fetch' if pretrained else 'build'} {spec.timm_name}: {error}") from error
     if classes != network.pretrained_cfg.get("num_classes") and (classifier := classifier_of(network)):

@@ -103,7 +103,7 @@ def run_page(result: SearchResult, family: Mapping[str, Architecture]) -> str:
         result=result,
         record=record,
         plan=plan,
-        metric=TASKS[plan.data.task].metric,
+        metric="balanced " * plan.proxy.balanced + TASKS[plan.data.task].metric,
         verdict=judge(result),
         family={
             size: (network, count(network, network.classes or plan.target.classes)) for size, network in family.items()
@@ -146,7 +146,7 @@ def fit_page(result: FitResult, models: Mapping[str, ModelRecord]) -> str:
         for row in result.as_json()["models"]
     ]
     charts = {"models": rows, "recommended": result.recommended.name}
-    data, metric = next(iter(models.values())).data, TASKS[result.record.task].metric
+    data, metric = next(iter(models.values())).data, result.record.metric
     return _render(
         "fit.html", "fit", result.folder, result=result, record=result.record, data=data, metric=metric, charts=charts
     )

@@ -56,6 +56,7 @@ class DataSummary(Tabular):
     statistics: Statistics = Statistics()
     missing_values: int = 0  # NaN and no-data values, which were filled in
     leaks: list[str] = field(default_factory=list)  # the warnings that bear on every accuracy
+    near_copies: int | None = None  # pictures that are an altered copy of another. Release 0.2 did not look
 
     @property
     def headline(self) -> str:
@@ -69,6 +70,8 @@ class DataSummary(Tabular):
     def changes_from(self, before: "DataSummary") -> list[str]:
         if before.fingerprint == self.fingerprint:
             return []
+        if before.near_copies is None and self.near_copies:
+            return ["its data has near-copies, which this release keeps in one split, so it needs a new folder"]
         if before.headline != self.headline:
             return [f"the data was {before.headline}, now {self.headline}"]
         return ["the data has other pictures, labels or splits"]

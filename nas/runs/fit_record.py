@@ -13,7 +13,7 @@ from nas.runs.conditions import Serving
 from nas.runs.data_record import DataSummary
 from nas.runs.search_record import is_run, load_record
 from nas.scaling.growth import Growth
-from nas.tasks import CLASSIFICATION
+from nas.tasks import CLASSIFICATION, TASKS
 
 VERSION = 2
 FILE_NAME = "fit.json"
@@ -38,6 +38,7 @@ class FittedModel:
     costs: dict[str, float] = field(default_factory=dict)  # as the limits see them: with a profile, on its machine
     seconds: float  # of training
     macs: int
+    ignored: list[str] = field(default_factory=list)  # classes that it never predicts on the validation split
     resampled: list[float] = field(repr=False)  # its accuracy on bootstrap samples of the validation pictures
 
 
@@ -55,6 +56,7 @@ class FitRecord:
     reference_ms: float | None = None  # every latency is timed as a ratio to this
     data: DataSummary | None = None
     task: str = CLASSIFICATION
+    balanced: bool = False  # whether the classes count equally
     input: InputSpec = RGB  # of the pictures, at their own size
     warnings: list[str] = field(default_factory=list)  # about leaks in the data
     validation_pictures: int = 0
@@ -73,6 +75,10 @@ class FitRecord:
     # Only version 1 wrote these: the one teacher of its sizes, and each model's resolution, rate and epochs.
     teacher: str | None = None
     plans: dict[str, dict[str, float]] = field(default_factory=dict)
+
+    @property
+    def metric(self) -> str:
+        return "balanced " * self.balanced + TASKS[self.task].metric
 
     def is_within_limits(self, model: FittedModel) -> bool:
         """It must be known to be. A network that was grown was held to the limits as it grew."""
@@ -106,10 +112,12 @@ def _from_version_1(record: FitRecord, folder: Path) -> FitRecord:
         return replace(model, costs=costs, donor=donor)  # type: ignore[arg-type]
 
     has_sizes = any(model.kind == "searched" for model in record.models)
+    plan = load_record(folder / "search").plan if is_run(folder / "search") else None
     return replace(
         record,
         donors=[record.donor] if record.donor else [],
-        data=load_record(folder / "search").plan.data if is_run(folder / "search") else None,
+        data=plan.data if plan else None,
+        balanced=bool(plan and plan.proxy.balanced),
         models=list(map(migrated, record.models)),
         round=2 if record.donor and has_sizes and not record.finished else 1,
         search="search-2" if record.donor else "search",

@@ -13,7 +13,6 @@ from nas.common.progress import duration
 from nas.costs.reward import LATENCY
 from nas.runs.agreement import Interval, paired_difference
 from nas.runs.fit_record import FitRecord, FittedModel, is_fit, load_fit_record
-from nas.tasks import TASKS
 
 T = TypeVar("T")
 _WORTHWHILE_GROWTH = 0.01
@@ -63,7 +62,7 @@ class FitResult(Tabular):
 
         def is_good(model: FittedModel) -> bool:
             is_tied = self.gap(model).high >= 0 and best.accuracy - model.accuracy <= _MOST_GIVEN_UP
-            return model.accuracy >= bar if bar else is_tied
+            return (model.accuracy >= bar if bar else is_tied) and len(model.ignored) <= len(best.ignored)
 
         fastest, *others = list(filter(is_good, self._eligible)) or [best]
         alike = (m for m in others if m.kind != "searched" and self.cost(m) <= _EQUAL_COST * self.cost(fastest))
@@ -83,7 +82,9 @@ class FitResult(Tabular):
     @property
     def summary(self) -> str:
         record, chosen, best = self.record, self.recommended, self.most_accurate
-        lines = [f"Recommended: {chosen.name}, with {chosen.accuracy:.1%} validation {TASKS[record.task].metric}."]
+        lines = [f"Recommended: {chosen.name}, with {chosen.accuracy:.1%} validation {record.metric}."]
+        if chosen.ignored:
+            lines.append(f"It is not fit for use on {', '.join(chosen.ignored[:5])}, which it never predicts.")
         if bar := record.objective.min_accuracy:
             outcome = "It is the fastest that reaches" if chosen.accuracy >= bar else "No model reached"
             lines.append(f"{outcome} --min-accuracy {bar:.1%}.")

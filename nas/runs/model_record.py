@@ -69,6 +69,7 @@ class Evaluation(Tabular):
     task: str = CLASSIFICATION
     metrics: dict[str, float] = field(default_factory=dict)
     input: InputSpec | None = None
+    ignored: list[str] = field(default_factory=list)  # classes that were never predicted
 
     def _headline(self) -> str:
         return f"{self.accuracy:.1%} {TASKS[self.task].metric} on {self.pictures:,} {self.split} pictures"

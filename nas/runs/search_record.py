@@ -33,6 +33,7 @@ class Proxy:
     early_stopping: bool = True
     balanced: bool = False
     flip: bool = True
+    shift: bool = True  # whether a proxy that is long enough to gain from shifts gets them
     fit: str = "crop"
     aspect: tuple[int, int] = (1, 1)  # height to width
     follows_network: bool = False  # a network of a lower resolution than the proxy's is tried at its own

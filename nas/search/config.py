@@ -7,6 +7,7 @@ from functools import partial, reduce
 from typing import Any
 
 from nas.common import units
+from nas.common.config import absolute
 from nas.common.errors import allowed, require
 from nas.common.files import PathLike
 from nas.common.options import DeviceOptions, option
@@ -55,6 +56,11 @@ def _sampler(value: Any) -> Any:
     return value.lower()
 
 
+def donor_name(value: Any) -> Any:
+    """A file is kept as a path that works from any folder."""
+    return absolute(value) if isinstance(value, str | os.PathLike) and value != "none" else value
+
+
 def _python_object(method: str, what: str) -> Callable[[Any], Any]:
     def read(value: Any) -> Any:
         require(hasattr(value, method), f"{value!r} is not {what}. Pass one from Python")
@@ -89,7 +95,9 @@ class SearchOptions(ServingOptions, DeviceOptions):
     )
     donor: Any = option(
         "start every network from this pretrained model's weights; without --space, its stages give the space",
-        metavar="timm:NAME|none",
+        donor_name,
+        "timm:NAME|FILE|none",
+        is_path=True,
         recorded="donor",
     )
     preset: str | None = option(
@@ -138,7 +146,7 @@ class SearchOptions(ServingOptions, DeviceOptions):
         recorded="target.resolution",
     )
     fit: str | None = _target(
-        "how a picture of another shape is brought to the resolution (default crop)",
+        "how a picture of another shape is brought to the resolution (default: crop, or squash if that loses much)",
         choices=("crop", "pad", "squash"),
         recorded="proxy.fit",
     )
@@ -172,10 +180,12 @@ class SearchOptions(ServingOptions, DeviceOptions):
         "how many training pictures a proxy uses (default: at most 50,000)", count, "N", recorded="proxy.subset"
     )
     balanced: bool | None = _proxy(
-        "weigh all classes equally, in training and in accuracy", boolean, recorded="proxy.balanced"
+        "weigh all classes equally, in training and in accuracy (default: if they are imbalanced)",
+        units.switch,
+        recorded="proxy.balanced",
     )
     flip: bool | None = _proxy(
-        "do not mirror pictures, for text or digits", boolean, flag="--no-flip", recorded="proxy.flip"
+        "mirror pictures in training (default: if that keeps their labels)", units.switch, recorded="proxy.flip"
     )
     early_stopping: bool | None = _proxy(
         "train every proxy to its end", boolean, flag="--no-early-stopping", recorded="proxy.early_stopping"

@@ -12,6 +12,7 @@ from nas.costs.counts import count
 from nas.costs.reward import Cost
 from nas.data.catalog import TRAIN, Catalog
 from nas.data.dataset import Dataset, load
+from nas.data.invariance import keys_for
 from nas.data.options import DataOptions
 from nas.data.pictures.pixels import Shape
 from nas.data.pictures.survey import Survey, same_area
@@ -84,7 +85,7 @@ def proxy_shape(options: SearchOptions, space: SearchSpace, survey: Survey, on_g
     aspect = (1, 1) if space.input.height == space.input.width else space.input.shape[1:]
     usual = min(space.resolution, survey.size, same_area(128 if on_gpu else 64, aspect))
     usual = max(space.resolutions) if has_donor or len(space.resolutions) > 1 else usual
-    return Shape(int(options.proxy_resolution or usual), options.fit or "crop", aspect)
+    return Shape(int(options.proxy_resolution or usual), options.fit or survey.fit_for(aspect), aspect)
 
 
 def with_input_of(images: Dataset, space: SearchSpace) -> SearchSpace:
@@ -99,15 +100,16 @@ def load_for_proxy(
     return load(catalog, data_options, shape if whole else None, pixels=pixels)
 
 
-def resolve_proxy(options: SearchOptions, data: DataSummary, shape: Shape, runtime: Runtime) -> Proxy:
+def resolve_proxy(options: SearchOptions, images: Dataset, shape: Shape, on_gpu: bool) -> Proxy:
     """Its steps are those of a training, even with a donor, whose proxies usually take none."""
-    require(not options.balanced or data.task == CLASSIFICATION, "--balanced is for classification only")
-    available = data.splits[TRAIN]
-    pictures = min(available, options.subset or max(LARGE_DATA, 50 * len(data.classes)))
+    keys = {"flip": True, "balanced": False, "shift": True, **keys_for(images, shape), **options.given()}
+    require(not options.balanced or images.task.name == CLASSIFICATION, "--balanced is for classification only")
+    available = len(images.splits[TRAIN])
+    pictures = min(available, options.subset or max(LARGE_DATA, 50 * len(images.classes)))
     # On a CPU small batches cost little more, and the extra updates rank networks more as long training does.
-    batch_size = min(128 if runtime.on_gpu else 32, max(2, pictures))
+    batch_size = min(128 if on_gpu else 32, max(2, pictures))
     epoch = pictures / batch_size
-    low, high = (600, 4000) if runtime.on_gpu else (260, 800)
+    low, high = (600, 4000) if on_gpu else (260, 800)
     usual = max(_MIN_STEPS, round(min(max(2 * epoch, low), high, _MAX_EPOCHS * epoch)))
     return Proxy(
         steps=options.proxy_steps or (math.ceil(options.proxy_epochs * epoch) if options.proxy_epochs else usual),
@@ -117,8 +119,7 @@ def resolve_proxy(options: SearchOptions, data: DataSummary, shape: Shape, runti
         batch_size=batch_size,
         subset=pictures if pictures < available else None,
         early_stopping=options.early_stopping is not False,
-        balanced=bool(options.balanced),
-        flip=options.flip is not False,
+        **{name: bool(keys[name]) for name in ("balanced", "flip", "shift")},  # type: ignore[arg-type]
     )
 
 
@@ -137,12 +138,12 @@ def make_plan(
     budget: Budget,
     device: Conditions,
     profile: Profile | None,
-    shape: Shape,
+    proxy: Proxy,
     costs: Mapping[str, CostFunction],
     front: Front | None,
 ) -> Plan:
     runtime = Runtime.recorded_in(device)
-    proxy, classes = resolve_proxy(options, data, shape, runtime), len(data.classes)
+    classes = len(data.classes)
     target_batch = profile.workload.batch_size if profile else options.batch_size or DEFAULT_BATCH_SIZE
     target = Workload(resolution=space.resolution, batch_size=target_batch, classes=classes)
     baseline, sampling = space.architecture(space.baseline_picks), ROUGH if front else CAREFUL

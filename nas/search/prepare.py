@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from nas.architecture.specs import is_pretrained
 from nas.blocks import registry
 from nas.common import config
 from nas.common.progress import count, log
@@ -17,7 +18,15 @@ from nas.executors.pool import WorkerDevice, WorkerPool
 from nas.runs.search_record import Budget, Front, SearchRecord, is_run, save_record
 from nas.search.config import SearchOptions
 from nas.search.latency import block_table, serving_for, sort_profiles
-from nas.search.plan import LARGE_DATA, load_for_proxy, make_plan, proxy_shape, resolve_space, with_input_of
+from nas.search.plan import (
+    LARGE_DATA,
+    load_for_proxy,
+    make_plan,
+    proxy_shape,
+    resolve_proxy,
+    resolve_space,
+    with_input_of,
+)
 from nas.search.resume import as_resumed, check_resumed, compatible_devices, pixels_of
 from nas.search.samplers.warm_start import earlier_results
 from nas.search.storage.folder import FolderStorage
@@ -82,9 +91,10 @@ def prepare(
                 )
                 costs = cost_functions(names, latency)
                 earlier = earlier_results(options.warm_start, space) if options.warm_start else []
+                proxy = resolve_proxy(options, images, shape, on_gpu)
                 plan = pool.call(
                     partial(
-                        make_plan, sent, space, summary, budget, devices[0].conditions, profile, shape, costs, front
+                        make_plan, sent, space, summary, budget, devices[0].conditions, profile, proxy, costs, front
                     )
                 )
                 storage.create(SearchRecord(plan=replace(plan, serving=serving, warm_start=earlier), budget=budget))
@@ -113,7 +123,7 @@ def prepare(
 def _donor_to_use(options: SearchOptions, record: SearchRecord | None) -> Any:
     """A resumed run loads its own again. One that was a module must be passed, which check_resumed() checks."""
     recorded = record.plan.donor if record else None
-    return recorded if options.donor is None and str(recorded).lower().startswith("timm:") else options.donor
+    return recorded if options.donor is None and is_pretrained(recorded) else options.donor
 
 
 def _config_file_settings(record: SearchRecord, options: SearchOptions, data_options: DataOptions) -> dict[str, Any]:

@@ -73,9 +73,9 @@ def run_check(
     require(len(sample) >= 4, "a ranking needs at least 4 networks: raise --networks, or use a larger space")
     shape = proxy_shape(options, space, catalog.survey, runtime.on_gpu, bool(donor))
     images = load_for_proxy(catalog, data_options, options, shape)
-    announce(summary := summarise(images, shape))
+    announce(summarise(images, shape))
     sample = [replace(network, input=with_input_of(images, space).input) for network in sample]
-    proxy = resolve_proxy(options, summary, shape, runtime)
+    proxy = resolve_proxy(options, images, shape, runtime.on_gpu)
     trainer, long_steps = (
         ProxyTrainer(ProxyData.of(images, proxy, bool(donor)), proxy, runtime, donor),
         LONG * proxy.steps,

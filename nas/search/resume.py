@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nas.architecture.input import PixelFormat
+from nas.architecture.specs import is_pretrained
 from nas.common.progress import log
 from nas.data.catalog import TRAIN
 from nas.data.options import DataOptions
@@ -53,7 +54,7 @@ def check_resumed(
     for name in ("sampler", "pruner", "evaluator"):
         if given[name] is None and recorded[name] not in (None, *SAMPLERS):
             found.append(f"it needs its {recorded[name]} passed as {name}, from Python")
-    if given["donor"] is None and plan.donor and not plan.donor.lower().startswith("timm:"):
+    if given["donor"] is None and plan.donor and not is_pretrained(plan.donor):
         found.append(f"it needs its {plan.donor} passed as donor, from Python")
     refuse_changes("this run", found, f"Undo that, or start another run with {new_run_flags}")
 

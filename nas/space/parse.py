@@ -6,7 +6,7 @@ from nas.architecture.input import RGB, InputSpec
 from nas.architecture.value import Stem
 from nas.blocks import registry
 from nas.blocks.registry import STAGE_KEYS
-from nas.common.errors import UserError, require
+from nas.common.errors import located, require
 from nas.common.files import check_keys, check_version, from_plain, to_plain
 from nas.space.space import SearchSpace, StageSpace, read_choices
 
@@ -19,7 +19,7 @@ _FIXED_STAGE_KEYS = ("gate", "ceilings")  # these are not choices
 def parse_space(document: object, source: str = "space", name: str = "custom") -> SearchSpace:
     top = check_keys(document, _KEYS, source)
     check_version(top.get("version", VERSION), VERSION, source)
-    try:
+    with located(f"{source}:"):
         for key in ("resolution", "stem", "stages", "head"):
             require(key in top, f"the key {key} is missing")
         require(isinstance(top["stages"], list), "stages must be a list, with a `- ` before each stage")
@@ -37,17 +37,13 @@ def parse_space(document: object, source: str = "space", name: str = "custom") -
             input=from_plain(InputSpec, top["input"], "input") if "input" in top else RGB,
             baseline=[_known_keys(stage, f"baseline, stage {n}") for n, stage in enumerate(baseline, 1)],
         )
-    except UserError as error:
-        raise UserError(f"{source}: {error}") from None
 
 
 def _stem(given: object) -> Stem:
     keys = check_keys(given, ("channels", "stride", "kind", "activation"), "stem")
     require("channels" in keys, "stem: the key channels is missing")
-    try:
+    with located("stem:"):
         return Stem(**keys)
-    except UserError as error:
-        raise UserError(f"stem: {error}") from None
 
 
 def _stage(given: object, defaults: dict[str, Any], where: str) -> StageSpace:
@@ -61,10 +57,8 @@ def _stage(given: object, defaults: dict[str, Any], where: str) -> StageSpace:
     ceilings = common.get("ceilings", [])
     is_listed = isinstance(ceilings, list) and all(isinstance(each, dict) for each in ceilings)
     require(is_listed, f"{where}: ceilings must be a list, with `key: value` pairs for each block")
-    try:
+    with located(f"{where}:"):
         return StageSpace(**common, extra={key: value for key, value in keys.items() if key in own or key in offered})
-    except UserError as error:
-        raise UserError(f"{where}: {error}") from None
 
 
 def _known_keys(given: object, where: str) -> dict[str, Any]:
@@ -73,11 +67,9 @@ def _known_keys(given: object, where: str) -> dict[str, Any]:
 
 def _stage_keys(given: object, where: str) -> dict[str, Any]:
     # The common keys come first, so that an unregistered block is reported before its own keys are.
-    try:
+    with located(f"{where}:"):
         pairs = given.items() if isinstance(given, dict) else ()
         common = {key: read_choices(key, value) for key, value in pairs if key in STAGE_KEYS}
-    except UserError as error:
-        raise UserError(f"{where}: {error}") from None
     return _known_keys(given, where) | common
 
 

@@ -15,7 +15,7 @@ from nas.blocks import choices as read
 from nas.blocks import fused_mbconv, mbconv, registry
 from nas.blocks.kind import BlockKind
 from nas.common import units
-from nas.common.errors import UserError, require
+from nas.common.errors import located, require
 from nas.common.files import check_keys
 
 Picks = dict[str, Any]  # one value for each open choice, under names such as "stage2.kernel"
@@ -37,12 +37,10 @@ _RANGE_STEPS = {"kernel": 2, "channels": 8, "expansion": 1, "stride": 1, "layers
 def read_choices(key: str, given: object, reader: Reader | None = None) -> tuple[Any, ...]:
     """A list is a choice, `a..b` an inclusive range, and anything else one fixed value."""
     values: list[Any] = []
-    try:
+    with located(f"{key}:"):
         for item in given if isinstance(given, list | tuple | range) else [given]:
             values += _read_range(key, item) or [(reader or _READERS[key])(item)]
         require(bool(values), "the list of choices is empty")
-    except UserError as error:
-        raise UserError(f"{key}: {error}") from None
     # Sorted, so that the order in which choices are written does not make another space.
     return tuple(sorted(set(values), key=lambda value: (value is not None, isinstance(value, str), value)))
 
@@ -150,10 +148,8 @@ class SearchSpace:
     def __post_init__(self) -> None:
         object.__setattr__(self, "stages", tuple(self.stages))
         for key, reader in (("resolution", units.resolution), ("head", read.head), ("hidden", read.head)):
-            try:
+            with located(f"{key}:"):
                 object.__setattr__(self, key, reader(getattr(self, key)))
-            except UserError as error:
-                raise UserError(f"{key}: {error}") from None
         object.__setattr__(self, "input", self.input.resized(self.resolution))
         object.__setattr__(self, "resolution", int(self.resolution))
         object.__setattr__(self, "head_activation", read.activation(self.head_activation) or "silu")
@@ -179,10 +175,8 @@ class SearchSpace:
         for key, given in (self.baseline[index] if self.baseline else {}).items():
             where = f"baseline, stage {index + 1}"
             require(key in options, f"{where}: unknown key {key!r}. Allowed: {', '.join(options)}")
-            try:
+            with located(f"{where}: {key}:"):
                 picked[key] = self.stages[index].reader(key)(given)
-            except UserError as error:
-                raise UserError(f"{where}: {key}: {error}") from None
             choices = ", ".join(map(str, options[key]))
             require(picked[key] in options[key], f"{where}: {key}: {given} is outside the space. Allowed: {choices}")
         return picked

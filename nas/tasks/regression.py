@@ -8,11 +8,17 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from nas.tasks.task import Answer, Task
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+
+def needs_float64(means: ArrayLike, spreads: ArrayLike) -> bool:
+    """Whether any target, such as a Unix time, varies only in the last of float32's digits."""
+    return bool((np.abs(means) > 1e4 * np.where(np.greater(spreads, 0), spreads, np.inf)).any())
 
 
 class Regression(Task):
@@ -21,7 +27,8 @@ class Regression(Task):
     def loss(self, outputs: "Tensor", targets: "Tensor", smoothing: float) -> "Tensor":
         from torch.nn.functional import huber_loss
 
-        return (huber_loss(outputs, targets.nan_to_num(), reduction="none") * targets.isfinite()).mean(1)
+        errors = (outputs - targets).where(targets.isfinite(), 0).float()
+        return huber_loss(errors, errors.new_zeros(errors.shape), reduction="none").mean(1)
 
     def distillation_loss(self, outputs: "Tensor", taught: "Tensor", temperature: float) -> "Tensor":
         return self.loss(outputs, taught, 0).mean()
@@ -50,11 +57,13 @@ class Regression(Task):
 
     def answer(self, outputs: np.ndarray, names: Sequence[str]) -> Answer:
         return Answer(
-            "|".join(f"{value:.7g}" for value in outputs), None, dict(zip(names, outputs.tolist(), strict=True))
+            "|".join(f"{value:.{2 * value.itemsize - 1}g}" for value in outputs),
+            None,
+            dict(zip(names, outputs.tolist(), strict=True)),
         )
 
     def answer_in_python(self) -> str:
-        return '"|".join(f"{value:.7g}" for value in outputs)'
+        return '"|".join(f"{value:.{2 * value.itemsize - 1}g}" for value in outputs)'
 
 
 def _r2(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:

@@ -33,7 +33,7 @@ class TrainOptions(DeviceOptions):
     init: Any = option("start from this model's weights, or from timm:NAME's", None, "MODEL", is_path=True)
     donor: Any = option(
         "cut or grow this pretrained model's weights to fit ARCH (default: the donor of ARCH's search)",
-        metavar="timm:NAME|MODEL|none",
+        metavar="timm:NAME|FILE|MODEL|none",
         is_path=True,
     )
     teacher: Any = option(
@@ -61,13 +61,16 @@ class TrainOptions(DeviceOptions):
         "how the picture size changes during training", choices=("auto", "fixed", "progressive", "random")
     )
     fit: str | None = _recipe(
-        "how a picture of another shape is brought to the resolution (default crop)", choices=("crop", "pad", "squash")
+        "how a picture of another shape is brought to the resolution (default: crop, or squash if that loses much)",
+        choices=("crop", "pad", "squash"),
     )
     min_area: float | None = _recipe(
         "the smallest share of a picture that a random crop keeps; 1 for no crops", _or_auto(share), "SHARE"
     )
-    flip: bool | None = _recipe("do not mirror pictures, for text or digits", boolean, flag="--no-flip")
-    balanced: bool | None = _recipe("weigh all classes equally, in training and in accuracy", boolean)
+    flip: bool | None = _recipe("mirror pictures in training (default: if that keeps their labels)", units.switch)
+    balanced: bool | None = _recipe(
+        "weigh all classes equally, in training and in accuracy (default: if they are imbalanced)", units.switch
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

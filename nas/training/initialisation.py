@@ -70,6 +70,7 @@ def start_from_probe(
         rows = [places[classes[row]] for row in kept]
         weight = theirs.weight[rows].to(own.weight)
         bias = weight.new_zeros(len(rows)) if theirs.bias is None else theirs.bias[rows].to(own.weight)
+        bias = bias if known[0].output_offset is None else bias + known[0].output_offset[rows].to(bias.device)
         if model.output_factor is not None and model.output_offset is not None:  # theirs give the targets' own units
             weight, bias = (
                 weight / model.output_factor[kept, None],
@@ -79,5 +80,5 @@ def start_from_probe(
             if tensor is not None:
                 if features is not None and pictures.labels.ndim == 1:  # only the differences between logits count
                     tensor += (values - tensor[kept]).mean(0)
-                tensor[kept] = values
+                tensor[kept] = values.to(tensor)
     return features

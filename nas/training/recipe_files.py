@@ -1,6 +1,7 @@
 """Reading recipe files and resolving their `auto` values."""
 
 import math
+from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import fields, replace
 from pathlib import Path
@@ -25,24 +26,23 @@ _LONGEST_WITHOUT_RANDAUGMENT = {"small": 100, "large": 30}
 _PEAK_RATES = {"adamw": 0.005, "muon": 0.0125, "sgd": 0.1, "rmsprop": 0.004}  # at 64 pictures an update
 
 
-def read_recipe(recipe: PathLike, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """The overrides take precedence over the recipe, and that over the default recipe."""
+def read_recipe(recipe: PathLike, overrides: Mapping[str, Any]) -> ChainMap[str, Any]:
+    """Two layers: the user's own values, and under them those of the built-in recipes, which the data may overrule."""
     path = _FOLDER / f"{recipe}.yaml" if recipe in BUILT_IN else Path(recipe).expanduser()
     if not path.is_file():
         raise UserError(f"there is no recipe or file named {recipe}. {allowed(recipe, BUILT_IN)}, or a YAML file")
-    values: dict[str, Any] = {}
-    for source, layer in (
-        ("default", read_yaml(_FOLDER / "default.yaml")),
-        (path, read_yaml(path)),
-        ("--set", overrides),
-    ):
-        if isinstance(layer, Mapping):
-            layer = {key.lower().replace("-", "_"): value for key, value in layer.items()}
-        values |= check_keys(layer, [*RECIPE_KEYS, "version"], str(source))
-        check_version(values.pop("version", VERSION), VERSION, source)
-    if "epochs" in layer and "min_steps" not in layer:  # type: ignore[operator]
-        values["min_steps"] = 0  # epochs that the user asked for are not raised
-    return {key: value.strip().lower() if isinstance(value, str) else value for key, value in values.items()}
+    default, named, own = _layer(read_yaml(_FOLDER / "default.yaml")), _layer(read_yaml(path), path), _layer(overrides)
+    if "epochs" in own:
+        own.setdefault("min_steps", 0)  # epochs that the user asked for are not raised
+    return ChainMap(own, default | named) if recipe in BUILT_IN else ChainMap(named | own, default)
+
+
+def _layer(values: object, source: object = "--set") -> dict[str, Any]:
+    if isinstance(values, Mapping):
+        values = {key.lower().replace("-", "_"): value for key, value in values.items()}
+    checked = check_keys(values, [*RECIPE_KEYS, "version"], str(source))
+    check_version(checked.pop("version", VERSION), VERSION, source)
+    return {key: value.strip().lower() if isinstance(value, str) else value for key, value in checked.items()}
 
 
 def default_epochs(pictures: int) -> int:
@@ -65,12 +65,16 @@ def resolve_recipe(
         peak = _PEAK_RATES[optimizer] * math.sqrt(min(update, 1024) / 64)
         auto = {
             **{key: round(value * strength, 3) for key, value in vars(spec.regularisation).items()},
+            "fit": "crop",
+            "flip": True,
+            "balanced": False,  # unless the data has given others
             "epochs": epochs,
             "optimizer": optimizer,
             "batch_size": 128 if on_gpu and pictures > 20_000 else 64 if pictures > 1000 else 16,
             "learning_rate": peak * 256 / update if linear else peak,
             "warmup_epochs": min(5.0, epochs / 10),
-            "shift": 0.125 if strength else 0.0,
+            # Balanced sampling repeats the rare pictures so often that even a short run would memorise them.
+            "shift": 0.125 if strength or given.get("balanced") is True else 0.0,
             # A crop is resampled, so it is blurrier than the pictures that the model will be given.
             "min_area": round(0.8 - 0.55 * strength, 2) if is_photo and strength else 1.0,
             "resizing": "progressive" if is_photo and epochs >= 8 and not has_fixed_size else "fixed",

@@ -111,10 +111,10 @@ def run_training(
             model.network.load_state_dict(start)
         else:
             features, scores = None, trainer.scores or score(model, validation, runtime, recipe.batch_size, ranks=ranks)
-    if len(images.splits[TEST]):
+    if len(images.unleaked(TEST)):
         exact = exact_runtime(str(runtime.device))
         tested = score(model, held_out(TEST, exact), exact, recipe.batch_size, ranks=ranks)
-        record = replace(record, test=tested.evaluation(TEST, record.classes))
+        record = replace(record, test=tested.evaluation(TEST, record.classes, recipe.balanced))
     record = replace(record, finished=True)
     if ranks.is_main:
         save_tensors(model.network.state_dict(), folder / WEIGHTS)

@@ -12,6 +12,7 @@ from nas.data.augment import as_float, resize
 from nas.data.batches import Batches
 from nas.device.runtime import Runtime
 from nas.device.streams import CudaStream
+from nas.models.build import at_least_fp32
 from nas.runs.model_record import Evaluation
 from nas.tasks import CLASSIFICATION, TASKS
 from nas.tasks.task import Task
@@ -19,6 +20,7 @@ from nas.training.ranks import SINGLE_PROCESS, Ranks
 from nas.training.step.graph import GraphedStep
 
 _RESAMPLES = 300
+_ENOUGH_OF_A_CLASS = 5
 
 
 class DivergedError(ArithmeticError):
@@ -39,25 +41,31 @@ class Scores:
         """The task's score A."""
         return self.task.score(self.outputs, self.labels, balanced)
 
+    def ignored(self) -> list[int]:
+        """The classes that are never predicted, although they have enough pictures for that to be no accident."""
+        counts = np.bincount(self.labels) if self.labels.ndim == 1 else np.empty(0)
+        return np.setdiff1d(np.flatnonzero(counts >= _ENOUGH_OF_A_CLASS), self.outputs[:, 0]).tolist()
+
     def resampled(self, balanced: bool = False) -> list[float]:
         """A on bootstrap samples of the pictures. Equally many pictures always give the same samples."""
         rng, count = np.random.default_rng(0), len(self.labels)
         samples = (rng.integers(count, size=count) for _ in range(_RESAMPLES))
         return [round(self.task.score(self.outputs[rows], self.labels[rows], balanced), 5) for rows in samples]
 
-    def evaluation(self, split: str, classes: Sequence[str]) -> Evaluation:
+    def evaluation(self, split: str, classes: Sequence[str], balanced: bool = False) -> Evaluation:
         metrics, has_classes = self.task.metrics(self.outputs, self.labels), self.labels.ndim == 1
         pairs = Counter(zip(self.labels.tolist(), self.outputs[:, 0].tolist(), strict=True) if has_classes else ())
         return Evaluation(
             split=split,
             pictures=len(self.labels),
-            accuracy=self.accuracy(),
+            accuracy=self.accuracy(balanced),
             top5=metrics.get("top5"),
             balanced_accuracy=metrics.get("balanced_accuracy"),
             per_class={classes[n]: score for n, score in self.task.score_by_output(self.outputs, self.labels).items()},
             confusion=[(*pair, number) for pair, number in sorted(pairs.items())],
             task=self.task.name,
             metrics=metrics,
+            ignored=[classes[label] for label in self.ignored()],
         )
 
 
@@ -66,7 +74,7 @@ def infer(model: nn.Module, pictures: Tensor, runtime: Runtime) -> Tensor:
     if model.training:
         model.eval()
     with runtime.cudnn_settings(), runtime.autocast():
-        return model(as_float(pictures)).float()
+        return at_least_fp32(model(as_float(pictures)))
 
 
 def score(

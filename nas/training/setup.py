@@ -1,6 +1,7 @@
 """Getting a training run ready: its data, runtime, recipe, initial model and record."""
 
 import shlex
+from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -19,6 +20,7 @@ from nas.common.files import to_plain
 from nas.common.progress import log
 from nas.data.catalog import TRAIN
 from nas.data.dataset import Dataset
+from nas.data.invariance import keys_for
 from nas.data.pictures.pixels import Shape
 from nas.data.seen import NOTHING
 from nas.data.summary import announce, summarise
@@ -74,7 +76,7 @@ def set_up(
     images: Dataset,
     shape: Shape,
     options: TrainOptions,
-    recipe_values: Mapping[str, Any],
+    recipe_values: ChainMap[str, Any],
     ranks: Ranks,
     origins: Origins,
     command: str,
@@ -87,7 +89,12 @@ def set_up(
     announce(summary := summarise(images, shape))
     require(len(set(ranks.gather(summary.fingerprint))) == 1, "the processes of this training have different data")
     runtime = _runtime(ranks, options.precision, options.mode)
-    recipe = resolve_recipe(recipe_values, spec, summary.splits[TRAIN], runtime.on_gpu, ranks.world_size)
+    own, *built_in = recipe_values.maps
+    found = ranks.broadcast({"fit": shape.fit, **keys_for(images, shape)}) if built_in else {}
+    own = {key: value for key, value in own.items() if value != "auto" or key not in found}
+    recipe = resolve_recipe(
+        ChainMap(own, found, *built_in), spec, summary.splits[TRAIN], runtime.on_gpu, ranks.world_size
+    )
     require(not recipe.balanced or summary.task == CLASSIFICATION, "--balanced is for classification only")
     require(recipe.max_seconds is None or ranks.world_size == 1, "max_seconds is for one process")
     has_weights = bool(donor or origins.pretrained)

@@ -1,13 +1,18 @@
 """A pretrained timm model, read as one of our architectures so that other networks can start from its weights."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from torch import nn
 
+from nas.architecture.specs import DONOR_FORMS, is_pretrained, is_timm
 from nas.architecture.value import Architecture
+from nas.common.config import absolute
 from nas.common.errors import require
+from nas.common.files import PathLike
 from nas.models.build import Classifier, build_model, timm_spec
 from nas.transfer.from_timm import from_timm
+from nas.transfer.weights_file import timm_from_file
 
 
 @dataclass(frozen=True)
@@ -18,15 +23,17 @@ class Donor:
     model: Classifier
 
 
-def load_donor(donor: str | nn.Module | Donor | None) -> Donor | None:
-    """From timm:NAME or a timm model. `none` gives None."""
+def load_donor(donor: PathLike | nn.Module | Donor | None) -> Donor | None:
+    """From timm:NAME, a file of a timm model's weights, or the model itself. `none` gives None."""
     if isinstance(donor, Donor):
         return donor
     if donor is None or str(donor).lower() == "none":
         return None
-    name = donor if isinstance(donor, str) else f"<{type(donor).__name__}>"
-    if isinstance(donor, str):
-        is_timm = name.lower().startswith("timm:")
-        require(is_timm, f"--donor {name} must be timm:NAME or none. `nas train` also takes a model folder")
+    name = f"<{type(donor).__name__}>" if isinstance(donor, nn.Module) else str(absolute(donor))
+    if is_timm(name):
         donor = build_model(timm_spec(name[5:]), 1000, pretrained=True).network
+    elif not isinstance(donor, nn.Module):
+        require(is_pretrained(name), f"--donor {name} must be {DONOR_FORMS}. `nas train` also takes a model folder")
+        donor = timm_from_file(Path(name))
+    assert isinstance(donor, nn.Module)
     return Donor(name, getattr(donor, "pretrained_cfg", {}).get("license"), *from_timm(donor, f"--donor {name}"))

@@ -44,6 +44,8 @@ def fit_probe(model: Classifier, features: Tensor, labels: Tensor, task: Task, b
     layer, has_classes = classifier(model), labels.ndim == 1
     unit = 1.0 if model.output_factor is None else model.output_factor
     start = 0.0 if model.output_offset is None else model.output_offset / unit
+    if labels.dtype == torch.float64:  # float32 holds such targets only once their offset is gone
+        labels, start = (labels - model.output_offset).float(), 0.0  # type: ignore[operator]
     targets = F.one_hot(labels, layer.out_features).float() if has_classes else labels / unit
     shares = 1 / labels.bincount()[labels] if balanced else features.new_ones(len(features))
     shares = shares / shares.sum()

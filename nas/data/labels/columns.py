@@ -9,11 +9,12 @@ from itertools import islice
 from typing import NamedTuple
 
 from nas.common.errors import UserError, require
+from nas.common.units import letters
 from nas.data.catalog import SEPARATOR, TEST, TRAIN, VALIDATION, split_named
 from nas.data.labels.targets import has_several_labels, is_missing, joined
 from nas.data.options import DataOptions
 from nas.data.sources.picture_index import PictureIndex
-from nas.data.sources.tables import FILE_TITLES, Table, letters, tidy
+from nas.data.sources.tables import FILE_TITLES, Table, tidy
 from nas.tasks import MULTILABEL, REGRESSION
 
 _LABEL_NAMES = re.compile(r"(label|class|category|target|species|breed|diagnosis|choice|tag)(s|es|name|id)?")

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nas.common.errors import UserError, allowed, require
+from nas.common.units import letters
 from nas.data.catalog import SEPARATOR, TRAIN, UNLABELLED, Catalog, PictureFiles, Skipped, clean_name, split_named
 from nas.data.labels import columns
 from nas.data.labels.targets import is_missing, joined, one_spelling, parts
@@ -116,7 +117,7 @@ def _rows(
     group = columns.group_column(table, (file, split), options)
     if group is not None:
         title, earlier = table.header[group], found.group_column
-        if earlier and tables.letters(earlier) != tables.letters(title):
+        if earlier and letters(earlier) != letters(title):
             columns.refuse_unclear_group(table, [title, earlier])
         found.group_column = options.group or title
     is_list = not columns.free_columns(table, (file, split, group))

@@ -18,6 +18,7 @@ from nas.common.progress import bar, log
 from nas.data.catalog import Pictures, Skipped
 from nas.data.pictures.cache_folders import cache_folder
 from nas.data.pictures.decoding import UnreadableError
+from nas.data.pictures.near_copies import SIDE, sketch
 from nas.data.pictures.pixels import Shape, convert, digest_of, fit_picture
 
 # Of each picture as it is stored. `missing` counts its NaN and no-data values.
@@ -30,6 +31,8 @@ _FACTS = np.dtype(
         ("channels", "u2"),
         ("deep", "?"),
         ("missing", "u4"),
+        ("thumbnail", "u1", (SIDE, SIDE)),
+        ("hashes", "u8", 2),
     ]
 )
 _CHUNK = 2048  # pictures decoded between flushes to disk
@@ -128,7 +131,18 @@ def _fill(decoded: Decoded, strict: bool) -> None:
                 failures[row] = str(error)
                 continue
             (height, width, channels), missing = stored.shape, np.isnan(image).sum() if decoded.format.full_depth else 0
-            facts[row] = (False, digest_of(image), width, height, channels, stored.dtype != np.uint8, missing)
+            # Near-copies are looked for in the whole dataset, and not again in each part of it.
+            likeness = sketch(image) if len(facts) == len(decoded.pictures) else (0, 0)
+            facts[row] = (
+                False,
+                digest_of(image),
+                width,
+                height,
+                channels,
+                stored.dtype != np.uint8,
+                missing,
+                *likeness,
+            )
             if pixels is not None and shape is not None:
                 pixels[row] = fit_picture(image, shape)
         return failures

@@ -1,5 +1,6 @@
 """From a picture file to its values, height × width × channels, with nothing lost."""
 
+import io
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -9,12 +10,14 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 MAX_PIXELS = 150_000_000
 MAX_VALUES = 4 * MAX_PIXELS  # over all channels
-Image.init()
 # Raster formats only: Pillow would hand an EPS file to Ghostscript.
 _FORMATS: list[str] = [
-    name for name in ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "JPEG2000", "AVIF") if name in Image.OPEN
+    name
+    for name in ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "JPEG2000", "AVIF")
+    if name in Image.registered_extensions().values()
 ]
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_PILLOWS_COMPRESSIONS = "NONE CCITTRLE CCITTFAX3 CCITTFAX4 LZW OJPEG JPEG ADOBE_DEFLATE DEFLATE PACKBITS".split()  # noqa: SIM905
 _USUAL_CHANNELS = (1, 3, 4)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS applies instead
 
@@ -71,13 +74,24 @@ def _read_scientific_tiff(path: str) -> np.ndarray | None:
     import tifffile
 
     with tifffile.TiffFile(path) as file:
-        series, page = file.series[0], file.pages.first
-        has_bands = page.photometric in (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB)
-        is_rgb = page.photometric == tifffile.PHOTOMETRIC.RGB and page.samplesperpixel == 3
-        # Some writers give each band a series of its own. Smaller series are previews.
-        alike = [other for other in file.series if other.shape == series.shape]
-        if not has_bands or (len(alike) == 1 and page.bitspersample <= 8 and (is_rgb or series.ndim == 2)):
+        found = [each for each in file.series if not (each.keyframe.is_reduced or each.keyframe.is_mask)] or file.series
+        series = max(found, key=lambda each: each.size)
+        page, kinds = series.keyframe, tifffile.PHOTOMETRIC
+        is_colour = page.photometric in (kinds.RGB, kinds.YCBCR) and page.samplesperpixel == 3
+        # Some writers give each band a series of its own. Smaller series of 8 bits are previews.
+        alike = [other for other in found if other.shape == series.shape]
+        if any(other.shape != series.shape and other.dtype != np.uint8 for other in found):
+            raise UnreadableError("its series differ in size. Resample its bands to one size")
+        is_plain = len(alike) == 1 and series.dtype in (np.uint8, bool) and series.ndim == 2 + is_colour
+        has_bands = is_colour or page.photometric in (kinds.MINISBLACK, kinds.RGB)
+        if (
+            page.index == 0
+            and tifffile.COMPRESSION(page.compression).name in _PILLOWS_COMPRESSIONS
+            and (is_plain or not has_bands)
+        ):
             return None
+        if page.photometric == kinds.PALETTE:
+            return (page.colormap.T[series.asarray()] >> 8).astype(np.uint8)
         if len(alike) > 1 and series.ndim > 2:
             raise UnreadableError(f"it holds {len(alike)} series of several bands. Save each as a picture")
         _check_size(series.size * len(alike), MAX_VALUES)
@@ -115,7 +129,11 @@ def channels_last(values: np.ndarray) -> np.ndarray:
     return values.transpose(1, 2, 0) if is_first else values
 
 
-def looks_like_picture(path: str) -> bool:
+def has_picture_signature(content: bytes) -> bool:
+    return content.startswith((b"\x93NUMPY", *_TIFF_SIGNATURES)) or looks_like_picture(io.BytesIO(content))
+
+
+def looks_like_picture(path: str | io.BytesIO) -> bool:
     with suppress(OSError, ValueError, Image.DecompressionBombError), Image.open(path, formats=_FORMATS):
         return True
     return False

@@ -59,6 +59,10 @@ def convert(values: np.ndarray, pixels: PixelFormat) -> np.ndarray:
 def _as_a_viewer_shows(values: np.ndarray, channels: int) -> np.ndarray:
     if values.dtype == np.uint8 and values.shape[2] == channels:
         return values
+    if (values.dtype == np.uint16 and 0 < values.max() < 4096) or (values.dtype.kind == "i" and values.min() < 0):
+        raise UnreadableError(
+            f"its values run from {values.min()} to {values.max()}, so their scale in 8 bits is not known"
+        )
     if values.dtype == np.uint16 and values.shape[2] > 1:
         values = (values >> 8).astype(np.uint8)
     elif values.dtype != np.uint8:
@@ -92,14 +96,17 @@ def pick_and_fill(converted: np.ndarray, pixels: PixelFormat) -> np.ndarray:
 
 
 def fit_picture(converted: np.ndarray, shape: Shape) -> np.ndarray:
+    return resized_to(pick_and_fill(converted, shape.pixels), *shape.input.shape[1:], shape.fit)
+
+
+def resized_to(values: np.ndarray, height: int, width: int, fit: str) -> np.ndarray:
     """A picture that already has the size is used whole."""
-    values, input = pick_and_fill(converted, shape.pixels), shape.input
-    if values.shape == input.stored_shape:
+    if values.shape[:2] == (height, width):
         return values
-    if values.dtype == np.uint8 and input.channels == 3:
-        return _fit(Image.fromarray(values), input.width, input.height, shape.fit)
+    if values.dtype == np.uint8 and values.shape[2] == 3:
+        return _fit(Image.fromarray(values), width, height, fit)
     bands = (Image.fromarray(np.ascontiguousarray(band)) for band in values.transpose(2, 0, 1))
-    return np.dstack([_fit(band, input.width, input.height, shape.fit) for band in bands])
+    return np.dstack([_fit(band, width, height, fit) for band in bands])
 
 
 def _fit(image: Image.Image, width: int, height: int, fit: str) -> np.ndarray:

@@ -16,6 +16,7 @@ from nas.data.options import DataOptions
 from nas.data.pictures.pixels import Shape
 
 _CLEARLY_OBLONG = 1.6  # a mix of ordinary photos stays square, which is cheaper
+MUCH_CROPPED = 0.4
 _MOST_OBLONG = 16
 _LEAST_SHORT_SIDE = 32
 
@@ -67,7 +68,12 @@ class Survey:
     ) -> Shape:
         """`resolution` is the user's, and `limit` the network's own. Pictures are not enlarged unless the user asks."""
         aspect = getattr(resolution, "sides", None) or aspect or self.aspect
-        return Shape(int(resolution or min(self.size, same_area(limit, aspect))), fit or "crop", aspect)
+        return Shape(int(resolution or min(self.size, same_area(limit, aspect))), fit or self.fit_for(aspect), aspect)
+
+    def fit_for(self, aspect: tuple[int, int]) -> str:
+        """Cropping, unless that would throw away much of an average picture."""
+        ratios = (each.width / each.height * aspect[0] / aspect[1] for each in self.sample)
+        return "squash" if 1 - statistics.fmean(min(ratio, 1 / ratio) for ratio in ratios) > MUCH_CROPPED else "crop"
 
     def pixels(self, options: DataOptions, holds_8_bits: bool = False) -> PixelFormat:
         """`holds_8_bits` is for arrays that are ordinary pictures in another type."""

@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from nas.common.errors import UserError, require
+from nas.common.units import letters
 from nas.data.catalog import SPLITS, TRAIN, Concatenated, PictureFiles, Pictures, split_named
 from nas.data.pictures.decoding import UnreadableError, channels_last, from_pillow
 
@@ -122,10 +123,9 @@ def read_npy_folder(folder: Path, archive: Path | None = None) -> Arrays:
 
 def _role(key: str) -> tuple[str, str] | None:
     """`x_train`, `trainX` and `train_images` are all (images, train)."""
-    letters = re.sub(r"[\W_]", "", key.lower())
     for role, words in _ROLES.items():
         for pattern in (f"(?:{words})(.*)", f"(.*?)(?:{words})"):
-            match = re.fullmatch(pattern, letters)
+            match = re.fullmatch(pattern, letters(key))
             if match and (split := split_named(match[1]) if match[1] else TRAIN) in SPLITS:
                 return role, str(split)
     return None

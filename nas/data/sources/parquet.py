@@ -7,12 +7,14 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from nas.common.errors import UserError, import_extra, require
+from nas.data.pictures.decoding import has_picture_signature
 from nas.data.sources.archives import unpacked_once
 from nas.data.sources.json_labels import table_of
 from nas.data.sources.picture_index import split_of_file
 from nas.data.sources.tables import Table
 
 _ROWS_AT_ONCE = 64
+_PICTURE_TITLES = ("image", "img", "picture", "photo", "jpg", "png")
 
 
 def read_parquet(path: Path) -> Table:
@@ -25,9 +27,8 @@ def holds_pictures(path: Path) -> bool:
 
 
 def _picture_columns(row: dict[str, Any]) -> list[str]:
-    return [
-        key for key, value in row.items() if isinstance(value.get("bytes") if isinstance(value, dict) else value, bytes)
-    ]
+    """Other binary columns, such as digests, are not pictures."""
+    return [key for key, value in row.items() if isinstance(value, bytes) and has_picture_signature(value)]
 
 
 def unpack_parquet(root: Path, names: Sequence[str], cache: Path) -> Path:
@@ -50,27 +51,36 @@ def unpack_parquet(root: Path, names: Sequence[str], cache: Path) -> Path:
 def _take_picture(row: dict[str, Any], path: Path) -> bytes:
     """Remove the picture from the row and return its bytes. A row without one gives b"", and is skipped later."""
     keys = _picture_columns(row)
-    require(len(keys) < 2, f"{path} has several columns of pictures ({', '.join(keys)}). Keep one")
-    picture = row.pop(keys[0]) if keys else None
-    return (picture["bytes"] if isinstance(picture, dict) else picture) or b""
+    keys = [key for key in keys if len(keys) == 1 or key.lower() in _PICTURE_TITLES] or keys
+    require(len(keys) < 2, f"{path} has several columns of pictures ({', '.join(keys)}). Name the one to use `image`")
+    binary = {key: row.pop(key) for key in list(row) if isinstance(row[key], bytes)}
+    return binary[keys[0]] if keys else b""
 
 
 def _rows(path: Path) -> Iterator[dict[str, Any]]:
     pyarrow, parquet = import_extra("pyarrow", "parquet"), import_extra("pyarrow.parquet", "parquet")
     try:
         with parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
-            names = _class_names(file.schema_arrow.metadata or {})
+            notes = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
             for batch in file.iter_batches(_ROWS_AT_ONCE):
-                for row in batch.to_pylist():
-                    yield row | {key: _named(row[key], classes) for key, classes in names.items() if key in row}
+                yield from (dict(_cells(row, notes.get("info", {}).get("features", {}))) for row in batch.to_pylist())
     except (pyarrow.ArrowException, OSError, ValueError, IndexError) as error:
         raise UserError(f"{path} is damaged or incomplete: {error}") from None
 
 
-def _class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
-    features = json.loads(metadata.get(b"huggingface", "{}")).get("info", {}).get("features", {})
-    kinds = {key: kind[0] if isinstance(kind, list) else kind.get("feature", kind) for key, kind in features.items()}
-    return {key: kind["names"] for key, kind in kinds.items() if kind.get("_type") == "ClassLabel"}
+def _cells(record: dict[str, Any], features: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested records become columns of their own. Those take the inner name, unless the outer record has it too."""
+    for key, value in record.items():
+        kind = features.get(key, {}) if isinstance(features, dict) else {}
+        while isinstance(kind, list) or "feature" in kind:  # a list of values
+            kind = kind[0] if isinstance(kind, list) else kind["feature"]
+        if isinstance(value, dict) and "bytes" not in value:
+            inner = _cells(value, kind, f"{prefix}{key}.")
+            yield from ((name if (last := name.rpartition(".")[2]) in record else last, cell) for name, cell in inner)
+        elif isinstance(value, dict):
+            yield prefix + key, value["bytes"] or value.get("path")
+        else:
+            yield prefix + key, _named(value, kind["names"]) if kind.get("_type") == "ClassLabel" else value
 
 
 def _named(label: Any, names: list[str]) -> Any:

@@ -8,16 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nas.common.errors import UserError, allowed, require
+from nas.common.units import letters
 from nas.data.catalog import clean_name
 from nas.data.sources.picture_index import PictureIndex
 
 FILE_TITLES = re.compile(r"(image|img|file|picture|photo)?(id|name|path|file|filename|filepath|s)?|fname")
 LIST_SUFFIXES = (".txt", ".lst", ".list")
 _SAMPLED_TEXT = 100_000  # characters, from which the separator is chosen
-
-
-def letters(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
 
 
 def tidy(cell: str) -> str:

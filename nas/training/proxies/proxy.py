@@ -57,7 +57,7 @@ class ProxyData:
             VALIDATION: proxy.subset // 4 if proxy.subset and data.options.validation is None else None,
             TEST: proxy.test_pictures(len(data.splits[TEST])),
         }
-        shape, present = shape_of(proxy), [split for split in limits if len(data.splits[split])]
+        shape, present = shape_of(proxy), [split for split in limits if split != TEST or len(data.unleaked(TEST))]
         splits = {split: data.examples(split, shape, limits[split]) for split in present}
         if has_donor:
             splits[PROBE] = data.examples(TRAIN, shape, min(_PROBED, proxy.subset or _PROBED))
@@ -97,7 +97,7 @@ class ProxyTrainer:
 
     def augmentation(self, steps: int, size: int) -> Augmentation:
         is_long = steps * self.proxy.batch_size > _EPOCHS_BEFORE_SHIFTING * len(self.train)
-        return Augmentation(size=size, flip=self.proxy.flip, shift=0.0625 if is_long else 0.0)
+        return Augmentation(size=size, flip=self.proxy.flip, shift=0.0625 if is_long and self.proxy.shift else 0.0)
 
     def initial_model(self, job: TrainingJob) -> Classifier:
         """With a donor it is cut, refitted and given its linear probe."""

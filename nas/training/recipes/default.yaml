@@ -25,10 +25,10 @@ precise_bn: false
 temperature: 2
 feature_matching: 10
 cache_teacher: false
-balanced: false
+balanced: auto
 
-fit: crop
-flip: true
+fit: auto
+flip: auto
 plain_epochs: 10
 shift: auto
 min_area: auto

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from nas.data.augment import resize
 from nas.data.batches import Batches
 from nas.device.runtime import Runtime
-from nas.models.build import Classifier
+from nas.models.build import Classifier, at_least_fp32
 from nas.models.user_module import classifier_of
 from nas.transfer.probe import features_of, outputs_of
 
@@ -72,7 +72,7 @@ class Teacher:
 
     @torch.no_grad()
     def outputs(self, images: Tensor, _: Tensor) -> Outputs:
-        logits = self.model(resize(images, self.resolution)).float()
+        logits = at_least_fp32(self.model(resize(images, self.resolution)))
         return logits, self.compared(self._latest.take()).float() if self._latest else logits.new_zeros(())
 
     def compared(self, features: Tensor) -> Tensor:

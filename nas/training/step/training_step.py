@@ -13,6 +13,7 @@ from nas.common.progress import log
 from nas.data.augment import Augmentation, augment, mix, resize
 from nas.device.runtime import Runtime
 from nas.device.streams import CudaStream
+from nas.models.build import at_least_fp32
 from nas.models.depthwise import use_depthwise_kernel
 from nas.models.strided import guard_strided
 from nas.models.user_module import classifier_of
@@ -125,7 +126,7 @@ class TrainingStep:
         if settings.mixup or settings.cutmix:
             images, *mixture = mix(images, labels, settings)
         with self.runtime.autocast():
-            logits = forward(resize(images, settings.size)).float()
+            logits = at_least_fp32(forward(resize(images, settings.size)))
             taught = teacher.outputs(images, rows) if teacher else None
         # Numeric targets are compared in units of their spread.
         unit = getattr(self.model, "output_factor", None)
