@@ -20,7 +20,7 @@ if find_spec("hypothesis"):  # `make gpu-check` does without it
     from hypothesis import settings
 
     settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
-    settings.Profile.load("seeded")
+    settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):

@@ -1,5 +1,7 @@
 """Defaults that follow the data: augmentation that keeps the label, and classes that count equally."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from helpers import QUICK, small_network, small_space
@@ -38,11 +40,13 @@ def harmed(source):
 
 
 def test_only_what_destroys_a_label_is_blamed():
-    assert harmed(slants()).keys() == {"mirroring"} and harmed(slants())["mirroring"] in "01"
-    assert {"mirroring", "shifting and cropping"} <= harmed(gauge()).keys()
+    assert harmed(slants()) in ({"mirroring": "0"}, {"mirroring": "1"})
+    assert {"mirroring", "shifting"} <= harmed(gauge()).keys()
     assert harmed(shades()).keys() == {"changing colours"}
     assert harmed((noise(300), np.arange(300) % 3)) == {}
-    assert harmed("demo").keys() <= {"changing colours"}
+    with np.load(Path(api.__file__).parents[1] / "data/demo/fashion-mnist.npz") as demo:
+        clothes = [demo[key][:1500] for key in ("train_images", "train_labels")]
+    assert harmed(tuple(clothes)).keys() <= {"changing colours"}
 
 
 def test_trainings_and_proxies_follow_the_decision_unless_the_user_has_made_one():

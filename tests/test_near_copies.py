@@ -70,5 +70,7 @@ def test_copies_across_the_users_own_splits_are_not_scored():
     assert model.record.test.pictures == api.evaluate(model, source).pictures == 6
     assert api.train(small_network(), {"train": train, "test": copies}, epochs=1, out="n").record.test is None
     with pytest.raises(UserError, match="there is no accuracy"):
-        api.train(small_network(), {"train": train, "validation": copies}, epochs=1, out="o")
+        api.train(
+            small_network(), {"train": train, "validation": copies, "test": source["test"][10:]}, epochs=1, out="o"
+        )
     assert not Path("o").exists()

@@ -141,6 +141,7 @@ def test_pictures_that_were_all_trained_on_give_no_accuracy(nas, trained, pictur
     assert "has seen all" in nas.error("evaluate", trained.folder, "seen")
 
 
+@pytest.mark.filterwarnings("ignore:<tifffile")
 @pytest.mark.parametrize(
     ("channels", "dtype", "bands", "preprocess"),
     [

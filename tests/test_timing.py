@@ -14,10 +14,10 @@ from nas.device import nvml
 from nas.device.runtime import choose_runtime
 from nas.models.build import build_model
 from nas.runs.conditions import Workload
+from nas.scaling.coverage import blocks_of, widened_spaces
 from nas.scaling.rule import MAX_GROWTH, grow
 from nas.timing import timer
 from nas.timing.benchmark_step import BenchmarkStep
-from nas.timing.coverage import blocks_of, widened_spaces
 from nas.timing.memory import estimate_training_bytes
 from nas.timing.profile import BlockTable, Profile
 from nas.timing.timer import Sampling, median_of, time_interleaved

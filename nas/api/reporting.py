@@ -31,11 +31,11 @@ def report(
     With the data in `mistakes`, a model's report shows the pictures of it that the model gets most wrong.
     """
     folder = Path(folder).expanduser()
-    require(mistakes is None or is_model(folder), "--mistakes needs a model folder, such as one in a fit's models/")
-    if is_model(folder):
-        page = model_page(
-            load_model_record(folder), folder, () if mistakes is None else _mistakes(folder, mistakes, reading)
-        )
+    is_of_model = bool(is_model(folder))
+    require(mistakes is None or is_of_model, "--mistakes needs a model folder, such as one in a fit's models/")
+    if is_of_model:
+        shown = () if mistakes is None else _mistakes(folder, mistakes, reading)
+        page = model_page(load_model_record(folder), folder, shown)
     elif is_fit(folder):
         record = load_fit_record(folder)
         for model in record.models:

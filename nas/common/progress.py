@@ -5,7 +5,7 @@ import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, SupportsIndex
 
 from tqdm import tqdm
 
@@ -74,6 +74,6 @@ def count(number: float) -> str:
     return f"{number:.0f}"
 
 
-def counted(number: int, singular: str, plural: str | None = None) -> str:
+def counted(number: SupportsIndex, singular: str, plural: str | None = None) -> str:
     """`1 picture`, or `1,200 pictures`."""
     return f"{number:,} {singular if number == 1 else plural or singular + 's'}"

@@ -5,16 +5,19 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
 from nas.architecture.input import InputSpec, PixelFormat
 from nas.common.errors import UserError, allowed, require
+from nas.common.files import replacing
 from nas.data.catalog import SEPARATOR, SPLITS, TRAIN, VALIDATION, Catalog, Skipped
 from nas.data.labels.targets import parts
 from nas.data.options import DataOptions
 from nas.data.pictures.cache import Decoded, decode, refuse_skipped
+from nas.data.pictures.cache_folders import cache_folder
 from nas.data.pictures.near_copies import near_copies
 from nas.data.pictures.normalisation import pixel_statistics
 from nas.data.pictures.pixels import Shape
@@ -217,7 +220,7 @@ def load(
     order = shuffled_by_content(digests, labels, options.split_seed)
     order = order[readable[order]]
     splits = {split: order[given[order] == number] for number, split in enumerate(SPLITS)}
-    copies = _copies(decoded, order, labels, targets)
+    copies = _copies(decoded, order, labels, targets, options.cache)
     if not classes:
         units = inseparable_units(digests, catalog.groups)
         splits = with_copies_together(splits, labels, units, copies, digests, options.validation)
@@ -228,13 +231,18 @@ def load(
     return Dataset(catalog, options, decoded, names, labels, targets, splits, copies)
 
 
-def _copies(decoded: Decoded, readable: np.ndarray, labels: np.ndarray, targets: np.ndarray) -> np.ndarray:
+def _copies(decoded: Decoded, readable: np.ndarray, labels: np.ndarray, targets: np.ndarray, cache: Path) -> np.ndarray:
     """Each different picture is compared once, in the order of its digest, so that paths and seeds play no part."""
     facts = np.asarray(decoded.facts)
     _, first, same = np.unique(facts["digest"][readable], return_index=True, return_inverse=True)
     rows, copies = readable[first], np.full(len(facts), len(readable))  # one set for the unreadable
     kinds = np.unique(targets[rows], axis=0, return_inverse=True)[1].ravel()
-    copies[readable] = near_copies(facts["thumbnail"][rows], facts["hashes"][rows], kinds, labels[rows])[same]
+    stamp = hashlib.sha256(facts["digest"][rows].tobytes() + kinds.tobytes()).hexdigest()
+    with cache_folder(cache, f"near-copies {decoded.pictures.origin}", stamp) as folder:
+        if not (file := folder / "sets.npy").exists():
+            with replacing(file) as draft:
+                np.save(draft, near_copies(facts["thumbnail"][rows], facts["hashes"][rows], kinds, labels[rows]))
+        copies[readable] = np.load(file)[same]
     return copies
 
 

@@ -25,19 +25,21 @@ _PICTURES, _SIZE = 1200, 40
 _FILTERS, _PATCH = 48, 5
 _RIDGE = 0.1  # relative to a picture's similarity to itself
 _SURE = 3.5  # standard errors, since every class is tested
-_KEPT_OF_A_CLASS = 0.65  # of the variance that is explained. The cheap model needs alignment more than a network does
 _TARGET_ERROR_FACTOR, _TARGET_ERROR_FLOOR = 1.5, 0.01
 
 
 class _Kind(NamedTuple):
     change: dict[str, float]  # what is tried
     off: dict[str, float]  # the recipe's keys that turn it off
+    tolerated: float  # the share of a class's explained variance that may be lost
 
 
+# The cheap model needs its pictures aligned more than a network does, so moving them is blamed only for a large loss.
 _KINDS = {
-    "mirroring": _Kind({"flip": True}, {"flip": False}),
-    "shifting and cropping": _Kind({"shift": 0.125}, {"shift": 0, "min_area": 1, "randaugment": 0}),
-    "changing colours": _Kind({"randaugment": 5, "jitter": 0.4}, {"randaugment": 0, "jitter": 0}),
+    "mirroring": _Kind({"flip": True}, {"flip": False}, 0.35),
+    "shifting": _Kind({"shift": 0.125}, {"shift": 0, "min_area": 1, "randaugment": 0}, 0.7),
+    "cropping": _Kind({"min_area": 0.4}, {"min_area": 1}, 0.7),
+    "changing colours": _Kind({"randaugment": 5, "jitter": 0.4}, {"randaugment": 0, "jitter": 0}, 0.35),
 }
 _DECIDED: dict[tuple[str, str], dict[str, float]] = {}
 
@@ -68,7 +70,7 @@ def harmed_outputs(images: Dataset, shape: Shape) -> dict[str, str]:
     targets = torch.from_numpy(examples.labels)
     targets = (F.one_hot(targets, len(images.classes)) if targets.ndim == 1 else targets).double()
     targets = ((targets - targets.mean(0)) / targets.std(0).clamp_min(1e-30)).float()
-    plain, harmed = Augmentation(size=size, flip=False, shift=0), {}
+    plain, harmed = Augmentation(size=size, flip=False, shift=0), dict[str, str]()
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)
         features = _PatchFeatures(unchanged := augment(pictures, plain))
@@ -80,7 +82,7 @@ def harmed_outputs(images: Dataset, shape: Shape) -> dict[str, str]:
             if images.task.name == REGRESSION:
                 allowed = (_TARGET_ERROR_FACTOR - 1) * before.mean(0) + _TARGET_ERROR_FLOOR
             else:
-                allowed = (1 - _KEPT_OF_A_CLASS) * (1 - before.mean(0)).clamp_min(0.3)
+                allowed = kind.tolerated * (1 - before.mean(0)).clamp_min(0.3)
             sureness = (rise.mean(0) > allowed) * rise.mean(0) / (rise.std(0) + 1e-9) * len(rise) ** 0.5
             harmed |= {name: images.classes[int(sureness.argmax())]} if sureness.max() > _SURE else {}
     return harmed

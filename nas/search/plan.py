@@ -20,6 +20,7 @@ from nas.device.runtime import Runtime, unless_out_of_memory
 from nas.runs.conditions import DEFAULT_BATCH_SIZE, Conditions, Workload
 from nas.runs.data_record import DataSummary
 from nas.runs.search_record import Budget, Front, Plan, Proxy
+from nas.scaling.coverage import blocks_of
 from nas.search.config import SearchOptions
 from nas.search.limits import refuse_impossible_limits
 from nas.search.workers.evaluator import proxy_workload
@@ -28,7 +29,6 @@ from nas.space.library import is_built_in, load_space, space_for
 from nas.space.parse import space_document
 from nas.space.space import SearchSpace
 from nas.tasks import CLASSIFICATION
-from nas.timing.coverage import blocks_of
 from nas.timing.custom import CostFunction, measure_costs
 from nas.timing.profile import Profile, describe_block
 from nas.timing.step_time import CAREFUL, ROUGH, StepTimer

@@ -15,9 +15,9 @@ from nas.costs.regression import fit_weights
 from nas.device.runtime import DTYPES, Runtime, unless_out_of_memory
 from nas.models.build import build_block
 from nas.runs.conditions import Workload
+from nas.scaling.coverage import blocks_of, widened_spaces
 from nas.scaling.rule import MAX_GROWTH, grow
 from nas.space.space import SearchSpace
-from nas.timing.coverage import blocks_of, widened_spaces
 from nas.timing.layer_timing import LayerBenchmark
 from nas.timing.profile import TERMS, BlockTable, Profile
 from nas.timing.step_time import StepTimer

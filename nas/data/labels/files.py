@@ -131,11 +131,11 @@ def _rows(
         labels = columns.read_labels(table, (file, split, group), folders, options)
         found.titles, found.task = found.titles or labels.titles, found.task or labels.task
         used = [file, split, *(place for place, title in enumerate(table.header) if title in labels.titles)]
-        title = split is None and labels.titles and not options.split_column and columns.possible_split(table, used)
+        unread = split is None and labels.titles and not options.split_column and columns.possible_split(table, used)
         require(
-            not title,
-            f"{table.path}: the column {title} may give the splits. If so, write them as train, val and test, and pass "
-            f"--split-column {shlex.quote(str(title))}. Otherwise pass --split-column none",
+            not unread,
+            f"{table.path}: the column {unread} may give the splits. If so, write them as train, val and test, with "
+            f"--split-column {shlex.quote(str(unread))}. Otherwise pass --split-column none",
         )
         if group is None and not options.group:
             columns.refuse_unclear_group(table, columns.possible_groups(table, used))

@@ -91,7 +91,7 @@ def _read_scientific_tiff(path: str) -> np.ndarray | None:
         ):
             return None
         if page.photometric == kinds.PALETTE:
-            return (page.colormap.T[series.asarray()] >> 8).astype(np.uint8)
+            return (np.asarray(page.colormap).T[series.asarray()] >> 8).astype(np.uint8)
         if len(alike) > 1 and series.ndim > 2:
             raise UnreadableError(f"it holds {len(alike)} series of several bands. Save each as a picture")
         _check_size(series.size * len(alike), MAX_VALUES)

@@ -46,7 +46,7 @@ def near_copies(thumbnails: np.ndarray, hashes: np.ndarray, kinds: np.ndarray, c
     for start in range(0, len(pairs), _PAIRS_AT_ONCE):
         first, second, is_mirrored = pairs[start : start + _PAIRS_AT_ONCE].T
         others = np.where(is_mirrored[:, None, None], thumbnails[second, :, ::-1], thumbnails[second])
-        agreement[start : start + len(first)] = _agreement(np.float32(thumbnails[first]), np.float32(others))
+        agreement[start : start + len(first)] = _agreement(thumbnails[first].astype("f4"), others.astype("f4"))
     most = np.minimum(_MOST_OF_ALL * len(kinds), _MOST_OF_A_CLASS * np.bincount(classes)[classes]).clip(_FEW_COPIES)
     needed = np.zeros(len(kinds))
     is_too_large = np.ones(len(kinds), bool)

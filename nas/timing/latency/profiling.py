@@ -13,8 +13,8 @@ from nas.common.files import to_plain, write_text
 from nas.common.progress import bar
 from nas.export.onnx_writer import block_model, is_described
 from nas.runs.conditions import Serving
+from nas.scaling.coverage import blocks_of
 from nas.space.space import SearchSpace
-from nas.timing.coverage import blocks_of
 from nas.timing.latency.profile import LatencyProfile, Manifest
 from nas.timing.latency.timer import model_for_timing, timing_code
 
