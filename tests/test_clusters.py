@@ -110,7 +110,7 @@ def test_nodes_share_a_study_through_a_restart_and_a_death(nas, server, pictures
     written = [path.read_text() for run in runs for path in run.rglob("*") if path.is_file()]
     stored = str(open_study(server, "").database.run("SELECT record FROM stepnas_studies"))
     assert not any(server.password in text for text in (output, nas.stderr, stored, *written))
-    assert "nas:***@127.0.0.1" in record.command
+    assert "nas@127.0.0.1" in record.command
 
     other = search_words(write_classes(tmp_path / "other", 30, start=1), tmp_path / "c", 14, *shared)
     assert "other pictures" in (refusal := nas.error(*other)) and "--study" in refusal

@@ -45,7 +45,7 @@ def test_only_what_destroys_a_label_is_blamed():
     assert harmed(shades()).keys() == {"changing colours"}
     assert harmed((noise(300), np.arange(300) % 3)) == {}
     with np.load(Path(api.__file__).parents[1] / "data/demo/fashion-mnist.npz") as demo:
-        clothes = [demo[key][:1500] for key in ("train_images", "train_labels")]
+        clothes = [demo[key][:1500] for key in ("images", "labels")]
     assert harmed(tuple(clothes)).keys() <= {"changing colours"}
 
 

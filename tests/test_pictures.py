@@ -81,7 +81,7 @@ def test_a_search_and_its_family_keep_the_bands_and_the_shape(nas, tmp_path):
     assert run.winner.input.shape == (2, 16, 48) and run.best.accuracy > 0.9
     assert nas("describe", "run/family/L.json", "--resolution", 32)["input"]["width"] == 96
     assert nas("search", root, "--out", "run", "--trials", 2, "--device", "cpu")["input"]["channels"] == 2
-    assert "throws away 67%" in str(nas("data", root, "--resolution", "16x16")["warnings"])
+    assert "throws away 67%" in str(nas("data", root, "--resolution", "16x16", "--fit", "crop")["warnings"])
     assert nas("data", root, "--resolution", "16x16", "--fit", "squash")["input"]["width"] == 16
 
 

@@ -40,7 +40,7 @@ def test_a_model_folder_holds_what_deployment_needs(nas, trained, pictures):
     assert (found["accuracy"], found["pictures"]) == (record.test_accuracy, record.data.splits["test"])
     assert list(found["per_class"]) == list(CLASSES) and np.sum(found["confusion"]) == found["pictures"]
     assert nas("describe", trained.folder)["params"] == record.params
-    assert "Top-1" in nas.text("evaluate", trained.folder, pictures)
+    assert "top-1" in nas.text("evaluate", trained.folder, pictures)
 
 
 def test_precise_batch_norm_gives_torchs_statistics_of_the_unaugmented_pictures(pictures):

@@ -32,20 +32,22 @@ _WORST_PAIRS = 15
 _MOST_IN_A_MATRIX = 16  # classes
 
 
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+)
+_TEMPLATES.filters |= {
+    "amount": short_count,
+    "duration": duration,
+    "percent": lambda share: "-" if share is None else f"{share:.1%}",
+}
+
+
 def _render(template: str, workflow: str, folder: Path, **values: Any) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-    )
-    environment.filters |= {
-        "amount": short_count,
-        "duration": duration,
-        "percent": lambda share: "-" if share is None else f"{share:.1%}",
-    }
     settings = folder / config.FILE_NAME
-    return environment.get_template(template).render(
+    return _TEMPLATES.get_template(template).render(
         plotly=get_plotlyjs(),
         version=nas.__version__,
         settings=settings.read_text(encoding="utf-8") if settings.exists() else None,
