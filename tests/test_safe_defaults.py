@@ -64,7 +64,13 @@ def test_an_unclear_column_stops_and_names_the_flag_that_settles_it(header, colu
 
 @pytest.mark.parametrize(
     ("labels", "classes"),
-    [("EU NA SA", "EU NA SA"), ("cat NA dog", "cat dog"), ("Co CO Fe", "CO Co Fe"), ("no no No yes", "no yes")],
+    [
+        ("EU NA SA", "EU NA SA"),
+        ("cat NA dog", "cat dog"),
+        ("Co CO Fe", "CO Co Fe"),
+        ("no no No yes", "no yes"),
+        ("cat cat cat. ｃａｔ dog", "cat dog"),
+    ],
 )
 def test_short_labels_mean_what_they_say(labels, classes):
     assert list(api.inspect_data(with_table("label", labels.split())).classes) == classes.split()

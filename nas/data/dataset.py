@@ -78,8 +78,9 @@ class Dataset:
     @property
     def is_imbalanced(self) -> bool:
         """Whether plain accuracy would hide a failure on the rare classes."""
-        counts = np.bincount(self.labels[self.splits[TRAIN]])
-        return self.task.name == CLASSIFICATION and bool(counts.max() >= _IMBALANCED * counts[counts > 0].min())
+        counts = np.bincount(self.labels[self.splits[TRAIN]], minlength=len(self.classes))
+        scored = counts[self.labels[self.splits[VALIDATION]]]  # a stray class of one picture is not
+        return self.task.name == CLASSIFICATION and bool(counts.max() >= _IMBALANCED * scored.min())
 
     @property
     def pixels(self) -> PixelFormat:

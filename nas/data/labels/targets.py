@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from unicodedata import normalize
 
 from nas.common.errors import UserError, require
 from nas.common.progress import counted
@@ -32,12 +33,12 @@ def is_missing(label: str) -> bool:
 
 
 def one_spelling(labels: Iterable[str]) -> tuple[dict[str, str], list[str]]:
-    """Merge `Cat` and `cat` under the commoner spelling. Symbols keep their case: `A` is not `a`, nor `Co` `CO`."""
+    """Merge `Cat`, `cat.` and `cat` under the commoner spelling. Symbols keep their case: `Co` is not `CO`."""
     commonest: dict[str, str] = {}
 
     def key(label: str) -> str:
         is_symbol = len(label) <= 2 and label.casefold() not in _SHORT_WORDS
-        return label if is_symbol else " ".join(label.casefold().split())
+        return label if is_symbol else " ".join(normalize("NFKC", label).casefold().removesuffix(".").split())
 
     spelling = {label: commonest.setdefault(key(label), label) for label, _ in Counter(labels).most_common()}
     return spelling, [f"the label {odd!r} is read as {usual!r}" for odd, usual in spelling.items() if odd != usual][:5]
