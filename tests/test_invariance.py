@@ -35,6 +35,12 @@ def shades():
     return noise(300) + np.uint8(80 + 12 * (np.arange(300) % 4))[:, None, None, None], np.arange(300) % 4
 
 
+def off_centre():
+    pictures = noise(300)
+    pictures[::2, 8:16, 8:16] = pictures[1::2, 8:16, 10:18] = 255
+    return pictures, np.arange(300) % 2
+
+
 def harmed(source):
     return harmed_outputs(load(discover(source, DataOptions()), DataOptions()), Shape(24))
 
@@ -42,6 +48,7 @@ def harmed(source):
 def test_only_what_destroys_a_label_is_blamed():
     assert harmed(slants()) in ({"mirroring": "0"}, {"mirroring": "1"})
     assert {"mirroring", "shifting"} <= harmed(gauge()).keys()
+    assert "shifting" in harmed(off_centre())
     assert harmed(shades()).keys() == {"changing colours"}
     assert harmed((noise(300), np.arange(300) % 3)) == {}
     with np.load(Path(api.__file__).parents[1] / "data/demo/fashion-mnist.npz") as demo:

@@ -24,8 +24,10 @@ from nas.tasks import REGRESSION
 _PICTURES, _SIZE = 1200, 40
 _FILTERS, _PATCH = 48, 5
 _RIDGE = 0.1  # relative to a picture's similarity to itself
+_LEAST_EXPLAINED = 0.45  # a class that is hardly learnt is judged as if this much were, since its share is noisy
 _SURE = 3.5  # standard errors, since every class is tested
-_TARGET_ERROR_FACTOR, _TARGET_ERROR_FLOOR = 1.5, 0.01
+# A squared error may grow by this factor, and by this share of the variance besides.
+_ALLOWED_FOR_TARGETS, _ALLOWED_FOR_CLASSES = (1.5, 0.01), (2.5, 0.08)
 
 
 class _Kind(NamedTuple):
@@ -71,6 +73,7 @@ def harmed_outputs(images: Dataset, shape: Shape) -> dict[str, str]:
     targets = (F.one_hot(targets, len(images.classes)) if targets.ndim == 1 else targets).double()
     targets = ((targets - targets.mean(0)) / targets.std(0).clamp_min(1e-30)).float()
     plain, harmed = Augmentation(size=size, flip=False, shift=0), dict[str, str]()
+    factor, floor = _ALLOWED_FOR_TARGETS if images.task.name == REGRESSION else _ALLOWED_FOR_CLASSES
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)
         features = _PatchFeatures(unchanged := augment(pictures, plain))
@@ -79,10 +82,9 @@ def harmed_outputs(images: Dataset, shape: Shape) -> dict[str, str]:
         for name, kind in _KINDS.items():
             changed = features(augment(pictures, replace(plain, **kind.change)))  # type: ignore[arg-type]
             rise = _left_out_errors(changed, clean, targets) - before
-            if images.task.name == REGRESSION:
-                allowed = (_TARGET_ERROR_FACTOR - 1) * before.mean(0) + _TARGET_ERROR_FLOOR
-            else:
-                allowed = kind.tolerated * (1 - before.mean(0)).clamp_min(0.3)
+            allowed = (factor - 1) * before.mean(0) + floor
+            if images.task.name != REGRESSION:
+                allowed = allowed.minimum(kind.tolerated * (1 - before.mean(0)).clamp_min(_LEAST_EXPLAINED))
             sureness = (rise.mean(0) > allowed) * rise.mean(0) / (rise.std(0) + 1e-9) * len(rise) ** 0.5
             harmed |= {name: images.classes[int(sureness.argmax())]} if sureness.max() > _SURE else {}
     return harmed
