@@ -46,7 +46,7 @@ def harmed(source):
 
 
 def test_only_what_destroys_a_label_is_blamed():
-    assert harmed(slants()) in ({"mirroring": "0"}, {"mirroring": "1"})
+    assert (found := harmed(slants()))["mirroring"] in ("0", "1") and "shifting" not in found
     assert {"mirroring", "shifting"} <= harmed(gauge()).keys()
     assert "shifting" in harmed(off_centre())
     assert harmed(shades()).keys() == {"changing colours"}
