@@ -1,6 +1,7 @@
 """Altered copies stay in one split, and pictures that are merely alike do not."""
 
 import io
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -61,6 +62,11 @@ def test_look_alikes_do_not_join_into_one_set(scene):
     assert np.bincount(data.copies).max() <= 12 and all(
         25 <= len(data.unleaked(s)) <= 35 for s in ("validation", "test")
     )
+
+
+def test_a_run_from_before_the_check_says_why_it_needs_a_new_folder():
+    now = api.inspect_data(labelled([*map(photo, range(20)), jpeg(photo(0))]))
+    assert now.near_copies == 1 and "near-copies" in now.changes_from(replace(now, near_copies=None, fingerprint=""))[0]
 
 
 def test_copies_across_the_users_own_splits_are_not_scored():

@@ -30,7 +30,6 @@ def execute(values: flags.Values) -> Output:
     rows = [
         (
             model.name,
-            model.kind,
             f"{model.accuracy:.1%}",
             None if model.test_accuracy is None else f"{model.test_accuracy:.1%}",
             model.resolution,
@@ -41,7 +40,7 @@ def execute(values: flags.Values) -> Output:
         )
         for model in result.models
     ]
-    header = ("model", "kind", "val.", "test", "px", "params", "step ms", "latency ms", "trained")
+    header = ("model", "val.", "test", "px", "params", "step ms", "latency ms", "trained")
     chosen = result.folder / result.recommended.folder
     next_steps = [
         command("predict", result.folder, "PICTURES"),
@@ -49,7 +48,7 @@ def execute(values: flags.Values) -> Output:
     ]
     text = paragraphs(
         f"{result.folder}: finished in {duration(result.record.seconds)}",
-        table(header, rows, (0, 1)),
+        table(header, rows),
         result.summary,
         f"It is exported as {chosen / 'model.onnx'}, with a predict.py beside it."
         if result.recommended.latency_ms

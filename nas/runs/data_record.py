@@ -70,8 +70,10 @@ class DataSummary(Tabular):
     def changes_from(self, before: "DataSummary") -> list[str]:
         if before.fingerprint == self.fingerprint:
             return []
-        if before.near_copies is None and self.near_copies:
-            return ["its data has near-copies, which this release keeps in one split, so it needs a new folder"]
+        if before.near_copies is None and before.classes == self.classes:
+            return [
+                "its splits differ, as they may now that near-copies and groups stay together. It needs a new folder"
+            ]
         if before.headline != self.headline:
             return [f"the data was {before.headline}, now {self.headline}"]
         return ["the data has other pictures, labels or splits"]

@@ -77,21 +77,23 @@ class FitResult(Tabular):
         """The most accurate stock network, up to the first that is as slow as this one. That favours the stock."""
         stock = [other for other in self.models if other.kind != "searched"]
         slowest = next((self.cost(other) for other in stock if self.cost(other) >= self.cost(model)), self.cost(model))
-        return max((m for m in stock if self.cost(m) <= slowest), key=lambda other: other.accuracy, default=None)
+        return max((m for m in stock[::-1] if self.cost(m) <= slowest), key=lambda other: other.accuracy, default=None)
 
     @property
     def summary(self) -> str:
         record, chosen, best = self.record, self.recommended, self.most_accurate
         lines = [f"Recommended: {chosen.name}, with {chosen.accuracy:.1%} validation {record.metric}."]
         if chosen.ignored:
-            lines.append(f"It is not fit for use on {', '.join(chosen.ignored[:5])}, which it never predicts.")
+            lines.append(
+                f"{chosen.name} is not fit for use on {', '.join(chosen.ignored[:5])}, which it never predicts."
+            )
         if bar := record.objective.min_accuracy:
             outcome = "It is the fastest that reaches" if chosen.accuracy >= bar else "No model reached"
             lines.append(f"{outcome} --min-accuracy {bar:.1%}.")
         elif chosen is not best:
             lines.append(f"The most accurate is {best.name}, whose {best.accuracy:.1%} is within noise of it.")
         if chosen.donor:
-            lines.append(f"It starts from {chosen.donor}, whose licence is {chosen.licence or 'not stated'}.")
+            lines.append(f"{chosen.name} starts from {chosen.donor} (licence: {chosen.licence or 'not stated'}).")
         lines += self._what_the_search_added()
         if over := [model.name for model in self.models if model not in self._eligible]:
             lines.append(f"Not considered, since they are not known to meet your limits: {', '.join(over)}.")
@@ -114,6 +116,8 @@ class FitResult(Tabular):
                     f"{model.name} against {rival.name}, at {ratio:.2f}x its {self.cost_name}: {100 * gain.value:+.1f} "
                     f"points ({100 * gain.low:+.1f} to {100 * gain.high:+.1f}), {verdict}."
                 )
+        if self.record.donors:
+            lines.append("The searched networks have trained for longer, since they start from a fine-tuned stock one.")
         if self.recommended.kind != "searched":
             lines.append("No searched network was a better choice than the stock one, in the time given.")
         for smaller, larger in pairwise(searched if self.record.growth and self.record.round == 1 else ()):
