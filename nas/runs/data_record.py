@@ -71,7 +71,7 @@ class DataSummary(Tabular):
         if before.fingerprint == self.fingerprint:
             return []
         if before.near_copies is None and before.classes == self.classes:
-            return ["its splits differ, as they may now that near-copies and groups stay in one split"]
+            return ["its pictures or splits differ (near-copies and groups now stay in one split)"]
         if before.headline != self.headline:
             return [f"the data was {before.headline}, now {self.headline}"]
         return ["the data has other pictures, labels or splits"]

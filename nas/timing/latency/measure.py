@@ -18,7 +18,6 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-DEFAULT_PROVIDER = "CPUExecutionProvider"
 MANIFEST = "manifest.json"
 _FEWEST_ROUNDS = 6
 PASSES = 12
