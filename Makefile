@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: demo test lint gpu-check
+.PHONY: demo test test-converters lint gpu-check
 
 demo: $(VENV)/installed
 	$(BIN)/nas fit demo --time 3m
@@ -10,6 +10,10 @@ demo: $(VENV)/installed
 # One process more than CI has cores, since many tests wait for other processes.
 test: $(VENV)/installed-dev
 	$(BIN)/python -m pytest -n 3 --dist worksteal -rs
+
+test-converters: $(VENV)/installed-dev
+	$(BIN)/python -m pip install -e '.[coreml,executorch]'
+	$(BIN)/python -m pytest -m converters
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

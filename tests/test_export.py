@@ -45,6 +45,9 @@ def assert_export_matches(architecture, format, folder):
         torch.testing.assert_close(reloaded(images), source.model(images), atol=1e-4, rtol=1e-5)
 
 
+CONVERTED = ("litert", "coreml", "executorch")
+
+
 @pytest.mark.parametrize("format", ["python", "timm"])
 @settings(max_examples=15)
 @given(architecture=architectures())
@@ -58,12 +61,14 @@ def test_graph_exports_match_their_source(tmp_path, format, architecture):
     assert_export_matches(architecture, format, tmp_path)
 
 
-@pytest.mark.parametrize("format", formats.FORMATS)
+@pytest.mark.parametrize(
+    "format", [pytest.param(name, marks=[pytest.mark.converters] * (name in CONVERTED)) for name in formats.FORMATS]
+)
 def test_a_models_exports_hold_no_path_of_this_machine(nas, trained, tmp_path, format):
     done = nas("export", trained.folder, "--format", format)
     assert done["trained"] and sorted(path.name for path in tmp_path.iterdir()) == sorted(done["files"])
     for file in done["files"]:
-        content = Path(file).read_bytes()
+        content = b"".join(each.read_bytes() for each in (Path(file), *Path(file).rglob("*")) if each.is_file())
         if format == "pt2":
             with zipfile.ZipFile(file) as archive:
                 content += b"".join(map(archive.read, archive.namelist()))

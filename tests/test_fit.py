@@ -1,8 +1,11 @@
 """`nas fit` and its recommendation. The donors are small MobileNets with random weights, so nothing is downloaded."""
 
+import csv
 import json
 import re
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 from unittest.mock import Mock
@@ -11,7 +14,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import timm
-from helpers import QUICK, SAMPLES, calibrated, small_network, small_space, write_classes
+from helpers import QUICK, SAMPLES, calibrated, picture, save, small_network, small_space, write_classes
 from scipy import stats
 
 from nas import UserError, api
@@ -57,7 +60,7 @@ def result_of(*rows, **objective):
             name=name, kind="searched" if name in "SML" else "finetuned", folder=name, resolution=8, inherited=None,
             accuracy=1 - len(wrong) / 1000, test_accuracy=len(wrong) / 1000, params=round(1000 * latency), step_ms=1,
             latency_ms=latency, costs={"latency_ms": latency}, seconds=1, macs=1,
-            resampled=Scores.of(np.zeros(1000, int), np.eye(2)[np.isin(np.arange(1000), wrong) * 1]).resampled(),
+            resampled=Scores(np.zeros(1000, int), np.eye(2)[np.isin(np.arange(1000), wrong) * 1]).resampled(),
         )
         for name, wrong, latency in rows
     ]  # fmt: skip
@@ -97,6 +100,38 @@ def test_an_overrun_is_called_one(seconds):
     assert ("overran" in FitResult(Path(), record).summary) == (seconds == 120)
 
 
+def check_choosing_again(nas, fit, found):
+    assert nas("show", fit) == found and api.show(fit).recommended.name == found["recommended"]
+    smallest = min(found["models"], key=lambda model: model["params"])
+    assert smallest["file_bytes"] == Path(smallest["path"], "model.onnx").stat().st_size
+    chosen = api.show(fit, max_params=smallest["params"]).recommended
+    assert chosen.params == smallest["params"] and api.load_model(f"{fit}:{chosen.name}").folder == fit / chosen.folder
+    assert f"export {fit}:{chosen.name}" in nas.text("show", fit, "--max-params", smallest["params"])
+    assert "Raise them" in nas.error("show", fit, "--max-latency-ms", 1e-5)
+    assert "did you mean" in nas.error("export", f"{fit}:mobilenetv3_small_050-32-prob")
+
+    nas("show", fit, "--kit", "kit")
+    script = "import sys, runpy; sys.modules.update(torch=None); runpy.run_path('kit/measure.py', run_name='__main__')"
+    subprocess.run([sys.executable, "-c", script, "--passes", "1"], check=True)
+    timed, slowest = json.loads(Path("kit/profile.json").read_text()), found["models"][-1]["name"]
+    timed["ms"] = [5 if name == slowest else 50 for name, _ in timed["models"]]
+    Path("board.json").write_text(json.dumps(timed))
+    assert nas("show", fit, "--profile", "board.json", "--max-latency-ms", 10)["recommended"] == slowest
+    assert "Make a new --kit" in nas.error("show", fit, "--profile", SAMPLES / "fit-latencies-v1.json")
+
+
+def test_a_wrong_label_is_listed_first_and_shown_on_request(nas, hub, tmp_path):
+    pictures = write_classes(tmp_path / "pictures", per_class=20, size=32)
+    for number in range(4):  # at least one of them is for training
+        save(picture("red", 100 + number, 32), pictures / f"blue/misfiled-{number}.png")
+    api.fit(pictures, time=0.1, out="fit")
+    first = next(csv.DictReader(Path("fit/suspect-labels.csv").read_text().splitlines()))
+    assert "misfiled" in first["path"] and first["label"] == "blue" != first["predicted"]
+    assert "<img" not in Path("fit/report.html").read_text()
+    nas("report", "fit", "--mistakes", pictures.rename(tmp_path / "moved"))
+    assert f"{Path(first['path']).name} is labelled <b>blue</b>" in Path("fit/report.html").read_text()
+
+
 def test_the_default_fit_serves_after_a_kill_resumes_elsewhere_and_goes_on_with_more_time(
     nas, hub, tmp_path, monkeypatch
 ):
@@ -126,6 +161,8 @@ def test_the_default_fit_serves_after_a_kill_resumes_elsewhere_and_goes_on_with_
         assert model["kind"] != "searched" or (model["params"] <= parent.params and model["teacher"])
     assert api.resolve(moved / "family/S.json") == api.resolve(moved / "models/S")
     assert "latency ms" in nas.text("fit", pictures, "--out", moved) and load_fit_record(moved) == record
+
+    check_choosing_again(nas, moved, found)
 
     more = nas("fit", pictures, "--out", moved, "--time", "2h", "--trials", 5)
     assert load_fit_record(moved).models[: len(record.models)] == record.models and more["trials"] == 5

@@ -12,6 +12,7 @@ from helpers import picture, save, write_classes
 from optuna.storages import InMemoryStorage
 
 from nas import api
+from nas.runs.fit_record import save_fit_record
 from nas.runs.model_record import save_model_record
 from nas.runs.search_record import save_record
 from nas.search.finalists import choose_finalists
@@ -77,7 +78,13 @@ def test_a_runs_report_leads_to_a_next_step_and_agrees_with_describe(nas, visit,
         assert heading.startswith(f"{size}: {file['params']:,} parameters, {file['macs']:,} multiply")
     assert {"winner", "baseline"} <= set(page.locator("#front .legendtext").all_text_contents())
     assert "Fused4k3-24x1" in page.text_content("main") and fits(page, width)
-    assert page.inner_text("#reproduce").startswith("nas search --config")  # it was made from Python
+    *words, out = shlex.split(page.inner_text("#reproduce pre"))
+    assert words[:3] == ["nas", "search", "--config"] and not Path(out).exists()
+    page.click("#reproduce button")
+    assert page.evaluate("getSelection().toString()").strip() == page.inner_text("#reproduce pre")
+    hint = page.locator(".scroll-hint").last
+    assert hint.is_visible() == page.evaluate("(box => box.scrollWidth > box.clientWidth)(leaderboard.parentNode)")
+    assert hint.is_visible() or width > 375
     page.click("#leaderboard th:has-text('#')")
     assert ids(page) == [trial.id for trial in finished_run.record.trials]
 
@@ -113,6 +120,10 @@ def test_the_sliders_rank_as_show_does_also_after_back(nas, visit, finished_run,
     page.go_back()
     page.wait_for_selector(".main-svg")
     check()
+    page.reload()
+    assert page.inner_text("#v-value") == "-0.02"
+    page.click("#reset")
+    assert page.inner_text("#w-value") == "-0.07" and page.locator("#rescored").is_hidden()
     assert len(winners) > 1
 
 
@@ -124,7 +135,7 @@ def test_an_unfinished_run_of_many_trials_fits_a_phone(visit, finished_run, tmp_
     save_record(replace(finished_run.record, plan=plan, **changes), tmp_path)
     page = visit(api.report(tmp_path), width=375)
     assert len(ids(page)) == len(trials) and "no verdict yet" in page.inner_text("#verdict") and fits(page, 375)
-    assert page.inner_text("#reproduce") == HOSTILE and page.locator("img").count() == 0
+    assert page.inner_text("#made-by") == HOSTILE and page.locator("img").count() == 0
 
 
 @WIDTHS
@@ -138,7 +149,28 @@ def test_a_hundred_classes_show_their_worst_pairs_by_whole_name(nas, visit, trai
     assert page.locator("#pairs td").all_inner_texts()[:6] == [*classes[98:], "9 of 9", *classes[:2], "7 of 7"]
     assert classes[98] in page.inner_text("#confusion") and fits(page, width)
     assert page.locator("#curves .annotation").all_text_contents() == ["16 px"]
-    assert page.locator("img, a").count() == 0 and page.title().startswith("Model")
+    assert page.locator("img, a").count() == 0 and page.title() == f"Model “{tmp_path.name}”"
+    assert "not shown: 2243, with 2243 confused as often" in page.inner_text("#left-out")
+
+
+def test_a_fits_report_leads_with_the_front_and_links_to_its_models_and_back(visit, trained, tmp_path):
+    fit = shutil.copytree(ROOT / "tests/samples/fit-v1-finished", tmp_path / "fit")
+    (small,), record = (original := api.show(fit).record).models, trained.record
+    save_model_record(replace(record, history=record.history[-1:]), fit / small.folder)
+    stock = replace(small, name="stock", kind="stock", latency_ms=30, costs={"latency_ms": 30})
+    save_fit_record(replace(original, models=[replace(small, costs={"latency_ms": 1.5}), stock]), fit)
+    (fit / small.folder / "report.html").unlink(missing_ok=True)
+    page = visit(api.report(fit), 375)
+    assert page.locator(".chart, .network").first.get_attribute("id") == "front" and fits(page, 375)
+    assert {"2", "20"} <= set(page.locator("#front .xtick").all_text_contents())
+    assert page.locator("#front .yerror").count() == 2 and "M and L" not in page.inner_text("main")
+    assert page.locator("#answered tr").nth(1).locator("td").all_inner_texts()[0] == "0.5"
+    page.locator("#models a").first.click()
+    page.wait_for_selector("#curves .point")
+    accuracy, loss = (point.bounding_box()["y"] for point in page.locator("#curves .point").all())
+    assert accuracy < loss and page.evaluate("curves.layout.yaxis.range") == [0, 1.05]  # one epoch, and not at 0%
+    page.click("#fit")
+    assert page.inner_text("#verdict").startswith("Recommended")
 
 
 def test_wrong_pictures_are_shown_on_request(nas, visit, trained, tmp_path):

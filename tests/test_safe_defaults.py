@@ -125,7 +125,7 @@ def test_an_edited_predictions_file_is_kept_and_a_foreign_suffix_refused(nas, tr
         api.predict(trained, pictures / "red", out="a.csv")
     Path("a.csv").write_text(Path("a.csv").read_text().replace(",red,", ",blue,", 1))
     assert "--force" in nas.error("predict", trained.folder, pictures / "red", "--out", "a.csv")
-    assert "names no format" in nas.error("export", trained.folder, "--out", "a.tflite")
+    assert "names no format" in nas.error("export", trained.folder, "--out", "a.engine")
 
 
 def test_the_folder_to_deploy_has_a_script_for_each_model_and_no_record_of_pictures(nas, trained, pictures, tmp_path):

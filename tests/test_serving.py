@@ -13,7 +13,7 @@ from helpers import QUICK_FLAGS, SAMPLES, SMALL_SPACE, small_network
 
 from nas import api, load_architecture, load_space
 from nas.costs.counts import count, serving_memory_mb
-from nas.export.onnx_writer import network_model
+from nas.export.onnx.graph import network_model
 from nas.runs.conditions import Serving
 from nas.search.samplers.cost_model import CostModel
 from nas.timing.latency import timer as latency

@@ -17,13 +17,13 @@ from helpers import CLASSES, SAMPLES, picture, save, with_lived_in_weights
 from PIL import Image
 
 from nas import UserError, api, load_space
-from nas.export import graphs
 from nas.export.formats import write_verified
-from nas.export.quantize import Quantizer
+from nas.export.onnx import writer
 from nas.export.source import Source
 from nas.inference.predictors import seen_in_cache
-from nas.models.build import build_model, timm_spec
+from nas.models.build import Classifier, build_model, timm_spec
 from nas.models.pretrained import transfer_weights
+from nas.models.user_module import module_spec
 from nas.runs.model_record import save_model_record
 
 SIZES = [(16, 16), (48, 32), (40, 72), (8, 12)]
@@ -82,7 +82,7 @@ def test_every_built_in_block_is_written_for_an_old_runtime(tmp_path, network):
     stages = [replace(stage, activation=each) for stage, each in zip(network.stages, activations, strict=False)]
     network = replace(network, resolution=24, stages=stages)
     source = Source(network, with_lived_in_weights(build_model(network, 3)), 3, CLASSES)
-    assert write_verified(replace(source, onnx=replace(source.onnx, opset=13)), "onnx", tmp_path / "a.onnx")[1] < 1e-4
+    assert write_verified(replace(source, opset=13), "onnx", tmp_path / "a.onnx")[1] < 1e-4
     model = onnx.load(tmp_path / "a.onnx")
     onnx.checker.check_model(model, full_check=True)
     assert (model.ir_version, model.opset_import[0].version) == (7, 13)
@@ -91,7 +91,7 @@ def test_every_built_in_block_is_written_for_an_old_runtime(tmp_path, network):
 def test_a_traced_model_gets_the_opset_asked_for_and_a_huge_one_is_refused(nas, monkeypatch):
     model = onnx.load(nas("export", "timm:test_resnet", "--resolution", 32, "--opset", 15)["path"])
     assert (model.ir_version, model.opset_import[0].version) == (8, 15)
-    monkeypatch.setattr(graphs, "_LARGEST_ONNX", 1000)
+    monkeypatch.setattr(writer, "_LARGEST_ONNX", 1000)
     assert "Use --format pt2" in nas.error("export", "efficientnet-b0", "--out", "big.onnx")
 
 
@@ -163,15 +163,12 @@ def test_init_resizes_a_vision_transformers_position_table():
 
 def test_int8_keeps_each_regression_outputs_range():
     torch.manual_seed(0)
-    layers = [torch.nn.Conv2d(3, 8, 3), torch.nn.ReLU(), torch.nn.Flatten(), torch.nn.Linear(32, 2)]
+    layers = [torch.nn.Conv2d(3, 8, 4, 4), torch.nn.ReLU(), torch.nn.Flatten(), torch.nn.Linear(32, 2)]
     layers[-1].weight.data[1] *= 1e5
-    images = torch.rand(256, 3, 4, 4)
-    program = torch.onnx.export(
-        model := torch.nn.Sequential(*layers).eval(),
-        (images[:16],),
-        input_names=["images"],
-        dynamic_shapes=[{0: "batch"}],
-    )
-    session = onnxruntime.InferenceSession(Quantizer(images.numpy())(program.model_proto).SerializeToString())
+    images = torch.rand(256, 3, 8, 8)
+    model = Classifier(torch.nn.Sequential(*layers)).eval()
+    source = Source(replace(module_spec(model.network), resolution=8), model, 2, opset=17)
+    content, _ = writer._quantized(writer.onnx_model(source), source, images.numpy())[1](0)
+    session = onnxruntime.InferenceSession(content)
     expected = model(images).detach().numpy()
     assert (np.abs(session.run(None, {"images": images.numpy()})[0] - expected).max(0) < 0.5 * expected.std(0)).all()

@@ -66,7 +66,7 @@ def test_evaluation_takes_new_pictures_of_any_known_classes(nas, trained, tmp_pa
 def test_metrics_equal_scikit_learns():
     rng = np.random.default_rng(0)
     labels, logits = rng.choice(8, 300, p=np.arange(1, 9) / 36), rng.normal(size=(300, 8))
-    found = Scores(labels, np.argsort(-logits)[:, :5]).evaluation("test", list("abcdefgh"))
+    found = Scores(labels, logits).evaluation("test", list("abcdefgh"))
     assert found.balanced_accuracy == pytest.approx(metrics.balanced_accuracy_score(labels, logits.argmax(1)))
     assert found.top5 == pytest.approx(metrics.top_k_accuracy_score(labels, logits, k=5))
     matrix = metrics.confusion_matrix(labels, logits.argmax(1))

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from nas.api.searching import check_proxy as check_proxy
     from nas.api.searching import search as search
     from nas.api.timing import bench as bench
+    from nas.api.timing import fit_kit as fit_kit
     from nas.api.timing import profile as profile
     from nas.api.timing import profile_kit as profile_kit
     from nas.api.training import train as train
@@ -53,6 +54,7 @@ _MODULES = {
     "profile_kit": "nas.api.timing",
     "compare": "nas.api.comparing",
     "fit": "nas.api.fitting",
+    "fit_kit": "nas.api.timing",
     "FitOptions": "nas.fitting.config",
     "SearchOptions": "nas.search.config",
     "TrainOptions": "nas.training.config",

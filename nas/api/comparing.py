@@ -17,7 +17,7 @@ from nas.common.progress import log
 from nas.data.discovery import DataSource
 from nas.data.options import DataOptions
 from nas.inference.evaluating import held_out
-from nas.inference.predictors import is_onnx
+from nas.inference.predictors import is_exported
 from nas.runs.comparison import Comparison, Row, differences
 from nas.runs.conditions import Conditions
 from nas.runs.fit_result import model_in
@@ -35,7 +35,7 @@ def compare(
     max_seconds: float | str = 3,
     **keywords: Any,
 ) -> Comparison:
-    """Each is a run, RUN:TRIAL, a model folder or an exported .onnx file. The keywords are the fields of DataOptions.
+    """Each is a run, RUN:TRIAL, a model folder or an exported file. The keywords are the fields of DataOptions.
 
     Models are scored on the pictures of `data` that none of them has seen, by default from the first model's own data.
     """
@@ -46,15 +46,16 @@ def compare(
     rows = _scored(described, subjects, data, data_options(reading, keywords), device, warnings)
     if len({row.measured_on for row in rows}) > 1 or any(row.kind == "run" for row in rows):
         warnings.append("a difference is shown only between trained models that were scored on the same pictures")
-    trainable = [place for place, row in enumerate(rows) if row.kind != "onnx"]
+    trainable = [place for place, row in enumerate(rows) if not is_exported(row.name)]
     steps = (
         bench(*(subjects[place] for place in trainable), device=device, max_seconds=max_seconds) if trainable else None
     )
     for place, result in zip(trainable, steps.results if steps else (), strict=True):
         rows[place] = replace(rows[place], step_ms=result.step_ms)
-    latencies = bench(*subjects, runtime="onnxruntime", max_seconds=max_seconds) if find_spec("onnxruntime") else None
-    if latencies:
-        rows = [replace(row, latency_ms=result.latency_ms) for row, result in zip(rows, latencies.results, strict=True)]
+    timed = [place for place, row in enumerate(rows) if row.kind not in ("tflite", "pte") and find_spec("onnxruntime")]
+    latencies = bench(*(subjects[n] for n in timed), runtime="onnxruntime", max_seconds=max_seconds) if timed else None
+    for place, result in zip(timed, latencies.results if latencies else (), strict=True):
+        rows[place] = replace(rows[place], latency_ms=result.latency_ms)
     for warning in warnings:
         log.warning("%s", warning)
     return Comparison(rows, steps.conditions if steps else None, latencies.serving if latencies else None, warnings)
@@ -70,10 +71,10 @@ def _describe(subject: Subject) -> tuple[Row, str, Conditions | None]:
         pictures = f"its validation split, after {entry.steps} steps"
         row = Row(name=name, kind="run", accuracy=entry.accuracy, measured_on=pictures, params=entry.params)
         return row, plan.data.fingerprint, plan.timed_on
-    if is_onnx(subject):
+    if is_exported(subject):
         model = predictor(name)
-        return Row(name=name, kind="onnx", params=model.params), model.fingerprint, None
-    require(is_model(name), f"{name} is not a run, a model folder or an .onnx file")
+        return Row(name=name, kind=Path(name).suffix[1:].lower(), params=model.params), model.fingerprint, None
+    require(is_model(name), f"{name} is not a run, a model folder or an exported file")
     record = load_model(name).record
     row = Row(
         name=name, kind="model", accuracy=record.test_accuracy, measured_on="its test split", params=record.params
@@ -90,7 +91,7 @@ def _scored(
     warnings: list[str],
 ) -> list[Row]:
     models = {
-        n: predictor(subjects[n], None if row.kind == "onnx" else device)
+        n: predictor(subjects[n], None if is_exported(row.name) else device)
         for n, row in enumerate(rows)
         if row.kind != "run"
     }

@@ -14,14 +14,10 @@ from nas.common.progress import log
 from nas.data.discovery import DataSource
 from nas.data.options import DataOptions
 from nas.export.formats import FORMATS, write_verified
-from nas.export.graphs import finished, onnx_model
-from nas.export.int8_check import ACCEPTABLE_LOSS, Quantization, calibration_images
-from nas.export.onnx_writer import DEFAULT_OPSET, OPSETS
-from nas.export.preprocessing import LOWEST_OPSET
-from nas.export.quantize import Quantizer
-from nas.export.source import OnnxSettings, Source, source_of
-from nas.inference.evaluating import held_out
-from nas.inference.predictors import onnx_predictor
+from nas.export.int8 import Int8, Quantization
+from nas.export.onnx.graph import OPSETS
+from nas.export.onnx.preprocessing import LOWEST_OPSET
+from nas.export.source import Source, source_of
 from nas.models.build import build_model
 from nas.runs.fit_result import model_in
 from nas.runs.model_record import is_model
@@ -34,7 +30,7 @@ class Export:
     path: Path
     files: list[Path]  # every file written, including a Python export's weights
     trained: bool
-    difference: float  # the largest difference in logits between the reloaded export and its source
+    difference: float | None  # the largest in logits between the reloaded export and its source, if it could be run
     quantization: Quantization | None = None
 
     def as_json(self) -> dict[str, Any]:
@@ -65,60 +61,33 @@ def export(
         f"--out {out} names no format of stepnas's. End it in one of {suffixes}",
     )
     format = format or by_suffix or ("onnx" if is_for_onnx else "python")
-    require(format == "onnx" or not is_for_onnx, "--quantize, --preprocess and --opset are for --format onnx")
+    require(format == "onnx" or not (preprocess or opset), "--preprocess and --opset are for --format onnx")
+    require(format in ("onnx", "litert") or not quantize, "--quantize is for --format onnx and litert")
     require(quantize in (None, "int8"), f"--quantize {quantize} is unknown. Allowed: int8")
     require((quantize is None) == (data is None), "--quantize and --data go together: int8 is calibrated on pictures")
-    opset = DEFAULT_OPSET if opset is None else opset
-    require(opset in OPSETS, f"--opset must be from {OPSETS[0]} to {OPSETS[-1]}")
-    require(not preprocess or opset >= LOWEST_OPSET, f"--preprocess needs --opset {LOWEST_OPSET} or later")
-    path = Path(out or f"model{FORMATS.get(format, FORMATS['python']).suffix}").expanduser()
-    source = replace(_source(arch, classes, resolution), onnx=OnnxSettings(opset, preprocess))
-    if quantize:
-        require(source.is_trained, "--quantize needs trained weights. Give the folder that `nas train` wrote")
-        return _export_int8(source, path, data, reading or DataOptions(), force)
+    require(opset in (None, *OPSETS), f"--opset must be from {OPSETS[0]} to {OPSETS[-1]}")
+    is_too_old = preprocess and opset is not None and opset < LOWEST_OPSET
+    require(not is_too_old, f"--preprocess needs --opset {LOWEST_OPSET} or later")
+    suffix = FORMATS.get(format, FORMATS["python"]).suffix
+    path = Path(out or f"model{suffix}").expanduser()
+    is_misnamed = path.suffix != suffix and not {suffix, path.suffix}.isdisjoint((".tflite", ".mlpackage", ".pte"))
+    require(not is_misnamed, f"--format {format} needs an --out that ends in {suffix}")
+    source = replace(_source(arch, classes, resolution), opset=opset, preprocess=preprocess)
+    require(source.is_trained or not quantize, "--quantize needs trained weights. Give a model's or a fit's folder")
     if not source.is_trained and path.suffix != ".py":
         log.warning(
             "%s is untrained, so its weights are random. Export the folder that `nas train` writes", source.spec.name
         )
-    files, difference = write_verified(source, format, path, force)
-    return Export(format, path, files, source.is_trained, difference)
 
+    def latencies(files: list[bytes]) -> list[float]:
+        timings = time_models(files, serving_here(runtime="litert" if format == "litert" else None))
+        return [timings.absolute(place).value for place in range(len(files))]
 
-def _export_int8(source: Source, path: Path, data: DataSource, reading: DataOptions, force: bool) -> Export:
-    exact = finished(onnx_model(source), source)
-    before = replace(onnx_predictor(path, exact), seen=lambda: source.seen)
-    pictures = held_out([before], data, reading)
-    quantizer = Quantizer(calibration_images(pictures, before))
-    accuracies = [pictures.scores(before).accuracy(source.balanced)]
-
-    def quantize(model: Any) -> Any:
-        quantized = quantizer(model)
-        accuracies.append(pictures.scores(onnx_predictor(path, finished(quantized, source))).accuracy(source.balanced))
-        loss = accuracies[0] - accuracies[1]
-        require(
-            force or loss <= ACCEPTABLE_LOSS or not path.exists(),
-            f"int8 loses {100 * loss:.1f} points of accuracy, so {path} is kept. Choose another --out, or pass --force",
-        )
-        return quantized
-
-    files, difference = write_verified(
-        replace(source, onnx=replace(source.onnx, quantize=quantize)), "onnx", path, force
-    )
-    latencies = time_models([exact, path.read_bytes()], serving_here())
-    result = Quantization(
-        pictures=len(pictures.indices),
-        accuracy_before=accuracies[0],
-        accuracy_after=accuracies[1],
-        bytes_before=len(exact),
-        bytes_after=path.stat().st_size,
-        latency_ms_before=latencies.absolute(0).value,
-        latency_ms_after=latencies.absolute(1).value,
-        layers=quantizer.layers,
-        float_layers=quantizer.float_layers,
-    )
-    for warning in result.warnings:
+    int8 = Int8(source, path, data, reading or DataOptions(), latencies, force)
+    files, difference = write_verified(replace(source, int8=int8 if quantize else None), format, path, force)
+    for warning in int8.result.warnings if int8.result else ():
         log.warning("%s", warning)
-    return Export("onnx", path, files, True, difference, result)
+    return Export(format, path, files, source.is_trained, difference, int8.result)
 
 
 def _source(arch: Arch, classes: int | None, resolution: int | str | None) -> Source:

@@ -4,7 +4,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-from nas.api.inspecting import show
 from nas.api.reporting import report
 from nas.api.searching import write_outputs
 from nas.api.settings import gather
@@ -16,6 +15,7 @@ from nas.fitting.workflow import run_fit
 from nas.runs import fit_record
 from nas.runs.fit_result import FitResult
 from nas.runs.folders import default_folder, lock_folder
+from nas.runs.result import SearchResult
 from nas.runs.search_record import is_run
 
 
@@ -34,7 +34,7 @@ def fit(
     folder = Path(options.out).expanduser() if options.out else default_folder("fits", source_name(data))
     with lock_folder(folder, fit_record.FILE_NAME):
         record = run_fit(data, reading, options, folder, command, started)
-        if is_run(run := folder / record.search) and (search := show(run)).best:
+        if is_run(run := folder / record.search) and (search := SearchResult.open(run)).best:
             write_outputs(search)
         report(folder)
     return FitResult(folder, record)

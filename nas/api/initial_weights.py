@@ -59,7 +59,9 @@ def donor_for(arch: Arch, options: TrainOptions) -> Donor | None:
     if is_model(donor):
         trained = load_model(donor)
         licence = trained.record.inheritance.licence if trained.record.inheritance else None
-        return Donor(os.fspath(donor), licence, resolve_architecture(trained, "a donor"), trained.module())
+        return Donor(
+            os.fspath(donor), licence, resolve_architecture(trained, "a donor"), trained.module(calibrated=False)
+        )
     return load_donor(donor)
 
 
@@ -69,7 +71,7 @@ def load_pretrained(init: Any) -> Classifier:
     if is_timm(init):
         return build_model(resolve(init), 1000, pretrained=True)
     require(is_model(init), f"--init {init} is neither a folder that `nas train` wrote nor timm:NAME")
-    return load_model(init).module()
+    return load_model(init).module(calibrated=False)
 
 
 def shape_for(

@@ -1,4 +1,4 @@
-"""Looking at architectures and runs. Neither needs torch or Optuna."""
+"""Looking at architectures, runs and fits. None needs torch or Optuna."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,13 +9,18 @@ from nas.api.settings import serving_options
 from nas.architecture.specs import ModelSpec
 from nas.architecture.value import Architecture
 from nas.common.display import Tabular
+from nas.common.errors import require
 from nas.common.files import PathLike, to_plain
-from nas.common.units import number
-from nas.costs.counts import count
+from nas.common.units import amount, number, share
+from nas.costs.counts import count, serving_memory_mb
+from nas.costs.reward import LATENCY, MACS, MEMORY, Objective
+from nas.runs.fit_record import FittedModel, is_fit
+from nas.runs.fit_result import FitResult
+from nas.runs.model_record import load_model_record
 from nas.runs.result import SearchResult
 from nas.runs.search_record import load_record
 from nas.runs.verdict import judge as judge
-from nas.timing.serving import with_serving_costs
+from nas.timing.serving import ServingOptions, with_serving_costs
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,12 +50,63 @@ def describe(arch: Arch, *, classes: int | None = None, resolution: int | str | 
     return Description(spec, classes, *count_spec(spec, classes))
 
 
-def show(run: PathLike, *, w: float | None = None, v: float | None = None, **keywords: Any) -> SearchResult:
-    """Load a run, finished or not. `w`, `v` and the fields of ServingOptions re-score it, but only in memory."""
+def show(
+    run: PathLike,
+    *,
+    w: float | None = None,
+    v: float | None = None,
+    max_params: float | str | None = None,
+    min_accuracy: float | str | None = None,
+    profile: PathLike | None = None,
+    **keywords: Any,
+) -> SearchResult | FitResult:
+    """Open a run or a fit, finished or not. The other arguments choose again, but only in memory.
+
+    The keywords are the fields of ServingOptions. `profile` is what a fit's kit measured.
+    """
     folder, serving = Path(run).expanduser(), serving_options(keywords)
+    given = {
+        "w": (w, number),
+        "v": (v, number),
+        "max_params": (max_params, amount),
+        "min_accuracy": (min_accuracy, share),
+    }
+    changes: dict[str, Any] = {name: read(value) for name, (value, read) in given.items() if value is not None}
+    if not is_fit(folder):
+        require(profile is None, "--profile is for a fit. A search takes its own when it begins")
+        return rescored(folder, serving, **changes)
+    require(w is v is serving.latency_weight is None, "a fit's models are chosen by limits, and not by exponents")
+    is_elsewhere = serving.runtime or serving.provider or serving.threads
+    require(not is_elsewhere, "to time a fit's models in another way, make a --kit and pass its result as --profile")
+    result = FitResult.open(folder)
+    objective = serving.applied_to(replace(result.record.objective, **changes))
+    return _chosen_again(result, objective, profile) if profile or objective != result.record.objective else result
+
+
+def rescored(folder: Path, serving: ServingOptions, **changes: Any) -> SearchResult:
+    """`changes` are fields of the Objective."""
     record = load_record(folder)
-    own = record.plan.objective
-    objective = serving.applied_to(
-        replace(own, w=own.w if w is None else number(w), v=own.v if v is None else number(v))
-    )
+    objective = serving.applied_to(replace(record.plan.objective, **changes))
     return SearchResult(folder, with_serving_costs(record, folder, objective, serving), objective)
+
+
+def _chosen_again(result: FitResult, objective: Objective, profile: PathLike | None) -> FitResult:
+    record, latencies = result.record, None
+    if profile:
+        from nas.timing.latency.kit import FitLatencies  # slow to import
+
+        timed = FitLatencies.load(profile)
+        latencies, record = dict(zip(timed.models, timed.ms, strict=True)), replace(record, serving=timed.serving)
+        untimed = [model.name for model in record.models if (model.name, model.macs) not in latencies]
+        require(not untimed, f"{profile} has no time for {', '.join(untimed)}. Make a new --kit from this fit")
+
+    def with_costs(model: FittedModel) -> FittedModel:
+        costs, own = {MACS: model.macs, **model.costs}, load_model_record(result.folder / model.folder)
+        if isinstance(own.spec, Architecture):
+            costs[MEMORY] = serving_memory_mb(own.spec, len(own.classes))
+        if latencies:
+            model = replace(model, latency_ms=(ms := latencies[model.name, model.macs]))
+            costs[LATENCY] = ms
+        return replace(model, costs=costs)
+
+    return FitResult(result.folder, replace(record, models=list(map(with_costs, record.models))), objective)

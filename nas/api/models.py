@@ -1,6 +1,7 @@
 """Using a trained model."""
 
 from dataclasses import replace
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +10,34 @@ from torch import nn
 from nas.api.settings import data_options
 from nas.architecture.specs import UserModule
 from nas.common import units
-from nas.common.errors import UserError, allowed, require
-from nas.common.files import PathLike, write_csv
+from nas.common.errors import UserError, allowed, require, require_positive
+from nas.common.files import PathLike
 from nas.common.overwriting import refuse_to_destroy, remember
 from nas.data.discovery import DataSource
 from nas.data.options import DataOptions
 from nas.data.pictures.pixels import FITS
 from nas.device.runtime import exact_runtime
-from nas.inference.evaluating import Predictions, evaluate_model, predict_files
-from nas.inference.predictors import Predictor, is_onnx, onnx_predictor, torch_predictor
+from nas.inference.evaluating import evaluate_model
+from nas.inference.predicting import Predictions, predict_pictures
+from nas.inference.predictors import Predictor, file_predictor, is_exported, torch_predictor
 from nas.runs.fit_result import model_in
 from nas.runs.model_record import Evaluation, load_model_record
-from nas.training.trained import TrainedModel
+from nas.training.trained import ModelFolder
+
+
+class TrainedModel(ModelFolder):
+    """It keeps its weights loaded between predictions."""
+
+    @cached_property
+    def _predictors(self) -> dict[tuple[object, ...], Predictor]:
+        return {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TrainedModel, (self.folder, self.record)
+
+    def predict(self, *pictures: Any, **options: Any) -> Predictions:
+        """As api.predict()."""
+        return predict(self, *pictures, **options)
 
 
 def load_model(model: PathLike, *, module: nn.Module | None = None) -> TrainedModel:
@@ -38,11 +55,20 @@ def load_model(model: PathLike, *, module: nn.Module | None = None) -> TrainedMo
 def predictor(
     model: PathLike, device: str | None = None, resolution: int | None = None, fit: str | None = None
 ) -> Predictor:
-    if not is_onnx(model):
-        return torch_predictor(load_model(model), exact_runtime(device), resolution, fit)
-    require(resolution is None and fit is None, "an .onnx file has its own resolution and fit")
-    require(device in (None, "auto", "cpu"), "an .onnx file is run on the CPU. Leave out --device")
-    return onnx_predictor(Path(model).expanduser())
+    if is_exported(model):
+        require(resolution is None and fit is None, "an exported file has its own resolution and fit")
+        require(device in (None, "auto", "cpu"), "an exported file is run on the CPU. Leave out --device")
+        return _opened(path := Path(model).expanduser(), path.stat()[:3], path.stat().st_ctime_ns)
+    require(not str(model).endswith(".mlpackage"), "stepnas does not run Core ML packages. Give the model's folder")
+    trained, key = model if isinstance(model, TrainedModel) else load_model(model), (device, resolution, fit)
+    if key not in trained._predictors or resolution:
+        trained._predictors[key] = torch_predictor(trained, exact_runtime(device), resolution, fit)
+    return trained._predictors[key]
+
+
+@lru_cache(maxsize=2)
+def _opened(file: Path, *_version: object) -> Predictor:
+    return file_predictor(file)
 
 
 def evaluate(
@@ -56,7 +82,7 @@ def evaluate(
     all_new: bool = False,
     **keywords: Any,
 ) -> Evaluation:
-    """A model folder or an exported .onnx file, on DATA's own test split or else on every picture it has not seen.
+    """A model folder or an exported file, on DATA's own test split or else on every picture it has not seen.
 
     `all_new` declares that it has seen none of them, for a file whose record of that is missing.
     """
@@ -67,18 +93,22 @@ def evaluate(
 
 def predict(
     model: PathLike,
-    *paths: PathLike,
+    *pictures: Any,
+    top: int | None = None,
+    min_confidence: float | str | None = None,
     out: PathLike | None = None,
     strict: bool = False,
     device: str | None = None,
     force: bool = False,
 ) -> Predictions:
-    """Label picture files, and folders recursively. `out` names a CSV file to write."""
+    """Label files, folders, PIL pictures, arrays and tensors, or lists of them. `out` names a CSV file to write."""
+    require_positive(top=(top := None if top is None else units.whole_number(top)))
+    threshold = None if min_confidence is None else units.share(min_confidence)
+    require(0 <= (threshold or 0) <= 1, f"--min-confidence is a share from 0 to 1, such as 0.9, not {min_confidence}")
     if out is not None:
         refuse_to_destroy(Path(out).expanduser(), "predictions", force)
-    result = predict_files(predictor(model, device), paths, strict)
+    result = predict_pictures(predictor(model, device), pictures, strict, top, threshold)
     if out is not None:
-        rows = ((each.path, each.label, each.probability, *(each.values or {}).values()) for each in result.predictions)
-        write_csv(Path(out).expanduser(), ("path", "label", "probability", *(result.predictions[0].values or ())), rows)
+        result.save(Path(out).expanduser())
         remember(Path(out).expanduser())
     return result

@@ -1,19 +1,20 @@
 """Reports."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from nas.api.inspecting import show
 from nas.architecture.file import load_architecture
 from nas.common.errors import require
 from nas.common.files import PathLike, write_text
 from nas.common.overwriting import refuse_to_destroy
 from nas.data.options import DataOptions
-from nas.report.mistakes import Mistake, worst_mistakes
+from nas.report.mistakes import Mistake, suspect_labels, worst_mistakes
 from nas.report.pages import fit_page, model_page, run_page
-from nas.runs.fit_record import is_fit, load_fit_record
-from nas.runs.fit_result import FitResult
+from nas.runs.fit_record import Suspect, is_fit
+from nas.runs.fit_result import FitResult, model_in
 from nas.runs.model_record import is_model, load_model_record
+from nas.runs.result import SearchResult
 from nas.runs.search_record import is_run
 from nas.scaling.rule import GROWTH
 
@@ -28,36 +29,41 @@ def report(
 ) -> Path:
     """Write the HTML report of a fit, a run or a model, and return its path.
 
-    With the data in `mistakes`, a model's report shows the pictures of it that the model gets most wrong.
+    With the data in `mistakes`, it shows the pictures that the model gets most wrong, and a fit's suspect labels.
     """
-    folder = Path(folder).expanduser()
-    is_of_model = bool(is_model(folder))
-    require(mistakes is None or is_of_model, "--mistakes needs a model folder, such as one in a fit's models/")
-    if is_of_model:
-        shown = () if mistakes is None else _mistakes(folder, mistakes, reading)
-        page = model_page(load_model_record(folder), folder, shown)
+    folder = Path(folder if is_fit(folder) else model_in(folder)).expanduser()
+    path = Path(out).expanduser() if out else folder / "report.html"
+    if bool(is_model(folder)):
+        page = model_page(load_model_record(folder), folder, path, _pictures(folder, mistakes, reading)[0])
     elif is_fit(folder):
-        record = load_fit_record(folder)
-        for model in record.models:
+        result = FitResult.open(folder)
+        for model in result.models:
             if not (folder / model.folder / "report.html").exists():
                 report(folder / model.folder)
-        page = fit_page(
-            FitResult(folder, record), {m.name: load_model_record(folder / m.folder) for m in record.models}
-        )
+        shown = _pictures(folder / result.recommended.folder, mistakes, reading, result.record.suspects)
+        page = fit_page(result, {m.name: load_model_record(folder / m.folder) for m in result.models}, path, *shown)
     else:
         require(is_run(folder), f"{folder} is not a folder that `nas fit`, `nas search` or `nas train` wrote")
+        require(mistakes is None, "--mistakes needs a fit or a model, since a search keeps no weights")
         files = {size: folder / "family" / f"{size}.json" for size in GROWTH}
-        page = run_page(show(folder), {size: load_architecture(path) for size, path in files.items() if path.exists()})
-    path = Path(out).expanduser() if out else folder / "report.html"
+        page = run_page(
+            SearchResult.open(folder), {size: load_architecture(path) for size, path in files.items() if path.exists()}
+        )
     refuse_to_destroy(path, "report", force)
     write_text(path, page)
     return path
 
 
-def _mistakes(folder: Path, data: Any, reading: DataOptions | None) -> list[Mistake]:
+def _pictures(
+    folder: Path, data: Any, reading: DataOptions | None, suspects: Sequence[Suspect] = ()
+) -> tuple[list[Mistake] | None, list[Mistake]]:
+    """The model's worst mistakes, if they were asked for, and the suspects."""
+    if data is None:
+        return None, []
     # These need torch, which a report otherwise does not.
     from nas.api.models import predictor
     from nas.inference.evaluating import held_out
 
     model = predictor(folder)
-    return worst_mistakes(model, held_out([model], data, reading or DataOptions()))
+    pictures = held_out([model], data, reading or DataOptions())
+    return worst_mistakes(model, pictures), suspect_labels(suspects, pictures.images)

@@ -90,7 +90,9 @@ def _own_classes(arch: Arch) -> int | None:
     if isinstance(arch, str | os.PathLike) and (path := Path(arch).expanduser()).is_file():
         # An older file does not say, but it may still lie in its run's folder.
         runs = (load_record(folder).plan.target.classes for folder in path.parents[:2] if is_run(folder))
-        return None if path.suffix == ".onnx" else load_architecture(path).classes or next(runs, None)
+        return (
+            None if path.suffix in (".onnx", ".tflite", ".pte") else load_architecture(path).classes or next(runs, None)
+        )
     return arch.classes if isinstance(arch, Architecture) else None
 
 

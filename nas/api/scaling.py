@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from nas.api.inspecting import show
+from nas.api.inspecting import rescored
 from nas.api.resolving import Arch, classes_for, resolve_architecture, run_behind
 from nas.api.settings import serving_options
 from nas.architecture.file import save_architecture
@@ -85,7 +85,7 @@ def scale(
     """
     serving, run = serving_options(keywords), run_behind(arch)
     if run and serving.given():
-        run = show(run[0].folder, w=run[0].objective.w, v=run[0].objective.v, **keywords), run[1]
+        run = rescored(run[0].folder, serving, w=run[0].objective.w, v=run[0].objective.v), run[1]
         require(bool(run[1] or run[0].best), f"no trial of {run[0].folder} is within these limits")
     base = run[0].winner if run and not run[1] else resolve_architecture(arch, "scaled")
     require(serving.latency_weight is None or bool(run), "--latency-weight chooses among a search's trials. Give a RUN")
@@ -139,9 +139,9 @@ def _serving_limits(
     if run:
         costs = costs_of_run(run.record.plan, run.folder, names)
     elif LATENCY in names:
-        from nas.timing.latency.timer import LatencyTimer, serving_here  # needs torch, which plain scaling does not
+        from nas.timing.latency.timer import LatencyTimer  # needs torch, which plain scaling does not
 
-        costs = cost_functions(names, LatencyTimer(serving_here(serving.provider, serving.threads), base))
+        costs = cost_functions(names, LatencyTimer(serving.here(), base))
     else:
         costs = cost_functions(names)
     workload = Workload(resolution=base.resolution, batch_size=DEFAULT_BATCH_SIZE, classes=classes)

@@ -11,22 +11,26 @@ from nas.common.files import PathLike
 from nas.common.overwriting import refuse_to_destroy
 from nas.common.progress import log
 from nas.device.runtime import choose_runtime
-from nas.inference.predictors import is_onnx
+from nas.inference.predictors import is_exported
 from nas.runs.conditions import DEFAULT_BATCH_SIZE, Workload
+from nas.runs.fit_record import is_fit
+from nas.runs.fit_result import FitResult
+from nas.runs.model_record import load_model_record
 from nas.space.derived import space_from
 from nas.space.library import load_space
 from nas.space.space import SearchSpace
 from nas.timing.bench import Bench, Case, measure, predict
 from nas.timing.latency.bench import measure_latencies, predict_latency
+from nas.timing.latency.kit import FitLatencies, write_kit
 from nas.timing.latency.profile import LatencyProfile
-from nas.timing.latency.profiling import manifest_for, measure_profile, write_kit
-from nas.timing.latency.timer import provider_named, serving_here
+from nas.timing.latency.profiling import manifest_for, measure_profile, write_profile_kit
+from nas.timing.latency.timer import model_for_timing, provider_named, serving_here
 from nas.timing.profile import Profile
 from nas.timing.profiling import HELD_OUT_NETWORKS, make_profile
 from nas.timing.timer import Sampling
 from nas.transfer.donor import load_donor
 
-RUNTIMES = ("torch", "onnxruntime")
+RUNTIMES = ("torch", "onnxruntime", "litert")
 
 
 def bench(
@@ -45,13 +49,13 @@ def bench(
     provider: str | None = None,
     threads: int | None = None,
 ) -> Bench:
-    """Time training steps side by side or, with runtime="onnxruntime", the latency of one picture.
+    """Time training steps side by side or, with another runtime, the latency of one picture.
 
     A profile predicts them instead. Several sizes make a sweep.
     """
     require(bool(archs), "name at least one architecture")
     for_latency = (
-        _is_for_latency(runtime, provider, threads) or LatencyProfile.accepts(profile) or any(map(is_onnx, archs))
+        _is_for_latency(runtime, provider, threads) or LatencyProfile.accepts(profile) or any(map(is_exported, archs))
     )
     tolerance = None if tolerance is None else units.share(tolerance)
     seconds = (3 if for_latency else 10) if max_seconds is None else units.seconds(max_seconds)
@@ -72,12 +76,13 @@ def bench(
         )
         subjects: list[Case | Path] = []
         for arch in archs:
-            subjects += [Path(str(arch)).expanduser()] if is_onnx(arch) else cases_of(arch, [DEFAULT_BATCH_SIZE])
+            subjects += [Path(str(arch)).expanduser()] if is_exported(arch) else cases_of(arch, [DEFAULT_BATCH_SIZE])
         here = choose_runtime("cpu", "fp32").conditions()
         if profile:
             table = LatencyProfile.load(profile)  # type: ignore[arg-type]
             return Bench(here, [predict_latency(subject, table) for subject in subjects], serving=table.predicts_for)
-        serving = serving_here(provider, threads)
+        is_tflite = runtime == "torch" and any(str(arch).lower().endswith(".tflite") for arch in archs)
+        serving = serving_here(provider, threads, "litert" if is_tflite else runtime)
         return Bench(here, measure_latencies(subjects, serving, seconds), serving=serving)
     target = Profile.load(profile) if profile else None  # type: ignore[arg-type]
     usual_batch = target.workload.batch_size if target else DEFAULT_BATCH_SIZE
@@ -96,7 +101,7 @@ def bench(
 
 def _is_for_latency(runtime: str, provider: str | None, threads: int | None) -> bool:
     require(runtime in RUNTIMES, f"--runtime {runtime} is unknown. Allowed: {', '.join(RUNTIMES)}")
-    return runtime == "onnxruntime" or provider is not None or threads is not None
+    return runtime != "torch" or provider is not None or threads is not None
 
 
 def profile(
@@ -118,7 +123,7 @@ def profile(
     donor: str | None = None,
     force: bool = False,
 ) -> Profile | LatencyProfile:
-    """Profile this machine for a space: its step times or, with runtime="onnxruntime", its latencies.
+    """Profile this machine for a space: its step times or, with another runtime, its latencies.
 
     `family` also covers what `scale` derives from the space's networks.
     """
@@ -130,7 +135,7 @@ def profile(
     made: Profile | LatencyProfile
     if for_latency:
         manifest = replace(manifest_for(space, classes, held_out), donor=donor)
-        made = measure_profile(manifest, serving_here(provider, threads))
+        made = measure_profile(manifest, serving_here(provider, threads, runtime))
     else:
         space = replace(space, overall=())  # a profile of step times is for one resolution, stem and head
         workload = Workload(resolution=space.resolution, batch_size=batch_size, classes=classes)
@@ -149,11 +154,33 @@ def profile_kit(
     provider: str | None = None,
     threads: int | None = None,
     donor: str | None = None,
+    runtime: str = "onnxruntime",
 ) -> Path:
-    """Write a folder whose measure.py makes a latency profile on a machine with only onnxruntime and numpy."""
+    """Write a folder whose measure.py makes a latency profile on a machine with only that runtime and numpy."""
     require_positive(threads=threads)
     manifest = manifest_for(_space(space, donor, resolution), classes, HELD_OUT_NETWORKS)
-    write_kit(replace(manifest, donor=donor), path := Path(folder).expanduser(), provider_named(provider), threads or 1)
+    path = Path(folder).expanduser()
+    write_profile_kit(replace(manifest, donor=donor), path, provider_named(provider, runtime), threads or 1)
+    return path
+
+
+def fit_kit(
+    fit: PathLike | FitResult,
+    folder: PathLike,
+    *,
+    runtime: str = "onnxruntime",
+    provider: str | None = None,
+    threads: int | None = None,
+) -> Path:
+    """Write a folder whose measure.py times the fit's models on a machine with only that runtime and numpy."""
+    require_positive(threads=threads)
+    require(isinstance(fit, FitResult) or is_fit(fit), f"{fit} is not a fit. For a search, use `nas profile --kit`")
+    result = fit if isinstance(fit, FitResult) else FitResult.open(Path(fit).expanduser())
+    require(bool(result.models), f"{result.folder} has no model yet. Resume it")
+    provider, path = provider_named(provider, runtime), Path(folder).expanduser()
+    records = (load_model_record(result.folder / model.folder) for model in result.models)
+    graphs = (model_for_timing(record.spec, len(record.classes), provider) for record in records)
+    write_kit(path, graphs, provider, threads or 1, FitLatencies, {"models": [(m.name, m.macs) for m in result.models]})
     return path
 
 

@@ -19,7 +19,7 @@ from nas.api.initial_weights import (
     pixels_for,
     shape_for,
 )
-from nas.api.models import load_model
+from nas.api.models import TrainedModel, load_model
 from nas.api.reporting import report
 from nas.api.resolving import Arch, at_resolution, resolve
 from nas.api.settings import gather
@@ -45,7 +45,6 @@ from nas.training.recipe_files import RECIPE_KEYS, read_recipe, resolve_recipe
 from nas.training.run import run_training
 from nas.training.setup import Origins, check_resumed, set_up
 from nas.training.step.distillation import Teacher
-from nas.training.trained import TrainedModel
 
 _TOO_LARGE = "a batch does not fit in memory. Lower --batch-size, and raise --accumulate to keep the update's size"
 
@@ -169,4 +168,9 @@ def _teacher(folder: PathLike | None, student: ModelRecord) -> Teacher | None:
         ("task", teacher.record.data.task, student.data.task),
     ):
         require(theirs == own, f"the teacher's {what} is {theirs}, and the student's is {own}")
-    return Teacher(teacher.module(), teacher.shape.size, student.recipe.temperature, student.recipe.feature_matching)
+    return Teacher(
+        teacher.module(calibrated=False),
+        teacher.shape.size,
+        student.recipe.temperature,
+        student.recipe.feature_matching,
+    )

@@ -9,13 +9,14 @@ from itertools import accumulate
 from operator import mul
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, PlainSerializer
+from pydantic import BeforeValidator, PlainSerializer
 
 from nas.architecture.input import RGB, InputSpec
 from nas.blocks import choices, registry
 from nas.blocks.block import Block, Conv, Ends, strided, without_defaults
 from nas.common import units
 from nas.common.errors import require
+from nas.common.files import omitting_defaults
 
 _NO_UNKNOWN_KEYS = {"extra": "forbid"}
 # Written as 4, not 4.0, when whole.
@@ -23,11 +24,6 @@ Expansion = Annotated[float, PlainSerializer(choices.expansion, return_type=int 
 # Given and written as a dict, but kept as pairs, so that a Stage can be hashed.
 Extra = Annotated[Mapping[str, Any] | tuple[tuple[str, Any], ...], PlainSerializer(lambda pairs: dict(pairs))]
 PER_BLOCK_KEYS = ("kernel", "expansion", "se")  # these and a kind's own choices may differ within a stage
-
-
-def _unless(default: object) -> Any:
-    """Leaves a key out of files while it has its default, so that the ids of stored profiles stay as they are."""
-    return Field(exclude_if=lambda value: value == default)
 
 
 @dataclass(frozen=True)
@@ -39,7 +35,8 @@ class Stem:
     channels: int
     stride: int = 2
     kind: str = "conv"
-    activation: Annotated[str | None, _unless(None)] = None  # None is the kind's own
+    activation: str | None = None  # None is the kind's own
+    _serialise = omitting_defaults("activation")
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "channels", choices.channels(self.channels))
@@ -84,8 +81,9 @@ class Stage:
     se: Annotated[float | None, BeforeValidator(choices.se)] = None
     activation: str | None = None
     extra: Extra = ()
-    gate: Annotated[str, _unless("sigmoid")] = "sigmoid"
-    per_block: Annotated[tuple[Extra, ...], _unless(())] = ()
+    gate: str = "sigmoid"
+    per_block: tuple[Extra, ...] = ()
+    _serialise = omitting_defaults("gate", "per_block")
 
     def __post_init__(self) -> None:
         values = {key: read(getattr(self, key)) for key, read in registry.STAGE_KEYS.items()}
@@ -193,12 +191,13 @@ class Architecture:
     stem: Stem
     stages: tuple[Stage, ...]
     head: int  # the width of a 1 × 1 convolution before the pooling, or 0 for none
-    hidden: Annotated[int, _unless(0)] = 0  # the width of a linear layer after the pooling, or 0 for none
-    head_activation: Annotated[str, _unless("silu")] = "silu"  # of both
+    hidden: int = 0  # the width of a linear layer after the pooling, or 0 for none
+    head_activation: str = "silu"  # of both
     regularisation: Regularisation = Regularisation()
     input: InputSpec = RGB
     classes: int | None = field(default=None, compare=False)  # of the data that it was found or trained for
     donor: str | None = field(default=None, compare=False)  # that its search used, and that `train` then starts from
+    _serialise = omitting_defaults("hidden", "head_activation")
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "stages", tuple(self.stages))

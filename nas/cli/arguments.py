@@ -12,12 +12,12 @@ from nas.timing.serving import ServingOptions
 
 Values = dict[str, Any]  # those that the user gave, parsed
 ARCH = Option(
-    "an architecture file, a run (its winner), RUN:TRIAL, a model folder, a published name, or timm:NAME",
+    "an architecture file, a run (its winner), RUN:TRIAL, a model, a fit, FIT:NAME, a published name, or timm:NAME",
     metavar="ARCH",
     positional=1,
 )
 MODEL = Option(
-    "the folder that `nas train` or `nas fit` wrote, or a file that `nas export` wrote", metavar="MODEL", positional=1
+    "a model's or a fit's folder, FIT:NAME, or an exported .onnx, .tflite or .pte file", metavar="MODEL", positional=1
 )
 READING, SERVING, DEVICE = DataOptions.declared(), ServingOptions.declared(), DeviceOptions.declared()
 _DATA = Option("a folder, a labels file, a Parquet or .npz file, a zip or tar, or `demo`", metavar="DATA", positional=1)
@@ -31,8 +31,8 @@ CLASSES = Option("the number of classes (default: a run's or model's own, else 1
 RESOLUTION = Option("the picture size, such as 96 or 64x256 (default: its own)", units.resolution, "PX")
 RUNTIME = {
     "runtime": Option(
-        "torch (the default) times a training step, and onnxruntime the latency of one picture",
-        choices=("torch", "onnxruntime"),
+        "torch (the default) times a training step, and the others the latency of one picture",
+        choices=("torch", "onnxruntime", "litert"),
     ),
     **ServingOptions.declared("provider", "threads"),
 }

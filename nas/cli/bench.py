@@ -1,4 +1,4 @@
-"""Time several models side by side: their training steps, or their latency in ONNX Runtime."""
+"""Time several models side by side: their training steps, or their latency in ONNX Runtime or LiteRT."""
 
 from __future__ import annotations
 

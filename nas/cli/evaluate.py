@@ -45,6 +45,7 @@ def execute(values: flags.Values) -> Output:
     text = paragraphs(
         f"Balanced accuracy {found.balanced_accuracy:.1%}, top-1 {found.metrics['accuracy']:.1%}, "
         f"top-5 {found.top5:.1%}, on {found.pictures:,} {found.split} pictures",
+        f"Log loss {found.metrics['log_loss']:.3f}, calibration error {found.metrics['calibration_error']:.3f}",
         f"It never predicts {', '.join(found.ignored)}." * bool(found.ignored),
         table(("class", "accuracy", *(f"as {place}" for place in columns)), rows),
     )

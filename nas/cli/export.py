@@ -15,13 +15,13 @@ ARGUMENTS = {
     "arch": replace(flags.ARCH, metavar="ARCH|MODEL"),
     "format": Option(
         "the kind of file (default: by --out's suffix, else python)",
-        choices=("python", "onnx", "pt2", "safetensors", "timm"),
+        choices=("python", "onnx", "litert", "coreml", "executorch", "pt2", "safetensors", "timm"),
     ),
     "out": Option("the file to write (default: model.py, model.onnx and so on)", metavar="FILE"),
     "classes": flags.CLASSES,
     "resolution": flags.RESOLUTION,
     "force": flags.FORCE,
-    "quantize": Option("store and run it in 8 bits; needs --data", choices=("int8",)),
+    "quantize": Option("store and run an ONNX or LiteRT file in 8 bits; needs --data", choices=("int8",)),
     "data": Option("the pictures to calibrate int8 on, and to measure its accuracy on"),
     "preprocess": Option("resize inside the graph, so it takes pictures of any size", units.boolean, group="for ONNX"),
     "opset": Option("from 13 to 21; lower suits older runtimes (default 18)", units.whole_number, "N", "for ONNX"),
@@ -32,6 +32,9 @@ ARGUMENTS = {
 def execute(values: flags.Values) -> Output:
     done = api.export(**flags.with_reading(values))
     text = f"Wrote {', '.join(map(str, done.files))}."
+    if done.difference is None:
+        checked = "Its input and classes were read back, but it was not run, since Core ML runs only on macOS."
+        return Output(done.as_json(), f"{text} {checked}")
     if (int8 := done.quantization) is None:
         return Output(done.as_json(), f"{text} Loaded back, it matches its source to {done.difference:.1g}.")
     rows = [

@@ -1,13 +1,16 @@
 """Go from pictures to a recommended, exported model within a time. The same command resumes."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from nas import api
 from nas.cli import arguments as flags
 from nas.cli.output import Output, paragraphs, table
-from nas.common.progress import count, duration
+from nas.common.progress import count, counted, duration
 from nas.common.shell import command
 from nas.fitting.config import SEARCH_ONLY, FitOptions
+from nas.runs.fit_record import ONNX_FILE
+from nas.runs.fit_result import FitResult
 
 EXAMPLE = "nas fit photos/ --time 30m --out fit"
 _FIRST = ["time", "out", "max_latency_ms", "max_params", "min_accuracy", "resolution"]
@@ -26,33 +29,36 @@ ARGUMENTS = {
 
 
 def execute(values: flags.Values) -> Output:
-    result = api.fit(**values)
+    return present_fit(api.fit(**values), every_model=True)
+
+
+def present_fit(result: FitResult, every_model: bool) -> Output:
+    record, chosen = result.record, result.recommended
+    shown = [model for model in result.models if every_model or model in result.front or model is chosen]
     rows = [
         (
-            model.name,
+            model.name + "*" * (model in result.front),
             f"{model.accuracy:.1%}",
             None if model.test_accuracy is None else f"{model.test_accuracy:.1%}",
             model.resolution,
             count(model.params),
+            (size := result.file_bytes(model)) and f"{size / 1e6:.2f}",
             f"{model.step_ms:.0f}",
-            model.latency_ms and f"{model.latency_ms:.2f}",
-            duration(model.seconds) if model.seconds else None,
+            model.latency_ms and f"{result.cost(model) if result.cost_name == 'latency' else model.latency_ms:.2f}",
         )
-        for model in result.models
+        for model in shown
     ]
-    header = ("model", "val.", "test", "px", "params", "step ms", "latency ms", "trained")
-    chosen = result.folder / result.recommended.folder
-    next_steps = [
-        command("predict", result.folder, "PICTURES"),
-        command("export", result.folder, "--out", "model.onnx"),
-    ]
+    name = Path(f"{result.folder}:{chosen.name}") if result.objective else result.folder
+    onnx = result.folder / chosen.folder / ONNX_FILE
     text = paragraphs(
-        f"{result.folder}: finished in {duration(result.record.seconds)}",
-        table(header, rows),
+        f"{result.folder}: {len(shown)} of {counted(len(result.models), 'model')}, made in {duration(record.seconds)}. "
+        "* is on the front: no faster model is as accurate"
+        + f"\nLatencies are for {record.serving}"
+        * bool(record.serving),
+        table(("model", "val.", "test", "px", "params", "MB", "step ms", "latency ms"), rows),
         result.summary,
-        f"It is exported as {chosen / 'model.onnx'}, with a predict.py beside it."
-        if result.recommended.latency_ms
-        else None,
-        f"The report is {result.folder / 'report.html'}. Next:\n  " + "\n  ".join(next_steps),
+        f"It is exported as {onnx}, with a predict.py beside it." if onnx.exists() else None,
+        f"The report is {result.folder / 'report.html'}. Next:\n"
+        f"  {command('predict', name, 'PICTURES')}\n  {command('export', name, '--out', 'model.onnx')}",
     )
     return Output(result.as_json(), text)

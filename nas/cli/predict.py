@@ -14,6 +14,8 @@ ARGUMENTS = {
     "model": flags.MODEL,
     "paths": Option("pictures, or folders of them", metavar="PATH", positional="+"),
     "out": Option("write the predictions as CSV", metavar="FILE", flag="--out --csv"),
+    "top": Option("also give the K likeliest classes", units.count, "K"),
+    "min_confidence": Option('answer "unsure" when the probability is below this, such as 0.9', units.share, "P"),
     "strict": Option("stop at a damaged file instead of skipping it", units.boolean),
     "force": flags.FORCE,
     "device": flags.DEVICE["device"],
@@ -26,7 +28,14 @@ def execute(values: flags.Values) -> Output:
         return Output(
             to_plain(found), f"Wrote {len(found.predictions):,} predictions, made on {found.device}, to {out}"
         )
-    rows = [(entry.path, entry.label, entry.probability and f"{entry.probability:.1%}") for entry in found.predictions]
-    return Output(
-        to_plain(found), f"{table(('path', 'label', 'probability'), rows, (0, 1))}\n\nPredicted on {found.device}"
-    )
+    header = ("path", "label", "probability", "likeliest")[: 3 + ("top" in values)]
+    rows = [
+        (
+            entry.path,
+            entry.label,
+            entry.probability and f"{entry.probability:.1%}",
+            ", ".join(f"{name} {chance:.1%}" for name, chance in (entry.top or {}).items()),
+        )[: len(header)]
+        for entry in found.predictions
+    ]
+    return Output(to_plain(found), f"{table(header, rows, (0, 1, 3))}\n\nPredicted on {found.device}")

@@ -2,7 +2,7 @@
 
 from nas import api
 from nas.cli import arguments as flags
-from nas.cli.output import Output
+from nas.cli.output import Output, kit_output
 from nas.common import units
 from nas.common.files import to_plain
 from nas.common.options import Option
@@ -28,7 +28,7 @@ ARGUMENTS = {
     **flags.RUNTIME,
     **flags.DEVICE,
 }
-_FOR_A_KIT = ("space", "resolution", "classes", "donor", "provider", "threads")
+_FOR_A_KIT = ("space", "resolution", "classes", "donor", "runtime", "provider", "threads")
 
 
 def execute(values: flags.Values) -> Output:
@@ -36,12 +36,7 @@ def execute(values: flags.Values) -> Output:
     out = values.setdefault("out", "profile.json")
     if "kit" in values:
         folder = api.profile_kit(values["kit"], **{name: values[name] for name in _FOR_A_KIT if name in values})
-        text = (
-            f"Wrote {folder}. Copy it to the target machine, which needs onnxruntime and numpy, and run there:\n"
-            "  python measure.py\nThen bring its profile.json back, and search with it:\n"
-            f"  {command('search', 'DATA', *chosen, '--profile', 'profile.json', '--max-latency-ms', 'LIMIT')}"
-        )
-        return Output({"path": str(folder), "script": str(folder / "measure.py")}, text)
+        return kit_output(folder, values, command("search", "DATA", *chosen, "--profile", "profile.json"))
     made = api.profile(**values)
     tables = ("blocks", "weights", "ends", "networks", "ms")
     facts = {key: value for key, value in to_plain(made).items() if key not in tables}

@@ -5,13 +5,15 @@ from nas.cli import arguments as flags
 from nas.cli.output import Output
 from nas.common.options import Option
 
-EXAMPLE = "nas report model --mistakes photos/"
+EXAMPLE = "nas report fit --mistakes photos/"
 
 
 ARGUMENTS = {
     "folder": Option("the folder that `nas fit`, `nas search` or `nas train` wrote", metavar="FOLDER", positional=1),
     "out": Option("the file to write (default: report.html in that folder)", metavar="FILE"),
-    "mistakes": Option("for a model, also show the pictures of DATA that it gets most wrong", metavar="DATA"),
+    "mistakes": Option(
+        "also show the pictures of DATA that the model gets most wrong, and a fit's suspect labels", metavar="DATA"
+    ),
     "force": flags.FORCE,
     **flags.READING,
 }

@@ -1,11 +1,12 @@
-"""Show a search's ranking, also while it runs. The flags rank it anew without changing it."""
+"""Show a fit's front or a search's ranking, also while it runs. The flags choose again without changing it."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from nas import api
 from nas.cli import arguments as flags
-from nas.cli.output import Output, paragraphs, table
+from nas.cli.fit import present_fit
+from nas.cli.output import Output, kit_output, paragraphs, table
 from nas.common import units
 from nas.common.files import to_plain
 from nas.common.options import Option
@@ -16,7 +17,7 @@ from nas.runs.result import Entry, SearchResult
 from nas.runs.verdict import judge
 from nas.search.config import SearchOptions
 
-EXAMPLE = "nas show run --w 0 --v 0"
+EXAMPLE = "nas show fit --max-latency-ms 0.5"
 
 _ROWS = 10
 _ENDINGS = {
@@ -28,16 +29,23 @@ _ENDINGS = {
 
 
 ARGUMENTS = {
-    "run": Option("the folder that `nas search` wrote", metavar="RUN", positional=1),
-    "all": Option("list every trial, not only the best", units.boolean),
-    **SearchOptions.declared("w", "v"),
+    "run": Option("the folder that `nas fit` or `nas search` wrote", metavar="FIT|RUN", positional=1),
+    "all": Option("list every model or trial, not only the best", units.boolean),
+    **SearchOptions.declared("max_params", "min_accuracy", "w", "v"),
     **flags.SERVING,
+    "kit": Option("write a folder that times a fit's models on a machine without torch", metavar="DIR"),
+    "profile": Option("choose by the latencies that such a kit measured", metavar="FILE"),
 }
 
 
 def execute(values: flags.Values) -> Output:
-    every_trial = values.pop("all", False)
-    return present(api.show(**values), every_trial)
+    everything = values.pop("all", False)
+    if "kit" in values:
+        runtime = {name: values[name] for name in ("runtime", "provider", "threads") if name in values}
+        folder = api.fit_kit(values["run"], values["kit"], **runtime)
+        return kit_output(folder, values, command("show", Path(values["run"]), "--profile", "profile.json"))
+    result = api.show(**values)
+    return present(result, everything) if isinstance(result, SearchResult) else present_fit(result, everything)
 
 
 def present(result: SearchResult, every_trial: bool = False) -> Output:

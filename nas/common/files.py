@@ -88,6 +88,16 @@ def to_plain(value: object) -> dict[str, Any]:
     return _adapter(type(value)).dump_python(value, mode="json")  # type: ignore[arg-type]
 
 
+def omitting_defaults(*names: str) -> Any:
+    """A dataclass's serialiser. It leaves these keys out while they have their defaults, so that stored ids stay."""
+
+    def serialise(self: Any, handler: Any) -> Any:
+        plain = handler(self)
+        return {key: plain[key] for key in plain if key not in names or getattr(self, key) != getattr(type(self), key)}
+
+    return pydantic.model_serializer(mode="wrap")(serialise)
+
+
 def from_plain(kind: type[T], plain: object, source: object) -> T:
     try:
         return _adapter(kind).validate_python(plain)  # type: ignore[arg-type]

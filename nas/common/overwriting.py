@@ -12,7 +12,7 @@ from nas.common.files import default_cache, write_text
 
 _SIGNATURE = "# Written by stepnas, which will not replace this file once you edit it. Checksum: "
 _PEEK_BYTES = 2**24
-# In ONNX's metadata, in that of .pt2 and safetensors files, and in the Python and timm files.
+# In the metadata of ONNX and Core ML, in that which is JSON, and in the Python and timm files.
 _TRAINED = rb'\x07trained\x12\x04true|"trained": ?"true"|\nCLASSES = |\nCONFIG\["file"\] = '
 
 
@@ -32,6 +32,9 @@ def _is_document(kind: str, head: bytes, _tail: bytes) -> bool:
 _RECOGNISERS: dict[str, Callable[[bytes, bytes], bool]] = {
     "code": _is_unedited_code,
     "onnx": lambda _, tail: b"input_size" in tail and b"\n\x07trained\x12" in tail,  # our metadata comes last
+    "coreml": lambda head, _: b"input_size" in head and b"\n\x07trained\x12" in head,
+    "litert": lambda head, tail: head[4:8] == b"TFL3" and b'"trained": "' in tail,
+    "executorch": lambda head, _: head[4:6] == b"ET" and b'"trained": "' in head,
     "pt2": lambda _, tail: b'"trained": "' in tail and b"extra/metadata.json" in tail,
     "safetensors": lambda head, _: b'"trained":"' in head[: 8 + int.from_bytes(head[:8], "little")],
     "trained export": lambda head, tail: bool(re.search(_TRAINED, head) or re.search(_TRAINED, tail)),
@@ -39,6 +42,11 @@ _RECOGNISERS: dict[str, Callable[[bytes, bytes], bool]] = {
     "predictions": lambda head, tail: _mark_of(head, tail).exists(),
     **{kind: partial(_is_document, kind) for kind in ("architecture", "profile", "latency-profile")},
 }
+
+
+def _main_file(path: Path) -> Path:
+    """A Core ML package is a folder."""
+    return path / "Data/com.apple.CoreML/model.mlmodel" if path.suffix == ".mlpackage" and path.is_dir() else path
 
 
 def _ends_of(path: Path) -> tuple[bytes, bytes]:
@@ -59,7 +67,7 @@ def remember(path: Path) -> None:
 
 
 def is_of_kind(path: Path, kind: str) -> bool:
-    return path.is_file() and _RECOGNISERS[kind](*_ends_of(path))
+    return _main_file(path).is_file() and _RECOGNISERS[kind](*_ends_of(_main_file(path)))
 
 
 def may_replace(path: Path, kind: str) -> bool:
@@ -67,7 +75,7 @@ def may_replace(path: Path, kind: str) -> bool:
 
 
 def refuse_to_destroy(path: Path, kind: str, force: bool = False) -> None:
-    require(not path.is_dir(), f"--out {path} is a folder. Name a file")
+    require(not path.is_dir() or _main_file(path).is_file(), f"--out {path} is a folder. Name a file")
     require(
         force or may_replace(path, kind),
         f"{path} exists, and is not an unedited file that this command wrote. Choose another --out, or pass --force "

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import shutil
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,11 +16,15 @@ from nas.common.errors import UserError, allowed, import_extra, require
 from nas.common.files import move_into_place, naming_failures, replacing, write_text
 from nas.common.overwriting import is_of_kind, may_replace, refuse_to_destroy, signed
 from nas.export import timm as timm_text
-from nas.export.graphs import write_onnx, write_pt2
-from nas.export.predict_script import predict_script
+from nas.export.coreml import with_probabilities, write_coreml
+from nas.export.executorch import write_executorch
+from nas.export.litert.writer import write_litert
+from nas.export.onnx.predict_script import predict_script
+from nas.export.onnx.writer import write_onnx
+from nas.export.pt2 import write_pt2
 from nas.export.python import python_source
 from nas.export.source import Reloaded, Source
-from nas.inference.predictors import seen_in_cache
+from nas.inference.predictors import is_exported, seen_in_cache
 from nas.models.build import Classifier, build_model
 from nas.training.checkpoint import load_tensors, save_tensors
 
@@ -75,21 +80,22 @@ def _write_onnx(source: Source, path: Path) -> Reloaded:
     reloaded = write_onnx(source, path)
     if source.is_trained:
         write_text(path.with_name(_SCRIPT), signed(predict_script(source.task, path.name)))
-    if source.seen is not None:  # not beside the model, since that folder gets deployed
-        with replacing(seen_in_cache(path.read_bytes())) as draft:
-            np.save(draft, source.seen)
     return reloaded
 
 
 class _Format(NamedTuple):
-    write: Callable[[Source, Path], Reloaded]
+    write: Callable[[Source, Path], Reloaded | None]  # None if this machine cannot run it
     suffix: str
     kind: str  # of its main file, for nas.common.overwriting
+    tolerance: float = TOLERANCE
 
 
 FORMATS = {
     "python": _Format(_write_python, ".py", "code"),
     "onnx": _Format(_write_onnx, ".onnx", "onnx"),
+    "litert": _Format(write_litert, ".tflite", "litert"),
+    "coreml": _Format(write_coreml, ".mlpackage", "coreml", 0.05),  # in half precision
+    "executorch": _Format(write_executorch, ".pte", "executorch"),
     "pt2": _Format(write_pt2, ".pt2", "pt2"),
     "safetensors": _Format(_write_safetensors, ".safetensors", "safetensors"),
     "timm": _Format(_write_timm, ".py", "code"),
@@ -98,8 +104,8 @@ _SCRIPT = "predict.py"
 _COMPANIONS = {".py": "code", ".safetensors": "safetensors"}
 
 
-def write_verified(source: Source, format: str, path: Path, force: bool = False) -> tuple[list[Path], float]:
-    """Returns the files and the largest difference in logits. Nothing is written if that exceeds TOLERANCE."""
+def write_verified(source: Source, format: str, path: Path, force: bool = False) -> tuple[list[Path], float | None]:
+    """Returns the files and the largest difference in logits. Nothing is written if that is too large."""
     require(format in FORMATS, f"--format {format} is unknown. {allowed(format, FORMATS)}")
     refuse_to_destroy(path, FORMATS[format].kind, force)
     require(
@@ -110,14 +116,21 @@ def write_verified(source: Source, format: str, path: Path, force: bool = False)
         source = replace(source, model=_with_random_batch_norms(source.model))
     path.parent.mkdir(parents=True, exist_ok=True)
     with naming_failures(path), tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as drafts:
-        difference = _compare(source, FORMATS[format].write(source, Path(drafts, path.name)))
-        if not difference <= TOLERANCE:
+        reloaded = FORMATS[format].write(source, Path(drafts, path.name))
+        expected = with_probabilities(source) if format == "coreml" else source.model
+        difference = _compare(source, expected, reloaded) if reloaded else None
+        if difference is not None and not difference <= FORMATS[format].tolerance:
             raise UserError(f"the {format} export differs from its source by {difference:.2g}, so it was not written")
         targets = {draft: _target(draft.name, path) for draft in sorted(Path(drafts).iterdir())}
         for target in set(targets.values()) - {path}:
             refuse_to_destroy(target, _COMPANIONS[target.suffix], force)
         for draft, target in targets.items():
+            if target.is_dir():  # an earlier package
+                shutil.rmtree(target)
             move_into_place(draft, target)
+    if source.seen is not None and is_exported(path):  # not beside the model, since that folder gets deployed
+        with replacing(seen_in_cache(path.read_bytes())) as draft:
+            np.save(draft, source.seen)
     return list(targets.values()), difference
 
 
@@ -140,11 +153,11 @@ def _with_random_batch_norms(model: Classifier) -> Classifier:
 
 
 @torch.no_grad()
-def _compare(source: Source, reloaded: Reloaded) -> float:
+def _compare(source: Source, model: torch.nn.Module, reloaded: Reloaded) -> float:
     input, generator, differences = source.spec.input, torch.Generator().manual_seed(0), []
     for batch_size in (1, 5):
         low, high = input.value_range
         images = low + (high - low) * torch.randint(256, (batch_size, *input.shape), generator=generator) / 255
-        expected = source.model(images)
+        expected = model(images)
         differences.append((reloaded(images) - expected).abs().max() / expected.abs().max().clamp(min=1))
     return torch.stack(differences).max().item()

@@ -1,34 +1,34 @@
 """What every format is written from."""
 
+import io
 import json
-from collections.abc import Callable, Sequence
+import logging
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from nas.architecture.input import PixelFormat
 from nas.architecture.specs import ModelSpec
+from nas.common.errors import UserError, require
 from nas.common.files import to_plain
 from nas.data.options import DataOptions
 from nas.data.pictures.pixels import RESIZE_FILTER
-from nas.export.onnx_writer import DEFAULT_OPSET
 from nas.models.build import Classifier
 from nas.runs.model_record import SEEN, Inheritance
 from nas.tasks import CLASSIFICATION
-from nas.training.trained import TrainedModel
+from nas.training.trained import ModelFolder
 
 # What a format's writer returns: the model, loaded back from the files that it wrote.
 Reloaded = Callable[[Tensor], Tensor]
-
-
-@dataclass(frozen=True)
-class OnnxSettings:
-    opset: int = DEFAULT_OPSET
-    preprocess: bool = False
-    quantize: Callable[[Any], Any] | None = None  # from the float model to the one that is written
+# A format's int8 forms: its number of layers, and a function that keeps so many of the first in float and names them.
+Candidates = tuple[int, Callable[[int], tuple[bytes, list[str]]]]
+# From the float file, and a function that calibrates on NCHW floats, to the int8 file.
+Quantize = Callable[[bytes, Callable[[np.ndarray], Candidates]], bytes]
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,9 @@ class Source:
     pixels: PixelFormat | None = None  # None if it is untrained
     reading: DataOptions = field(default_factory=DataOptions)  # how its training data was read
     balanced: bool = False
-    onnx: OnnxSettings = OnnxSettings()
+    int8: Quantize | None = None
+    opset: int | None = None  # for ONNX, as is the next
+    preprocess: bool = False
 
     @property
     def is_trained(self) -> bool:
@@ -81,7 +83,30 @@ class Source:
         }
 
 
-def source_of(trained: TrainedModel) -> Source:
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Converters log, warn and draw progress bars about their own workings."""
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+@contextmanager
+def converting(source: Source, platform: str) -> Iterator[None]:
+    require(not source.output_offset, f"its targets need float64, which {platform} does not give. Use --format onnx")
+    try:
+        with quietly():
+            yield
+    except (UserError, OSError):
+        raise
+    except Exception as error:  # no converter has one base class for what it cannot do
+        raise UserError(f"{source.spec.name} cannot be converted to {platform}: {str(error)[:300]}") from error
+
+
+def source_of(trained: ModelFolder) -> Source:
     record, data = trained.record, trained.record.data
     return Source(
         record.spec,

@@ -16,6 +16,7 @@ from torch import Tensor
 from nas.architecture.specs import ModelSpec, Spec, is_pretrained, with_input
 from nas.architecture.value import Architecture
 from nas.common.errors import UserError
+from nas.common.files import write_csv
 from nas.common.progress import duration, log
 from nas.data.catalog import TEST, TRAIN, VALIDATION
 from nas.data.dataset import Dataset
@@ -27,7 +28,7 @@ from nas.fitting.config import FitOptions
 from nas.fitting.costs import Costs
 from nas.fitting.progress import FitProgress
 from nas.models.build import build_model, licence_of, timm_spec
-from nas.runs.fit_record import FitRecord, FittedModel, Kind
+from nas.runs.fit_record import ONNX_FILE, SUSPECTS, FitRecord, FittedModel, Kind, Suspect
 from nas.runs.model_record import CHECKPOINT, Inheritance, load_model_record
 from nas.runs.recipe import Recipe
 from nas.timing.traced_counts import count_spec
@@ -37,10 +38,10 @@ from nas.training.recipe_files import read_recipe
 from nas.training.run import run_training
 from nas.training.setup import Origins, set_up
 from nas.training.step.distillation import Teacher
-from nas.training.trained import TrainedModel
+from nas.training.trained import ModelFolder
 from nas.transfer.donor import Donor, load_donor
 
-ONNX_FILE = "model.onnx"
+_SUSPECTS_SHOWN = 48  # in the report
 _MOST_EPOCHS = {"finetune": 60, "default": 200}
 _PROBED = 2048  # the pictures that a fine-tune's own probe needs
 _FIXED_SECONDS = 1.5  # to build, save, export and time a model
@@ -73,14 +74,16 @@ class FitContext:
         """For these pictures, at this size."""
         return with_input(spec, self.images.input(self.shape._replace(size=resolution)))
 
-    def open(self, model: FittedModel) -> TrainedModel:
-        return TrainedModel(self.progress.folder / model.folder, load_model_record(self.progress.folder / model.folder))
+    def open(self, model: FittedModel) -> ModelFolder:
+        return ModelFolder(self.progress.folder / model.folder, load_model_record(self.progress.folder / model.folder))
 
     def as_donor(self, model: FittedModel) -> Donor:
         """It keeps the name of the pretrained weights that it came from, if any."""
         trained = self.open(model)
         assert isinstance(trained.record.spec, Architecture)
-        return Donor(model.donor or str(trained.folder), model.licence, trained.record.spec, trained.module())
+        return Donor(
+            model.donor or str(trained.folder), model.licence, trained.record.spec, trained.module(calibrated=False)
+        )
 
     def named(self, name: str) -> str:
         """A fit that is given more time makes another round of models, and the earlier ones keep their names."""
@@ -184,14 +187,18 @@ class FitContext:
             record = replace(record, inheritance=Inheritance(donor=start, licence=licence_of(start[5:]), share=1.0))
         setup = replace(setup, record=record, most_probed=probed, most_held_out=self.record.most_held_out)
         taught = self._teacher(teacher, record.recipe) if teacher else None
-        record, scores, features = run_training(setup, taught, options, folder, is_resumed)
+        record, scores, features, suspects = run_training(setup, taught, options, folder, is_resumed)
+        probes = [model.accuracy for model in self.record.models if model.kind == "probe"]
+        if kind == "probe" and suspects and record.validation_accuracy >= max(probes, default=0):
+            write_csv(self.progress.folder / SUSPECTS, Suspect._fields[:-1], (each[:-1] for each in suspects))
+            self.progress.update(suspects=[each for each in suspects[:_SUSPECTS_SHOWN] if each.predicted != each.label])
         if teacher and taught and taught.features is not None:
             self._features[teacher.name] = taught.features
         if features is not None and len(features) == self.pictures:
             self._features[name] = features
         if find_spec("onnx") and find_spec("onnxruntime"):
             try:
-                write_verified(source_of(TrainedModel(folder, record)), "onnx", folder / ONNX_FILE)
+                write_verified(source_of(ModelFolder(folder, record)), "onnx", folder / ONNX_FILE)
             except UserError as error:
                 self.progress.note(f"{name} has no ONNX file: {error}.")
         origin = record.inheritance if record.inheritance and is_pretrained(record.inheritance.donor) else None
@@ -220,7 +227,9 @@ class FitContext:
         """With the name of the model that stands as --init."""
         if isinstance(start, FittedModel):
             trained = self.open(start)
-            return Origins(pretrained=cache(trained.module), known_classes=self.images.classes), str(trained.folder)
+            return Origins(
+                pretrained=cache(lambda: trained.module(calibrated=False)), known_classes=self.images.classes
+            ), str(trained.folder)
         if isinstance(start, str):
             return Origins(pretrained=lambda: build_model(timm_spec(start[5:]), 1000, pretrained=True)), start
         return Origins(donor=start), None
@@ -232,4 +241,6 @@ class FitContext:
 
     def _teacher(self, model: FittedModel, recipe: Recipe) -> Teacher:
         known, settings = self._features.get(model.name), (recipe.temperature, recipe.feature_matching)
-        return Teacher(self.open(model).module(), model.resolution, *settings, known, not self._is_behind(model))
+        return Teacher(
+            self.open(model).module(calibrated=False), model.resolution, *settings, known, not self._is_behind(model)
+        )

@@ -41,9 +41,14 @@ class Costs:
     ) -> None:
         self._progress, self._runtime, self._timer = progress, runtime, None
         self.workload, self.target, self.objective = workload, target, progress.record.objective
-        is_needed = options.provider or options.threads or (LATENCY in self.objective.custom_names and not target)
+        is_needed = (
+            options.runtime
+            or options.provider
+            or options.threads
+            or (LATENCY in self.objective.custom_names and not target)
+        )
         if is_needed or (find_spec("onnx") and find_spec("onnxruntime")):
-            serving = serving_here() if target else serving_here(options.provider, options.threads)
+            serving = serving_here(runtime=options.runtime) if target else options.here()
             self._timer = LatencyTimer(serving, _REFERENCE, progress.record.reference_ms)
             progress.update(serving=target.predicts_for if target else serving)
         self.front_cost = LATENCY if target or self._timer else MACS  # what the models are ranked along

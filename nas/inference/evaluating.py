@@ -1,33 +1,24 @@
-"""Evaluating a trained model, and labelling pictures with it."""
+"""Evaluating a trained model."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from nas.common.display import Tabular
 from nas.common.errors import UserError, require
-from nas.common.files import PathLike
-from nas.common.progress import bar, counted, log, warn_once
-from nas.data.catalog import TEST, Skipped
+from nas.common.progress import counted, log
+from nas.data.catalog import TEST
 from nas.data.dataset import Dataset, load
 from nas.data.discovery import DataSource, discover
 from nas.data.options import DataOptions
-from nas.data.pictures.cache import open_as, refuse_skipped
-from nas.data.pictures.decoding import UnreadableError, open_picture
-from nas.data.pictures.pixels import convert
-from nas.data.sources.listing import list_folder
+from nas.data.pictures.cache import open_as
+from nas.data.pictures.decoding import UnreadableError
 from nas.inference.predictors import Predictor
 from nas.runs.model_record import Evaluation
 from nas.training.scoring import Scores
-
-_BATCH_SIZE = 64
-Key = TypeVar("Key")
 
 
 @dataclass(frozen=True)
@@ -43,13 +34,13 @@ class HeldOut:
         read = partial(open_as, pictures, format=model.shape.pixels)
         try:
             return np.stack(
-                [found for _, found in _run(model, read, self.indices.tolist(), pictures.origin is not None)]
+                [found for _, found in model.outputs_for(read, self.indices.tolist(), pictures.origin is not None)]
             )
         except UnreadableError as error:
             raise UserError(f"one of the models cannot take these pictures: {error}") from None
 
     def scores(self, model: Predictor) -> Scores:
-        return Scores.of(self.images.targets[self.indices], self.outputs(model), model.task)
+        return Scores(self.images.targets[self.indices], self.outputs(model), model.task)
 
 
 def held_out(models: Sequence[Predictor], data: DataSource, options: DataOptions, all_new: bool = False) -> HeldOut:
@@ -101,7 +92,7 @@ def _load_for(model: Predictor, data: DataSource, options: DataOptions) -> Datas
 
 
 def _seen_by(model: Predictor, images: Dataset, is_declared_new: bool) -> np.ndarray:
-    """An ONNX file may come from another machine. Then only its own training data can be recognised."""
+    """An exported file may come from another machine. Then only its own training data can be recognised."""
     if (seen := model.seen()) is not None:
         return images.recognise(seen, model.shape.pixels)
     with suppress(UserError):
@@ -123,74 +114,3 @@ def evaluate_model(model: Predictor, data: DataSource, options: DataOptions, all
         classes=model.classes,
         input=model.shape.input,
     )
-
-
-def _run(
-    model: Predictor, open: Callable[[Key], Any], keys: Sequence[Key], in_parallel: bool = True
-) -> Iterator[tuple[Key, np.ndarray]]:
-    """Each picture's outputs. `open` gives None for one that is to be skipped."""
-
-    def prepared(key: Key) -> np.ndarray | None:
-        return None if (picture := open(key)) is None else model.prepare(picture)
-
-    with ThreadPoolExecutor(None if in_parallel else 1) as pool, bar("Predicting", len(keys), "pictures") as progress:
-        for start in range(0, len(keys), _BATCH_SIZE):
-            batch = keys[start : start + _BATCH_SIZE]
-            ready = [pair for pair in zip(batch, pool.map(prepared, batch), strict=True) if pair[1] is not None]
-            if ready:
-                names, pictures = zip(*ready, strict=True)
-                yield from zip(names, model.outputs(pictures), strict=True)
-            progress.update(len(batch))
-
-
-@dataclass(frozen=True)
-class Prediction:
-    path: str
-    label: str  # several labels or numbers are joined by |
-    probability: float | None  # None for numbers
-    values: dict[str, float] | None = None  # each label's probability, or each numeric target
-
-
-@dataclass(frozen=True, repr=False)
-class Predictions(Tabular):
-    device: str
-    predictions: list[Prediction]
-    skipped: list[Skipped]
-
-    def _headline(self) -> str:
-        return f"{len(self.predictions):,} pictures labelled, {len(self.skipped):,} skipped"
-
-    def _rows(self) -> list[dict[str, Any]]:
-        return list(map(vars, self.predictions))
-
-
-def predict_files(model: Predictor, paths: Iterable[PathLike], strict: bool) -> Predictions:
-    result = Predictions(model.device, [], [])
-
-    def open_or_skip(file: str) -> Any:
-        try:
-            stored, pixels = open_picture(file), model.shape.pixels
-            if stored.dtype != np.uint8 and pixels.is_viewable:
-                warn_once("the model takes 8-bit pictures, so deeper ones are reduced as a viewer would show them")
-            return convert(stored, pixels)
-        except UnreadableError as error:
-            result.skipped.append(Skipped(file, str(error)))
-            return refuse_skipped(result.skipped) if strict else None
-
-    for file, outputs in _run(model, open_or_skip, _picture_files(paths)):
-        result.predictions.append(Prediction(file, *model.task.answer(outputs, model.classes)))
-    result.skipped.sort(key=lambda entry: entry.path)
-    if not result.predictions:
-        raise UserError(f"{result.skipped[0].path}: {result.skipped[0].reason}")
-    for entry in result.skipped:
-        log.warning("skipped %s: %s", entry.path, entry.reason)
-    return result
-
-
-def _picture_files(paths: Iterable[PathLike]) -> list[str]:
-    files = []
-    for path in (Path(path).expanduser() for path in paths):
-        require(path.exists(), f"{path} does not exist")
-        files += [str(path / name) for name in list_folder(path).pictures] if path.is_dir() else [str(path)]
-    require(bool(files), "there are no pictures there")
-    return files

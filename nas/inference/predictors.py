@@ -1,26 +1,39 @@
-"""A model folder or an exported ONNX file, as a function from decoded pictures to outputs."""
+"""A model folder or an exported file, as a function from decoded pictures to outputs."""
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
 
 from nas.common.errors import UserError, import_extra, require
 from nas.common.files import default_cache
+from nas.common.progress import bar
 from nas.data.options import DataOptions
 from nas.data.pictures.pixels import Shape, fit_picture
 from nas.data.seen import load_seen
 from nas.device.runtime import Runtime
-from nas.inference.onnx_model import OnnxModel
+from nas.inference.exported import ExecuTorchModel, LiteRTModel, OnnxModel
 from nas.tasks import CLASSIFICATION, TASKS
 from nas.tasks.task import Task
 from nas.training.scoring import infer
 from nas.training.step.training_step import prepare_model
-from nas.training.trained import TrainedModel
+from nas.training.trained import ModelFolder
+
+Key = TypeVar("Key")
+_BATCH_SIZE = 64
+# By suffix: the class that runs such a file, the module that it needs, and the extra that installs that.
+_RUNTIMES = {
+    ".onnx": (OnnxModel, "onnxruntime", "onnx"),
+    ".tflite": (LiteRTModel, "ai_edge_litert", "litert"),
+    ".pte": (ExecuTorchModel, "executorch", "executorch"),
+}
 
 
 @dataclass(frozen=True)
@@ -38,9 +51,25 @@ class Predictor:
     outputs: Callable[[Sequence[np.ndarray]], np.ndarray]  # of prepared pictures
     balanced: bool  # whether its accuracy counts the classes equally
 
+    def outputs_for(
+        self, open: Callable[[Key], np.ndarray | None], keys: Sequence[Key], in_parallel: bool = True
+    ) -> Iterator[tuple[Key, np.ndarray]]:
+        """`open` gives a picture in the model's pixel format, or None for one that is to be skipped."""
 
-def is_onnx(model: object) -> bool:
-    return isinstance(model, str | Path) and str(model).lower().endswith(".onnx") and not Path(model).is_dir()
+        def prepared(key: Key) -> np.ndarray | None:
+            return None if (picture := open(key)) is None else self.prepare(picture)
+
+        with ThreadPoolExecutor() as pool, bar("Predicting", len(keys), "pictures") as progress:
+            for batch in (keys[start : start + _BATCH_SIZE] for start in range(0, len(keys), _BATCH_SIZE)):
+                pictures = (pool.map if in_parallel and len(batch) > 1 else map)(prepared, batch)
+                if ready := [(key, each) for key, each in zip(batch, pictures, strict=True) if each is not None]:
+                    yield from zip((key for key, _ in ready), self.outputs([each for _, each in ready]), strict=True)
+                progress.update(len(batch))
+
+
+def is_exported(model: object) -> bool:
+    """Whether it names a file that can be run here."""
+    return isinstance(model, str | Path) and Path(model).suffix.lower() in _RUNTIMES and not Path(model).is_dir()
 
 
 def seen_in_cache(content: bytes) -> Path:
@@ -49,7 +78,7 @@ def seen_in_cache(content: bytes) -> Path:
 
 
 def torch_predictor(
-    trained: TrainedModel, runtime: Runtime, resolution: int | None = None, fit: str | None = None
+    trained: ModelFolder, runtime: Runtime, resolution: int | None = None, fit: str | None = None
 ) -> Predictor:
     module, record, shape = prepare_model(trained.module(), runtime), trained.record, trained.shape
     aspect = getattr(resolution, "sides", None) or shape.aspect
@@ -76,16 +105,17 @@ def torch_predictor(
     return Predictor(*facts, trained.seen, lambda picture: fit_picture(picture, shape), outputs, record.recipe.balanced)
 
 
-def onnx_predictor(path: Path, content: bytes | None = None, must_be_trained: bool = True) -> Predictor:
+def file_predictor(path: Path, content: bytes | None = None, must_be_trained: bool = True) -> Predictor:
     """`content` stands in for the file's."""
-    import_extra("onnxruntime", "onnx")
+    kind, *needs = _RUNTIMES.get(path.suffix.lower(), _RUNTIMES[".onnx"])
+    import_extra(*needs)
     try:
-        model = OnnxModel(content := content or path.read_bytes())
+        model = kind(content := content or path.read_bytes())
         notes, is_trained = model.notes, model.notes["trained"] == "true"
-    except (KeyError, json.JSONDecodeError):
+    except (KeyError, json.JSONDecodeError, zipfile.BadZipFile):
         raise UserError(f"{path} was not written by `nas export`, so its classes and input are not known") from None
-    except Exception as error:  # its errors have no base class of their own
-        raise UserError(f"ONNX Runtime cannot open {path}: {str(error)[:300]}") from None
+    except Exception as error:  # their errors have no base class of their own
+        raise UserError(f"{needs[0]} cannot open {path}: {str(error)[:300]}") from None
     require(is_trained or not must_be_trained, f"{path} holds random weights. Export the folder that `nas train` wrote")
     records = (seen_in_cache(content), path.with_name(f"{path.name}.seen.npy"))  # the second is release 0.2's place
     return Predictor(

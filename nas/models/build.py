@@ -67,7 +67,7 @@ class Classifier(nn.Module):
         return model
 
     @torch.no_grad()
-    def fold_output_scale(self) -> None:
+    def fold_output_scale(self, temperature: float = 1) -> None:
         """Into the last linear layer, so that every export gives the targets in their own units.
 
         An offset that needs float64 stays outside it.
@@ -77,6 +77,8 @@ class Classifier(nn.Module):
             found[1].weight.mul_(factor[:, None])
             found[1].bias.mul_(factor).add_(0 if offset.dtype == torch.float64 else offset)
             self.output_offset, self.output_factor = offset if offset.dtype == torch.float64 else None, None
+        for weight in found[1].parameters() if found and temperature != 1 else ():
+            weight.div_(temperature)
 
     def freeze(self, stride: int) -> None:
         """Stop training the stem and the stages down to this stride, but never the last stage."""

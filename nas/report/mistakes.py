@@ -2,13 +2,17 @@
 
 import base64
 import io
+from collections.abc import Sequence
 from pathlib import PurePath
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from PIL import Image
 
+from nas.runs.fit_record import Suspect
+
 if TYPE_CHECKING:
+    from nas.data.dataset import Dataset
     from nas.inference.evaluating import HeldOut
     from nas.inference.predictors import Predictor
 
@@ -26,20 +30,30 @@ def worst_mistakes(model: "Predictor", pictures: "HeldOut") -> list[Mistake]:
     """By the loss, which is highest where the model is both wrong and sure."""
     import torch
 
-    from nas.data.pictures.cache import open_as
-    from nas.data.pictures.pixels import pick_and_fill
-
     images, outputs, found = pictures.images, pictures.outputs(model), []
     targets = images.targets[pictures.indices]
     losses = model.task.loss(torch.from_numpy(outputs), torch.from_numpy(targets), 0).numpy()
     for place in np.argsort(-losses, kind="stable")[:_SHOWN].tolist():
-        index, truth = int(pictures.indices[place]), model.task.label_of(targets[place], model.classes)
-        if (predicted := model.task.answer(outputs[place], model.classes).label) != truth:
-            values = pick_and_fill(open_as(images.catalog.pictures, index, images.pixels), images.pixels)
-            found.append(
-                Mistake(PurePath(images.catalog.pictures.name(index)).name, truth, predicted, _thumbnail(values))
-            )
+        found += _mistake(images, int(pictures.indices[place]), model.task.answer(outputs[place], model.classes).label)
     return found
+
+
+def suspect_labels(suspects: Sequence[Suspect], images: "Dataset") -> list[Mistake]:
+    """They are found by their pixels, so the data may have moved. Those that have been corrected are left out."""
+    places = {digest: index for index, digest in enumerate(images.digests.tolist())}
+    present = (each for each in suspects if each.digest in places)
+    return [mistake for each in present for mistake in _mistake(images, places[each.digest], each.predicted)]
+
+
+def _mistake(images: "Dataset", index: int, predicted: str) -> list[Mistake]:
+    """None if the prediction is right."""
+    from nas.data.pictures.cache import open_as
+    from nas.data.pictures.pixels import pick_and_fill
+
+    if (truth := images.task.label_of(images.targets[index], images.classes)) == predicted:
+        return []
+    values = pick_and_fill(open_as(images.catalog.pictures, index, images.pixels), images.pixels)
+    return [Mistake(PurePath(images.catalog.pictures.name(index)).name, truth, predicted, _thumbnail(values))]
 
 
 def _thumbnail(values: np.ndarray) -> str:

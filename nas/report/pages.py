@@ -1,10 +1,11 @@
 """Filling the templates. Jinja escapes whatever reaches the page, and the scripts escape whatever reaches a chart."""
 
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, stdev
 from typing import Any
 
 import jinja2
@@ -22,6 +23,7 @@ from nas.costs.counts import count
 from nas.report.mistakes import Mistake
 from nas.report.next_steps import for_model, for_network
 from nas.runs.calibration import proxy_bar
+from nas.runs.fit_record import is_fit
 from nas.runs.fit_result import FitResult
 from nas.runs.model_record import ModelRecord
 from nas.runs.result import Entry, SearchResult
@@ -46,14 +48,20 @@ _TEMPLATES.filters |= {
 
 
 def _render(template: str, workflow: str, folder: Path, **values: Any) -> str:
-    settings = folder / config.FILE_NAME
+    settings, beside = folder / config.FILE_NAME, folder.resolve()
+    unused = next(path for n in range(2, 10**6) if not (path := beside.with_name(f"{beside.name}-{n}")).exists())
     return _TEMPLATES.get_template(template).render(
         plotly=get_plotlyjs(),
         version=nas.__version__,
         settings=settings.read_text(encoding="utf-8") if settings.exists() else None,
-        repeat=command(workflow, "--config", settings, "--out", "again"),
+        repeat=command(workflow, "--config", settings, "--out", Path(os.path.normpath(folder / ".." / unused.name))),
         **values,
     )
+
+
+def _link(page: Path, folder: Path) -> str:
+    """From a report that is written to `page`, to the folder's own."""
+    return Path(os.path.relpath(folder.resolve() / "report.html", page.resolve().parent)).as_posix()
 
 
 def _drawing(network: ModelSpec) -> dict[str, Any] | None:
@@ -138,25 +146,44 @@ def _choice_averages(result: SearchResult) -> dict[str, list[dict[str, Any]]]:
     return stages
 
 
-def fit_page(result: FitResult, models: Mapping[str, ModelRecord]) -> str:
+def fit_page(
+    result: FitResult,
+    models: Mapping[str, ModelRecord],
+    page: Path,
+    mistakes: Sequence[Mistake] | None,
+    suspects: Sequence[Mistake],
+) -> str:
     rows = [
         {
             **row,
+            "cost": result.cost(model),
+            "margin": 1.96 * stdev(model.resampled),
+            "link": _link(page, result.folder / model.folder),
             "network": _drawing(models[row["name"]].spec),
             "commands": for_model(Path(row["path"]), models[row["name"]].data),
         }
-        for row in result.as_json()["models"]
+        for model, row in zip(result.models, result.as_json()["models"], strict=True)
     ]
-    charts = {"models": rows, "recommended": result.recommended.name}
-    data, metric = next(iter(models.values())).data, result.record.metric
+    charts = {"models": rows, "recommended": result.recommended.name, "cost_name": result.cost_name}
     return _render(
-        "fit.html", "fit", result.folder, result=result, record=result.record, data=data, metric=metric, charts=charts
+        "fit.html",
+        "fit",
+        result.folder,
+        result=result,
+        record=result.record,
+        chosen=models[result.recommended.name],
+        metric=result.record.metric,
+        charts=charts,
+        search=_link(page, result.folder / result.record.search),
+        mistakes=mistakes,
+        suspects=suspects,
     )
 
 
-def model_page(record: ModelRecord, folder: Path, mistakes: Sequence[Mistake] = ()) -> str:
+def model_page(record: ModelRecord, folder: Path, page: Path, mistakes: Sequence[Mistake] | None) -> str:
     cells = {(true, predicted): number for true, predicted, number in (record.test.confusion if record.test else [])}
-    pairs = sorted((pair for pair in cells if pair[0] != pair[1]), key=lambda pair: -cells[pair])[:_WORST_PAIRS]
+    every_pair = sorted((pair for pair in cells if pair[0] != pair[1]), key=lambda pair: -cells[pair])
+    pairs, fit = every_pair[:_WORST_PAIRS], folder.resolve().parent.parent
     # Of many classes, the matrix shows those in the worst pairs.
     shown = set(range(len(record.classes)) if len(record.classes) <= _MOST_IN_A_MATRIX and cells else ())
     for pair in pairs:
@@ -178,6 +205,9 @@ def model_page(record: ModelRecord, folder: Path, mistakes: Sequence[Mistake] = 
         task=TASKS[record.data.task],
         recipe=to_plain(record.recipe),
         confusion={"cells": cells, "pairs": pairs, "shown": sorted(shown), "totals": totals},
+        left_out=[cells[pair] for pair in every_pair[_WORST_PAIRS:]],
+        name=folder.resolve().name,
+        fit=_link(page, fit) if is_fit(fit) else None,
         mistakes=mistakes,
         charts=charts,
     )

@@ -12,7 +12,7 @@ from nas.runs.conditions import Conditions, Serving
 @dataclass(frozen=True, kw_only=True)
 class Row:
     name: str
-    kind: str  # run, model or onnx
+    kind: str  # run, model, or an exported file's suffix
     accuracy: float | None = None
     measured_on: str = ""  # which pictures `accuracy` is for
     difference: float | None = None  # from the first model, on the same pictures, with its 95% interval

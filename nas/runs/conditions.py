@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from nas.blocks import choices
 from nas.common.errors import require
+from nas.common.files import omitting_defaults
 
 DEFAULT_BATCH_SIZE = 64
 
@@ -53,11 +54,17 @@ class Serving:
     """What a latency depends on, besides the network. It is always for one picture."""
 
     machine: str
-    onnxruntime: str  # its version
+    onnxruntime: str | None = None  # the version of the runtime that was timed
+    litert: str | None = None
     provider: str
     threads: int
     profile_id: str | None = None  # set when latencies are predicted from a profile
+    _serialise = omitting_defaults("onnxruntime", "litert")
 
     def __str__(self) -> str:
         threads = f"{self.threads} thread{'s' * (self.threads > 1)}"
-        return f"{self.machine}, ONNX Runtime {self.onnxruntime}, {self.provider}, {threads}, batch 1"
+        return f"{self.machine}, {self.runtime} {self.litert or self.onnxruntime}, {self.provider}, {threads}, batch 1"
+
+    @property
+    def runtime(self) -> str:
+        return "LiteRT" if self.litert else "ONNX Runtime"

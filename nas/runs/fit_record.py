@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from nas.architecture.input import RGB, InputSpec
 from nas.architecture.value import Architecture
@@ -16,8 +16,19 @@ from nas.scaling.growth import Growth
 from nas.tasks import CLASSIFICATION, TASKS
 
 VERSION = 2
-FILE_NAME = "fit.json"
+FILE_NAME, SUSPECTS = "fit.json", "suspect-labels.csv"
+ONNX_FILE = "model.onnx"  # in each model's folder
 Kind = Literal["searched", "probe", "finetuned", "stock"]  # the last is a stock network trained from scratch
+
+
+class Suspect(NamedTuple):
+    """A training picture whose label may be wrong."""
+
+    path: str
+    label: str
+    predicted: str
+    label_probability: float
+    digest: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +45,7 @@ class FittedModel:
     licence: str | None = None  # of the donor's weights
     teacher: str | None = None  # the name of the model that it was distilled from
     step_ms: float
-    latency_ms: float | None = None  # of one picture, in ONNX Runtime on this machine
+    latency_ms: float | None = None  # of one picture, on this machine
     costs: dict[str, float] = field(default_factory=dict)  # as the limits see them: with a profile, on its machine
     seconds: float  # of training
     macs: int
@@ -71,6 +82,7 @@ class FitRecord:
     sizes: dict[str, Architecture] = field(default_factory=dict)  # the cuts that were chosen, by name
     growth: Growth | None = None
     models: list[FittedModel] = field(default_factory=list)
+    suspects: list[Suspect] = field(default_factory=list, repr=False)  # the first of those in the CSV file
     finished: bool = False
     # Only version 1 wrote these: the one teacher of its sizes, and each model's resolution, rate and epochs.
     teacher: str | None = None
@@ -80,12 +92,13 @@ class FitRecord:
     def metric(self) -> str:
         return "balanced " * self.balanced + TASKS[self.task].metric
 
-    def is_within_limits(self, model: FittedModel) -> bool:
-        """It must be known to be. A network that was grown was held to the limits as it grew."""
-        if model.kind == "searched" and self.growth and model.name not in self.sizes:
+    def is_within_limits(self, model: FittedModel, objective: Objective | None = None) -> bool:
+        """It must be known to be. A network that was grown was held to the fit's own limits as it grew."""
+        if objective is None and model.kind == "searched" and self.growth and model.name not in self.sizes:
             return True
-        costs = {name: model.costs.get(name, math.inf) for name in self.objective.custom_names}
-        return not self.objective.broken_limit(model.params, model.step_ms, costs)
+        objective = objective or self.objective
+        costs = {name: model.costs.get(name, math.inf) for name in objective.custom_names}
+        return not objective.broken_limit(model.params, model.step_ms, costs)
 
 
 def is_fit(folder: PathLike) -> bool:

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from nas.common.display import Tabular
-from nas.common.errors import require
+from nas.common.errors import allowed, require
 from nas.common.files import to_plain
 from nas.common.progress import duration
-from nas.costs.reward import LATENCY
+from nas.costs.reward import LATENCY, Objective
 from nas.runs.agreement import Interval, paired_difference
-from nas.runs.fit_record import FitRecord, FittedModel, is_fit, load_fit_record
+from nas.runs.fit_record import ONNX_FILE, SUSPECTS, FitRecord, FittedModel, is_fit, load_fit_record
+from nas.runs.model_record import WEIGHTS
 
 T = TypeVar("T")
 _WORTHWHILE_GROWTH = 0.01
@@ -27,6 +28,11 @@ class FitResult(Tabular):
 
     folder: Path
     record: FitRecord
+    objective: Objective | None = None  # in place of the fit's own
+
+    @classmethod
+    def open(cls, folder: Path) -> "FitResult":
+        return cls(folder, load_fit_record(folder))
 
     @cached_property
     def models(self) -> list[FittedModel]:
@@ -35,18 +41,30 @@ class FitResult(Tabular):
 
     @cached_property
     def _eligible(self) -> list[FittedModel]:
-        found = list(filter(self.record.is_within_limits, self.models))
-        require(bool(found), f"{self.folder} has no model{' within its limits' * bool(self.models)} yet. Resume it")
+        found = [model for model in self.models if self.record.is_within_limits(model, self.objective)]
+        advice = "Raise them; `nas show --all` lists the models" if self.objective and self.models else "Resume it"
+        require(bool(found), f"{self.folder} has no model{' within its limits' * bool(self.models)}. {advice}")
         return found
 
     @cached_property
+    def front(self) -> list[FittedModel]:
+        """Those that are more accurate than every faster one."""
+        return [m for n, m in enumerate(self.models) if all(m.accuracy > each.accuracy for each in self.models[:n])]
+
+    def file_bytes(self, model: FittedModel) -> int | None:
+        """Of its ONNX file or, without one, its weights."""
+        files = (self.folder / model.folder / name for name in (ONNX_FILE, WEIGHTS))
+        return next((file.stat().st_size for file in files if file.exists()), None)
+
+    @cached_property
     def cost_name(self) -> str:
-        return "latency" if any(model.latency_ms for model in self.record.models) else "step time"
+        return (
+            "latency" if all(each.costs.get(LATENCY) or each.latency_ms for each in self.record.models) else "step time"
+        )
 
     def cost(self, model: FittedModel) -> float:
         """Its latency where it will be served, if that is known."""
-        has_latency = all(each.costs.get(LATENCY) or each.latency_ms for each in self.record.models)
-        return (has_latency and (model.costs.get(LATENCY) or model.latency_ms)) or model.step_ms
+        return (self.cost_name == "latency" and (model.costs.get(LATENCY) or model.latency_ms)) or model.step_ms
 
     @property
     def most_accurate(self) -> FittedModel:
@@ -58,7 +76,7 @@ class FitResult(Tabular):
 
         A searched network gives way to a stock one of about its speed, unless it is clearly the more accurate.
         """
-        best, bar = self.most_accurate, self.record.objective.min_accuracy
+        best, bar = self.most_accurate, (self.objective or self.record.objective).min_accuracy
 
         def is_good(model: FittedModel) -> bool:
             is_tied = self.gap(model).high >= 0 and best.accuracy - model.accuracy <= _MOST_GIVEN_UP
@@ -87,7 +105,7 @@ class FitResult(Tabular):
             lines.append(
                 f"{chosen.name} is not fit for use on {', '.join(chosen.ignored[:5])}, which it never predicts."
             )
-        if bar := record.objective.min_accuracy:
+        if bar := (self.objective or record.objective).min_accuracy:
             outcome = "It is the fastest that reaches" if chosen.accuracy >= bar else "No model reached"
             lines.append(f"{outcome} --min-accuracy {bar:.1%}.")
         elif chosen is not best:
@@ -100,6 +118,8 @@ class FitResult(Tabular):
         if record.seconds > _OVERRUN * record.budget_seconds:
             lines.append(f"It overran --time {duration(record.budget_seconds)}, and took {duration(record.seconds)}.")
         lines += [] if record.finished else ["It has not finished. The same command resumes it."]
+        if record.suspects:
+            lines.append(f"{SUSPECTS} ranks the training pictures by how likely their labels are to be wrong.")
         lines += [f"Warning: {warning}." for warning in record.warnings]
         lines.append("Noise here means the validation set's sampling error. Variation between seeds is not included.")
         return "\n".join([*lines, *([record.growth.summary] if record.growth else []), *record.notes])
@@ -153,6 +173,8 @@ class FitResult(Tabular):
                 **{key: value for key, value in to_plain(model).items() if key not in ("folder", "resampled")},
                 "gap_low": self.gap(model).low,
                 "gap_high": self.gap(model).high,
+                "front": model in self.front,
+                "file_bytes": self.file_bytes(model),
                 "path": str(self.folder / model.folder),
             }
             for model in self.models
@@ -160,9 +182,15 @@ class FitResult(Tabular):
 
 
 def model_in(path: T) -> T | Path:
-    """A fit's folder stands for the model that it recommends so far. Anything else is given back as it is."""
-    folder = path.folder if isinstance(path, FitResult) else path
-    if not (isinstance(folder, str | Path) and is_fit(folder)):
-        return path
-    result = FitResult(Path(folder).expanduser(), load_fit_record(Path(folder).expanduser()))
-    return result.folder / result.recommended.folder
+    """A fit stands for the model that it recommends so far, and FIT:NAME for that one. Anything else is given back."""
+    if isinstance(path, FitResult):
+        return path.folder / path.recommended.folder
+    parts = str(path).split(":") if isinstance(path, str | Path) else []
+    for place in range(len(parts), 0, -1):  # both the path and the name may hold colons
+        if parts[0] and is_fit(folder := Path(":".join(parts[:place])).expanduser()):
+            result, name = FitResult.open(folder), ":".join(parts[place:])
+            folders = {model.name.lower(): model.folder for model in result.models}
+            names = (model.name for model in result.models)
+            require(not name or name.lower() in folders, f"{folder} has no model {name}. {allowed(name, names)}")
+            return folder / (folders[name.lower()] if name else result.recommended.folder)
+    return path

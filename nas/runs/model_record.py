@@ -56,6 +56,15 @@ class Preprocessing:
     std: tuple[float, ...]
 
 
+@dataclass(frozen=True)
+class Answered:
+    """What `predict --min-confidence` would do at this threshold."""
+
+    threshold: float
+    share: float  # of the pictures
+    accuracy: float  # on those
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Evaluation(Tabular):
     split: str
@@ -68,6 +77,7 @@ class Evaluation(Tabular):
     classes: list[str] = field(default_factory=list)  # which `confusion` counts from 0; empty in a model's record
     task: str = CLASSIFICATION
     metrics: dict[str, float] = field(default_factory=dict)
+    answered: list[Answered] = field(default_factory=list)
     input: InputSpec | None = None
     ignored: list[str] = field(default_factory=list)  # classes that were never predicted
 
@@ -104,6 +114,7 @@ class ModelRecord:
     processes: int = 1  # under torchrun; each takes the recipe's batch
     history: list[Epoch] = field(default_factory=list)
     probe_accuracy: float | None = None  # on the validation split, of a pretrained network before its first step
+    temperature: float = 1.0  # the logits of the stored weights are divided by this
     finished: bool = False
     test: Evaluation | None = None
 

@@ -9,6 +9,7 @@ from functools import lru_cache
 from nas.architecture.value import Architecture
 from nas.common.errors import require
 from nas.common.progress import log
+from nas.common.seeds import derive_seed
 from nas.costs.counts import count
 from nas.costs.reward import Cost
 from nas.data.catalog import VALIDATION
@@ -23,7 +24,6 @@ from nas.timing.step_time import StepTimer
 from nas.training.proxies.job import TrainingJob
 from nas.training.proxies.pack import Pack
 from nas.training.proxies.proxy import ProxyData, ProxyTrainer
-from nas.training.seeds import derive_seed
 from nas.transfer.donor import Donor
 
 _MUCH_CHEAPER = 0.8

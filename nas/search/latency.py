@@ -12,18 +12,18 @@ from nas.runs.search_record import Plan
 from nas.search.config import SearchOptions
 from nas.timing.latency.profile import FILE_NAME, LatencyProfile
 from nas.timing.latency.profiling import manifest_for, measure_profile
-from nas.timing.latency.timer import provider_named, serving_here
+from nas.timing.latency.timer import provider_named
 
 # The sampler's own table is kept small, so that it takes seconds. Each trial's latency is then measured whole.
 _NETWORKS, _BLOCKS, _PASSES = 15, 250, 2
 
 
 def sort_profiles(options: SearchOptions) -> SearchOptions:
-    """--profile takes either kind. A latency profile asks for latency, even with no limit or weight."""
+    """--profile takes either kind. A latency profile or a --runtime asks for latency, even with no limit or weight."""
     if LatencyProfile.accepts(options.profile):
         require(options.latency_profile is None, "give one latency profile, not two")
         options = replace(options, profile=None, latency_profile=options.profile)
-    is_unused = options.latency_profile and LATENCY not in options.objective().custom_names
+    is_unused = (options.latency_profile or options.runtime) and LATENCY not in options.objective().custom_names
     return replace(options, latency_weight=0.0) if is_unused else options
 
 
@@ -39,14 +39,15 @@ def serving_for(options: SearchOptions, resumed: Plan | None) -> tuple[Serving |
     elif target:
         serving = target.predicts_for
     else:
-        serving = (
-            serving_here(options.provider, options.threads) if LATENCY in options.objective().custom_names else None
+        serving = options.here() if LATENCY in options.objective().custom_names else None
+    if serving and (options.runtime or options.provider or options.threads):
+        is_named = options.provider or (
+            options.runtime and options.runtime != ("litert" if serving.litert else "onnxruntime")
         )
-    if serving and (options.provider or options.threads):
-        provider = provider_named(options.provider) if options.provider else serving.provider
+        provider = provider_named(options.provider, options.runtime) if is_named else serving.provider
         require(
             (provider, options.threads or serving.threads) == (serving.provider, serving.threads),
-            f"its latencies are for {serving}. Leave out --provider and --threads",
+            f"its latencies are for {serving}. Leave out --runtime, --provider and --threads",
         )
     return serving, target
 

@@ -8,6 +8,7 @@ from nas.architecture.value import Architecture
 from nas.common.display import Tabular
 from nas.common.errors import require, require_positive
 from nas.common.progress import log
+from nas.common.seeds import derive_seed
 from nas.costs.counts import count
 from nas.data.discovery import DataSource, discover
 from nas.data.options import DataOptions
@@ -20,7 +21,6 @@ from nas.search.plan import is_probe_only, load_for_proxy, proxy_shape, resolve_
 from nas.training.proxies.job import TrainingJob
 from nas.training.proxies.pack import Pack
 from nas.training.proxies.proxy import ProxyData, ProxyTrainer
-from nas.training.seeds import derive_seed
 from nas.transfer.donor import load_donor
 
 LONG = 4  # a long run has this many times the proxy's steps

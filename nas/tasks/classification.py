@@ -44,6 +44,9 @@ class Classification(Task):
             "balanced_accuracy": self.score(outputs, targets, balanced=True),
         }
 
+    def confidences(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return 1 / np.exp(logits - logits.max(1, keepdims=True)).sum(1), logits.argmax(1) == targets
+
     def chance(self, targets: np.ndarray) -> float:
         return float(np.bincount(targets).max() / len(targets))
 

@@ -37,6 +37,9 @@ class Multilabel(Task):
             "exact_match": float((said == true).all(axis=1).mean()),
         }
 
+    def confidences(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.exp(-np.logaddexp(0, -np.abs(logits)).sum(1)), ((logits > 0) == (targets > 0)).all(1)
+
     def chance(self, targets: np.ndarray) -> float:
         return float(targets.mean())
 

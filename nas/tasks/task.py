@@ -47,6 +47,10 @@ class Task(ABC):
     @abstractmethod
     def metrics(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, float]: ...
 
+    def confidences(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """Each answer's probability, and whether it is right. None if answers have no probability."""
+        return None
+
     @abstractmethod
     def chance(self, targets: np.ndarray) -> float:
         """The score of a model that ignores the picture."""

@@ -12,6 +12,7 @@ from pydantic import PlainSerializer
 from nas.architecture.value import Architecture
 from nas.blocks import registry
 from nas.blocks.block import Block, without_defaults
+from nas.common.display import Tabular
 from nas.common.errors import UserError, require
 from nas.costs.counts import count
 from nas.models.build import build_model
@@ -68,7 +69,7 @@ def describe_block(block: Block) -> str:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Profile(StoredProfile):
+class Profile(StoredProfile, Tabular):
     KIND, VERSION = "profile", 3  # a block may also list its activation, the choices of its kind and its gate
 
     space: str

@@ -20,7 +20,7 @@ _serving = partial(option, group="the cost of serving the model")
 @dataclass(frozen=True, kw_only=True)
 class ServingOptions(Options):
     max_latency_ms: float | None = _serving(
-        "the longest that ONNX Runtime may take for one picture", number, "MS", recorded="objective.max_latency_ms"
+        "the longest that one picture may take", number, "MS", recorded="objective.max_latency_ms"
     )
     max_macs: float | None = _serving(
         "the most multiply-accumulates for one picture, such as 20M", amount, "N", recorded="objective.max_macs"
@@ -37,8 +37,14 @@ class ServingOptions(Options):
         "W",
         recorded="objective.latency_weight",
     )
+    runtime: str | None = _serving("what latency is timed in (default onnxruntime)", choices=("onnxruntime", "litert"))
     provider: str | None = _serving("the ONNX Runtime execution provider to time with (default cpu)", text, "NAME")
-    threads: int | None = _serving("the threads that ONNX Runtime may use (default 1)", count, "N")
+    threads: int | None = _serving("the threads that the runtime may use (default 1)", count, "N")
+
+    def here(self) -> Serving:
+        from nas.timing.latency.timer import serving_here  # needs torch, which showing a run usually does not
+
+        return serving_here(self.provider, self.threads, self.runtime)
 
     def applied_to(self, objective: Objective) -> Objective:
         return replace(objective, **{name: value for name, value in self.given().items() if hasattr(objective, name)})
@@ -70,9 +76,7 @@ def with_serving_costs(
     if not missing:
         return record
     if LATENCY in missing:
-        from nas.timing.latency.timer import serving_here
-
-        plan = replace(plan, serving=serving_here(options.provider, options.threads))
+        plan = replace(plan, serving=options.here())
         log.info("The search did not measure latency, so it is measured now, on %s", plan.serving)
     functions = costs_of_run(plan, folder, missing)
     known: dict[str, dict[str, Any]] = {}

@@ -6,12 +6,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, Self
 
-from nas.common.display import Tabular
 from nas.common.files import PathLike, from_plain, read_document, to_plain, write_document
 from nas.common.overwriting import is_of_kind
 
 
-class StoredProfile(Tabular):
+class StoredProfile:
     KIND: ClassVar[str]
     VERSION: ClassVar[int]
 

@@ -51,11 +51,14 @@ def start_from_probe(
     balanced: bool,
     classes: Sequence[str],
     known: tuple[Classifier, Sequence[str]] | None,
-) -> Tensor | None:
-    """Fit the classifier, and give the features if that needed them. `known` is a model whose own rows are kept."""
-    layer, features = classifier_of(model.network), None
+) -> tuple[Tensor | None, Tensor | None]:
+    """Fit the classifier. `known` is a model whose own rows are kept.
+
+    If that needed a probe, it gives the features, and each picture's outputs as if it had been left out.
+    """
+    layer, features, left_out = classifier_of(model.network), None, None
     if layer is None or layer[1].out_features != len(classes):  # its last layer is not a linear one
-        return None
+        return None, None
     places = {name: place for place, name in enumerate(known[1] if known else ())}
     if not all(name in places for name in classes):
         features = features_of(model, pictures, runtime, pictures.examples.shape.size)
@@ -63,8 +66,8 @@ def start_from_probe(
             len(pictures),
             layer[1].in_features,
         ):  # it is applied to each position, not to the picture
-            return None
-        fit_probe(model, features, pictures.labels, pictures.examples.task, balanced)
+            return None, None
+        left_out = fit_probe(model, features, pictures.labels, pictures.examples.task, balanced)
     if known and (kept := [row for row, name in enumerate(classes) if name in places]):
         own, theirs = layer[1], classifier(known[0])
         rows = [places[classes[row]] for row in kept]
@@ -81,4 +84,4 @@ def start_from_probe(
                 if features is not None and pictures.labels.ndim == 1:  # only the differences between logits count
                     tensor += (values - tensor[kept]).mean(0)
                 tensor[kept] = values.to(tensor)
-    return features
+    return features, left_out

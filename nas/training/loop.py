@@ -10,6 +10,7 @@ from torch import Tensor
 
 from nas.common.files import from_plain, to_plain
 from nas.common.progress import bar
+from nas.common.seeds import derive_seed
 from nas.data.batches import Batches
 from nas.device.runtime import Runtime
 from nas.models.build import Classifier
@@ -18,8 +19,7 @@ from nas.runs.recipe import Recipe
 from nas.training.checkpoint import restore_checkpoint, save_checkpoint
 from nas.training.progressive import augmentation_in, plan_phases
 from nas.training.ranks import SINGLE_PROCESS, Ranks
-from nas.training.scoring import DivergedError, Scores, score
-from nas.training.seeds import derive_seed
+from nas.training.scoring import DivergedError, Scores, Scoring
 from nas.training.step.batch_norm import set_batch_norm_statistics
 from nas.training.step.distillation import CachedTeacher, Teacher
 from nas.training.step.ema import WeightAverage
@@ -103,8 +103,9 @@ class Trainer:
         for phase in self.phases:
             self._model.set_dropout(phase.dropout)
             self._step.reconfigure(augmentation_in(phase, self._recipe))
+            scoring = Scoring(self.result, self.runtime, None if phase is self.phases[-1] else phase.size)
             while len(self.history) < phase.last_epoch:
-                self.history.append(self._epoch(len(self.history), phase))
+                self.history.append(self._epoch(len(self.history), phase, scoring))
                 yield self.history[-1]
 
     def seconds_left(self) -> float:
@@ -117,7 +118,7 @@ class Trainer:
         limit = self._recipe.max_seconds
         return math.inf if limit is None else limit - sum(epoch.seconds for epoch in self.history)
 
-    def _epoch(self, index: int, phase: Phase) -> Epoch:
+    def _epoch(self, index: int, phase: Phase, scoring: Scoring) -> Epoch:
         recipe, started, seed = self._recipe, time.perf_counter(), derive_seed(self._seed, index)
         ranks = self._ranks  # all draw the same batches, and each reads and augments its own share
         batches = self._train.shuffled(
@@ -150,10 +151,9 @@ class Trainer:
             steps = min(_PRECISE_BN_BATCHES, self._steps_per_epoch)
             plain = self._train.shuffled(recipe.batch_size, steps, seed, recipe.balanced)
             set_batch_norm_statistics(self.result, (pictures for pictures, _ in plain), self._runtime)
-        size = None if phase is self.phases[-1] else phase.size
         ranks.broadcast_buffers(self.result)
         trained = time.perf_counter()
-        scores = self.scores = score(self.result, self._validation, self._runtime, recipe.batch_size, size, ranks)
+        scores = self.scores = scoring.queue(self._validation, recipe.batch_size).read(ranks)
         self._scoring_seconds = time.perf_counter() - trained
         return Epoch(
             epoch=index + 1,

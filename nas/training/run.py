@@ -22,6 +22,7 @@ from nas.data.seen import NOTHING, Seen
 from nas.data.splits import stratified_subset
 from nas.data.unlabelled import read_unlabelled
 from nas.device.runtime import Runtime, exact_runtime
+from nas.runs.fit_record import Suspect
 from nas.runs.model_record import (
     ARCHITECTURE,
     CHECKPOINT,
@@ -43,8 +44,10 @@ from nas.training.setup import TrainingSetup, write_config
 from nas.training.step.batch_norm import adopt_batch_norm_statistics
 from nas.training.step.distillation import CachedTeacher, Teacher
 from nas.training.step.training_step import prepare_model
+from nas.training.temperature import fit_temperature
 from nas.training.trained import shape_of
 from nas.transfer.probe import features_of
+from nas.transfer.suspects import find_suspects
 
 # Checkpoints are a second apart for each million parameters, or a large model on little data would mostly be saving.
 _PARAMS_SAVED_A_SECOND = 1e6
@@ -55,6 +58,7 @@ class Outcome(NamedTuple):
     record: ModelRecord
     validation: Scores
     features: Tensor | None  # of the first training pictures, if the weights are still those that gave them
+    suspects: list[Suspect]  # if a probe was fitted
 
 
 def run_training(
@@ -75,7 +79,7 @@ def run_training(
 
     if record.unlabelled:
         seen |= replace(NOTHING, trained=read_unlabelled(record.unlabelled, images, None).digests)
-    validation, probed, features = held_out(VALIDATION, runtime), None, None
+    validation, probed, features, suspects = held_out(VALIDATION, runtime), None, None, []
     rows = stratified_subset(
         np.arange(len(images.splits[TRAIN])), images.labels[images.splits[TRAIN]], setup.most_probed or _MOST_PROBED
     )
@@ -83,7 +87,8 @@ def run_training(
     prepare_model(model, runtime)
     if (origins := setup.origins).pretrained or origins.donor:
         known = (origins.pretrained(), origins.known_classes) if origins.pretrained and origins.known_classes else None
-        features = start_from_probe(model, sample, runtime, recipe.balanced, record.classes, known)
+        features, left_out = start_from_probe(model, sample, runtime, recipe.balanced, record.classes, known)
+        suspects = [] if left_out is None else find_suspects(images, images.splits[TRAIN][rows], left_out.cpu().numpy())
         probed = score(model, validation, runtime, recipe.batch_size, ranks=ranks)
         record = replace(record, probe_accuracy=probed.accuracy(recipe.balanced))
     scores = probed
@@ -111,17 +116,20 @@ def run_training(
             model.network.load_state_dict(start)
         else:
             features, scores = None, trainer.scores or score(model, validation, runtime, recipe.batch_size, ranks=ranks)
+    assert scores is not None
+    examples = first_pictures(sample.examples.part(slice(2)), runtime.device)
+    record = replace(record, temperature=fit_temperature(model, examples, scores))
     if len(images.unleaked(TEST)):
         exact = exact_runtime(str(runtime.device))
         tested = score(model, held_out(TEST, exact), exact, recipe.batch_size, ranks=ranks)
+        tested = replace(tested, logits=tested.logits / record.temperature)
         record = replace(record, test=tested.evaluation(TEST, record.classes, recipe.balanced))
     record = replace(record, finished=True)
     if ranks.is_main:
         save_tensors(model.network.state_dict(), folder / WEIGHTS)
         save_model_record(record, folder)
         (folder / CHECKPOINT).unlink(missing_ok=True)
-    assert scores is not None
-    return Outcome(record, scores, features)
+    return Outcome(record, scores, features, suspects)
 
 
 def _train(

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from nas.data.batches import Batches
 from nas.device.runtime import Runtime
 from nas.device.streams import CudaStream
 from nas.models.build import at_least_fp32
-from nas.runs.model_record import Evaluation
+from nas.runs.model_record import Answered, Evaluation
 from nas.tasks import CLASSIFICATION, TASKS
 from nas.tasks.task import Task
 from nas.training.ranks import SINGLE_PROCESS, Ranks
@@ -21,6 +22,8 @@ from nas.training.step.graph import GraphedStep
 
 _RESAMPLES = 300
 _ENOUGH_OF_A_CLASS = 5
+_THRESHOLDS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+_CALIBRATION_BINS = 10
 
 
 class DivergedError(ArithmeticError):
@@ -30,12 +33,17 @@ class DivergedError(ArithmeticError):
 @dataclass(frozen=True)
 class Scores:
     labels: np.ndarray
-    outputs: np.ndarray  # as the task condenses them
+    logits: np.ndarray
     task: Task = TASKS[CLASSIFICATION]
 
-    @classmethod
-    def of(cls, labels: np.ndarray, outputs: np.ndarray, task: Task = TASKS[CLASSIFICATION]) -> "Scores":
-        return cls(labels, task.condense(torch.from_numpy(outputs)).numpy(), task)
+    @cached_property
+    def outputs(self) -> np.ndarray:
+        return self.task.condense(torch.from_numpy(self.logits)).numpy()
+
+    def loss(self, temperature: float = 1, smoothing: float = 0) -> float:
+        logits = torch.from_numpy(self.logits).double() / temperature
+        labels = torch.tensor(self.labels, dtype=torch.float64 if self.labels.ndim > 1 else None)
+        return float(self.task.loss(logits, labels, smoothing).mean())
 
     def accuracy(self, balanced: bool = False) -> float:
         """The task's score A."""
@@ -54,6 +62,14 @@ class Scores:
 
     def evaluation(self, split: str, classes: Sequence[str], balanced: bool = False) -> Evaluation:
         metrics, has_classes = self.task.metrics(self.outputs, self.labels), self.labels.ndim == 1
+        answered = []
+        if found := self.task.confidences(self.logits, self.labels):
+            confidence, is_right = found
+            bins = np.minimum(confidence * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
+            gaps = np.abs(np.bincount(bins, confidence - is_right))
+            metrics |= {"log_loss": self.loss(), "calibration_error": float(gaps.sum() / len(bins))}
+            above = {threshold: is_right[confidence >= threshold] for threshold in _THRESHOLDS}
+            answered = [Answered(t, len(own) / len(bins), float(own.mean())) for t, own in above.items() if len(own)]
         pairs = Counter(zip(self.labels.tolist(), self.outputs[:, 0].tolist(), strict=True) if has_classes else ())
         return Evaluation(
             split=split,
@@ -65,6 +81,7 @@ class Scores:
             confusion=[(*pair, number) for pair, number in sorted(pairs.items())],
             task=self.task.name,
             metrics=metrics,
+            answered=answered,
             ignored=[classes[label] for label in self.ignored()],
         )
 
@@ -77,58 +94,39 @@ def infer(model: nn.Module, pictures: Tensor, runtime: Runtime) -> Tensor:
         return at_least_fp32(model(as_float(pictures)))
 
 
-def score(
-    model: nn.Module,
-    batches: Batches,
-    runtime: Runtime,
-    batch_size: int,
-    size: int | None = None,
-    ranks: Ranks = SINGLE_PROCESS,
-) -> Scores:
-    """Under torchrun, `batches` is this rank's shard, and the scores cover all ranks."""
-    ranked, finite = [], []
-    for pictures, _ in batches.in_order(batch_size) if len(batches) else ():
-        logits = infer(model, resize(pictures, size) if size else pictures, runtime)
-        ranked.append(batches.examples.task.condense(logits))
-        finite.append(logits.isfinite().all())
-    own = (
-        (batches.examples.labels, torch.cat(ranked)[: len(batches)].cpu().numpy(), bool(torch.stack(finite).all()))
-        if ranked
-        else ()
-    )
-    labels, choices, are_finite = zip(*filter(None, ranks.gather(own)), strict=True)
-    if not all(are_finite):
-        raise DivergedError("the network's outputs are not finite")
-    return Scores(np.concatenate(labels), np.concatenate(choices), batches.examples.task)
-
-
-class QueuedScoring:
-    """Scoring that stays on the device, as a CUDA graph where the runtime uses them. Only read() waits."""
+class Scoring:
+    """It stays on the device, as a CUDA graph where the runtime uses them. Only read() waits."""
 
     def __init__(
-        self, model: nn.Module, runtime: Runtime, task: Task, stream: CudaStream | None = None, size: int | None = None
+        self, model: nn.Module, runtime: Runtime, size: int | None = None, stream: CudaStream | None = None
     ) -> None:
-        self._size = size
-        self._model, self._runtime, self._task, self._graph = model, runtime, task, GraphedStep(runtime, stream)
-        self._is_finite = torch.ones((), dtype=torch.bool, device=runtime.device)
+        self._model, self._runtime, self._size, self._graph = model, runtime, size, GraphedStep(runtime, stream)
         self._latest: Tensor | None = None  # a graph always writes to the same place
-        self._outputs: list[Tensor] = []
-        self._labels: np.ndarray = np.empty(0)
 
-    def queue(self, batches: Batches, batch_size: int) -> None:
-        self._outputs, self._labels = [], batches.examples.labels
-        for pictures, _ in batches.in_order(batch_size):
+    def queue(self, batches: Batches, batch_size: int) -> "Scoring":
+        self._logits, self._examples = list[Tensor](), batches.examples
+        for pictures, _ in batches.in_order(batch_size) if len(batches) else ():
             self._graph.run(self._score_batch, pictures)
             assert self._latest is not None
-            self._outputs.append(self._latest.clone())
+            self._logits.append(self._latest.clone())
+        return self
 
     def _score_batch(self, pictures: Tensor) -> None:
         logits = infer(self._model, resize(pictures, self._size) if self._size else pictures, self._runtime)
-        condensed = self._task.condense(logits)
-        self._latest = condensed.clone() if self._latest is None else self._latest.copy_(condensed)
-        self._is_finite &= logits.isfinite().all()
+        self._latest = logits if self._latest is None else self._latest.copy_(logits)
 
-    def read(self, balanced: bool) -> float:
-        if not self._is_finite:
+    def read(self, ranks: Ranks = SINGLE_PROCESS) -> Scores:
+        """Under torchrun, the batches were this rank's shard, and the scores cover all ranks."""
+        examples = self._examples
+        own = (examples.labels, torch.cat(self._logits)[: len(examples)].cpu().numpy()) if self._logits else ()
+        labels, logits = map(np.concatenate, zip(*filter(None, ranks.gather(own)), strict=True))
+        if not np.isfinite(logits).all():
             raise DivergedError("the network's outputs are not finite")
-        return self._task.score(torch.cat(self._outputs)[: len(self._labels)].cpu().numpy(), self._labels, balanced)
+        return Scores(labels, logits, examples.task)
+
+
+def score(
+    model: nn.Module, batches: Batches, runtime: Runtime, batch_size: int, ranks: Ranks = SINGLE_PROCESS
+) -> Scores:
+    """For a single pass, which would not repay capturing a graph."""
+    return Scoring(model, replace(runtime, cuda_graph=False)).queue(batches, batch_size).read(ranks)

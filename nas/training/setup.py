@@ -36,7 +36,7 @@ from nas.training.initialisation import start_from_donor
 from nas.training.progressive import plan_phases
 from nas.training.ranks import Ranks
 from nas.training.recipe_files import resolve_recipe
-from nas.training.trained import TrainedModel
+from nas.training.trained import ModelFolder
 from nas.transfer.donor import Donor
 
 
@@ -68,7 +68,7 @@ class Origins:
     pretrained: Callable[[], Classifier] | None = None  # --init
     known_classes: Sequence[str] = ()  # those that --init's classifier has rows for
     donor: Donor | None = None
-    models: Sequence[TrainedModel] = ()  # those among them, and the teacher, that were trained on the user's pictures
+    models: Sequence[ModelFolder] = ()  # those among them, and the teacher, that were trained on the user's pictures
 
 
 def set_up(

@@ -25,7 +25,7 @@ def shape_of(record: ModelRecord) -> Shape:
 
 
 @dataclass(frozen=True, repr=False)
-class TrainedModel(Tabular):
+class ModelFolder(Tabular):
     """A model folder. It can stand wherever a path to one can."""
 
     folder: Path
@@ -42,8 +42,11 @@ class TrainedModel(Tabular):
     def input(self) -> InputSpec:
         return self.record.spec.input
 
-    def module(self) -> Classifier:
-        """On the CPU, in eval mode. It takes NCHW floats as `input` describes them, and returns logits."""
+    def module(self, calibrated: bool = True) -> Classifier:
+        """On the CPU, in eval mode. It takes NCHW floats as `input` describes them, and returns logits.
+
+        Training goes on from the uncalibrated weights, since they are at the bottom of its loss.
+        """
         record, path = self.record, self.folder / WEIGHTS
         require(path.exists(), f"{self.folder} has no {WEIGHTS}: its training has not finished an epoch")
         network = build_model(record.spec, len(record.classes)).network
@@ -54,7 +57,7 @@ class TrainedModel(Tabular):
         model = Classifier(network, record.preprocessing.mean, record.preprocessing.std).for_data(
             record.data.statistics
         )
-        model.fold_output_scale()
+        model.fold_output_scale(record.temperature if calibrated else 1)
         return model.eval()
 
     def seen(self) -> np.ndarray:

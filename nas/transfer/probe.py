@@ -39,8 +39,11 @@ def outputs_of(model: Classifier, features: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def fit_probe(model: Classifier, features: Tensor, labels: Tensor, task: Task, balanced: bool = False) -> None:
-    """Set the model's classifier. Its strength and temperature are those that predict each picture best without it."""
+def fit_probe(model: Classifier, features: Tensor, labels: Tensor, task: Task, balanced: bool = False) -> Tensor:
+    """Set the model's classifier, and give each picture's outputs from a fit that left it out.
+
+    Its strength and temperature are those with which these are best.
+    """
     layer, has_classes = classifier(model), labels.ndim == 1
     unit = 1.0 if model.output_factor is None else model.output_factor
     start = 0.0 if model.output_offset is None else model.output_offset / unit
@@ -58,6 +61,7 @@ def fit_probe(model: Classifier, features: Tensor, labels: Tensor, task: Task, b
     layer.weight.copy_((weight / spread[:, None] * scale).T)
     if layer.bias is not None:
         layer.bias.copy_(bias - layer.weight @ centre)
+    return model.scaled(left_out / root * scale + bias)
 
 
 def _ridge(x: Tensor, y: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:

@@ -22,16 +22,31 @@ function element(tag, className = "", text = "") {
   return Object.assign(document.createElement(tag), { className, textContent: text });
 }
 
+function addCopyButton(row) {
+  const text = row.querySelector("pre"), button = row.appendChild(element("button", "", "Copy"));
+  button.onclick = () => {
+    getSelection().selectAllChildren(text);  // where the clipboard is refused, the user can still copy it
+    navigator.clipboard?.writeText(text.textContent).then(() => (button.textContent = "Copied"), () => {});
+  };
+  return row;
+}
+
 function showCommands(lines) {
   document.getElementById("commands").replaceChildren(...lines.map((line) => {
-    const row = element("div", "command"), text = element("pre", "", line), button = element("button", "", "Copy");
-    button.onclick = () => {
-      getSelection().selectAllChildren(text);  // where the clipboard is refused, the user can still copy it
-      navigator.clipboard?.writeText(line).then(() => (button.textContent = "Copied"), () => {});
-    };
-    row.append(text, button);
-    return row;
+    const row = element("div", "command");
+    row.append(element("pre", "", line));
+    return addCopyButton(row);
   }));
+}
+
+function finishPage() {
+  document.querySelectorAll("#reproduce").forEach(addCopyButton);
+  // A phone shows no scroll bar until the table moves.
+  for (const box of document.querySelectorAll(".scroll")) {
+    const hint = element("p", "note scroll-hint", "Scroll the table sideways for more columns →");
+    box.before(hint);
+    (new ResizeObserver(() => (hint.hidden = box.scrollWidth <= box.clientWidth + 1))).observe(box);
+  }
 }
 
 function onChoosing(row, choose) {

@@ -109,12 +109,16 @@ function refresh() {
   fillTable(document.getElementById("leaderboard"), trials);
 }
 
+const own = { w: data.exponents.step_ms, v: data.exponents.params };
+
 function rescore() {
-  const own = { w: data.exponents.step_ms, v: data.exponents.params };
   const [w, v] = ["w", "v"].map((name) => {
     const raw = slider(name).valueAsNumber;
     return (document.getElementById(`${name}-value`).value = Math.abs(raw - own[name]) < 1e-9 ? own[name] : Number(raw.toFixed(3)));
   });
+  // The address keeps them through a reload, and can be shared.
+  history.replaceState(null, "", w === own.w && v === own.v ? location.pathname : `#w=${w}&v=${v}`);
+  document.getElementById("reset").disabled = w === own.w && v === own.v;
   winner = rank({ ...data.exponents, step_ms: w, params: v });
   Object.assign(document.getElementById("rescored"), {
     hidden: w === own.w && v === own.v,
@@ -139,5 +143,10 @@ for (const table of ["finalists", "leaderboard"].map((id) => document.getElement
 }
 for (const [size, network] of Object.entries(data.family)) drawNetwork(document.getElementById(`family-${size}`), network);
 slider("w").oninput = slider("v").oninput = rescore;
-addEventListener("pageshow", () => setTimeout(rescore));  // after Back, a browser may restore the sliders only now
-rescore();
+function setSliders(values) {
+  for (const name of ["w", "v"]) slider(name).value = Number.isFinite(parseFloat(values[name])) ? values[name] : own[name];
+  rescore();
+}
+
+document.getElementById("reset").onclick = () => setSliders(own);
+setSliders(Object.fromEntries(new URLSearchParams(location.hash.slice(1))));

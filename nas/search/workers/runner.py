@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from nas.blocks.choices import MAX_PARAMS
+from nas.common.seeds import derive_seed
 from nas.runs.search_record import CurvePoint, Plan, Trial
 from nas.search.workers import stopping
 from nas.search.workers.evaluator import Evaluator
 from nas.training.proxies.job import TrainingJob
-from nas.training.seeds import derive_seed
 
 
 @dataclass(eq=False)

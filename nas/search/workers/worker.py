@@ -17,6 +17,7 @@ from optuna.trial import TrialState
 from nas.common.errors import UserError
 from nas.common.files import to_plain
 from nas.common.heartbeat import heartbeat
+from nas.common.seeds import derive_seed
 from nas.costs.counts import count
 from nas.executors.base import describe_error
 from nas.runs.calibration import proxy_bar
@@ -29,7 +30,6 @@ from nas.search.workers.evaluator import Evaluator
 from nas.search.workers.runner import TrialRunner
 from nas.search.workers.schedule import MAX_ATTEMPTS, Schedule, is_stuck, taken_jobs
 from nas.space.space import Picks
-from nas.training.seeds import derive_seed
 
 WORKERS = "workers"  # a user attribute of the study: how many there are, over all machines
 _CLOSED = "closed"

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from nas.architecture.value import Architecture
-from nas.common.errors import UserError
-from nas.inference.predictors import onnx_predictor
+from nas.common.errors import UserError, require
+from nas.inference.predictors import file_predictor
 from nas.runs.conditions import Serving
 from nas.timing.bench import Case, Measurement
 from nas.timing.latency.profile import LatencyProfile
@@ -15,9 +15,15 @@ from nas.timing.timer import Estimate
 
 
 def measure_latencies(cases: Sequence[Case | Path], serving: Serving, seconds: float) -> list[Measurement]:
-    """A path is an exported ONNX file."""
+    """A path is an exported file."""
+    for file in (case for case in cases if isinstance(case, Path)):
+        is_right = file.suffix.lower() == (".tflite" if serving.litert else ".onnx")
+        require(is_right, f"{serving.runtime} cannot run {file}. Time .onnx and .tflite files apart; .pte is not timed")
     results = list(map(_unmeasured, cases))
-    models = [c.read_bytes() if isinstance(c, Path) else model_for_timing(c.spec, c.workload.classes) for c in cases]
+    models = [
+        c.read_bytes() if isinstance(c, Path) else model_for_timing(c.spec, c.workload.classes, serving.provider)
+        for c in cases
+    ]
     timings = time_models(models, serving, seconds)
     ending = {"samples": len(timings.ms), "stopped_by": "time cap"}
     return [
@@ -36,7 +42,7 @@ def predict_latency(case: Case | Path, profile: LatencyProfile) -> Measurement:
 
 def _unmeasured(case: Case | Path) -> Measurement:
     if isinstance(case, Path):
-        model = onnx_predictor(case, must_be_trained=False)
+        model = file_predictor(case, must_be_trained=False)
         return Measurement(name=str(case), resolution=model.shape.size, batch_size=1, params=model.params, macs=None)
     return replace(Measurement.of(case), batch_size=1)
 

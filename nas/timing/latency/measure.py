@@ -1,12 +1,14 @@
-"""Times the ONNX files beside it, and writes profile.json for stepnas's --profile. It needs only onnxruntime and numpy.
+"""Times the models beside it, and writes profile.json for stepnas's --profile.
 
-Run it on the machine that will serve the model, while that is otherwise idle: python measure.py
+It needs only numpy, and onnxruntime or ai-edge-litert. Run it on the machine that will serve the model, while that is
+otherwise idle: python measure.py
 """
 
 # stepnas imports this file to time models itself, and copies it to machines that may have an older Python.
 from __future__ import annotations
 
 import argparse
+import gzip
 import json
 import platform
 import sys
@@ -16,24 +18,44 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 
 MANIFEST = "manifest.json"
+XNNPACK = "XNNPACK"  # LiteRT's provider for the CPU. Every other provider is ONNX Runtime's
 _FEWEST_ROUNDS = 6
 PASSES = 12
 
 
 def describe(provider: str, threads: int) -> dict[str, Any]:
-    machine = platform.processor() or platform.machine()
-    return {"machine": machine, "onnxruntime": onnxruntime.__version__, "provider": provider, "threads": threads}
+    runtime = __import__("ai_edge_litert" if provider == XNNPACK else "onnxruntime")
+    version = {runtime.__name__.rpartition("_")[2]: runtime.__version__}
+    return {"machine": platform.processor() or platform.machine(), **version, "provider": provider, "threads": threads}
 
 
 def runner(model: bytes, provider: str, threads: int) -> Callable[[], object]:
     """A function that runs the model on one picture."""
+    return _litert_runner(model, threads) if provider == XNNPACK else _onnx_runner(model, provider, threads)
+
+
+def _litert_runner(model: bytes, threads: int) -> Callable[[], object]:
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(model_content=model, num_threads=threads)
+    interpreter.allocate_tensors()
+    (input,) = interpreter.get_input_details()
+    interpreter.set_tensor(input["index"], np.random.default_rng(0).random(input["shape"]).astype(input["dtype"]))
+    return interpreter.invoke
+
+
+def _onnx_runner(model: bytes, provider: str, threads: int) -> Callable[[], object]:
+    import onnxruntime
+
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads, settings.log_severity_level = threads, 3
     settings.add_session_config_entry("session.force_spinning_stop", "1")  # or idle threads would slow the next model
     session = onnxruntime.InferenceSession(model, settings, providers=[provider])
+    session.disable_fallback()
+    if provider not in session.get_providers():  # it is missing or failed to load, and the CPU has taken its place
+        raise OSError(f"ONNX Runtime could not start {provider}. Check its libraries, or pass another --provider")
     (input,) = session.get_inputs()
     shape = input.shape[1:]
     if not isinstance(shape[0], int):  # it resizes pictures itself, so it is given one of its own size
@@ -79,23 +101,26 @@ def main() -> None:
     folder = Path(__file__).parent
     manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
     parser = argparse.ArgumentParser(description=__doc__)
-    provider, threads = manifest.pop("provider"), manifest.pop("threads")
-    available = onnxruntime.get_available_providers()
-    parser.add_argument("--provider", default=provider, choices=available, help=f"default: {provider}")
+    provider, threads, result = manifest["provider"], manifest["threads"], manifest["result"]
+    if provider != XNNPACK:
+        parser.add_argument("--provider", help=f"default: {provider}")
+    parser.set_defaults(provider=provider)
     parser.add_argument("--threads", type=int, default=threads, help=f"default: {threads}")
     parser.add_argument("--passes", type=int, default=PASSES, help=f"how often each model is timed (default: {PASSES})")
     chosen = parser.parse_args()
-    if chosen.provider not in available:  # ONNX Runtime would quietly use the CPU instead
-        parser.error(f"this ONNX Runtime has no {chosen.provider}. Pass --provider with one of {available}")
-    files = sorted((folder / "models").glob("[0-9]*.onnx"))
-    if len(files) != len(manifest["networks"]) + len(manifest["blocks"]):
+    files = sorted((folder / "models").glob("[0-9]*"))
+    if len(files) != manifest["files"]:
         parser.error("some files in models/ are missing. Copy the whole folder")
     print(f"Timing {len(files)} models", file=sys.stderr)
     settings = (chosen.provider, chosen.threads, max(1, chosen.passes))
-    ms = time_all(lambda: map(Path.read_bytes, files), *settings, lambda: print(end=".", file=sys.stderr, flush=True))
-    manifest.update(format="stepnas-latency-profile", serving=describe(chosen.provider, chosen.threads), ms=ms)
-    (folder / "profile.json").write_text(json.dumps(manifest), encoding="utf-8")
-    print(f"\nWrote {folder / 'profile.json'}. Copy it back, and pass it to `nas search` as --profile")
+
+    def models() -> Iterable[bytes]:
+        return (gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes() for file in files)
+
+    ms = time_all(models, *settings, lambda: print(end=".", file=sys.stderr, flush=True))
+    result.update(serving=describe(chosen.provider, chosen.threads), ms=ms)
+    (folder / "profile.json").write_text(json.dumps(result), encoding="utf-8")
+    print(f"\nWrote {folder / 'profile.json'}. Copy it back, and pass it to `nas {manifest['command']}` as --profile")
 
 
 if __name__ == "__main__":

@@ -6,13 +6,15 @@ from functools import cached_property
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import Field, PlainSerializer
+from pydantic import PlainSerializer
 
 from nas.architecture.value import Architecture
 from nas.blocks import registry
 from nas.blocks.block import Block, without_defaults
 from nas.blocks.work import Work
+from nas.common.display import Tabular
 from nas.common.errors import require
+from nas.common.files import omitting_defaults
 from nas.costs.counts import count, work_of_ends
 from nas.costs.regression import fit_weights
 from nas.runs.conditions import Serving, Workload
@@ -36,11 +38,12 @@ class Manifest:
     held_out: int
     networks: list[Architecture]
     blocks: list[Annotated[Block, PlainSerializer(_stored)]]
-    donor: Annotated[str | None, Field(exclude_if=lambda name: name is None)] = None  # whose cuts the space holds
+    donor: str | None = None  # whose cuts the space holds
+    _serialise = omitting_defaults("donor")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class LatencyProfile(Manifest, StoredProfile):
+class LatencyProfile(Manifest, StoredProfile, Tabular):
     KIND, VERSION = "latency-profile", 2  # adds the donor, and a block's gate
 
     serving: Serving

@@ -1,22 +1,21 @@
-"""Making a latency profile: here, or on another machine through a folder that the user copies there."""
+"""Making a latency profile, here or with a kit."""
 
-import json
 import random
-import shutil
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 
 from nas.common.errors import require
-from nas.common.files import to_plain, write_text
+from nas.common.files import to_plain
 from nas.common.progress import bar
-from nas.export.onnx_writer import block_model, is_described
+from nas.export.layers import is_described
 from nas.runs.conditions import Serving
 from nas.scaling.coverage import blocks_of
 from nas.space.space import SearchSpace
+from nas.timing.latency import measure
+from nas.timing.latency.kit import write_kit
 from nas.timing.latency.profile import LatencyProfile, Manifest
-from nas.timing.latency.timer import model_for_timing, timing_code
+from nas.timing.latency.timer import model_for_timing
 
 MOST_BLOCKS = 3000  # beyond a sample of this many, a block's time is predicted from its counts
 FITTED_NETWORKS = 40
@@ -36,29 +35,16 @@ def manifest_for(
     return Manifest(space=space.name, classes=classes, held_out=held_out, networks=networks, blocks=blocks)
 
 
-def _models(manifest: Manifest) -> Iterator[bytes]:
-    networks = (model_for_timing(network, manifest.classes) for network in manifest.networks)
-    return chain(networks, (block_model(block).SerializeToString() for block in manifest.blocks))
+def _models(manifest: Manifest, provider: str) -> Iterator[bytes]:
+    return (model_for_timing(each, manifest.classes, provider) for each in (*manifest.networks, *manifest.blocks))  # type: ignore[arg-type]
 
 
 def measure_profile(manifest: Manifest, serving: Serving, passes: int | None = None) -> LatencyProfile:
-    code, models = timing_code(), list(_models(manifest))
-    with bar("Timing latency", passes or code.PASSES, "passes") as progress:
-        ms = code.time_all(lambda: models, serving.provider, serving.threads, passes or code.PASSES, progress.update)
+    models, passes = list(_models(manifest, serving.provider)), passes or measure.PASSES
+    with bar("Timing latency", passes, "passes") as progress:
+        ms = measure.time_all(lambda: models, serving.provider, serving.threads, passes, progress.update)
     return LatencyProfile(**vars(manifest), serving=serving, ms=ms)
 
 
-def write_kit(manifest: Manifest, folder: Path, provider: str, threads: int) -> None:
-    require(not folder.is_file() and not any(folder.glob("*")), f"--kit {folder} must be a new or empty folder")
-    code = timing_code()
-    (folder / "models").mkdir(parents=True)
-    for number, model in enumerate(_models(manifest)):
-        (folder / "models" / f"{number:05}.onnx").write_bytes(model)
-    shutil.copyfile(str(code.__file__), folder / "measure.py")
-    settings = {
-        "format": "stepnas-latency-kit",
-        "version": LatencyProfile.VERSION,
-        "provider": provider,
-        "threads": threads,
-    }
-    write_text(folder / code.MANIFEST, json.dumps(settings | to_plain(manifest)))
+def write_profile_kit(manifest: Manifest, folder: Path, provider: str, threads: int) -> None:
+    write_kit(folder, _models(manifest, provider), provider, threads, LatencyProfile, to_plain(manifest))

@@ -21,7 +21,7 @@ from nas.runs.data_record import Statistics
 from nas.runs.search_record import CurvePoint, Proxy
 from nas.training.initialisation import first_pictures, start_from_donor
 from nas.training.proxies.job import TrainingJob
-from nas.training.scoring import DivergedError, QueuedScoring
+from nas.training.scoring import DivergedError, Scores, Scoring
 from nas.training.step.batch_norm import adopt_batch_norm_statistics
 from nas.training.step.optimisation import Optimisation, learning_rate_at
 from nas.training.step.training_step import TrainingStep, prepare_model
@@ -124,10 +124,8 @@ class ProxyTrainer:
             loss := float(task.loss(outputs / unit, labels if labels.ndim == 1 else labels / unit, 0).mean())
         ):
             raise DivergedError("the network's outputs are not finite")
-        accuracy = task.score(
-            task.condense(outputs).cpu().numpy(), self.validation.examples.labels, self.proxy.balanced
-        )
-        return CurvePoint(0, loss, accuracy)
+        scores = Scores(self.validation.examples.labels, outputs.cpu().numpy(), task)
+        return CurvePoint(0, loss, scores.accuracy(self.proxy.balanced))
 
 
 class ProxyTraining:
@@ -144,7 +142,7 @@ class ProxyTraining:
             trainer.augmentation(job.steps, size),
         )
         self.step = TrainingStep(model, runtime, optimisation, augmentation, stream=stream.cuda, task=task)
-        self._scoring = QueuedScoring(model, runtime, task, stream.cuda, size)
+        self._scoring = Scoring(model, runtime, size, stream.cuda)
         self._proxy, self._steps = proxy, job.steps
         self._batches = trainer.train.shuffled(proxy.batch_size, job.steps, job.seed, proxy.balanced)
         # A curve point's loss is the mean over the second half of the steps since the previous point.
@@ -163,7 +161,7 @@ class ProxyTraining:
         self._scoring.queue(batches, self._proxy.batch_size * (1 if keeps_shape else 2))
 
     def read_accuracy(self) -> float:
-        return self._scoring.read(self._proxy.balanced)
+        return self._scoring.read().accuracy(self._proxy.balanced)
 
     def read_curve_point(self) -> CurvePoint:
         if not math.isfinite(loss := self.step.take_mean_loss()):

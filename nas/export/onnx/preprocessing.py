@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nas.export.onnx_writer import Graph, floats
+from nas.export.onnx.graph import Graph, floats
 from nas.export.source import Source
 
 LOWEST_OPSET = 18  # where Resize gained antialiasing

@@ -1,7 +1,7 @@
 """The predict.py that is written beside an ONNX file. It is made of the code that `nas predict` runs."""
 
 from nas.export.definitions import standalone_source
-from nas.inference.onnx_model import OnnxModel
+from nas.inference.exported import OnnxModel
 from nas.tasks import TASKS
 
 _SCRIPT = '''"""Usage: python predict.py PICTURE...

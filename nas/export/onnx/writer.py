@@ -1,62 +1,43 @@
-"""The formats that hold a traced graph: ONNX and torch.export. Both take any batch size and normalise inside."""
+"""An ONNX file, for any batch size. It normalises inside."""
 
+import copy
 import io
-import json
-import logging
-import warnings
+import tempfile
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 
-from nas.architecture.value import Architecture
 from nas.common.errors import UserError, import_extra, require
-from nas.export.onnx_writer import DEFAULT_OPSET, can_write, network_model
-from nas.export.preprocessing import with_preprocessing
-from nas.export.source import Reloaded, Source
+from nas.export.layers import can_write
+from nas.export.onnx.graph import DEFAULT_OPSET, network_model
+from nas.export.onnx.preprocessing import with_preprocessing
+from nas.export.pt2 import trace
+from nas.export.source import Candidates, Reloaded, Source, quietly
 
+_CALIBRATION_BATCH = 16
 _LARGEST_ONNX = 2_100_000_000  # protobuf's limit, less room for the graph
-
-
-def _trace(source: Source) -> torch.export.ExportedProgram:
-    example = torch.zeros(2, *source.spec.input.shape)  # torch.export would treat a batch size of 1 as static
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            program = torch.export.export(source.model, (example,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
-    except Exception as error:  # torch.export has no one base class for what it cannot trace
-        raise UserError(f"torch cannot trace {source.spec.name}: {str(error)[:300]}. Use --format timm") from error
-    for module in program.graph_module.modules():
-        for node in module.graph.nodes:  # type: ignore[union-attr]
-            node.meta.pop("stack_trace", None)  # it names this machine's source files
-    return program
-
-
-def write_pt2(source: Source, path: Path) -> Reloaded:
-    archive = io.BytesIO()
-    torch.export.save(_trace(source), archive, extra_files={"metadata.json": json.dumps(source.metadata())})
-    path.write_bytes(archive.getvalue())
-    with warnings.catch_warnings(action="ignore"):
-        return torch.export.load(io.BytesIO(path.read_bytes())).module()
 
 
 def onnx_model(source: Source) -> Any:
     """The float graph, without preprocessing."""
-    onnx, spec, opset = import_extra("onnx", "onnx"), source.spec, source.onnx.opset
+    onnx, spec, opset = import_extra("onnx", "onnx"), source.spec, source.opset or DEFAULT_OPSET
     size = sum(tensor.nbytes for tensor in source.model.state_dict().values())
     require(
         size < _LARGEST_ONNX,
         f"{spec.name} has {size / 1e9:.1f} GB of weights, and an ONNX file holds 2. Use --format pt2",
     )
-    if isinstance(spec, Architecture) and can_write(spec) and source.model.output_offset is None:
+    if can_write(spec) and source.model.output_offset is None:
         weights = {name: tensor.numpy() for name, tensor in source.model.network.state_dict().items()}
-        return network_model(spec, source.classes, weights, source.model.normalisation, opset)
+        return network_model(spec, source.classes, weights, source.model.normalisation, opset)  # type: ignore[arg-type]
     import_extra("onnxscript", "onnx")
-    for name in ("torch.onnx", "onnxscript", "onnx_ir"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)
     names: dict[str, Any] = {"input_names": ["images"], "output_names": ["logits"]}
-    with warnings.catch_warnings(action="ignore"):
+    with quietly():
         if opset >= DEFAULT_OPSET:
-            program = torch.onnx.export(_trace(source), opset_version=opset, verbose=False, **names)
+            program = torch.onnx.export(trace(source), opset_version=opset, verbose=False, **names)
             assert program is not None
             model = program.model_proto
         else:  # only the TorchScript exporter writes older opsets
@@ -71,16 +52,16 @@ def _scripted(source: Source, names: dict[str, Any]) -> bytes:
     file, example = io.BytesIO(), (torch.zeros(2, *source.spec.input.shape),)
     names = {**names, "dynamic_axes": {"images": {0: "batch"}, "logits": {0: "batch"}}}
     try:
-        torch.onnx.export(source.model, example, file, opset_version=source.onnx.opset, dynamo=False, **names)  # type: ignore[arg-type]
+        torch.onnx.export(source.model, example, file, opset_version=source.opset, dynamo=False, **names)  # type: ignore[arg-type]
     except RuntimeError as error:
         raise UserError(f"{source.spec.name} needs a newer --opset: {str(error)[:200]}") from None
     return file.getvalue()
 
 
-def finished(model: Any, source: Source) -> bytes:
+def _finished(model: Any, source: Source) -> bytes:
     """With its preprocessing, if that was asked for, and its metadata."""
     takes = f"{source.spec.input}, NCHW"
-    if source.onnx.preprocess:
+    if source.preprocess:
         model, takes = with_preprocessing(model, source), "decoded pictures of any size, NHWC"
     model.producer_name = "stepnas"
     import_extra("onnx", "onnx").helper.set_model_props(model, {**source.metadata(), "input": takes})
@@ -90,16 +71,41 @@ def finished(model: Any, source: Source) -> bytes:
 def write_onnx(source: Source, path: Path) -> Reloaded:
     """It is the float model that is checked against its source, since int8 is not meant to match."""
     runtime, model = import_extra("onnxruntime", "onnx"), onnx_model(source)
-    exact = finished(model, source)
-    path.write_bytes(finished(source.onnx.quantize(model), source) if source.onnx.quantize else exact)
+    exact = _finished(model, source)
+    path.write_bytes(source.int8(exact, partial(_quantized, model, source)) if source.int8 else exact)
     session = runtime.InferenceSession(exact, providers=["CPUExecutionProvider"])
 
     def run(images: torch.Tensor) -> torch.Tensor:
-        if source.onnx.preprocess:
+        if source.preprocess:
             images = (images if source.pixel_format.full_depth else (255 * images).round().byte()).permute(0, 2, 3, 1)
         return torch.from_numpy(session.run(None, {session.get_inputs()[0].name: images.numpy()})[0])
 
     return run
+
+
+def _quantized(model: Any, source: Source, images: np.ndarray) -> Candidates:
+    """By ONNX Runtime's static quantiser."""
+    tools, names = import_extra("onnxruntime.quantization", "onnx"), [node.name for node in model.graph.node]
+    layers = [place for place, node in enumerate(model.graph.node) if node.op_type in ("Conv", "Gemm", "MatMul")]
+
+    def with_float_layers(count: int) -> tuple[bytes, list[str]]:
+        batches = ({"images": images[n : n + _CALIBRATION_BATCH]} for n in range(0, len(images), _CALIBRATION_BATCH))
+        with tempfile.TemporaryDirectory() as folder, quietly():
+            tools.quantize_static(
+                copy.deepcopy(model),
+                file := Path(folder, "int8.onnx"),
+                SimpleNamespace(get_next=partial(next, batches, None)),
+                per_channel=True,
+                reduce_range=True,  # without VNNI, x86 sums products in 16 bits, which 8-bit weights can overflow
+                activation_type=tools.QuantType.QUInt8,
+                # The last layer stays in float, or the outputs would be clipped, and share one scale of 256 steps.
+                nodes_to_exclude=names[: layers[count]] + names[layers[-1] :],
+                extra_options={"CalibMovingAverage": True, "QuantizeBias": True},
+            )
+            content = _finished(import_extra("onnx", "onnx").load(file), source)
+        return content, [names[place] for place in (*layers[:count], layers[-1])]
+
+    return len(layers), with_float_layers
 
 
 def _tidy(graph: Any) -> None:

@@ -1,4 +1,4 @@
-"""Our own networks as ONNX graphs, written straight from their layers in milliseconds. It needs no torch.
+"""Our own networks as ONNX graphs, written straight from their layers.
 
 The search times the same graph that `nas export` writes, so the latency that is scored is the one that users get.
 """
@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from nas.architecture.value import Architecture
-from nas.blocks import registry
 from nas.blocks.block import SE, Block, Conv
-from nas.blocks.kind import DescribedKind
 from nas.common.errors import import_extra
+from nas.export.layers import LayerWriter
 
 DEFAULT_OPSET = 18
 OPSETS = range(13, 22)
@@ -54,7 +53,7 @@ def floats(values: object) -> np.ndarray:
     return np.asarray(values, np.float32)
 
 
-class _NetworkGraph(Graph):
+class _NetworkGraph(Graph, LayerWriter):
     """Without weights it holds only their shapes, which is enough for timing and keeps the file tiny."""
 
     def __init__(self, weights: Weights | None) -> None:
@@ -110,40 +109,23 @@ class _NetworkGraph(Graph):
         gate = self.conv(gate, Conv(layer.squeezed, layer.channels, activation=layer.gate), f"{name}.expand")
         return self.add("Mul", x, gate)
 
-    def block(self, x: str, block: Block, name: str) -> str:
-        kind, y = registry.find(block.kind), x
-        assert isinstance(kind, DescribedKind)
-        layers = kind.layers(block)
-        for part, layer in layers.branch.items():
-            path = f"{name}.branch.{part}"
-            y = self.conv(y, layer, path) if isinstance(layer, Conv) else self.squeeze_excite(y, layer, path)
-        if layers.shortcut or (block.keeps_shape and layers.may_skip):
-            y = self.add("Add", y, self.conv(x, layers.shortcut, f"{name}.shortcut") if layers.shortcut else x)
-        return self.activation(y, layers.activation)
+    def normalise(self, mean: Sequence[float], std: Sequence[float]) -> str:
+        centred = self.add("Sub", "images", floats(mean)[:, None, None])
+        return self.add("Mul", centred, floats(1 / np.array(std))[:, None, None])
 
-    def network(self, network: Architecture, classes: int, mean: Sequence[float], std: Sequence[float]) -> str:
-        x = self.add("Sub", "images", floats(mean)[:, None, None])
-        x = self.add("Mul", x, floats(1 / np.array(std))[:, None, None])
-        x = self.conv(x, (ends := network.ends).stem, "stem")
-        if ends.max_pool:
-            x = self.add("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
-        for stage, blocks in enumerate(network.blocks_by_stage()):
-            for number, block in enumerate(blocks):
-                x = self.block(x, block, f"stages.{stage}.{number}")
-        x = self.add("Flatten", self.add("GlobalAveragePool", self.conv(x, ends.head, "head") if ends.head else x))
-        if ends.hidden:
-            x = self.add("Gemm", x, *self._parameters("hidden.0", (ends.hidden, ends.pooled)), transB=1)
-            x = self.activation(x, ends.activation)
-        return self.add("Gemm", x, *self._parameters("classifier", (classes, ends.features)), name="logits", transB=1)
+    def sum(self, x: str, y: str, activation: str | None) -> str:
+        return self.activation(self.add("Add", x, y), activation)
 
+    def max_pool(self, x: str) -> str:
+        return self.add("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
 
-def is_described(block: Block) -> bool:
-    return isinstance(registry.find(block.kind), DescribedKind)
+    def global_pool(self, x: str) -> str:
+        return self.add("Flatten", self.add("GlobalAveragePool", x))
 
-
-def can_write(network: Architecture) -> bool:
-    """The user's own blocks have to be traced by torch."""
-    return all(map(is_described, network.blocks()))
+    def linear(self, x: str, layer: Conv, name: str) -> str:
+        parameters = self._parameters(name, (layer.channels, layer.in_channels))
+        y = self.add("Gemm", x, *parameters, name="logits" if name == "classifier" else "", transB=1)
+        return self.activation(y, layer.activation)
 
 
 def network_model(

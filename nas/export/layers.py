@@ -1,0 +1,66 @@
+"""Writing one of our networks straight from its layers, as a runtime's graph. It takes milliseconds, and no torch."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from nas.architecture.value import Architecture
+from nas.blocks import registry
+from nas.blocks.block import SE, Block, Conv
+from nas.blocks.kind import DescribedKind
+
+
+def is_described(block: Block) -> bool:
+    return isinstance(registry.find(block.kind), DescribedKind)
+
+
+def can_write(network: object) -> bool:
+    """Other networks, and the user's own blocks, have to be traced by torch."""
+    return isinstance(network, Architecture) and all(map(is_described, network.blocks()))
+
+
+class LayerWriter(ABC):
+    """Each method adds operators, and gives the name of their output. `name` is a layer's in the state_dict."""
+
+    @abstractmethod
+    def normalise(self, mean: Sequence[float], std: Sequence[float]) -> str: ...
+
+    @abstractmethod
+    def conv(self, x: str, layer: Conv, name: str) -> str: ...
+
+    @abstractmethod
+    def squeeze_excite(self, x: str, layer: SE, name: str) -> str: ...
+
+    @abstractmethod
+    def sum(self, x: str, y: str, activation: str | None) -> str: ...
+
+    @abstractmethod
+    def max_pool(self, x: str) -> str: ...
+
+    @abstractmethod
+    def global_pool(self, x: str) -> str: ...
+
+    @abstractmethod
+    def linear(self, x: str, layer: Conv, name: str) -> str: ...
+
+    def block(self, x: str, block: Block, name: str) -> str:
+        kind, y = registry.find(block.kind), x
+        assert isinstance(kind, DescribedKind)
+        layers = kind.layers(block)
+        for part, layer in layers.branch.items():
+            path = f"{name}.branch.{part}"
+            y = self.conv(y, layer, path) if isinstance(layer, Conv) else self.squeeze_excite(y, layer, path)
+        if not (layers.shortcut or (block.keeps_shape and layers.may_skip)):
+            return y
+        skip = self.conv(x, layers.shortcut, f"{name}.shortcut") if layers.shortcut else x
+        return self.sum(y, skip, layers.activation)
+
+    def network(self, network: Architecture, classes: int, mean: Sequence[float], std: Sequence[float]) -> str:
+        x = self.conv(self.normalise(mean, std), (ends := network.ends).stem, "stem")
+        x = self.max_pool(x) if ends.max_pool else x
+        for stage, blocks in enumerate(network.blocks_by_stage()):
+            for number, block in enumerate(blocks):
+                x = self.block(x, block, f"stages.{stage}.{number}")
+        x = self.global_pool(self.conv(x, ends.head, "head") if ends.head else x)
+        if ends.hidden:
+            x = self.linear(x, Conv(ends.pooled, ends.hidden, activation=ends.activation), "hidden.0")
+        return self.linear(x, Conv(ends.features, classes), "classifier")

@@ -1,0 +1,50 @@
+"""A kit: a folder that times models on another machine, which needs no torch."""
+
+import gzip
+import json
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nas.common.errors import require
+from nas.common.files import write_text
+from nas.runs.conditions import Serving
+from nas.timing.latency import measure
+from nas.timing.stored import StoredProfile
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitLatencies(StoredProfile):
+    """What the kit of a fit's models brings back."""
+
+    KIND, VERSION = "fit-latencies", 1
+
+    models: list[tuple[str, int]]  # each one's name and MACs, which tell it from another fit's
+    serving: Serving
+    ms: list[float]
+
+    def __post_init__(self) -> None:
+        require(len(self.ms) == len(self.models) and min(self.ms, default=0) > 0, "some of its times are missing")
+
+
+def write_kit(
+    folder: Path, models: Iterable[bytes], provider: str, threads: int, kind: type[StoredProfile], body: dict[str, Any]
+) -> None:
+    """Its measure.py adds the times to `body`, and saves that as a file of this kind."""
+    require(not folder.is_file() and not any(folder.glob("*")), f"--kit {folder} must be a new or empty folder")
+    (folder / "models").mkdir(parents=True)
+    is_litert = provider == measure.XNNPACK  # those files hold constant weights, which compress to almost nothing
+    for number, model in enumerate(models, 1):
+        file = folder / "models" / f"{number:05}.{'tflite.gz' if is_litert else 'onnx'}"
+        file.write_bytes(gzip.compress(model, 1) if is_litert else model)
+    shutil.copyfile(measure.__file__, folder / "measure.py")
+    manifest = {
+        "provider": provider,
+        "threads": threads,
+        "files": number,
+        "command": "show" if kind is FitLatencies else "search",
+        "result": {"format": f"stepnas-{kind.KIND}", "version": kind.VERSION, **body},
+    }
+    write_text(folder / measure.MANIFEST, json.dumps(manifest))
