@@ -1,7 +1,7 @@
 """Everything that needs a GPU, in named parts, the most important first. It needs no network.
 
-Each part is stopped after --part-seconds, and writes PART.json and PART.log to --results as it ends. A failed test, a
-crash or a part that is stopped fails the check. A missed target is only reported.
+Each part is stopped after --part-seconds, and joins the JSON file --results as it ends. A failed test, a crash or a
+part that is stopped fails the check, and keeps the end of its log there. A missed target is only reported.
 """
 
 import argparse
@@ -18,6 +18,7 @@ import numpy as np
 import psutil
 
 from nas import DataOptions
+from nas.common.files import write_text
 from nas.data.discovery import discover
 from nas.device.selection import choose_device
 
@@ -28,6 +29,7 @@ PARTS = {
         "benchmarks/gpu_search.py DATA --trials 32 --plain-seconds 5",
         {"ratio": "10 or more", "training_share": "no target at 32 trials"},
     ),
+    "fit": ("benchmarks/gpu_fit.py DATA", {"ratio": "1.05 or less"}),
     "tests": ("-m pytest -q --durations=5 tests/test_gpu.py --deselect tests/test_gpu.py::test_every_trick", {}),
     "first-step": ("benchmarks/first_step.py", {"chosen_ms": "under 100"}),
     "search-64": (
@@ -65,7 +67,7 @@ def run_part(name, places, arguments):
     command, targets = PARTS[name]
     words = [str(places.get(word, word)) for word in command.split()]
     words += ["--device", arguments.device, "--json"] if targets else []
-    started, log = time.monotonic(), arguments.results / f"{name}.log"
+    started, log = time.monotonic(), places["SCRATCH"].with_name("log")
     with log.open("w") as errors:
         process = psutil.Popen(
             [sys.executable, *words], cwd=ROOT, stdout=subprocess.PIPE if targets else errors, stderr=errors
@@ -81,11 +83,14 @@ def run_part(name, places, arguments):
     result = json.loads(output) if status == "done" and targets else {}
     result.pop("path", None)
     seconds = round(time.monotonic() - started, 1)
-    log.with_suffix(".json").write_text(
-        json.dumps({"status": status, "part_seconds": seconds, **result}, indent=1) + "\n"
+    earlier = json.loads(arguments.results.read_text(encoding="utf-8")) if arguments.results.exists() else {}
+    ending = {} if status == "done" else {"log": log.read_text(errors="replace").splitlines()[-40:]}
+    write_text(
+        arguments.results,
+        json.dumps(earlier | {name: {"status": status, "part_seconds": seconds, **result, **ending}}, indent=1) + "\n",
     )
     figures = [f"{key} {result[key]:.3g} ({target})" for key, target in targets.items() if key in result]
-    print(f"{name}: {status} after {seconds:.0f} s. {', '.join(figures) or f'See {log}'}", flush=True)
+    print(f"{name}: {status} after {seconds:.0f} s. {', '.join(figures) or f'See {arguments.results}'}", flush=True)
     return status == "done"
 
 
@@ -93,9 +98,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"default: {' '.join(PARTS)}")
     parser.add_argument("--data", type=Path, help="such as EuroSAT (default: the demo pictures, enlarged to 64 px)")
-    parser.add_argument("--results", type=Path, default=Path("results/gpu"))
+    parser.add_argument("--results", type=Path, default=Path("results/gpu.json"))
     parser.add_argument("--part-seconds", type=float, default=60)
-    parser.add_argument("--seconds", type=float, default=360, help="a part that could end later than this is left out")
+    parser.add_argument("--seconds", type=float, default=450, help="a part that could end later than this is left out")
     parser.add_argument("--device", default="auto", help="cpu rehearses the parts without a GPU")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
@@ -103,8 +108,8 @@ def main():
     if arguments.device == "auto" and choose_device(None).type != "cuda":
         print("Skipped: torch can use no GPU here.")
         return 0
-    arguments.results.mkdir(parents=True, exist_ok=True)
     deadline, passed = time.monotonic() + arguments.seconds, True
+    os.environ["HF_HUB_OFFLINE"] = "1"
     choose_kernel_once(arguments)
     with tempfile.TemporaryDirectory() as scratch:
         data = arguments.data.resolve() if arguments.data else demo_at_64_px(Path(scratch, "demo.npz"))

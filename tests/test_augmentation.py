@@ -15,37 +15,35 @@ def pictures(count, size=32):
     return torch.randint(20, 200, (count, size, size, 3), dtype=torch.uint8).permute(0, 3, 1, 2)
 
 
-@pytest.mark.parametrize(
-    ("name", "expected"),
-    [
-        ("autocontrast", reference.autocontrast),
-        ("equalize", reference.equalize),
-        ("invert", reference.invert),
-        ("posterize", lambda x: reference.posterize(x, 6)),
-        ("solarize", lambda x: reference.solarize(x, 213)),
-        ("brightness", lambda x: reference.adjust_brightness(x, 1.45)),
-        ("colour", lambda x: reference.adjust_saturation(x, 1.45)),
-        ("contrast", lambda x: reference.adjust_contrast(x, 1.45)),
-        ("sharpness", lambda x: reference.adjust_sharpness(x, 1.45)),
-        ("rotate", lambda x: reference.rotate(x, 15, reference.InterpolationMode.BILINEAR)[..., 6:-6, 6:-6]),
-    ],
-)
-def test_operations_at_magnitude_5_equal_torchvisions(name, expected):
-    batch = pictures(3) + 40
-    ours = getattr(randaugment, name)(batch / 255, torch.full((3, 1, 1, 1), 0.5)).clamp(0, 1) * 255
-    ours = ours[..., 6:-6, 6:-6] if name == "rotate" else ours
-    assert (ours - expected(batch)).abs().max() < 2
+def test_every_operation_at_magnitude_5_equals_torchvisions(monkeypatch):
+    monkeypatch.setattr(randaugment, "LAYERS", 1)
+    one, smooth = pictures(1) + 40, reference.InterpolationMode.BILINEAR
+    enhancements = ("adjust_brightness", "adjust_saturation", "adjust_contrast", "adjust_sharpness")
+    expected = [
+        *(getattr(reference, name)(one) for name in ("autocontrast", "equalize", "invert")),
+        reference.posterize(one, 6),
+        reference.solarize(one, 213),
+        *(getattr(reference, name)(one, factor) for name in enhancements for factor in (0.55, 1.45)),
+        *(reference.rotate(one, angle, smooth) for angle in (-15, 15)),
+        *(reference.affine(one, 0, move, 1, 0, smooth) for move in ([4.8, 0], [-4.8, 0], [0, 4.8], [0, -4.8])),
+        *(
+            reference.affine(one, 0, [0, 0], 1, shear, smooth)
+            for shear in ([8.53, 0], [-8.53, 0], [0, 8.53], [0, -8.53])
+        ),
+    ]
+    ours = 255 * randaugment.randaugment(one.expand(32, -1, -1, -1) / 255, 5)
+    errors = (ours[:, None] - torch.cat(expected))[..., 6:-6, 6:-6].abs().amax((2, 3, 4))
+    assert errors.amin(0).max() < 2
 
 
 @pytest.mark.parametrize("count", [3, 16, 37])
 def test_each_sample_draws_its_operations_evenly_and_keeps_its_place(monkeypatch, count):
-    marks = [lambda images, _, n=n: images + torch.eye(17)[n] / 4 for n in range(16)]
-    monkeypatch.setattr(randaugment, "OPERATIONS", marks)
-    images = torch.zeros(count, 1, 1, 17)
-    images[:, 0, 0, 16] = torch.arange(count) / count
-    runs = torch.stack([randaugment.randaugment(images, 10)[:, 0, 0] for _ in range(400)])
-    assert (runs[..., 16] == images[:, 0, 0, 16]).all() and (runs[..., :16].sum(2) == 0.5).all()
-    assert (4 * runs[..., :16].mean(0) - 2 / 16).abs().max() < 0.07
+    monkeypatch.setattr(randaugment, "LAYERS", 1)
+    images = (torch.arange(count) / 255)[:, None, None, None].expand(-1, 3, 8, 8)
+    runs = torch.stack([randaugment.randaugment(images, 1e-4)[:, 0, 4, 4] for _ in range(400)])
+    is_inverted = runs > 0.5
+    assert torch.allclose(torch.where(is_inverted, 1 - runs, runs), images[:, 0, 0, 0], atol=1e-3)
+    assert (is_inverted.float().mean(0) - 1 / 16).abs().max() < 0.05
 
 
 def test_shifts_and_flips_are_whole_pixels_and_per_sample():

@@ -7,11 +7,12 @@ import time
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
 from helpers import small_network
-from simulated_cuda import simulate
+from simulated_graphs import simulate
 
 from nas import UserError
 from nas.data.augment import Augmentation
@@ -185,3 +186,23 @@ def test_a_compiled_model_that_fails_or_disagrees_is_not_used(monkeypatch, capsy
 def test_only_a_long_run_is_compiled_or_autotuned(minutes, shapes, may_compile, mode, autotune):
     chosen = with_what_pays(Runtime(CPU, "bf16", "graph", True, "triton"), 60 * minutes, 170, shapes, may_compile)
     assert (chosen.mode, chosen.autotune, chosen.cuda_graph) == (mode, autotune, True)
+
+
+def test_a_kernel_that_was_chosen_on_a_busy_card_is_not_kept(monkeypatch, tmp_path):
+    monkeypatch.setenv("STEPNAS_CACHE", str(tmp_path))
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "V100")
+    monkeypatch.setattr(torch.backends.cudnn, "version", Mock(side_effect=RuntimeError("not compatible with SM < 7.5")))
+    monkeypatch.setattr(probe, "card_of", lambda _: Mock(disturbances=lambda: ["another process"]))
+    monkeypatch.setattr(probe, "probe", lambda *_: {"native": probe.KernelTimes(0, 1)})
+    assert probe.depthwise_kernel_for(CPU, torch.float32) == "native" and not list(tmp_path.glob("*.txt"))
+
+
+def test_a_programs_own_fp32_precision_is_kept():
+    conv = torch.backends.cudnn.conv
+    try:
+        conv.fp32_precision = "ieee"
+        with Runtime(CPU, "tf32", "eager").cudnn_settings():
+            assert conv.fp32_precision == "tf32"
+        assert conv.fp32_precision == "ieee"
+    finally:
+        torch.backends.cudnn.allow_tf32 = True

@@ -12,13 +12,14 @@ import timm
 import torch
 from helpers import QUICK, calibrated, with_lived_in_weights
 from hypothesis import given, settings
+from safetensors.torch import save_file
 from strategies import architectures
 
 from nas import UserError, api, save_architecture
 from nas.costs.counts import count
 from nas.export.formats import write_verified
 from nas.export.source import Source
-from nas.models.build import build_model
+from nas.models.build import build_model, timm_spec
 from nas.space.derived import space_from
 from nas.space.parse import parse_space, space_document
 from nas.transfer.donor import load_donor
@@ -218,3 +219,11 @@ def test_without_the_hub_a_download_is_refused_at_once(monkeypatch):
     with pytest.raises(UserError, match="cannot be reached: no route"):
         load_donor("timm:efficientnet_b0.ra_in1k")
     assert ask.call_count == 1
+
+
+def test_cached_weights_are_loaded_without_asking_the_hub(monkeypatch, tmp_path):
+    save_file((theirs := timm.create_model("test_resnet")).state_dict(), file := tmp_path / "model.safetensors")
+    monkeypatch.setattr("nas.models.hub.cached_weights", lambda _: str(file))
+    monkeypatch.setattr("timm.models._builder.load_state_dict_from_hf", lambda *_, **__: pytest.fail("it asked"))
+    ours = build_model(timm_spec("test_resnet.r160_in1k"), 1000, pretrained=True).network
+    assert torch.equal(ours.fc.weight, theirs.fc.weight)

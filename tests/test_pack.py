@@ -14,7 +14,7 @@ from fakes import FakeDevice, fake_plan, replay
 from helpers import QUICK, assert_exact, counted, is_under_way, search_words, small_space, start_nas, wait_until
 from hypothesis import given
 from hypothesis import strategies as st
-from simulated_cuda import simulate
+from simulated_graphs import simulate
 
 from nas import DataOptions, api
 from nas.data.dataset import load

@@ -132,3 +132,10 @@ def test_compare_pairs_models_and_says_when_the_data_differs(nas, trained, finis
     assert brief["difference"] == pytest.approx(brief["accuracy"] - first["accuracy"])
     assert all(row["latency_ms"] > 0 for row in found["rows"]) and run["step_ms"] > 0
     assert "and brief were trained on different data" in found["warnings"][0]
+
+
+@pytest.mark.filterwarnings("ignore:Specified provider")
+def test_a_provider_that_does_not_start_is_not_replaced_by_the_cpu(nas, monkeypatch):
+    listed = [*onnxruntime.get_available_providers(), "CUDAExecutionProvider"]
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: listed)  # as when cuDNN is missing
+    assert "could not start CUDAExecutionProvider" in nas.error("bench", "efficientnet-b0", "--provider", "cuda")

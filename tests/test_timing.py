@@ -12,15 +12,14 @@ from scipy import stats
 from nas import UserError, api, load_space, save_architecture
 from nas.device import nvml
 from nas.device.runtime import choose_runtime
-from nas.models.build import build_model
 from nas.runs.conditions import Workload
 from nas.scaling.coverage import blocks_of, widened_spaces
 from nas.scaling.rule import MAX_GROWTH, grow
 from nas.timing import timer
 from nas.timing.benchmark_step import BenchmarkStep
-from nas.timing.memory import estimate_training_bytes
 from nas.timing.profile import BlockTable, Profile
 from nas.timing.timer import Sampling, median_of, time_interleaved
+from nas.training.step.memory import estimate_training_bytes
 
 needs_no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="describes a machine without a GPU")
 
@@ -77,9 +76,9 @@ def test_a_batch_that_does_not_fit_is_reported(nas):
 def test_the_memory_estimate_is_near_the_measured_peak(precision):
     network, workload = small_network(64), Workload(resolution=64, batch_size=16, classes=10)
     measured = BenchmarkStep(network, workload, choose_runtime("cpu", precision)).peak_bytes()
-    assert estimate_training_bytes(build_model(network, 10), network.input, 16, precision) == pytest.approx(
-        measured, rel=0.35
-    )
+    assert sum(
+        estimate_training_bytes(network, Workload(resolution=network.resolution, batch_size=16, classes=10), precision)
+    ) == pytest.approx(measured, rel=0.35)
 
 
 @needs_no_gpu

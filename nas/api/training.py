@@ -38,7 +38,6 @@ from nas.runs.fit_result import model_in
 from nas.runs.folders import default_folder, lock_folder
 from nas.runs.model_record import ModelRecord, is_model
 from nas.timing.long_runs import for_long_run
-from nas.timing.memory import refuse_if_too_large
 from nas.training.config import TrainOptions
 from nas.training.ranks import process_group
 from nas.training.recipe_files import RECIPE_KEYS, read_recipe, resolve_recipe
@@ -46,7 +45,7 @@ from nas.training.run import run_training
 from nas.training.setup import Origins, check_resumed, set_up
 from nas.training.step.distillation import Teacher
 
-_TOO_LARGE = "a batch does not fit in memory. Lower --batch-size, and raise --accumulate to keep the update's size"
+_TOO_LARGE = "a batch does not fit in memory. Lower --resolution, or lower --batch-size and raise --accumulate"
 
 
 def train(
@@ -123,9 +122,6 @@ def train(
             teacher = _fine_tuned(teacher, data, data_options, options, record, folder / "teacher")
         with unless_out_of_memory(_TOO_LARGE):
             workload, may_compile = setup.workload, options.mode in (None, "auto") and ranks.world_size == 1
-            refuse_if_too_large(
-                setup.model, record.spec.input.resized(workload.resolution), workload.batch_size, setup.runtime
-            )
             runtime = for_long_run(setup.runtime, record.spec, workload, record.phases, setup.epoch_steps, may_compile)
             setup = replace(setup, runtime=runtime, record=replace(record, conditions=runtime.conditions()))
             record = run_training(setup, _teacher(teacher, record), options, folder, earlier is not None).record

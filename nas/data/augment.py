@@ -39,9 +39,7 @@ def augment(pictures: Tensor, settings: Augmentation) -> Tensor:
     else:
         images = as_float(_shift_and_flip(resize(pictures, settings.size), settings))
     if settings.jitter and is_photo:
-        for change in (randaugment.brightness, randaugment.colour, randaugment.contrast):
-            strength = images.new_empty(len(images), 1, 1, 1).uniform_(-settings.jitter / 0.9, settings.jitter / 0.9)
-            images = change(images, strength).clamp_(0, 1)
+        images = randaugment.jitter(images, settings.jitter)
     # RandAugment and cutout fill with 0.5. Pictures that are not photos are offset, so that the fill is their mean.
     offset = (
         None if is_photo or not (settings.randaugment or settings.cutout) else images.mean((2, 3), keepdim=True) - 0.5
@@ -104,7 +102,8 @@ def _crop_and_flip(images: Tensor, sides: list[int], settings: Augmentation) -> 
         (0, 2): (2 * x - 1) * (1 - width),
         (1, 2): (2 * y - 1) * (1 - height),
     }
-    return randaugment.warp(images, entries, sides, padding="border")
+    grid = randaugment.grid(randaugment.affine(entries), sides)
+    return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 
 def _shift_and_flip(pictures: Tensor, settings: Augmentation) -> Tensor:

@@ -19,6 +19,7 @@ PADDING = -1  # the label of the samples that pad the last batch
 
 _RESIDENT_SHARE = 0.25  # of free memory; training needs the rest
 _PREFETCH = 4
+_MOST_PINNED = 8  # batches. Each stays pinned until it is copied, and the host could run a whole epoch ahead
 _UPLOAD_ROWS = 2048
 
 
@@ -92,10 +93,19 @@ class Batches:
             yield batch.permute(0, 3, 1, 2), batch_labels
 
     def _stream(self, batches: list[np.ndarray]) -> Iterator[Tensor]:
+        copied: deque[torch.cuda.Event] = deque()
+
         def upload(read: Future[np.ndarray]) -> Tensor:
-            # Pinned here, not in the reading thread: a CUDA call from there would break a graph capture.
             batch = torch.from_numpy(read.result())
-            return batch.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else batch
+            if self.device.type != "cuda":
+                return batch.to(self.device)
+            if len(copied) == _MOST_PINNED:
+                copied.popleft().synchronize()
+            # Pinned here, not in the reading thread: a CUDA call from there would break a graph capture.
+            batch = batch.pin_memory().to(self.device, non_blocking=True)
+            copied.append(torch.cuda.Event())
+            copied[-1].record()
+            return batch
 
         with ThreadPoolExecutor(2) as pool:
             ahead: deque[Future[np.ndarray]] = deque()

@@ -4,7 +4,9 @@ Magnitudes are on the scale of EfficientNetV2's code, where 10 means 30° of rot
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,71 +14,103 @@ from torch.nn import functional as F
 
 LAYERS = 2
 _GREY = 0.5
-_COLOUR_OPERATIONS = 10  # the first so many of OPERATIONS
+_OPERATIONS = 16
 
-# An operation takes the images, and a strength for each: ±magnitude/10, of shape (N, 1, 1, 1).
-Operation = Callable[[Tensor, Tensor], Tensor]
+
+class _Constants(NamedTuple):
+    """All that follows from the magnitude. The pictures of each operation take the two signs in turn."""
+
+    factors: Tensor  # of the enhancements
+    tables: Tensor  # for each picture of the pointwise operations, what each of the 256 levels becomes
+    levels: Tensor
+    matrices: Tensor  # for each picture that is warped
+
+
+@cache
+def _constants(magnitude: float, group_size: int, ratio: float, device: torch.device) -> _Constants:
+    strength, levels = torch.tensor([magnitude, -magnitude]).repeat(group_size // 2) / 10, torch.arange(256.0)
+    tables = [each(levels / 255, strength[:, None]).expand(group_size, 256) for each in _POINTWISE]
+    angle = strength * math.radians(30) / max(ratio, 1 / ratio)  # a full turn would swing a strip's ends out of view
+    turn = {(0, 0): angle.cos(), (0, 1): -angle.sin() / ratio, (1, 0): angle.sin() * ratio, (1, 1): angle.cos()}
+    # The official shift of 100 px is 0.3 of V2-S's training size, and a picture is 2 wide here.
+    moves = [{(0, 1): 0.3 * strength}, {(1, 0): 0.3 * strength}, {(0, 2): 0.6 * strength}, {(1, 2): 0.6 * strength}]
+    matrices = torch.cat([affine(entries) for entries in (turn, *moves)])
+    parts = (_factor(strength).view(-1, 1, 1, 1), torch.cat(tables)[:, None], levels, matrices)
+    return _Constants(*(part.to(device) for part in parts))
 
 
 def randaugment(images: Tensor, magnitude: float, with_colour: bool = True) -> Tensor:
     """Each layer splits the batch at random into equal groups, one per operation, so tensor shapes stay fixed."""
-    count, device = len(images), images.device
-    operations = OPERATIONS if with_colour else (*[_unchanged] * _COLOUR_OPERATIONS, *OPERATIONS[_COLOUR_OPERATIONS:])
-    group_size = math.ceil(count / len(operations))
-    slots = group_size * len(operations)
-    for _ in range(LAYERS):
-        order = torch.rand(slots, device=device).argsort()
-        groups = images.index_select(0, order % count).split(group_size)  # spare slots hold copies, dropped below
-        strengths = ((torch.rand(slots, 1, 1, 1, device=device) < 0.5) * 2.0 - 1).mul(magnitude / 10).split(group_size)
-        done = torch.cat([operation(*inputs) for operation, *inputs in zip(operations, groups, strengths, strict=True)])
-        images = done.index_select(0, order.argsort()[:count])
+    count, size = len(images), 2 * math.ceil(len(images) / (2 * _OPERATIONS))
+    constants = _constants(magnitude, size, images.shape[3] / images.shape[2], images.device)
+    orders = torch.rand(LAYERS, size * _OPERATIONS, device=images.device).argsort()
+    boxes = box_mask(images[:1].expand(LAYERS * size, -1, -1, -1), 0.027 * magnitude).split(size)
+    for sources, places, box in zip(orders % count, orders.argsort(), boxes, strict=True):
+        # Spare slots hold copies, which are dropped below.
+        recoloured, warped, erased = images.index_select(0, sources).split([10 * size, 5 * size, size])
+        done = _recoloured(recoloured, constants) if with_colour else [recoloured]
+        done += [F.grid_sample(warped - _GREY, grid(constants.matrices, warped.shape[2:]), align_corners=False) + _GREY]
+        images = torch.cat([*done, erased.masked_fill_(box, _GREY)]).index_select(0, places[:count])
         images = images.clamp_(0, 1) if with_colour else images
     return images
 
 
-def _unchanged(images: Tensor, _: Tensor) -> Tensor:
-    return images
+def _recoloured(images: Tensor, constants: _Constants) -> list[Tensor]:
+    """The first six groups, which are equalised or changed pointwise, share one lookup."""
+    size = len(constants.factors)
+    looked_up, *others, stretched = images.split([6 * size, size, size, size, size])
+    levels = (looked_up * 255).round_().clamp_(0, 255).long().flatten(2)
+    tables = torch.cat([_equalising(levels[:size], constants.levels), constants.tables.expand(-1, images.shape[1], -1)])
+    enhanced = [torch.lerp(base(own), own, constants.factors) for base, own in zip(_BASES, others, strict=True)]
+    return [tables.gather(2, levels).view(looked_up.shape), *enhanced, autocontrast(stretched)]
 
 
 def luma(images: Tensor) -> Tensor:
     if images.shape[1] == 1:
         return images
-    return 0.299 * images[:, :1] + 0.587 * images[:, 1:2] + 0.114 * images[:, 2:]
+    return (0.299 * images[:, :1]).add_(images[:, 1:2], alpha=0.587).add_(images[:, 2:], alpha=0.114)
 
 
-def _enhance(images: Tensor, degenerate: Tensor, strength: Tensor) -> Tensor:
-    return degenerate + (1 + 0.9 * strength).clamp(min=0.1) * (images - degenerate)
+def _mean_luma(images: Tensor) -> Tensor:
+    return luma(images).mean((1, 2, 3), keepdim=True)
+
+
+def _smoothed(images: Tensor) -> Tensor:
+    smooth = images.clone()
+    smooth[..., 1:-1, 1:-1].lerp_(F.avg_pool2d(images, 3, 1), 9 / 13)
+    return smooth
+
+
+def _factor(strength: Tensor) -> Tensor:
+    return (1 + 0.9 * strength).clamp(min=0.1)
 
 
 def brightness(images: Tensor, strength: Tensor) -> Tensor:
-    return _enhance(images, torch.zeros_like(strength), strength)
+    return images * _factor(strength)
 
 
-def colour(images: Tensor, strength: Tensor) -> Tensor:
-    return _enhance(images, luma(images), strength)
+def jitter(images: Tensor, amount: float) -> Tensor:
+    """Brightness, colour and contrast, each by a factor that is drawn for each picture."""
+    for base in (torch.zeros_like, luma, _mean_luma):
+        factors = images.new_empty(len(images), 1, 1, 1).uniform_(1 - amount, 1 + amount)
+        images = torch.lerp(base(images), images, factors).clamp_(0, 1)
+    return images
 
 
-def contrast(images: Tensor, strength: Tensor) -> Tensor:
-    return _enhance(images, luma(images).mean((1, 2, 3), keepdim=True), strength)
+def autocontrast(images: Tensor) -> Tensor:
+    low = images.amin((2, 3), keepdim=True)
+    span = images.amax((2, 3), keepdim=True) - low
+    return torch.where(span > 0, (images - low) / span, images)
 
 
-def sharpness(images: Tensor, strength: Tensor) -> Tensor:
-    smooth = images.clone()
-    smooth[..., 1:-1, 1:-1] = (9 * F.avg_pool2d(images, 3, 1) + 4 * images[..., 1:-1, 1:-1]) / 13
-    return _enhance(images, smooth, strength)
-
-
-def autocontrast(images: Tensor, _: Tensor) -> Tensor:
-    low, high = images.amin((2, 3), keepdim=True), images.amax((2, 3), keepdim=True)
-    return torch.where(high > low, (images - low) / (high - low).clamp(min=1e-6), images)
-
-
-def equalize(images: Tensor, _: Tensor) -> Tensor:
-    levels = (images * 255).round().clamp(0, 255).long().flatten(2)
-    histogram = images.new_zeros(*levels.shape[:2], 256).scatter_add_(2, levels, torch.ones_like(images).flatten(2))
-    step = ((levels.shape[2] - histogram.gather(2, levels.amax(2, keepdim=True))) / 255).floor()
-    table = ((histogram.cumsum(2) - histogram + (step / 2).floor()) / step.clamp(min=1)).floor().clamp(max=255)
-    return torch.where(step[..., None] > 0, table.gather(2, levels).view(images.shape) / 255, images)
+def _equalising(levels: Tensor, every_level: Tensor) -> Tensor:
+    """Each channel's table, as Pillow makes it."""
+    histogram = every_level.new_zeros(*levels.shape[:2], 256).scatter_add_(
+        2, levels, every_level[1].expand(levels.shape)
+    )
+    step = (levels.shape[2] - histogram.gather(2, levels.amax(2, keepdim=True))) // 255
+    table = (histogram.cumsum(2) - histogram + step // 2) // step
+    return torch.where(step > 0, table, every_level) / 255
 
 
 def invert(images: Tensor, _: Tensor) -> Tensor:
@@ -96,6 +130,11 @@ def solarize_add(images: Tensor, strength: Tensor) -> Tensor:
     return torch.where(images < _GREY, images + strength.abs() * 110 / 255, images)
 
 
+# Each takes values, and a strength of ±magnitude / 10.
+_POINTWISE = (invert, posterize, solarize, solarize_add, brightness)
+_BASES = (luma, _mean_luma, _smoothed)  # what colour, contrast and sharpness move a picture away from
+
+
 def box_mask(images: Tensor, share_of_side: Tensor | float) -> Tensor:
     """A box about a random centre in each image, cut off at the edges."""
     centres = torch.rand(2, len(images), 1, 1, 1, device=images.device)
@@ -110,48 +149,17 @@ def cutout(images: Tensor, share_of_side: Tensor | float) -> Tensor:
     return images.masked_fill(box_mask(images, share_of_side), _GREY)
 
 
-def warp(
-    images: Tensor, entries: dict[tuple[int, int], Tensor], sides: list[int] | None = None, padding: str = "zeros"
-) -> Tensor:
-    """Affine warp. `entries` overrides elements of the 2 × 3 identity matrix. The default padding is grey."""
-    count, device = len(images), images.device
-    matrix = torch.eye(2, 3, device=device).repeat(count, 1, 1)
+def affine(entries: dict[tuple[int, int], Tensor]) -> Tensor:
+    """For each picture, the 2 × 3 identity matrix with these elements replaced."""
+    first = next(iter(entries.values()))
+    matrices = torch.eye(2, 3, device=first.device).repeat(len(first), 1, 1)
     for (row, column), values in entries.items():
-        matrix[:, row, column] = values.flatten()
-    rows, columns = ((2 * torch.arange(side, device=device) + 1) / side - 1 for side in sides or images.shape[2:])
-    x, y, offset = matrix[:, None, None].unbind(-1)
-    grid = x * columns[:, None] + (y * rows[:, None, None] + offset)
-    if padding != "zeros":
-        return F.grid_sample(images, grid, padding_mode=padding, align_corners=False)
-    return F.grid_sample(images - _GREY, grid, align_corners=False) + _GREY
+        matrices[:, row, column] = values
+    return matrices
 
 
-def rotate(images: Tensor, strength: Tensor) -> Tensor:
-    ratio = images.shape[3] / images.shape[2]
-    angle = strength * math.radians(30) / max(ratio, 1 / ratio)  # a full turn would swing a strip's ends out of view
-    cos, sin = angle.cos(), angle.sin()
-    return warp(images, {(0, 0): cos, (0, 1): -sin / ratio, (1, 0): sin * ratio, (1, 1): cos})
-
-
-def _shear_or_move(entry: tuple[int, int], factor: float) -> Operation:
-    return lambda images, strength: warp(images, {entry: factor * strength})
-
-
-OPERATIONS: tuple[Operation, ...] = (
-    autocontrast,
-    equalize,
-    invert,
-    posterize,
-    solarize,
-    solarize_add,
-    colour,
-    contrast,
-    brightness,
-    sharpness,
-    rotate,
-    _shear_or_move((0, 1), 0.3),
-    _shear_or_move((1, 0), 0.3),
-    _shear_or_move((0, 2), 2 * 0.3),  # the official 100 px is 0.3 of V2-S's training size
-    _shear_or_move((1, 2), 2 * 0.3),
-    lambda images, strength: cutout(images, 0.27 * strength.abs()),
-)
+def grid(matrices: Tensor, sides: Sequence[int]) -> Tensor:
+    """Where each pixel of the output is sampled from."""
+    rows, columns = (torch.linspace(1 / side - 1, 1 - 1 / side, side, device=matrices.device) for side in sides)
+    x, y, offset = matrices[:, None, None].unbind(-1)
+    return torch.addcmul(torch.addcmul(offset, y, rows[:, None, None]), x, columns[:, None])

@@ -23,6 +23,7 @@ from nas.common.heartbeat import heartbeat
 from nas.common.progress import log
 from nas.device import depthwise
 from nas.device.depthwise import GPU_KERNELS, Kernel
+from nas.device.selection import card_of, cudnn_version
 
 STALL_SECONDS = 0.05
 _CASES = ((3, 1), (5, 2), (5, 1))  # kernel size and stride
@@ -44,7 +45,7 @@ def depthwise_kernel_for(device: torch.device, dtype: torch.dtype) -> str:
         torch.cuda.get_device_name(device),
         dtype,
         torch.__version__,
-        torch.backends.cudnn.version(),
+        cudnn_version(),
         nas.__version__,
     )
     path = default_cache() / f"depthwise-{hashlib.sha256(repr(setup).encode()).hexdigest()[:16]}.txt"
@@ -54,7 +55,9 @@ def depthwise_kernel_for(device: torch.device, dtype: torch.dtype) -> str:
             name = path.read_text() if path.exists() else ""
             if name not in GPU_KERNELS or not _works(name, GPU_KERNELS[name], device, dtype):
                 log.info("Choosing a depthwise kernel for this GPU, which takes a few seconds once")
-                write_text(path, name := best_kernel(probe(GPU_KERNELS, device, dtype)))
+                name, card = best_kernel(probe(GPU_KERNELS, device, dtype)), card_of(device)
+                if not (card and card.disturbances()):  # a choice that was made on a busy card is not kept
+                    write_text(path, name)
             return name
     except OSError:  # the cache is read-only
         return best_kernel(probe(GPU_KERNELS, device, dtype))

@@ -13,7 +13,7 @@ from nas.common.errors import UserError, allowed, require
 from nas.common.progress import warn_once
 from nas.device import allocator, memory, nvml
 from nas.device.probe import depthwise_kernel_for
-from nas.device.selection import choose_device
+from nas.device.selection import card_of, choose_device, cudnn_version
 from nas.runs.conditions import Conditions
 
 DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -55,12 +55,14 @@ class Runtime:
     def cudnn_settings(self) -> Iterator[None]:
         """Apply this runtime's cuDNN flags. They are process-wide, and must cover the backward pass too."""
         cudnn = torch.backends.cudnn
-        before = cudnn.benchmark, cudnn.allow_tf32
+        # Reading allow_tf32 raises once a program has set fp32_precision. Setting it keeps the two in step.
+        before = cudnn.benchmark, cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision  # type: ignore[attr-defined]
         cudnn.benchmark, cudnn.allow_tf32 = self.autotune, self.precision != "fp32"
         try:
             yield
         finally:
-            cudnn.benchmark, cudnn.allow_tf32 = before
+            cudnn.allow_tf32 = before[1] == "tf32"
+            cudnn.benchmark, cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before  # type: ignore[attr-defined]
 
     def synchronize(self) -> None:
         if self.on_gpu:
@@ -88,7 +90,7 @@ class Runtime:
         return torch.cuda.mem_get_info(self.device)[0] if self.on_gpu else memory.available_bytes()
 
     def card(self) -> nvml.Card | None:
-        return nvml.Card.with_uuid(str(torch.cuda.get_device_properties(self.device).uuid)) if self.on_gpu else None
+        return card_of(self.device)
 
     def conditions(self) -> Conditions:
         versions = {"stepnas": nas.__version__, "torch": str(torch.__version__), "python": platform.python_version()}
@@ -97,7 +99,7 @@ class Runtime:
             # A MIG slice shares its board's NVML name but not its speed.
             name = properties.name if "MIG" in properties.name else (card and card.name()) or properties.name
             capacity = properties.total_memory
-            versions |= {"cuda": str(torch.version.cuda), "cudnn": str(torch.backends.cudnn.version())}
+            versions |= {"cuda": str(torch.version.cuda), "cudnn": cudnn_version()}
             tuning = {
                 "benchmark": str(self.autotune),
                 "depthwise_kernel": str(getattr(torch.backends.cudnn, "depthwise_kernel", None)),

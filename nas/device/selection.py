@@ -32,6 +32,17 @@ def choose_device(name: str | None) -> torch.device:
     return torch.device("cpu")
 
 
+def card_of(device: torch.device) -> nvml.Card | None:
+    return nvml.Card.with_uuid(str(torch.cuda.get_device_properties(device).uuid)) if device.type == "cuda" else None
+
+
+def cudnn_version() -> str:
+    try:
+        return str(torch.backends.cudnn.version())
+    except RuntimeError:  # some card of this machine is too old for it, though maybe not the one in use
+        return "unknown"
+
+
 def usable_gpus() -> list[int]:
     return [index for index in range(torch.cuda.device_count()) if has_kernels_for(index)]
 

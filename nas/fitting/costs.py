@@ -18,6 +18,7 @@ from nas.timing.latency.profile import LatencyProfile
 from nas.timing.latency.timer import LatencyTimer, serving_here
 from nas.timing.timer import elapsed_ms
 from nas.timing.traced_counts import count_spec
+from nas.training.step.memory import TRAINING_SHARE
 
 # Every latency is timed as a ratio to this network's. It is like those of a fit, and so slows as they do.
 _REFERENCE = Architecture(
@@ -69,7 +70,9 @@ class Costs:
     def _step_ms(self, spec: ModelSpec) -> float:
         """A single timing, since a careful one would take as long as a probe. It is infinite if memory runs out."""
         with unless_out_of_memory():
-            step = BenchmarkStep(spec, replace(self.workload, resolution=spec.resolution), self._runtime, is_rough=True)
+            step = BenchmarkStep(
+                spec, replace(self.workload, resolution=spec.resolution), self._runtime, True, TRAINING_SHARE
+            )
             return elapsed_ms(step, self._runtime, 5 if self._runtime.on_gpu else 1)
         return math.inf
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -183,10 +184,14 @@ def _build_timm(spec: TimmModel, classes: int, zero_gamma: bool, pretrained: boo
     if pretrained:
         inform_once(f"Loading the weights of {spec.name}, which are downloaded from Hugging Face the first time")
         hub.require_reachable(spec.timm_name)
+        if cached := hub.cached_weights(spec.timm_name):  # or timm would ask the Hub whether they have changed
+            options["pretrained_cfg_overlay"] = {"file": cached}
     try:
         network = timm.create_model(spec.timm_name, pretrained=pretrained, num_classes=classes, **options)
     except SafetensorError as error:
-        raise UserError(f"{hub.cached_weights(spec.timm_name)} is damaged ({error}). Delete it and try again") from None
+        raise UserError(
+            f"{Path(cached or spec.name).resolve()} is damaged ({error}). Delete it and try again"
+        ) from None
     except Exception as error:  # the hub client raises many unrelated kinds
         raise UserError(f"timm could not {'fetch' if pretrained else 'build'} {spec.timm_name}: {error}") from error
     if classes != network.pretrained_cfg.get("num_classes") and (classifier := classifier_of(network)):

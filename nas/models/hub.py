@@ -1,7 +1,5 @@
 """Finding out quickly whether timm's weights can be had. Offline, the hub client retries for most of a minute."""
 
-import os
-
 from nas.common.errors import UserError, import_extra
 
 _WEIGHTS = "model.safetensors"
@@ -11,7 +9,7 @@ _TIMEOUT = 10.0
 def cached_weights(name: str) -> str | None:
     config, hub = import_extra("timm", "timm").get_pretrained_cfg(name), import_extra("huggingface_hub", "timm")
     found = hub.try_to_load_from_cache(config.hf_hub_id, _WEIGHTS) if config and config.hf_hub_id else None
-    return os.path.realpath(found) if isinstance(found, str) else None
+    return found if isinstance(found, str) else None
 
 
 def require_reachable(name: str) -> None:

@@ -7,8 +7,8 @@ from nas.data.augment import Augmentation
 from nas.device.runtime import Runtime
 from nas.models.build import build_model
 from nas.runs.conditions import Workload
-from nas.timing.memory import peak_cpu_bytes, refuse_if_too_large
 from nas.timing.timer import warm_up
+from nas.training.step.memory import passes_for, peak_cpu_bytes
 from nas.training.step.optimisation import Optimisation
 from nas.training.step.training_step import TrainingStep
 
@@ -25,13 +25,17 @@ class BenchmarkStep:
         workload: Workload,
         runtime: Runtime,
         is_rough: bool = False,
+        memory_share: float | None = None,
     ) -> None:
+        """With a share of the GPU's memory, the batch is split as far as it must be to stay within that."""
         input, count = spec.input.resized(workload.resolution), workload.batch_size
+        passes = passes_for(spec, workload, runtime, memory_share)
         held_before = torch.cuda.memory_allocated() if runtime.on_gpu else 0
         with runtime.seeded(0):
             self.model = model = build_model(spec, workload.classes, zero_gamma=False)
-            refuse_if_too_large(model, input, count, runtime)
-            self.step = TrainingStep(model, runtime, Optimisation(), Augmentation(size=workload.resolution))
+            self.step = TrainingStep(
+                model, runtime, Optimisation(accumulate=passes), Augmentation(size=workload.resolution)
+            )
             pictures = torch.randint(256, (count, *input.stored_shape), dtype=torch.uint8, device=runtime.device)
             self.pictures = pictures.permute(0, 3, 1, 2)
             self.labels = torch.randint(workload.classes, (count,), device=runtime.device)

@@ -15,6 +15,7 @@ from nas.runs.conditions import Workload
 from nas.runs.model_record import Phase
 from nas.timing.benchmark_step import BenchmarkStep
 from nas.timing.timer import elapsed_ms
+from nas.training.step.memory import TRAINING_SHARE
 
 # On an H100, networks of 20 and 170 convolutions compiled in 29 and 117 s, and their steps became 13 to 14% faster.
 _COMPILE_SECONDS, _COMPILE_SECONDS_PER_CONV, _COMPILE_GAIN = 17.0, 0.6, 0.13
@@ -41,7 +42,12 @@ def for_long_run(
 def _measure(spec: ModelSpec, workload: Workload, runtime: Runtime) -> tuple[float, int]:
     # Use a different batch size: cuDNN caches its algorithm per shape, and would then not autotune the real one.
     nearby = replace(workload, batch_size=max(3, workload.batch_size - 1))
-    benchmark = BenchmarkStep(spec, nearby, replace(runtime, mode="graph") if runtime.mode == "compile" else runtime)
+    benchmark = BenchmarkStep(
+        spec,
+        nearby,
+        replace(runtime, mode="graph") if runtime.mode == "compile" else runtime,
+        memory_share=TRAINING_SHARE,
+    )
     return elapsed_ms(benchmark, runtime, 5), sum(isinstance(layer, nn.Conv2d) for layer in benchmark.model.modules())
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -15,10 +15,9 @@ from nas.blocks.block import Block, without_defaults
 from nas.common.display import Tabular
 from nas.common.errors import UserError, require
 from nas.costs.counts import count
-from nas.models.build import build_model
 from nas.runs.conditions import Conditions, Workload
-from nas.timing.memory import estimate_training_bytes
 from nas.timing.stored import StoredProfile
+from nas.training.step.memory import estimate_training_bytes
 
 # The first two are the summed times of the blocks with depthwise convolutions, and of those without.
 TERMS = ("mbconv_ms", "fused_ms", "blocks", "params", "input_pixels", "stem_outputs", "head_outputs")
@@ -112,8 +111,8 @@ class Profile(StoredProfile, Tabular):
         )
 
     def refuse_if_too_large(self, architecture: Architecture) -> None:
-        model, room = build_model(architecture, self.workload.classes), self.conditions.memory_bytes
-        needed = estimate_training_bytes(model, architecture.input, self.workload.batch_size, self.conditions.precision)
+        workload, room = replace(self.workload, resolution=architecture.resolution), self.conditions.memory_bytes
+        needed = sum(estimate_training_bytes(architecture, workload, self.conditions.precision))
         if needed > room:
             raise MemoryError(f"out of memory on the target: about {needed / 1e9:.1f} GB of its {room / 1e9:.1f} GB")
 

@@ -1,5 +1,7 @@
 """Step times that stay comparable over a long run, by timing every network against one fixed reference."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 
@@ -10,6 +12,7 @@ from nas.runs.conditions import Workload
 from nas.timing.benchmark_step import BenchmarkStep
 from nas.timing.timer import Sampling, time_interleaved
 from nas.training.step.graph import CaptureError
+from nas.training.step.memory import SEARCH_SHARE
 
 QUICK = Sampling(tolerance=0.03, seconds=0.3, gpu_sample_ms=4)  # a 3% error moves the default reward by 0.2%
 ROUGH = Sampling(
@@ -35,7 +38,7 @@ class StepTimer:
         self._warned: set[str] = set()
         if reference_ms is None:
             # If the reference cannot be captured, every network is timed eagerly, and `runtime` says so.
-            self.reference = BenchmarkStep(reference, reference_workload, runtime)
+            self.reference = BenchmarkStep(reference, reference_workload, runtime, memory_share=SEARCH_SHARE)
             self.runtime = self.reference.step.runtime
             reference_ms = time_interleaved([self.reference], runtime, sampling).absolute(0).value
         self.reference_ms = reference_ms
@@ -44,19 +47,27 @@ class StepTimer:
     def reference(self) -> BenchmarkStep:
         return self._benchmark(*self._reference)
 
-    def step_ms(self, architecture: Architecture, workload: Workload, sampling: Sampling = QUICK) -> float:
+    def step_ms(
+        self,
+        architecture: Architecture,
+        workload: Workload,
+        sampling: Sampling = QUICK,
+        alone: Callable[[], AbstractContextManager[object]] = nullcontext,
+    ) -> float:
+        """`alone` gives it the device to itself. That comes after building the network, so others train meanwhile."""
         benchmarks = [
             self.reference,
             self._benchmark(architecture, replace(workload, resolution=architecture.resolution), sampling is ROUGH),
         ]
-        ratio = time_interleaved(benchmarks, self.runtime, sampling).relative(1).value
+        with alone():
+            ratio = time_interleaved(benchmarks, self.runtime, sampling).relative(1).value
         for disturbance in set(self._card.disturbances() if self._card else ()) - self._warned:
             self._warned.add(disturbance)
             log.warning("%s, so step times may be off", disturbance)
         return ratio * self.reference_ms
 
     def _benchmark(self, architecture: Architecture, workload: Workload, is_rough: bool = False) -> BenchmarkStep:
-        benchmark = BenchmarkStep(architecture, workload, self.runtime, is_rough)
+        benchmark = BenchmarkStep(architecture, workload, self.runtime, is_rough, SEARCH_SHARE)
         if benchmark.step.runtime != self.runtime:
             raise CaptureError(f"it cannot run in {self.runtime.mode} mode, so its step time cannot be compared")
         return benchmark

@@ -3,16 +3,17 @@
 import math
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
 from torch import Tensor
 
 from nas.common.files import from_plain, to_plain
-from nas.common.progress import bar
+from nas.common.progress import bar, log
 from nas.common.seeds import derive_seed
 from nas.data.batches import Batches
-from nas.device.runtime import Runtime
+from nas.device.runtime import Runtime, is_out_of_memory
 from nas.models.build import Classifier
 from nas.runs.model_record import Epoch, Phase
 from nas.runs.recipe import Recipe
@@ -23,6 +24,7 @@ from nas.training.scoring import DivergedError, Scores, Scoring
 from nas.training.step.batch_norm import set_batch_norm_statistics
 from nas.training.step.distillation import CachedTeacher, Teacher
 from nas.training.step.ema import WeightAverage
+from nas.training.step.memory import FEWEST_IN_A_PASS
 from nas.training.step.optimisation import Optimisation, learning_rate_at
 from nas.training.step.training_step import TrainingStep
 
@@ -62,11 +64,14 @@ class Trainer:
         seed: int,
         teacher: Teacher | CachedTeacher | None = None,
         ranks: Ranks = SINGLE_PROCESS,
+        passes: int = 1,
     ) -> None:
+        """Each of the recipe's batches is split into `passes`, for memory's sake."""
         self.phases = plan_phases(recipe, seed)
         self.history: list[Epoch] = []
         self.scores: Scores | None = None  # on the validation split, after the latest epoch
-        self._is_numbered, self._scoring_seconds = isinstance(teacher, CachedTeacher), 0.0
+        self._is_numbered = isinstance(teacher, CachedTeacher)
+        self._scoring_seconds = self._paused_seconds = 0.0  # the latest, and in all between epochs
         if isinstance(teacher, CachedTeacher) and teacher.feature_matching:
             model.projection = teacher.projection  # so that it is optimised and checkpointed with the student
         model.freeze(recipe.frozen_stride)
@@ -76,6 +81,8 @@ class Trainer:
         self._steps_per_epoch = max(1, round(len(train) / self._update_size))
         self._steps = recipe.epochs * self._steps_per_epoch
         optimisation, augmentation = optimisation_of(recipe, ranks.world_size), augmentation_in(self.phases[0], recipe)
+        self._own_size = self._update_size // ranks.world_size
+        optimisation = replace(optimisation, accumulate=recipe.accumulate * passes)
         self._step = TrainingStep(
             model, runtime, optimisation, augmentation, teacher, ranks.world_size > 1, task=train.examples.task
         )
@@ -106,7 +113,9 @@ class Trainer:
             scoring = Scoring(self.result, self.runtime, None if phase is self.phases[-1] else phase.size)
             while len(self.history) < phase.last_epoch:
                 self.history.append(self._epoch(len(self.history), phase, scoring))
+                paused = time.perf_counter()
                 yield self.history[-1]
+                self._paused_seconds += time.perf_counter() - paused  # as the caller saves a checkpoint
 
     def seconds_left(self) -> float:
         """From the last epoch's time, taken to grow with the pixels."""
@@ -116,7 +125,28 @@ class Trainer:
 
     def _seconds_allowed(self) -> float:
         limit = self._recipe.max_seconds
-        return math.inf if limit is None else limit - sum(epoch.seconds for epoch in self.history)
+        return (
+            math.inf if limit is None else limit - sum(epoch.seconds for epoch in self.history) - self._paused_seconds
+        )
+
+    @property
+    def _pass_size(self) -> int:
+        return self._own_size // self._step.optimisation.accumulate
+
+    def _update(self, pictures: Tensor, labels: Tensor, rate: float) -> None:
+        """If the GPU's memory runs out after all, the same update is taken in twice as many passes."""
+        step = self._step
+        while True:
+            try:
+                return step(pictures, labels, rate)
+            except RuntimeError as error:
+                # Under torchrun, the other ranks may already be waiting for this one's gradients.
+                can_split = self._pass_size >= 2 * FEWEST_IN_A_PASS and self._ranks.world_size == 1
+                if not (is_out_of_memory(error) and self.runtime.on_gpu and can_split):
+                    raise
+            step.optimisation = replace(step.optimisation, accumulate=2 * step.optimisation.accumulate)
+            log.warning("the GPU ran out of memory, so each update now takes %d passes", step.optimisation.accumulate)
+            step.reconfigure(step.augmentation)
 
     def _epoch(self, index: int, phase: Phase, scoring: Scoring) -> Epoch:
         recipe, started, seed = self._recipe, time.perf_counter(), derive_seed(self._seed, index)
@@ -141,7 +171,7 @@ class Trainer:
                 if place >= self._steps_per_epoch:
                     break
                 rate = learning_rate_at(index * self._steps_per_epoch + place, self._steps, self._step.optimisation)
-                self._step(pictures, labels, rate)
+                self._update(pictures, labels, rate)
                 if self._average:
                     self._average.update(index * self._steps_per_epoch + number)
                 progress.update()
@@ -149,11 +179,11 @@ class Trainer:
             raise DivergedError(f"the loss was {loss} in epoch {index + 1}")
         if recipe.precise_bn and index == recipe.epochs - 1:
             steps = min(_PRECISE_BN_BATCHES, self._steps_per_epoch)
-            plain = self._train.shuffled(recipe.batch_size, steps, seed, recipe.balanced)
+            plain = self._train.shuffled(self._pass_size, steps, seed, recipe.balanced)
             set_batch_norm_statistics(self.result, (pictures for pictures, _ in plain), self._runtime)
         ranks.broadcast_buffers(self.result)
         trained = time.perf_counter()
-        scores = self.scores = scoring.queue(self._validation, recipe.batch_size).read(ranks)
+        scores = self.scores = scoring.queue(self._validation, self._pass_size).read(ranks)
         self._scoring_seconds = time.perf_counter() - trained
         return Epoch(
             epoch=index + 1,

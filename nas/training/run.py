@@ -43,6 +43,7 @@ from nas.training.scoring import DivergedError, Scores, score
 from nas.training.setup import TrainingSetup, write_config
 from nas.training.step.batch_norm import adopt_batch_norm_statistics
 from nas.training.step.distillation import CachedTeacher, Teacher
+from nas.training.step.memory import TRAINING_SHARE, passes_for
 from nas.training.step.training_step import prepare_model
 from nas.training.temperature import fit_temperature
 from nas.training.trained import shape_of
@@ -98,6 +99,10 @@ def run_training(
         _start_folder(record, seen, folder)
         write_config(setup, options, folder)
     if recipe.max_seconds != 0:
+        if (passes := passes_for(record.spec, setup.workload, runtime, TRAINING_SHARE)) > 1:
+            log.info(
+                "Each batch takes %d passes, so that it fits in the GPU's memory at %d px", passes, recipe.end_size
+            )
         start = {name: tensor.to("cpu", copy=True) for name, tensor in model.network.state_dict().items()}
         taught: Teacher | CachedTeacher | None = teacher
         size = min(teacher.resolution, record.data.picture_size) if teacher and not recipe.cache_teacher else 0
@@ -107,7 +112,7 @@ def run_training(
             taught = teacher.cached(partial(training_pictures, teacher.resolution), training.labels, runtime, own, rows)
         if probed:
             adopt_batch_norm_statistics(model, first_pictures(sample.examples, runtime.device), runtime)
-        trainer = Trainer(model, recipe, training, validation, runtime, record.seed, taught, ranks)
+        trainer = Trainer(model, recipe, training, validation, runtime, record.seed, taught, ranks, passes)
         record, model = _train(trainer, record, ranks, folder, resume, options.tensorboard), trainer.result
         if replace(record, finished=True).kept_probe:
             log.info(
@@ -116,6 +121,7 @@ def run_training(
             model.network.load_state_dict(start)
         else:
             features, scores = None, trainer.scores or score(model, validation, runtime, recipe.batch_size, ranks=ranks)
+        del trainer  # the test needs the memory of its graphs
     assert scores is not None
     examples = first_pictures(sample.examples.part(slice(2)), runtime.device)
     record = replace(record, temperature=fit_temperature(model, examples, scores))

@@ -21,6 +21,7 @@ from nas.training.ranks import SINGLE_PROCESS, Ranks
 from nas.training.step.graph import GraphedStep
 
 _RESAMPLES = 300
+_MOST_VALUES = 3 * 2**21  # in a batch's pictures. That is 41 photos of 224 px, which a small GPU has room for
 _ENOUGH_OF_A_CLASS = 5
 _THRESHOLDS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _CALIBRATION_BINS = 10
@@ -105,6 +106,7 @@ class Scoring:
 
     def queue(self, batches: Batches, batch_size: int) -> "Scoring":
         self._logits, self._examples = list[Tensor](), batches.examples
+        batch_size = max(1, min(batch_size, _MOST_VALUES // batches.examples.input.values))
         for pictures, _ in batches.in_order(batch_size) if len(batches) else ():
             self._graph.run(self._score_batch, pictures)
             assert self._latest is not None

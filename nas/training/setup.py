@@ -9,8 +9,6 @@ from operator import or_
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from nas.architecture.specs import ModelSpec, UserModule, with_input
 from nas.architecture.value import Architecture
 from nas.blocks import registry
@@ -115,7 +113,7 @@ def set_up(
         if not isinstance(spec, Architecture):
             raise UserError(f"--donor needs a network made of stepnas's stages, which {spec.name} is not. Use --init")
         examples = images.examples(TRAIN, shape)
-        model, share = start_from_donor(model, spec, donor, examples, images.statistics, torch.device("cpu"))
+        model, share = start_from_donor(model, spec, donor, examples, images.statistics, runtime.device)
         inheritance = Inheritance(donor=donor.name, licence=donor.licence, share=share)
         log.info("%.0f%% of the parameters start from %s", 100 * share, donor.name)
     model = model.for_data(images.statistics)

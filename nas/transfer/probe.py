@@ -13,14 +13,14 @@ from nas.tasks.task import Task
 
 _STRENGTHS = torch.logspace(-3, 1.5, 10).tolist()  # relative to the mean eigenvalue
 _SMOOTHING = 0.1  # as in training, so that a fine-tune starts at the bottom of its loss
-_CPU_PIXELS, _GPU_BATCH = 32 * 128**2, 128  # of one batch. A larger one would overflow a processor's cache
+_CPU_PIXELS, _GPU_PIXELS = 2**19, 2**22  # of one batch. More would overflow a processor's cache, or a small GPU
 
 
 @torch.no_grad()
 def features_of(model: Classifier, pictures: Batches, runtime: Runtime, size: int) -> Tensor:
     """What the classifier is given for each picture. The model must be on the runtime's device."""
     found: list[Tensor] = []
-    batch_size = _GPU_BATCH if runtime.on_gpu else min(128, max(8, _CPU_PIXELS // size**2))
+    batch_size = min(128, max(8, (_GPU_PIXELS if runtime.on_gpu else _CPU_PIXELS) // size**2))
     keep = classifier(model).register_forward_pre_hook(lambda _, inputs: found.append(inputs[0].flatten(1).float()))
     with keep, runtime.cudnn_settings(), runtime.autocast():
         for batch, _ in pictures.in_order(batch_size):
@@ -66,7 +66,9 @@ def fit_probe(model: Classifier, features: Tensor, labels: Tensor, task: Task, b
 
 def _ridge(x: Tensor, y: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
     """The weights at the strength with the least leave-one-out error, and the leave-one-out predictions."""
-    values, vectors = torch.linalg.eigh((x.T @ x).cpu().double())  # Apple's GPUs have no float64
+    values, vectors = torch.linalg.eigh(
+        (x.T @ x).to("cpu" if x.is_mps else x.device).double()
+    )  # Apple's GPUs have no float64
     values, vectors = values.clamp_min(0).to(x), vectors.to(x)
     rotated = x @ vectors
     moments, squares = rotated.T @ y, rotated.square()

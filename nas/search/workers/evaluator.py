@@ -126,8 +126,8 @@ class DeviceEvaluator(Evaluator):
 
     def step_ms(self, architecture: Architecture) -> float:
         if self.profile is None:
-            with device_lock.exclusive():
-                return self._timer.step_ms(architecture, self.plan.target, ROUGH if self.plan.front else QUICK)
+            sampling = ROUGH if self.plan.front else QUICK
+            return self._timer.step_ms(architecture, self.plan.target, sampling, device_lock.exclusive)
         self.profile.refuse_if_too_large(architecture)
         return self.profile.step_ms(architecture)
 

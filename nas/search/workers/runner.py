@@ -93,7 +93,7 @@ class TrialRunner:
             attempt.job, attempt.exclusive, attempt.had_company = None, True, False
             self._evaluator.release_memory(after_failure=True)
         elif job.out_of_memory:
-            reason = f"{job.failure} (a smaller --batch-size or --resolution needs less)"
+            reason = f"{job.failure} (a smaller --resolution or --proxy-resolution needs less)"
             self._finish(attempt, replace(trial, state="rejected", reason=reason))
         elif job.failure:
             self._finish(attempt, replace(trial, state="failed", reason=job.failure))

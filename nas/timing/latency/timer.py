@@ -23,6 +23,7 @@ from nas.runs.conditions import Serving, Workload
 from nas.timing.latency import measure
 from nas.timing.timer import Timings
 
+_FOR_A_GPU = "For CUDA, uninstall onnxruntime, and install the onnx-gpu extra in place of onnx"
 _QUICK_SECONDS, _REFERENCE_SECONDS, _CAREFUL_SECONDS = 0.1, 1.0, 1.5
 
 
@@ -43,7 +44,7 @@ def serving_here(provider: str | None = None, threads: int | None = None, runtim
     require_positive(threads=threads)
     if (provider := provider_named(provider, runtime)) != measure.XNNPACK:
         available = import_extra("onnxruntime", "onnx").get_available_providers()
-        require(provider in available, f"--provider: this ONNX Runtime has only {', '.join(available)}")
+        require(provider in available, f"--provider: this ONNX Runtime has only {', '.join(available)}. {_FOR_A_GPU}")
     return replace(Serving(**measure.describe(provider, threads or 1)), machine=cpu_name())
 
 

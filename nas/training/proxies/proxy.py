@@ -17,12 +17,14 @@ from nas.data.portable import in_memory
 from nas.device.runtime import Runtime
 from nas.device.streams import Stream
 from nas.models.build import Classifier, build_model
+from nas.runs.conditions import Workload
 from nas.runs.data_record import Statistics
 from nas.runs.search_record import CurvePoint, Proxy
 from nas.training.initialisation import first_pictures, start_from_donor
 from nas.training.proxies.job import TrainingJob
 from nas.training.scoring import DivergedError, Scores, Scoring
 from nas.training.step.batch_norm import adopt_batch_norm_statistics
+from nas.training.step.memory import SEARCH_SHARE, passes_for
 from nas.training.step.optimisation import Optimisation, learning_rate_at
 from nas.training.step.training_step import TrainingStep, prepare_model
 from nas.transfer.donor import Donor
@@ -137,10 +139,10 @@ class ProxyTraining:
         if trainer.donor:
             adopt_batch_norm_statistics(model, first_pictures(trainer.probed.examples, runtime.device, size), runtime)
         self.stream, self.steps_done = stream, 0
-        optimisation, augmentation = (
-            proxy_optimisation(proxy.batch_size, trainer.donor is not None),
-            trainer.augmentation(job.steps, size),
-        )
+        workload = Workload(resolution=size, batch_size=proxy.batch_size, classes=trainer.data.classes)
+        self._passes = passes_for(job.architecture, workload, runtime, SEARCH_SHARE)
+        optimisation = replace(proxy_optimisation(proxy.batch_size, trainer.donor is not None), accumulate=self._passes)
+        augmentation = trainer.augmentation(job.steps, size)
         self.step = TrainingStep(model, runtime, optimisation, augmentation, stream=stream.cuda, task=task)
         self._scoring = Scoring(model, runtime, size, stream.cuda)
         self._proxy, self._steps = proxy, job.steps
@@ -158,7 +160,7 @@ class ProxyTraining:
     def score(self, batches: Batches) -> None:
         # A GPU would choose its kernels anew for a second shape. On a CPU, larger batches are simply faster.
         keeps_shape = self.step.runtime.on_gpu or self.step.runtime.cuda_graph
-        self._scoring.queue(batches, self._proxy.batch_size * (1 if keeps_shape else 2))
+        self._scoring.queue(batches, self._proxy.batch_size // self._passes * (1 if keeps_shape else 2))
 
     def read_accuracy(self) -> float:
         return self._scoring.read().accuracy(self._proxy.balanced)

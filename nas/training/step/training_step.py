@@ -52,7 +52,7 @@ class TrainingStep:
         self.model = prepare_model(model, runtime)
         self.runtime = runtime  # as it really runs: it changes if compiling or capturing fails
         self.optimisation = optimisation
-        self.augmentation = augmentation
+        self.augmentation, self._stream = augmentation, stream
         self._loss_sum = torch.zeros((), device=runtime.device)
         self._steps_summed = 0
         self.optimizer = make_optimizer(model, optimisation, torch.zeros((), device=runtime.device))
@@ -89,7 +89,7 @@ class TrainingStep:
 
     def _check_compiled(self, pictures: Tensor, labels: Tensor) -> None:
         self._must_check_compiled = False
-        batch = [tensor.chunk(self.optimisation.accumulate)[0] for tensor in (pictures, labels)]
+        batch = [tensor.tensor_split(self.optimisation.accumulate)[0] for tensor in (pictures, labels)]
         if problem := disagreement(self.model, self._forward, lambda run: self._loss(run, *batch), self.runtime):
             log.warning("torch.compile is not used: %s", problem)
             self._forward = self.model
@@ -100,16 +100,16 @@ class TrainingStep:
     def reconfigure(self, augmentation: Augmentation) -> None:
         """Call this after changing the model's dropout too: a graph has both frozen into it."""
         self.runtime.synchronize()  # the old graph's memory is about to be freed
-        self.augmentation, self._graph = augmentation, GraphedStep(self.runtime)
+        self.augmentation, self._graph = augmentation, GraphedStep(self.runtime, self._stream)
         self.optimizer.zero_grad()
         self.runtime.release_memory()
 
     def _run(self, pictures: Tensor, labels: Tensor) -> None:
         self.optimizer.zero_grad()
         passes = self.optimisation.accumulate
-        for number, part in enumerate(zip(pictures.chunk(passes), labels.chunk(passes), strict=True), 1):
+        for number, part in enumerate(zip(pictures.tensor_split(passes), labels.tensor_split(passes), strict=True), 1):
             with self._shared.no_sync() if self._shared is not None and number < passes else nullcontext():
-                loss = self._loss(self._forward, *part) / passes
+                loss = self._loss(self._forward, *part) * (len(part[0]) / len(pictures))
                 self.scaler.scale(loss).backward()
             self._loss_sum += loss.detach()
         self.scaler.step(self.optimizer)

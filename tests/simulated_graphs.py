@@ -1,4 +1,4 @@
-"""CUDA's streams, events and graphs, simulated on the CPU, so that the code which drives them can be tested here.
+"""CUDA's streams, events and graphs, simulated on the CPU with real values, which simulated_card.py does not have.
 
 As on a GPU, a capture runs nothing, a replay repeats the recorded kernels on the same memory with no Python in between,
 and an event is not passed at once. It does not show that the real ones work: `make gpu-check` does.
