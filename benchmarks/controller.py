@@ -101,10 +101,17 @@ def seeds_of(arm):
     return range(arguments.first_seed, arguments.first_seed + number)
 
 
+def needs_interval(own, tpe):
+    """The trials from which the arm may have matched TPE's last result, and surely has, at 95%. None is never."""
+    gap = np.array(own["shortfall"]) - tpe["shortfall"][-1]
+    margin = 1.96 * np.hypot(own["standard_error"], tpe["standard_error"][-1])
+    return [next((n for n, each in enumerate(edge, 1) if each <= 0), None) for edge in (gap - margin, gap + margin)]
+
+
 def summary(task):
     runs = {arm: np.array([shortfalls(task, arm, seed) for seed in seeds_of(arm)]) for arm in arguments.arms}
     goal = runs["tpe"].mean(axis=0)[-1]
-    return {
+    found = {
         arm: {
             "seeds": len(own),
             "needs": next((number for number, mean in enumerate(own.mean(axis=0), 1) if mean <= goal), None),
@@ -113,6 +120,7 @@ def summary(task):
         }
         for arm, own in runs.items()
     }
+    return {arm: own | {"needs_interval": needs_interval(own, found["tpe"])} for arm, own in found.items()}
 
 
 def plot(results, path):

@@ -50,11 +50,13 @@ parser.add_argument("--w", type=float, default=-0.02)
 parser.add_argument("--v", type=float, default=-0.015)
 parser.add_argument("--time", type=float, default=300, help="seconds for each search")
 parser.add_argument("--seeds", type=int, default=3)
+parser.add_argument("--peer", action="append", choices=PEERS, help="may be repeated (default: all)")
 parser.add_argument("--long-steps", type=int, default=500)
 parser.add_argument("--work", type=Path, default=Path("results/runs/search-quality"))
 parser.add_argument("--plot", type=Path)
 arguments = parser.parse_args()
 common.quiet()
+PEERS = {name: PEERS[name] for name in arguments.peer or PEERS}
 
 
 @cache
@@ -114,7 +116,7 @@ def our_search(seed):
             arguments.data, seed=seed, out=arguments.work / f"run {seed}", callbacks=keep_leader, **settings
         )
     )
-    return {"leaders": leaders, "trials": run.counted}
+    return {"leaders": leaders, "trials": run.counted, "seconds": run.seconds}
 
 
 def peer_search(arm, seed):
@@ -189,6 +191,7 @@ for arm, own in searches.items():
         "regret": list(map(statistics.fmean, regrets)),
         "spread": [common.mean_and_spread(each)["spread"] for each in regrets],
         "trials": [each["trials"] for each in own],
+        "seconds": [each.get("seconds") for each in own],
         "winners": [measured[picked(each)[-1].id] for each in own],
     }
 fixed = {

@@ -19,12 +19,14 @@ from scipy import stats
 
 from nas import UserError, api
 from nas.common.files import to_plain
+from nas.costs.counts import count
 from nas.costs.reward import Objective
 from nas.device.runtime import choose_runtime
 from nas.fitting import context, cutting, from_scratch, workflow
 from nas.runs.fit_record import FitRecord, FittedModel, load_fit_record
 from nas.runs.fit_result import FitResult
 from nas.runs.search_record import load_record
+from nas.scaling.lines import LINES, sizes_of
 from nas.training.scoring import Scores
 
 SMALL, LARGER = "timm:mobilenetv3_small_050.lamb_in1k", "timm:mobilenetv3_small_075.lamb_in1k"
@@ -44,7 +46,7 @@ def short_trainings(monkeypatch):
     monkeypatch.setattr(context, "_MOST_EPOCHS", {"finetune": 1, "default": 2})
     monkeypatch.setattr(from_scratch, "STOCK", "efficientnet-b0")
     monkeypatch.setitem(from_scratch.PUBLISHED, "efficientnet-b0", small_network())
-    monkeypatch.setattr("nas.scaling.growth._MOST_ROUNDS", 0)
+    monkeypatch.setattr("nas.scaling.lines._SIZES", [(8, 1, 32), (16, 1, 32)])
     monkeypatch.setattr("nas.search.latency._BLOCKS", 20)
     monkeypatch.setattr("nas.search.latency._NETWORKS", 3)
     monkeypatch.setattr("nas.timing.latency.timer._REFERENCE_SECONDS", 0)
@@ -226,12 +228,30 @@ def test_without_a_donor_a_reference_is_compared_and_a_model_that_fails_is_left_
     monkeypatch.setattr(context, "set_up", set_up)
     settings = {"space": small_space(), "trials": 1, "donor": "none", "references": "timm:test_resnet.r160_in1k"}
     result = api.fit(pictures, out="fit", **settings, **QUICK)
-    assert [(model.name, model.kind) for model in result.record.models] == [
-        ("timm:test_resnet.r160_in1k", "finetuned"),
-        ("S", "searched"),
-    ]
+    made = [(model.name, model.kind) for model in result.record.models]
+    assert made[:3] == [("baseline", "searched"), ("timm:test_resnet.r160_in1k", "finetuned"), ("L", "searched")]
     assert "is left out: training diverged." in result.summary
     assert api.load_model(result.folder).record.recipe.batch_size == QUICK["batch_size"]
+
+
+def test_from_scratch_the_better_line_is_trained_on_and_cut_also_after_a_move(nas, pictures, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(cutting, "_best_under", Mock(side_effect=KeyboardInterrupt))
+        api.fit(pictures, donor="none", **BRIEF)
+    models = {model.name: model for model in api.fit(pictures, out=(tmp_path / "fit").rename("moved")).models}
+    assert models["L"].macs == max(models["residual"], models["mobile"], key=lambda m: (m.accuracy, -m.macs)).macs
+    assert models["S"].params < models["L"].params and models["S"].teacher and not models["S"].donor
+    assert api.resolve("moved/family/L.json") == api.resolve("moved:L")
+    assert "L-2" in [model["name"] for model in nas("fit", pictures, "--out", "moved", "--time", "2h")["models"]]
+
+
+@pytest.mark.parametrize("size", [8, 28, 64, 160, 1000])
+def test_each_lines_sizes_rise_and_end_in_a_small_map(size, monkeypatch):
+    monkeypatch.undo()
+    for networks in (sizes_of(line, size) for line in LINES):
+        macs = [count(network, 10).macs for network in networks]
+        assert macs == sorted(macs) and macs[-1] > 50 * macs[0]
+        assert all(each.blocks()[-1].output_shape[1] <= 5 and each.resolution <= size for each in networks)
 
 
 def copied_sample(name, folder, **changes):

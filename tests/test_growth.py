@@ -61,7 +61,7 @@ def test_growth_reaches_a_minimum_step_time_in_large_steps_without_any_gain(seed
     growth = grow(lambda _: 0.3, seed, min_step_ms=(minimum := 6 * step_ms(small_network())))
     below = [step.grew for before, step in pairwise(growth.steps) if before.step_ms < minimum]
     assert growth.sizes["L"].step_ms >= minimum and growth.stopped_by == "no gain"
-    assert len(below) <= 6 and not any("of stage" in grew for grew in below)
+    assert len(below) <= 7 and not any("of stage" in grew for grew in below)
     assert all(one != other for one, other in pairwise(below))
 
 
@@ -100,6 +100,12 @@ def test_growth_with_a_donor_takes_only_steps_that_inherit():
         assert all(own.layers <= theirs.layers for own, theirs in zip(network.stages, donor.stages, strict=False))
 
 
+def test_growth_can_change_a_blocks_kind_and_an_expansion_of_one():
+    grown = candidates(small_network(), 16, blocks=["fused_mbconv", "mbconv"])
+    assert [grown[Axis("block", n)].stages[n - 1].block for n in (1, 2)] == ["mbconv", "fused_mbconv"]
+    assert [stage.expansion for stage in grown[Axis("expansion")].stages] == [3, 6]
+
+
 def test_training_loss_sharpens_noisy_accuracies():
     rng, plan = np.random.default_rng(0), fake_plan()
     plan, true = replace(plan, data=replace(plan.data, splits={"validation": 400})), rng.normal(0.8, 0.015, 60)
@@ -129,11 +135,11 @@ def test_growth_keeps_the_step_time_scale_of_its_run(finished_run, pictures, mon
 
 
 def test_growth_counts_cost_as_the_reward_does(finished_run, pictures, monkeypatch):
-    def grow(start, step_ms, *arguments, min_step_ms):
+    def grow(start, step_ms, *arguments):
         step_ms(start), step_ms(deeper := candidates(start, 16)[Axis("depth", 1)])
         first = GrowthStep(grew="nothing", architecture=start, step_ms=10, accuracy=0.5, gain=0)
         more_params = count(deeper, 3).params / count(start, 3).params
-        spent = arguments[-1](replace(first, architecture=deeper, step_ms=20)) - arguments[-1](first)
+        spent = arguments[5](replace(first, architecture=deeper, step_ms=20)) - arguments[5](first)
         assert math.exp(-0.12 * spent) == pytest.approx(2**-0.07 * more_params**-0.05)
         return Growth([first], "time")
 

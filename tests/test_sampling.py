@@ -206,14 +206,14 @@ def test_halving_stops_weak_rewards_but_never_the_accuracy_leader():
     assert not should_stop([CurvePoint(30, min(losses) - 0.05, 0.55)], giant, trials, plan)
 
 
-@pytest.mark.parametrize(("done", "seeds"), [(9, 1), (10, 2)])
-def test_trials_stop_in_time_for_the_finals(monkeypatch, done, seeds):
+@pytest.mark.parametrize(("budget", "seeds"), [(100, 1), (800, 1), (850, 2)])
+def test_trials_stop_in_time_for_the_finals_which_get_a_second_seed_if_it_is_cheap(monkeypatch, budget, seeds):
     plan = replace(fake_plan("random"), finalist_seeds=2, finalist_steps=300)
-    trials = [replace(t, seconds=11, training_seconds=10) for t in replay(fake_plan("random"), FakeDevice(), done)]
+    trials = [replace(t, seconds=11, training_seconds=10) for t in replay(fake_plan("random"), FakeDevice(), 10)]
     monkeypatch.setattr("time.time", lambda: 0)
     finals = 4 * seeds * 31
-    assert not Schedule(plan, Budget(seconds=1), finals + 7).is_time_for_finals(trials, [])
-    assert Schedule(plan, Budget(seconds=1), finals + 4).is_time_for_finals(trials, [])
+    assert not Schedule(plan, Budget(seconds=budget), finals + 7).is_time_for_finals(trials, [])
+    assert Schedule(plan, Budget(seconds=budget), finals + 4).is_time_for_finals(trials, [])
 
 
 def test_the_smallest_network_is_found():

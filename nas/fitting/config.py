@@ -81,10 +81,9 @@ class FitOptions(SearchOptions):
             is_known = name.lower().startswith("timm:") or self.references == ["none"]
             require(is_known, f"--reference {name} must be timm:NAME, or none by itself")
 
-    def objective_for(self, has_donor: bool) -> Objective:
+    def objective_of_cuts(self) -> Objective:
         """Cuts are compared at equal latency, where the paper's exponents would outweigh their accuracy."""
-        share = 0.1 if has_donor else 1
-        return SearchOptions.merged({"w": share * Objective.w, "v": share * Objective.v}, self).objective()
+        return SearchOptions.merged({"w": 0.1 * Objective.w, "v": 0.1 * Objective.v}, self).objective()
 
 
 def _plain(options: FitOptions, reading: DataOptions) -> dict[str, Any]:

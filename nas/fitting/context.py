@@ -137,7 +137,8 @@ class FitContext:
 
     def _schedule(self, spec: ModelSpec, seconds: float, start: object, teacher: FittedModel | None) -> dict[str, Any]:
         """The recipe's keys. The epochs are a few too many, since the time limit cuts them short but never adds any."""
-        is_fine_tune = is_pretrained(start.name if isinstance(start, Donor) else getattr(start, "donor", start))
+        is_from_donor = is_pretrained(start.name if isinstance(start, Donor) else getattr(start, "donor", start))
+        is_fine_tune = is_from_donor or teacher is not None
         seconds -= _FIXED_SECONDS + self.costs.seconds(
             spec, scored=self.held_out + 1.5 * min(_PROBED, self.pictures) * bool(start)
         )
@@ -147,7 +148,7 @@ class FitContext:
         if is_fine_tune:
             matching = _FEATURE_MATCHING["behind" if teacher and self._is_behind(teacher) else "ahead"]
             keys |= {"min_area": 1, "cache_teacher": True, "feature_matching": matching}
-        if is_fine_tune and epochs < _FEWEST_UNFROZEN_EPOCHS and isinstance(spec, Architecture):
+        if is_from_donor and epochs < _FEWEST_UNFROZEN_EPOCHS and isinstance(spec, Architecture):
             # The early stages take much of a step's time, and change least in a short fine-tune.
             keys["frozen_stride"], epochs = _FROZEN_STRIDE, epochs / _FROZEN_STEP
         return keys | {"epochs": min(_MOST_EPOCHS[keys["recipe"]], math.ceil(1.15 * epochs))}

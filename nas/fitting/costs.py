@@ -28,6 +28,7 @@ _REFERENCE = Architecture(
     head=512,
 )
 _LATENCY_SECONDS = 0.3
+_QUICK_STEP_MS = 100  # such a step is timed three times
 FORWARD_SHARE = 0.28  # of a training step's time
 
 
@@ -68,12 +69,13 @@ class Costs:
         return ms
 
     def _step_ms(self, spec: ModelSpec) -> float:
-        """A single timing, since a careful one would take as long as a probe. It is infinite if memory runs out."""
+        """A rough timing, since a careful one would take as long as a probe. It is infinite if memory runs out."""
         with unless_out_of_memory():
             step = BenchmarkStep(
                 spec, replace(self.workload, resolution=spec.resolution), self._runtime, True, TRAINING_SHARE
             )
-            return elapsed_ms(step, self._runtime, 5 if self._runtime.on_gpu else 1)
+            ms = elapsed_ms(step, self._runtime, 5 if self._runtime.on_gpu else 1)
+            return min([ms, *(elapsed_ms(step, self._runtime) for _ in range(2 * (ms < _QUICK_STEP_MS)))])
         return math.inf
 
     def seconds(self, spec: ModelSpec, trained: float = 0, scored: float = 0) -> float:

@@ -1,5 +1,6 @@
-"""Searching the cuts of a fine-tuned parent along the front, and training three of them as S, M and L."""
+"""Searching the cuts of a trained parent along the front, and training the best of them as S, M and L."""
 
+import math
 import time
 from dataclasses import replace
 from itertools import islice, pairwise
@@ -26,6 +27,7 @@ _SUBSET = 2400  # of which a trial's probe takes some, and a quarter as many are
 _TRIAL_SECONDS, _TRIAL_PICTURES = 1.5, 1400  # what a trial takes besides its probe, and the pictures of that
 _MARGIN = 0.95  # under a ceiling, for the noise of timing
 _TIMING_NOISE = 1.08
+_BELOW_L = (0.55, 0.8)  # the costs of S and M, in a fit without a donor
 _SPREAD = 0.65  # between sizes that have no stock model to be held to
 
 
@@ -42,14 +44,16 @@ def is_worth_searching(fit: FitContext) -> bool:
 
 def space_of(fit: FitContext, parent: Architecture) -> SearchSpace:
     """A cut may take any resolution that was scouted, and under a limit any lower one."""
-    scouted = [model.resolution for model in probes_of(fit, fit.record.donors[0])] or resolutions(fit)
-    lower = resolutions(fit) if fit.record.objective.limits else ()
+    scouted = [model.resolution for model in probes_of(fit, fit.record.donor)] or [parent.resolution]
+    lower = resolutions(fit) if fit.record.objective.limits or not fit.record.donor else ()
     return space_from(parent, [parent.resolution, *scouted, *(size for size in lower if size < min(scouted))])
 
 
 def _ceilings(fit: FitContext) -> list[float]:
     """The most that each size may cost, ascending. Under a limit there is one size."""
-    cost = fit.costs.front_cost
+    cost, parent = fit.costs.front_cost, fit.find(fit.record.parent)
+    if parent and not fit.record.donor:  # the parent is L itself
+        return [share * min(parent.costs[cost], fit.record.objective.limits.get(cost, math.inf)) for share in _BELOW_L]
     ceilings = sorted(_MARGIN * probe.costs[cost] for probe in front_probes(fit))
     if limit := fit.record.objective.limits.get(cost):
         return [min(_MARGIN * limit, ceilings[-1])]
@@ -72,7 +76,7 @@ def search_cuts(fit: FitContext) -> None:
         "time": (earlier.seconds if earlier else 0) + max(1.0, _SEARCH_SHARE * fit.progress.seconds_left),
         "trials": fit.options.trials or _MOST_TRIALS * fit.record.round,
         "space": space,
-        "donor": donor,
+        "donor": replace(donor, name=parent.donor or parent.name),  # not its folder, which may move
         "balanced": fit.record.balanced,
         "batch_size": fit.costs.workload.batch_size,
         "latency_weight": objective.latency_weight or (0.0 if cost == LATENCY else None),
@@ -119,7 +123,7 @@ def train_sizes(fit: FitContext) -> None:
         fit.progress.update(sizes=fit.record.sizes | {fit.named(size): network for size, network in chosen})
     sizes = {name: fit.record.sizes[name] for name in map(fit.named, SIZES) if name in fit.record.sizes}
     waiting = {name: network for name, network in sizes.items() if not fit.find(name)}
-    deadline = time.perf_counter() + _SIZES_SHARE * fit.progress.seconds_left
+    deadline = time.perf_counter() + (_SIZES_SHARE if parent.donor else 1) * fit.progress.seconds_left
     for place, (name, network) in enumerate(waiting.items()):
         save_architecture(
             replace(network, name=name, donor=parent.donor), fit.progress.folder / "family" / f"{name}.json"

@@ -1,7 +1,7 @@
-"""The steps of a fit without a donor: a search with trained proxies, measured growth, and training from scratch."""
+"""A fit without a donor trains its own: one generous network, L, which the search then cuts as it would a donor."""
 
-import time
 from dataclasses import replace
+from itertools import takewhile
 
 from nas.architecture.file import save_architecture
 from nas.architecture.published import PUBLISHED
@@ -9,71 +9,54 @@ from nas.architecture.value import Architecture
 from nas.fitting.context import FitContext
 from nas.fitting.scouting import most_accurate
 from nas.fitting.tuning import teacher_for
-from nas.runs.result import SearchResult
-from nas.runs.search_record import is_run, load_record
-from nas.runs.verdict import proxy_warnings
-from nas.search.config import SearchOptions
-from nas.search.growth import measure_growth, starting_point
-from nas.search.launch import run_search
-from nas.training.recipe_files import default_epochs
+from nas.scaling.lines import LINES, sizes_of
+from nas.space.library import load_space
 
 STOCK = "resnet18-d"
-_SEARCH_SHARE, _GROWTH_SHARE, _STOCK_SHARE = 0.2, 0.2, 0.15  # of the time that is left when each begins
-_LARGEST_SHARE = 0.35  # of what is left before growth, roughly, that L takes
-_SHORT_TRIAL = 5  # epochs
-_RESOLUTION = {"cpu": 96, "gpu": 160}  # at most; growth may raise it
+_LINE_SHARE, _STOCK_SHARE, _PARENT_SHARE = 0.07, 0.07, 0.68  # of the time that is left when each begins
+_WHOLE_SHARE = 0.55  # of the fit's time, that the parent gets in all
+_EPOCHS, _FOR_PICTURES = 24, 10_000  # that the parent should have time for. More pictures need fewer
 
 
-def _result(fit: FitContext) -> SearchResult:
-    return SearchResult.open(fit.progress.folder / fit.record.search)
+def _candidates(fit: FitContext) -> dict[str, Architecture]:
+    """Of each line, the largest network within the limits that there is time to train well."""
+    if fit.options.space:
+        baseline = (space := load_space(fit.options.space)).architecture(space.baseline_picks)
+        return {"baseline": fit.at(baseline, int(fit.options.resolution or min(space.resolution, fit.shape.size)))}
+    trained = fit.pictures * min(60, max(8, _EPOCHS * (_FOR_PICTURES / fit.pictures) ** 0.4))
+
+    def is_affordable(network: Architecture) -> bool:
+        has_time = fit.costs.seconds(network, trained) <= _WHOLE_SHARE * fit.progress.seconds_left
+        return has_time and fit.costs.is_within_limits(network)
+
+    def largest(line: str) -> Architecture:
+        sizes = [fit.at(each, each.resolution) for each in sizes_of(line, fit.shape.size, fit.options.resolution)]
+        return [sizes[0], *takewhile(is_affordable, sizes[1:])][-1]
+
+    return {line: largest(line) for line in LINES}
 
 
-def search(fit: FitContext) -> None:
-    folder, options, survey = fit.progress.folder / fit.record.search, fit.options, fit.images.catalog.survey
-    if is_run(folder) and load_record(folder).finished:
-        return
-    limit = _RESOLUTION["gpu" if fit.runtime.on_gpu else "cpu"]
-    size = options.resolution or (None if options.space else survey.shape(None, limit, None).size)
-    defaults = {} if is_run(folder) else {"resolution": size, "proxy_resolution": size, "finalist_seeds": 1}
-    own = {"donor": "none", "balanced": fit.record.balanced, "time": _SEARCH_SHARE * fit.record.budget_seconds}
-    folder.mkdir(exist_ok=True)
-    run_search(fit.images, fit.images.options, SearchOptions.merged(defaults, options, own), folder, "", time.time())
-    fit.progress.update(trials=_result(fit).counted)
-    for warning in proxy_warnings(_result(fit)):
-        fit.progress.note(f"About the search: {warning}.")
-
-
-def grow(fit: FitContext) -> None:
-    """A trial of an epoch or two cannot show what a larger network would learn.
-
-    Growth then goes on until L is large enough to use its time, and the trials only choose the direction.
-    """
-    if fit.record.growth is None:
-        result, left = _result(fit), fit.progress.seconds_left
-        plan, start = result.record.plan, starting_point(result)
-        steps = default_epochs(fit.pictures) * fit.pictures / plan.target.batch_size
-        is_short = plan.proxy.steps * plan.proxy.batch_size < _SHORT_TRIAL * fit.pictures
-        limits = (max(start.resolution, plan.data.picture_size), _GROWTH_SHARE * left)
-        least_ms = 1000 * _LARGEST_SHARE * left / steps if is_short else 0
-        fit.progress.update(growth=measure_growth(result, start, fit.images, fit.runtime, None, *limits, least_ms))
+def race_lines(fit: FitContext) -> None:
+    """Each line trains for equally long. The more accurate network goes on as the parent."""
+    seconds = _LINE_SHARE * fit.progress.seconds_left
+    for line, network in _candidates(fit).items():
+        fit.train(fit.named(line), "searched", network, seconds)
 
 
 def train_stock(fit: FitContext) -> None:
-    size = min(_result(fit).record.plan.target.resolution, 64)
+    size = min(int(fit.options.resolution or fit.shape.size), 64)
     fit.train(STOCK, "stock", fit.at(PUBLISHED[STOCK], size), _STOCK_SHARE * fit.progress.seconds_left)
 
 
-def train_sizes(fit: FitContext) -> None:
-    """Each grows from the weights of the one before. They share the time so that their epochs are about equal."""
-    assert fit.record.growth is not None
-    sizes, start = dict[Architecture, str](), None
-    for size, step in fit.record.growth.sizes.items():
-        save_architecture(replace(step.architecture, name=size), fit.progress.folder / "family" / f"{size}.json")
-        sizes.setdefault(fit.at(step.architecture, step.architecture.resolution), size)
-    for place, (network, size) in enumerate(sizes.items()):
-        share = fit.costs.step_ms(network) / sum(fit.costs.step_ms(later) for later in list(sizes)[place:])
-        earlier = [m for m in fit.record.models if m.name.partition("-")[0] == size]
-        origin = most_accurate(earlier) if earlier else start and fit.as_donor(start)
-        teacher = teacher_for(fit, None) or (start if fit.options.unlabelled else None)
-        name = fit.named(size) if earlier else size
-        start = fit.train(name, "searched", network, share * fit.progress.seconds_left, origin, teacher) or start
+def train_parent(fit: FitContext) -> None:
+    if not (raced := list(filter(None, (fit.find(fit.named(line)) for line in (*LINES, "baseline"))))):
+        fit.progress.update(searches=False)
+        return
+    best = most_accurate(list(filter(fit.record.is_within_limits, raced)) or raced)
+    network, seconds = fit.as_donor(best).architecture, _PARENT_SHARE * fit.progress.seconds_left
+    save_architecture(replace(network, name=fit.named("L")), fit.progress.folder / "family" / f"{fit.named('L')}.json")
+    # An earlier round may have trained the same network for longer.
+    start = most_accurate(m for m in fit.record.models if m.kind == "searched" and m.macs == best.macs)
+    teacher = teacher_for(fit, None) if fit.record.references else None
+    parent = fit.train(fit.named("L"), "searched", network, seconds, start, teacher) or best
+    fit.progress.update(parent=fit.record.parent or parent.name)

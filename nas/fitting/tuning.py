@@ -31,10 +31,10 @@ def front_probes(fit: FitContext) -> list[FittedModel]:
 
 
 def teacher_for(fit: FitContext, donor: str | None) -> FittedModel | None:
-    """The best model from another donor, or else from this one, if there is time for its pass over the pictures."""
+    """The best model from another donor, or else the best so far, if there is time for its pass over the pictures."""
     pretrained = [model for model in fit.record.models if model.donor and model.kind != "searched"]
-    best = most_accurate([model for model in pretrained if model.donor != donor] or pretrained) if pretrained else None
-    is_affordable = best and fit.teaching_seconds(best) <= _MOST_FOR_TEACHER * fit.progress.seconds_left
+    best = most_accurate([model for model in pretrained if model.donor != donor] or pretrained or fit.record.models)
+    is_affordable = fit.teaching_seconds(best) <= _MOST_FOR_TEACHER * fit.progress.seconds_left
     return best if is_affordable or fit.options.unlabelled else None
 
 

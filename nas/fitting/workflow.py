@@ -51,11 +51,11 @@ _WITH_DONOR: list[Step] = [
     tuning.tune_best,
 ]
 _FROM_SCRATCH: list[Step] = [
-    from_scratch.search,
-    from_scratch.grow,
+    from_scratch.race_lines,
     from_scratch.train_stock,
     tuning.tune_references,
-    from_scratch.train_sizes,
+    from_scratch.train_parent,
+    *map(_if_searching, (cutting.search_cuts, cutting.train_sizes)),
 ]
 
 
@@ -120,7 +120,7 @@ def _new(data: DataSource, options: FitOptions, target: LatencyProfile | None, c
         unlabelled=unlabelled,
         command=command,
         notes=notes,
-        objective=options.objective_for(bool(donors)),
+        objective=options.objective_of_cuts(),
         most_held_out=max(_FEWEST_HELD_OUT, round(_HELD_OUT_A_SECOND * budget)),
     )
 

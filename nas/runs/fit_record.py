@@ -80,11 +80,11 @@ class FitRecord:
     search: str = "search"  # its folder
     trials: int = 0
     sizes: dict[str, Architecture] = field(default_factory=dict)  # the cuts that were chosen, by name
-    growth: Growth | None = None
     models: list[FittedModel] = field(default_factory=list)
     suspects: list[Suspect] = field(default_factory=list, repr=False)  # the first of those in the CSV file
     finished: bool = False
-    # Only version 1 wrote these: the one teacher of its sizes, and each model's resolution, rate and epochs.
+    # Only version 1 wrote these: how its sizes grew, their one teacher, and each model's resolution, rate and epochs.
+    growth: Growth | None = None
     teacher: str | None = None
     plans: dict[str, dict[str, float]] = field(default_factory=dict)
 
@@ -94,7 +94,7 @@ class FitRecord:
 
     def is_within_limits(self, model: FittedModel, objective: Objective | None = None) -> bool:
         """It must be known to be. A network that was grown was held to the fit's own limits as it grew."""
-        if objective is None and model.kind == "searched" and self.growth and model.name not in self.sizes:
+        if objective is None and model.kind == "searched" and self.growth and model.name in self.growth.sizes:
             return True
         objective = objective or self.objective
         costs = {name: model.costs.get(name, math.inf) for name in objective.custom_names}
@@ -116,7 +116,7 @@ def load_fit_record(folder: Path) -> FitRecord:
 
 
 def _from_version_1(record: FitRecord, folder: Path) -> FitRecord:
-    """Its search with a donor was of another space. So one that goes on searches anew, in a round of its own."""
+    """Its search was of another space. So one that goes on searches anew, in a round of its own."""
 
     def migrated(model: FittedModel) -> FittedModel:
         is_here = model.latency_ms and not (record.serving and record.serving.profile_id)
@@ -132,6 +132,6 @@ def _from_version_1(record: FitRecord, folder: Path) -> FitRecord:
         data=plan.data if plan else None,
         balanced=bool(plan and plan.proxy.balanced),
         models=list(map(migrated, record.models)),
-        round=2 if record.donor and has_sizes and not record.finished else 1,
-        search="search-2" if record.donor else "search",
+        round=2 if has_sizes and not record.finished else 1,
+        search="search-2",
     )

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,7 +15,6 @@ from nas.runs.fit_record import ONNX_FILE, SUSPECTS, FitRecord, FittedModel, is_
 from nas.runs.model_record import WEIGHTS
 
 T = TypeVar("T")
-_WORTHWHILE_GROWTH = 0.01
 _MOST_GIVEN_UP = 0.02  # the most accuracy that a recommendation gives up for speed, even if the gap is within noise
 _EQUAL_COST = 1.15  # a stock network up to this many times as slow counts as no slower
 _OVERRUN = 1.05
@@ -136,13 +134,9 @@ class FitResult(Tabular):
                     f"{model.name} against {rival.name}, at {ratio:.2f}x its {self.cost_name}: {100 * gain.value:+.1f} "
                     f"points ({100 * gain.low:+.1f} to {100 * gain.high:+.1f}), {verdict}."
                 )
-        if self.record.donors:
-            lines.append("The searched networks have trained for longer, since they start from a fine-tuned stock one.")
+        lines.append("The searched networks have trained for longer than the stock ones.")
         if self.recommended.kind != "searched":
             lines.append("No searched network was a better choice than the stock one, in the time given.")
-        for smaller, larger in pairwise(searched if self.record.growth and self.record.round == 1 else ()):
-            if larger.accuracy < smaller.accuracy + _WORTHWHILE_GROWTH:
-                lines.append(f"Growth from {smaller.name} to {larger.name} did not pay: it gained under a point.")
         return lines
 
     def as_json(self) -> dict[str, Any]:

@@ -6,7 +6,7 @@ one Bayesian regression, in which steps of one kind share evidence. It builds no
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -34,7 +34,7 @@ _LEAST_LOG_COST = 0.03  # the timer's noise; it keeps a free step from having an
 class Axis(NamedTuple):
     """One way in which a network can grow, such as the depth of stage 3."""
 
-    kind: str  # depth, width, expansion, kernels, resolution, stem's resolution or number of stages
+    kind: str  # depth, width, block, expansion, kernels, resolution, stem's resolution or number of stages
     stage: int | None = None  # from 1
 
     def __str__(self) -> str:
@@ -94,11 +94,16 @@ def _widened(channels: int) -> int:
 
 
 def candidates(
-    network: Architecture, max_resolution: int, donor: Architecture | None = None, all_stages: bool = False
+    network: Architecture,
+    max_resolution: int,
+    donor: Architecture | None = None,
+    all_stages: bool = False,
+    blocks: Sequence[str] = (),
 ) -> dict[Axis, Architecture]:
     """With a donor, only steps that inherit its weights: fresh ones learn little in the time that fine-tuning takes.
 
-    With `all_stages` the steps are large: depth and width grow in every stage at once.
+    With `all_stages` the steps are large: depth and width grow in every stage at once. `blocks` are the
+    kinds that a stage may change to.
     """
 
     def with_stages(stages: Iterable[Stage]) -> Architecture:
@@ -117,10 +122,7 @@ def candidates(
     grown = {
         Axis("resolution"): replace(network, name="", resolution=resolution),
         Axis("expansion"): with_stages(
-            replace(own, expansion=max(own.expansion, min(most.expansion, own.expansion + 2)))
-            if own.expansion > 1
-            else own
-            for own, most in pairs
+            replace(own, expansion=max(own.expansion, min(most.expansion, own.expansion + 2))) for own, most in pairs
         ),
         Axis("kernels"): with_stages(replace(own, kernel=max(own.kernel, most.kernel)) for own, most in pairs),
     }
@@ -144,6 +146,10 @@ def candidates(
         for index in reversed(range(len(pairs))):  # of equally promising stages, later ones go first
             grown[Axis("depth", index + 1)] = with_stage(index, deeper[index])
             grown[Axis("width", index + 1)] = with_stage(index, wider[index])
+            if (own := pairs[index][0]).block in blocks and not donor:
+                other = blocks[(blocks.index(own.block) + 1) % len(blocks)]
+                changed = Stage(other, own.kernel, max(2, own.expansion), own.stride, own.channels, own.layers)
+                grown[Axis("block", index + 1)] = with_stage(index, changed)
     return {axis: candidate for axis, candidate in grown.items() if candidate.id != network.id}
 
 
@@ -187,6 +193,7 @@ def grow_by_measuring(
     donor: Architecture | None = None,
     log_cost: Callable[[GrowthStep], float] = _log_cost,
     min_step_ms: float = 0,
+    blocks: Sequence[str] = (),
 ) -> Growth:
     """Grow `start` one step at a time, until no step helps or the time, the limits or the rounds run out.
 
@@ -195,7 +202,7 @@ def grow_by_measuring(
     nothing, since a short training understates what a larger network learns in a long one.
     """
     stages = range(1, len(start.stages) + len(donor.stages if donor else ()) + 1)
-    axes = [*map(Axis, _WHOLE_NETWORK), *(Axis(kind, n) for kind in ("depth", "width") for n in stages)]
+    axes = [*map(Axis, _WHOLE_NETWORK), *(Axis(kind, n) for kind in ("depth", "width", "block") for n in stages)]
     evidence, spent = _Evidence(axes, validation_pictures), Counter[Axis]()
     first_ms = step_ms(start)
     require(first_ms is not None, f"{start.name} is already over a limit, or does not fit in memory, so it cannot grow")
@@ -208,7 +215,7 @@ def grow_by_measuring(
             return Growth(path, "no gain")
         tried: dict[Axis, tuple[GrowthStep, Counter[Axis]]] = {}
         is_too_small = last.step_ms < min_step_ms and not is_near_limit
-        untried = candidates(last.architecture, max_resolution, donor, all_stages=is_too_small)
+        untried = candidates(last.architecture, max_resolution, donor, is_too_small, blocks)
         if is_too_small and len(untried) > 1:
             # No axis grows twice in a row: in a long training, one alone soon stops paying (arXiv 1905.11946).
             untried = {axis: network for axis, network in untried.items() if str(axis) != last.grew}
@@ -220,7 +227,8 @@ def grow_by_measuring(
             kinds = {each.kind for each in tried}
             axis = max(untried, key=lambda each: (each.kind not in kinds, evidence.gain(each, spent, deviations=1)))
             network = untried.pop(axis)
-            if (ms := step_ms(network)) is not None:
+            # Another kind of block may be faster, and the family must rise in cost.
+            if (ms := step_ms(network)) is not None and (axis.kind != "block" or ms > last.step_ms):
                 step = GrowthStep(grew=str(axis), architecture=network, step_ms=ms, accuracy=accuracy(network), gain=0)
                 more = spent + Counter({axis: max(_LEAST_LOG_COST, log_cost(step) - log_cost(last))})  # type: ignore[dict-item]
                 evidence.add(more, step.accuracy)

@@ -70,8 +70,8 @@ def estimate_seconds(
     slowest_ms = (plan.objective.max_step_ms or math.inf) / target_factor
 
     def seconds(step_ms: float, steps: float, scored_batches: float) -> float:
-        # The timer warms a network up with two steps, and then takes at least six rounds beside the reference.
-        timing = max(speed.timing_seconds, (6 * plan.reference_ms + 8 * step_ms * target_factor) / 1000)
+        # The timer warms a network up with two steps, and then takes at least three rounds beside the reference.
+        timing = max(speed.timing_seconds, (3 * plan.reference_ms + 5 * step_ms * target_factor) / 1000)
         training = step_ms * (steps + _FORWARD_SHARE * (scored_batches + probe)) / 1000 / pack_speedup
         return training + (0 if plan.profile_id else timing)
 

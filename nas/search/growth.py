@@ -105,9 +105,12 @@ def measure_growth(
         return seconds is None or elapsed + elapsed / sum(trainings) * ms <= seconds
 
     pictures = len(trainer_at(start.resolution).data.splits[VALIDATION])
-    ceiling = donor.architecture if donor else None
+    ceiling, blocks = (
+        donor and donor.architecture,
+        sorted({b for stage in plan.search_space.stages for b in stage.block}),
+    )
     growth = grow_by_measuring(
-        start, step_ms, accuracy, has_time_for, max_resolution, pictures, ceiling, log_cost, min_step_ms=min_step_ms
+        start, step_ms, accuracy, has_time_for, max_resolution, pictures, ceiling, log_cost, min_step_ms, blocks
     )
     growth = _after_the_winner(growth, result, log_cost)
     return replace(growth, steps=[replace(step, log_cost=log_cost(step)) for step in growth.steps])

@@ -14,7 +14,7 @@ from nas.timing.timer import Sampling, time_interleaved
 from nas.training.step.graph import CaptureError
 from nas.training.step.memory import SEARCH_SHARE
 
-QUICK = Sampling(tolerance=0.03, seconds=0.3, gpu_sample_ms=4)  # a 3% error moves the default reward by 0.2%
+QUICK = Sampling(tolerance=0.03, seconds=0.3, min_rounds=3, gpu_sample_ms=4)  # a 3% error moves the reward by 0.2%
 ROUGH = Sampling(
     tolerance=0.0, seconds=0.1, min_rounds=1, gpu_sample_ms=4
 )  # for a fit, whose exponent of step time is a tenth

@@ -14,7 +14,7 @@ from nas.search.finalists import best_first, choose_finalists, finals_seconds, r
 MAX_ATTEMPTS = 3  # for a trial whose worker dies
 MAX_FAILURES_IN_A_ROW = 8
 MAX_REJECTIONS_IN_A_ROW = 300
-_TRIALS_BEFORE_MORE_SEEDS = 10  # in a short search, these come before the finalists' second seed
+_FINALS_SHARE = 0.3  # of --time. The finalists' later seeds get only what fits in this, since trials tell more
 _OVERTIME = 0.08  # the allowed overrun, as a share of --time
 _MAX_NETWORK_SHARE = 0.3  # the largest share of --time for one network's proxy and retraining
 
@@ -47,9 +47,10 @@ class Schedule:
         counted = [trial.seconds for trial in trials if trial.state in COUNTED]
         if self.deadline is None or not counted:
             return False
-        seeds = self.plan.finalist_seeds
-        plan = replace(self.plan, finalist_seeds=min(1, seeds) if len(counted) < _TRIALS_BEFORE_MORE_SEEDS else seeds)
-        needed = fmean(counted) / 2 + finals_seconds(trials, retrainings, plan) / self.workers
+        plans = (replace(self.plan, finalist_seeds=seeds) for seeds in range(self.plan.finalist_seeds + 1))
+        finals = [finals_seconds(trials, retrainings, plan) / self.workers for plan in plans]
+        affordable = [seconds for seconds in finals if seconds <= _FINALS_SHARE * (self.budget.seconds or 0)]
+        needed = fmean(counted) / 2 + max([*finals[:2], *affordable])
         return time.time() + self._backlog_seconds(trials, finalists=False) + needed > self.deadline
 
     def slowest_ms(self, trials: Sequence[Trial], retrainings: Sequence[Trial]) -> float:
