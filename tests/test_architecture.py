@@ -13,7 +13,7 @@ from nas import Regularisation, Stage, UserError, api, load_architecture, save_a
 from nas.architecture.published import PUBLISHED
 from nas.costs.counts import count
 from nas.models.build import build_model
-from nas.scaling.rule import scale_family, scale_to_budgets
+from nas.scaling.rule import scale_to_budgets, scale_within
 from nas.timing.traced_counts import count_module
 
 
@@ -88,7 +88,7 @@ def test_scaling_v2_s_lands_near_the_released_sizes(size):
 
 @given(architectures())
 def test_a_family_grows_most_in_its_later_stages(base):
-    small, medium, large = scale_family(base, max_resolution=40).values()
+    small, medium, large = scale_within(base, lambda _: None, max_resolution=40).values()
     assert small == base
     assert count(small, 10).params < count(medium, 10).params < count(large, 10).params
     for member in (medium, large):

@@ -12,6 +12,7 @@ from nas.device.runtime import Runtime, unless_out_of_memory
 from nas.fitting.config import FitOptions
 from nas.fitting.progress import FitProgress
 from nas.runs.conditions import Workload
+from nas.search.estimate import FORWARD_SHARE
 from nas.timing.benchmark_step import BenchmarkStep
 from nas.timing.custom import cost_functions, measure_costs
 from nas.timing.latency.profile import LatencyProfile
@@ -29,7 +30,6 @@ _REFERENCE = Architecture(
 )
 _LATENCY_SECONDS = 0.3
 _QUICK_STEP_MS = 100  # such a step is timed three times
-FORWARD_SHARE = 0.28  # of a training step's time
 
 
 class Costs:

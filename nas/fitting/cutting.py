@@ -31,15 +31,15 @@ _BELOW_L = (0.55, 0.8)  # the costs of S and M, in a fit without a donor
 _SPREAD = 0.65  # between sizes that have no stock model to be held to
 
 
-def is_worth_searching(fit: FitContext) -> bool:
-    """With less time, fine-tuning a stock network buys more."""
-    if not (probes := front_probes(fit) if probes_of(fit, fit.record.donors[0]) else []):
-        return False
-    trial = _TRIAL_SECONDS + fit.costs.seconds(
-        fit.open(probes[-1]).record.spec, scored=min(_TRIAL_PICTURES, fit.pictures)
-    )
-    is_needed = not any(map(fit.record.is_within_limits, fit.record.models))
-    return is_needed or bool(fit.options.trials) or 0.2 * fit.progress.seconds_left >= _FEWEST_TRIALS * trial
+def decide_on_search(fit: FitContext) -> None:
+    """With too little time for a few trials, fine-tuning a stock network buys more."""
+    if not probes_of(fit, fit.record.donor) or not (probes := front_probes(fit)):
+        fit.progress.update(searches=False)
+        return
+    probing = fit.costs.seconds(fit.open(probes[-1]).record.spec, scored=min(_TRIAL_PICTURES, fit.pictures))
+    is_needed = bool(fit.options.trials) or not any(map(fit.record.is_within_limits, fit.record.models))
+    has_time = 0.2 * fit.progress.seconds_left >= _FEWEST_TRIALS * (_TRIAL_SECONDS + probing)
+    fit.progress.update(searches=is_needed or has_time)
 
 
 def space_of(fit: FitContext, parent: Architecture) -> SearchSpace:

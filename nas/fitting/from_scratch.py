@@ -6,6 +6,7 @@ from itertools import takewhile
 from nas.architecture.file import save_architecture
 from nas.architecture.published import PUBLISHED
 from nas.architecture.value import Architecture
+from nas.common.errors import UserError
 from nas.fitting.context import FitContext
 from nas.fitting.scouting import most_accurate
 from nas.fitting.tuning import teacher_for
@@ -13,8 +14,8 @@ from nas.scaling.lines import LINES, sizes_of
 from nas.space.library import load_space
 
 STOCK = "resnet18-d"
-_LINE_SHARE, _STOCK_SHARE, _PARENT_SHARE = 0.07, 0.07, 0.68  # of the time that is left when each begins
-_WHOLE_SHARE = 0.55  # of the fit's time, that the parent gets in all
+_LINE_SHARE, _STOCK_SHARE, _PARENT_SHARE = 0.05, 0.05, 0.75  # of the time that is left when each begins
+_WHOLE_SHARE = 0.65  # of the fit's time, that the parent gets in all
 _EPOCHS, _FOR_PICTURES = 24, 10_000  # that the parent should have time for. More pictures need fewer
 
 
@@ -50,8 +51,7 @@ def train_stock(fit: FitContext) -> None:
 
 def train_parent(fit: FitContext) -> None:
     if not (raced := list(filter(None, (fit.find(fit.named(line)) for line in (*LINES, "baseline"))))):
-        fit.progress.update(searches=False)
-        return
+        raise UserError(" ".join(["no network could be trained.", *fit.record.notes]))
     best = most_accurate(list(filter(fit.record.is_within_limits, raced)) or raced)
     network, seconds = fit.as_donor(best).architecture, _PARENT_SHARE * fit.progress.seconds_left
     save_architecture(replace(network, name=fit.named("L")), fit.progress.folder / "family" / f"{fit.named('L')}.json")

@@ -20,7 +20,7 @@ def front_probes(fit: FitContext) -> list[FittedModel]:
 
     They are up to three of the cheapest donor's or, under a limit on the front's cost, the best on either side of it.
     """
-    cost, probes = fit.costs.front_cost, probes_of(fit, fit.record.donors[0])
+    cost, probes = fit.costs.front_cost, probes_of(fit, fit.record.donor)
     if limit := fit.record.objective.limits.get(cost):
         every = [model for model in fit.record.models if model.kind == "probe"]
         sides = ([model for model in every if model.costs[cost] <= factor * limit] for factor in (1, _SHRINKS_BY))
@@ -96,6 +96,6 @@ def tune_best(fit: FitContext) -> None:
         name = fit.named(name) if best.kind == "probe" and not fit.find(fit.named(name)) else f"{best.name}-longer"
         spec, teacher = (
             fit.open(best).record.spec,
-            teacher_for(fit, fit.record.donors[0] if fit.record.donors else None),
+            teacher_for(fit, fit.record.donor),
         )
         fit.train(name, "finetuned" if is_stock else "searched", spec, seconds, best, teacher)

@@ -35,10 +35,6 @@ _FINE_TUNING_BATCH_SIZE = 32  # on a CPU, where more and smaller steps cost no m
 _HELD_OUT_A_SECOND, _FEWEST_HELD_OUT = 4, 2000  # the most pictures of a split that every model is scored on
 
 
-def _decide_on_search(fit: FitContext) -> None:
-    fit.progress.update(searches=cutting.is_worth_searching(fit))
-
-
 def _if_searching(step: Step) -> Step:
     return lambda fit: step(fit) if fit.record.searches else None
 
@@ -46,7 +42,7 @@ def _if_searching(step: Step) -> Step:
 _WITH_DONOR: list[Step] = [
     scouting.scout,
     tuning.tune_references,
-    _decide_on_search,
+    cutting.decide_on_search,
     *map(_if_searching, (tuning.tune_parent, cutting.search_cuts, cutting.train_sizes)),
     tuning.tune_best,
 ]
@@ -55,7 +51,8 @@ _FROM_SCRATCH: list[Step] = [
     from_scratch.train_stock,
     tuning.tune_references,
     from_scratch.train_parent,
-    *map(_if_searching, (cutting.search_cuts, cutting.train_sizes)),
+    cutting.search_cuts,
+    cutting.train_sizes,
 ]
 
 

@@ -176,7 +176,7 @@ def _warnings(result: SearchResult, winner: Entry) -> list[str]:
             "Every other finalist missed --min-accuracy when retrained, so a network cheaper than the baseline may "
             "still clear it. Search again into another --out, with more --proxy-steps or --finalists"
         )
-    warnings += proxy_warnings(result)
+    warnings += _proxy_warnings(result, trials)
     if (
         result.objective != plan.objective
         and (top := result.trials[0]).state == "complete"
@@ -186,10 +186,9 @@ def _warnings(result: SearchResult, winner: Entry) -> list[str]:
     return warnings
 
 
-def proxy_warnings(result: SearchResult) -> list[str]:
+def _proxy_warnings(result: SearchResult, trials: list[Entry]) -> list[str]:
     """The reasons, if any, why this search's short trainings cannot rank its networks."""
     plan, warnings = result.record.plan, []
-    trials = [entry for entry in result.trials if entry.state in ("complete", "pruned") and entry.step_ms]
     accuracies = [entry.accuracy or 0 for entry in trials if entry.state == "complete"]
     chance = 1 / len(plan.data.classes) if plan.proxy.balanced else plan.data.majority_accuracy
     validation = plan.data.splits["validation"]

@@ -70,14 +70,10 @@ def _strengthen(base: Regularisation, growth: float) -> Regularisation:
     )
 
 
-def scale_family(base: Architecture, max_resolution: int | None = None) -> dict[str, Architecture]:
-    return {size: _named(grow(base, growth, max_resolution), base, size) for size, growth in GROWTH.items()}
-
-
 def scale_within(
     base: Architecture, broken_limit: Callable[[Architecture], str | None], max_resolution: int | None = None
 ) -> dict[str, Architecture]:
-    """As scale_family(), but the whole path is shortened until L is within the limits."""
+    """S, M and L. The whole path is shortened until L is within the limits."""
     _refuse_if_over(base, broken_limit, max_resolution)
     shares = [number / 20 for number in range(21)]
     over = bisect.bisect(

@@ -277,10 +277,6 @@ class SearchOptions(ServingOptions, DeviceOptions):
     def budget(self) -> Budget | None:
         return Budget(trials=self.trials, seconds=self.time) if self.trials or self.time else None
 
-    @property
-    def sampler_name(self) -> str | None:
-        return self.as_recorded("sampler")
-
     def as_recorded(self, name: str) -> Any:
         """An option's value in the form that a Plan keeps. Python objects are kept by name."""
         value = getattr(self, name)

@@ -29,7 +29,7 @@ _LATE_POSITION_DEFAULT = 0.2
 _DEFAULT_EXPONENTS = 0.12  # -(w + v)
 # The mean share of steps that later trials run under early stopping. Guided trials are similar, so fewer stop.
 _STEPS_TAKEN = {"guided": 0.8, "other": 0.6}
-_FORWARD_SHARE = 0.27  # of a training step
+FORWARD_SHARE = 0.28  # of a training step's time
 _WRITING_SECONDS = 2.0
 
 
@@ -72,7 +72,7 @@ def estimate_seconds(
     def seconds(step_ms: float, steps: float, scored_batches: float) -> float:
         # The timer warms a network up with two steps, and then takes at least three rounds beside the reference.
         timing = max(speed.timing_seconds, (3 * plan.reference_ms + 5 * step_ms * target_factor) / 1000)
-        training = step_ms * (steps + _FORWARD_SHARE * (scored_batches + probe)) / 1000 / pack_speedup
+        training = step_ms * (steps + FORWARD_SHARE * (scored_batches + probe)) / 1000 / pack_speedup
         return training + (0 if plan.profile_id else timing)
 
     def at(position: float) -> float:

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from nas.architecture.value import Architecture
 from nas.common.errors import require
@@ -56,7 +56,7 @@ def measure_growth(
     is_comparable = runtime.conditions().comparable() == plan.trained_on.comparable()
     reference = (plan.baseline_architecture, proxy_workload(plan.proxy, plan.target.classes))
     timer = StepTimer(runtime, *reference, plan.reference_ms if is_comparable else None)
-    objective, step_times, trainings, measured = result.objective, [], [], dict[str, dict[str, float]]()
+    objective, step_times, trainings = result.objective, [], []
     costs = costs_of_run(plan, result.folder, objective.custom_names)
 
     @lru_cache(maxsize=2)
@@ -64,10 +64,9 @@ def measure_growth(
         proxy = replace(plan.proxy, resolution=resolution)
         return ProxyTrainer(ProxyData.of(images, proxy, bool(donor)), proxy, runtime, donor)
 
+    @cache
     def custom_costs(network: Architecture) -> dict[str, float]:
-        if network.id not in measured:
-            measured[network.id] = measure_costs(costs, network, replace(plan.target, resolution=network.resolution))
-        return measured[network.id]
+        return measure_costs(costs, network, replace(plan.target, resolution=network.resolution))
 
     def step_ms(network: Architecture) -> float | None:
         params, workload = (

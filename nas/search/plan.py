@@ -171,7 +171,7 @@ def make_plan(
         target=target,
         proxy=replace(proxy, steps=0 if is_probe_only(options) else steps, follows_network=len(space.resolutions) > 1),
         seed=options.seed or 0,
-        sampler=options.sampler_name or "guided",
+        sampler=options.as_recorded("sampler") or "guided",
         finalists=options.finalists or 3,
         finalist_seeds=options.finalist_seeds or (0 if front else 3 if runtime.on_gpu else 2),
         finalist_steps=options.finalist_steps or round((1 if is_probe_only(options) else 2.5) * steps),

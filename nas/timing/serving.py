@@ -1,9 +1,8 @@
 """Serving costs for a run: the flags that ask for them, and where its latencies come from."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 from nas.architecture.value import Architecture
 from nas.common.options import Options, option
@@ -78,13 +77,7 @@ def with_serving_costs(
     if LATENCY in missing:
         plan = replace(plan, serving=options.here())
         log.info("The search did not measure latency, so it is measured now, on %s", plan.serving)
-    functions = costs_of_run(plan, folder, missing)
-    known: dict[str, dict[str, Any]] = {}
-
-    def costs(network: Architecture) -> dict[str, float]:
-        if network.id not in known:
-            known[network.id] = measure_costs(functions, network, plan.target)
-        return known[network.id]
+    costs = cache(partial(measure_costs, costs_of_run(plan, folder, missing), workload=plan.target))
 
     def filled(trial: Trial) -> Trial:
         if trial.step_ms is None:

@@ -28,9 +28,6 @@ class Schedule:
     most_trials_at_once: float = float("inf")  # in one worker's pack
     backlog: Sequence[tuple[Trial, float]] = ()  # that pack's trials, and the seconds spent on each
 
-    def with_backlog(self, backlog: Sequence[tuple[Trial, float]]) -> "Schedule":
-        return replace(self, backlog=backlog)
-
     def _backlog_seconds(self, trials: Sequence[Trial], finalists: bool) -> float:
         """Estimated seconds left for the proxies in this worker's pack, or for its finalists."""
         usual = fmean([trial.seconds for trial in trials if trial.state in COUNTED] or [0])

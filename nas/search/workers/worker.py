@@ -98,7 +98,7 @@ class Worker:
     def _fill_pack_with(self, start_one: Callable[[], _Next], limit: float) -> None:
         while True:
             heartbeat()
-            self.schedule = with_workers(self.schedule, self.search).with_backlog(self._runner.in_progress())
+            self.schedule = replace(with_workers(self.schedule, self.search), backlog=self._runner.in_progress())
             status = start_one() if self._runner.has_room(limit) else _Next.WAIT
             if status is _Next.DONE and not self._claims:
                 return

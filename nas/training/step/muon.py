@@ -1,6 +1,6 @@
 """Muon (Jordan et al., 2024): each weight matrix moves along its orthogonalised momentum.
 
-torch.optim.Muon takes no convolutions, and works in bf16, which most CPUs only emulate.
+torch.optim.Muon takes no convolutions, and always works in bf16, which many CPUs only emulate. This follows autocast.
 """
 
 from collections.abc import Iterable
@@ -56,5 +56,5 @@ class Muon(torch.optim.AdamW):
         if not state:
             state["momentum_buffer"] = torch.zeros_like(weight)
         nesterov = gradient.lerp(state["momentum_buffer"].lerp_(gradient, 1 - momentum), momentum).flatten(1)
-        update = orthogonalised(nesterov).reshape(weight.shape) * (_ADAMW_RMS * max(nesterov.shape) ** 0.5)
+        update = orthogonalised(nesterov).reshape(weight.shape).to(weight) * (_ADAMW_RMS * max(nesterov.shape) ** 0.5)
         weight.sub_(update.add_(weight, alpha=group["weight_decay"]).mul_(rate))

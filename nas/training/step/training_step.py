@@ -112,7 +112,8 @@ class TrainingStep:
                 loss = self._loss(self._forward, *part) * (len(part[0]) / len(pictures))
                 self.scaler.scale(loss).backward()
             self._loss_sum += loss.detach()
-        self.scaler.step(self.optimizer)
+        with self.runtime.autocast():  # for Muon's matrix products
+            self.scaler.step(self.optimizer)
         self.scaler.update()
 
     def _loss(self, forward: Callable[[Tensor], Tensor], pictures: Tensor, labels: Tensor) -> Tensor:
