@@ -239,7 +239,8 @@ def test_from_scratch_the_better_line_is_trained_on_and_cut_also_after_a_move(na
         patch.setattr(cutting, "_best_under", Mock(side_effect=KeyboardInterrupt))
         api.fit(pictures, donor="none", **BRIEF)
     models = {model.name: model for model in api.fit(pictures, out=(tmp_path / "fit").rename("moved")).models}
-    assert models["L"].macs == max(models["residual"], models["mobile"], key=lambda m: (m.accuracy, -m.macs)).macs
+    is_clear = 1 - models["residual"].accuracy > 1.25 * (1 - models["mobile"].accuracy)
+    assert models["L"].macs == models["mobile" if is_clear else "residual"].macs
     assert models["S"].params < models["L"].params and models["S"].teacher and not models["S"].donor
     assert api.resolve("moved/family/L.json") == api.resolve("moved:L")
     assert "L-2" in [model["name"] for model in nas("fit", pictures, "--out", "moved", "--time", "2h")["models"]]

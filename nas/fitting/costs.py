@@ -29,7 +29,7 @@ _REFERENCE = Architecture(
     head=512,
 )
 _LATENCY_SECONDS = 0.3
-_QUICK_STEP_MS = 100  # such a step is timed three times
+_QUICK_STEP_MS = 100  # such a step is timed three times, and in a fit of over 5 minutes a slower one too
 
 
 class Costs:
@@ -75,7 +75,8 @@ class Costs:
                 spec, replace(self.workload, resolution=spec.resolution), self._runtime, True, TRAINING_SHARE
             )
             ms = elapsed_ms(step, self._runtime, 5 if self._runtime.on_gpu else 1)
-            return min([ms, *(elapsed_ms(step, self._runtime) for _ in range(2 * (ms < _QUICK_STEP_MS)))])
+            is_quick = ms < _QUICK_STEP_MS * max(1, self._progress.record.budget_seconds / 300)
+            return min([ms, *(elapsed_ms(step, self._runtime) for _ in range(2 * is_quick))])
         return math.inf
 
     def seconds(self, spec: ModelSpec, trained: float = 0, scored: float = 0) -> float:

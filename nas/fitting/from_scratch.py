@@ -10,12 +10,15 @@ from nas.common.errors import UserError
 from nas.fitting.context import FitContext
 from nas.fitting.scouting import most_accurate
 from nas.fitting.tuning import teacher_for
+from nas.runs.fit_record import FittedModel
 from nas.scaling.lines import LINES, sizes_of
 from nas.space.library import load_space
 
 STOCK = "resnet18-d"
 _LINE_SHARE, _STOCK_SHARE, _PARENT_SHARE = 0.05, 0.05, 0.75  # of the time that is left when each begins
 _WHOLE_SHARE = 0.65  # of the fit's time, that the parent gets in all
+# A short race favours `mobile`, which starts faster. Against long trainings, it understated its errors by this factor.
+_HEAD_START = 1.25
 _EPOCHS, _FOR_PICTURES = 24, 10_000  # that the parent should have time for. More pictures need fewer
 
 
@@ -38,7 +41,7 @@ def _candidates(fit: FitContext) -> dict[str, Architecture]:
 
 
 def race_lines(fit: FitContext) -> None:
-    """Each line trains for equally long. The more accurate network goes on as the parent."""
+    """Each line trains for equally long. The more promising network goes on as the parent."""
     seconds = _LINE_SHARE * fit.progress.seconds_left
     for line, network in _candidates(fit).items():
         fit.train(fit.named(line), "searched", network, seconds)
@@ -49,10 +52,14 @@ def train_stock(fit: FitContext) -> None:
     fit.train(STOCK, "stock", fit.at(PUBLISHED[STOCK], size), _STOCK_SHARE * fit.progress.seconds_left)
 
 
+def _expected_errors(raced: FittedModel) -> float:
+    return (1 - raced.accuracy) * (_HEAD_START if raced.name.startswith("mobile") else 1)
+
+
 def train_parent(fit: FitContext) -> None:
     if not (raced := list(filter(None, (fit.find(fit.named(line)) for line in (*LINES, "baseline"))))):
         raise UserError(" ".join(["no network could be trained.", *fit.record.notes]))
-    best = most_accurate(list(filter(fit.record.is_within_limits, raced)) or raced)
+    best = min(list(filter(fit.record.is_within_limits, raced)) or raced, key=_expected_errors)
     network, seconds = fit.as_donor(best).architecture, _PARENT_SHARE * fit.progress.seconds_left
     save_architecture(replace(network, name=fit.named("L")), fit.progress.folder / "family" / f"{fit.named('L')}.json")
     # An earlier round may have trained the same network for longer.

@@ -6,8 +6,10 @@ from nas.architecture.value import Architecture, Stage, Stem
 
 LINES = ("residual", "mobile")
 # The first stage's width, the layers in a stage, and the largest resolution. Each takes about half again as long.
-_SIZES = [(16, 1, 64), (24, 1, 64), (32, 1, 64), (40, 1, 64), (48, 1, 64), (48, 2, 64)]
-_SIZES += [(48, 2, 96), (64, 2, 96), (64, 2, 128), (64, 3, 160), (96, 3, 160), (96, 3, 224)]
+_SIZES = (
+    (16, 1, 64), (24, 1, 64), (32, 1, 64), (40, 1, 64), (48, 1, 64), (48, 2, 64),
+    (48, 2, 96), (64, 2, 96), (64, 2, 128), (64, 3, 160), (96, 3, 160), (96, 3, 224),
+)  # fmt: skip
 _LAST_SIDE = 5  # of the last feature map, at most
 _HALVED_FROM = 48  # the stem keeps all the detail of a smaller picture
 
