@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+from PIL import Image
 
 from nas import DataOptions
 from nas.common.files import write_text
@@ -46,7 +47,8 @@ PARTS = {
 
 def demo_at_64_px(path):
     catalog = discover("demo", DataOptions())
-    images = [np.asarray(catalog.pictures.open(index).resize((64, 64))) for index in range(len(catalog.labels))]
+    pictures = (catalog.pictures.open(index).squeeze() for index in range(len(catalog.labels)))
+    images = [np.asarray(Image.fromarray(picture).convert("RGB").resize((64, 64))) for picture in pictures]
     np.savez(path, images=np.stack(images), labels=np.array(catalog.labels))
     return path
 

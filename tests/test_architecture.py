@@ -4,7 +4,7 @@ import sys
 from dataclasses import replace
 
 import pytest
-from helpers import SAMPLES, small_network
+from helpers import SAMPLES, small_network, write_classes
 from hypothesis import given
 from published_counts import PUBLISHED_COUNTS
 from strategies import architectures
@@ -111,9 +111,10 @@ def test_budgets_get_the_largest_network_that_fits():
 
 
 @pytest.mark.parametrize(
-    "words", [["--help"], ["describe", "efficientnet-b0"], ["scale", "efficientnet-b0"], ["data", "demo"]]
+    "words", [["--help"], ["describe", "efficientnet-b0"], ["scale", "efficientnet-b0"], ["data", "photos"]]
 )
 def test_light_commands_import_neither_torch_nor_optuna(tmp_path, words):
+    write_classes(tmp_path / "photos", per_class=5)
     done = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "nas", *words], capture_output=True, text=True, cwd=tmp_path
     )

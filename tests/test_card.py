@@ -3,6 +3,8 @@
 import gc
 from dataclasses import replace
 
+import gpu_check
+import numpy as np
 import pytest
 import torch
 from helpers import small_network, write_classes
@@ -53,6 +55,9 @@ def test_bench(nas, card):
 def test_search(nas, card, photos, monkeypatch):
     monkeypatch.setattr("nas.training.proxies.pack_size._CHECKED_STEPS", 4)
     monkeypatch.setattr("nas.training.proxies.pack_size._LARGEST", 2)
+    if card.size == 6 * GIB:  # a step in several passes is slow to simulate, and the larger card runs these in full
+        monkeypatch.setattr("nas.training.proxies.pack_size._disagreement", lambda *_: None)
+        monkeypatch.setattr("nas.training.step.graph.WARMUP_STEPS", 1)
     steps = ("--proxy-steps", 4, "--finalist-steps", 4, "--finalists", 1, "--finalist-seeds", 1)
     found = nas("search", photos, "--trials", 2, "--time", "1h", *steps)
     assert (found["space"], found["target"]["resolution"], found["proxy"]["batch_size"]) == ("efficientnetv2", 224, 128)
@@ -193,3 +198,8 @@ def test_the_card_notices_memory_beyond_its_size(card):
         kept[0].clone()
     kept.pop()
     assert kept[0].clone().is_cuda and card.failed_allocations == 1
+
+
+def test_the_gpu_check_can_make_its_data(tmp_path):
+    with np.load(gpu_check.demo_at_64_px(tmp_path / "demo.npz")) as arrays:
+        assert arrays["images"].shape == (len(arrays["labels"]), 64, 64, 3)

@@ -55,6 +55,12 @@ def short_trainings(monkeypatch):
     monkeypatch.setattr("nas.report.pages.get_plotlyjs", str)
 
 
+@pytest.fixture
+def without_onnx(monkeypatch):
+    for module in ("costs", "context"):
+        monkeypatch.setattr(f"nas.fitting.{module}.find_spec", lambda _: None)
+
+
 def result_of(*rows, **objective):
     """Each row is a name, the pictures that it gets wrong of 1,000, and its latency."""
     models = [
@@ -218,7 +224,9 @@ def test_without_weights_only_the_demo_goes_on_from_scratch(nas, pictures, monke
     assert record.donors == [] and "from scratch" in record.notes[0]
 
 
-def test_without_a_donor_a_reference_is_compared_and_a_model_that_fails_is_left_out(hub, pictures, monkeypatch):
+def test_without_a_donor_a_reference_is_compared_and_a_model_that_fails_is_left_out(
+    hub, pictures, monkeypatch, without_onnx
+):
     def set_up(spec, *others):
         if spec.name == from_scratch.STOCK:
             raise UserError("training diverged. Try a lower --learning-rate")
@@ -271,7 +279,7 @@ def test_a_finished_version_1_fit_opens_and_serves(nas, pictures, tmp_path):
 
 
 @pytest.mark.parametrize("donor", [None, SMALL])
-def test_an_unfinished_version_1_fit_keeps_its_models_and_goes_on(hub, pictures, tmp_path, donor):
+def test_an_unfinished_version_1_fit_keeps_its_models_and_goes_on(hub, pictures, tmp_path, without_onnx, donor):
     (model,) = copied_sample("fit-v1-interrupted", tmp_path / "fit", donor=donor)
     if donor:  # a sample with a donor's weights would be too large to keep
         config = tmp_path / "fit/config.yaml"

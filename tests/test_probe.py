@@ -75,7 +75,7 @@ def test_init_keeps_the_rows_of_the_classes_that_it_has_and_probes_the_new_one(t
     data = write_classes(tmp_path / "data", 20, start=100)
     (data / "blue").rename(data / "violet")
     model = api.train(trained, data, init=trained.folder, max_seconds=0, out="model")
-    own, theirs = (each.module().network.classifier.weight for each in (model, trained))
+    own, theirs = (each.module(calibrated=False).network.classifier.weight for each in (model, trained))
     assert model.record.classes == [*CLASSES[1:], "violet"] and torch.equal(own[:2], theirs[1:])
     assert model.record.test_accuracy > 0.9 and model.record.history == []
 

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 from fakes import FakeDevice, fake_plan, replay
-from helpers import picture, save, write_classes
+from helpers import picture, save, small_network, write_classes
 from optuna.storages import InMemoryStorage
 
 from nas import api
+from nas.architecture.published import PUBLISHED
 from nas.runs.fit_record import save_fit_record
 from nas.runs.model_record import save_model_record
 from nas.runs.search_record import save_record
@@ -180,8 +181,9 @@ def test_wrong_pictures_are_shown_on_request(nas, visit, trained, tmp_path):
     assert page.evaluate("document.querySelector('img').naturalWidth") == 16
 
 
-def test_the_tutorial_runs_as_written_and_its_report_leads_with_the_recommendation(nas, visit, tmp_path):
-    """Only the time is cut, and the downloads are left out."""
+def test_the_tutorial_runs_as_written_and_its_report_leads_with_the_recommendation(nas, visit, tmp_path, monkeypatch):
+    """The time is cut, the stock network is a small one, and the downloads are left out."""
+    monkeypatch.setitem(PUBLISHED, "resnet18-d", small_network())
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)
     for program, *words in (shlex.split(line, comments=True) for block in blocks for line in block.splitlines()):

@@ -105,7 +105,7 @@ def measure_growth(
 
     pictures = len(trainer_at(start.resolution).data.splits[VALIDATION])
     ceiling, blocks = (
-        donor and donor.architecture,
+        donor.architecture if donor else None,
         sorted({b for stage in plan.search_space.stages for b in stage.block}),
     )
     growth = grow_by_measuring(
