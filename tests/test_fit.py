@@ -246,6 +246,8 @@ def test_from_scratch_the_better_line_is_trained_on_and_cut_also_after_a_move(na
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(cutting, "_best_under", Mock(side_effect=KeyboardInterrupt))
         api.fit(pictures, donor="none", **BRIEF)
+    monkeypatch.setattr(cutting, "_BELOW_L", (9, 10))  # as if noise had put every network under the ceilings
+    monkeypatch.setattr("nas.costs.reward.Objective.reward", lambda _, accuracy, cost, baseline: cost.params)
     models = {model.name: model for model in api.fit(pictures, out=(tmp_path / "fit").rename("moved")).models}
     is_clear = 1 - models["residual"].accuracy > 1.25 * (1 - models["mobile"].accuracy)
     assert models["L"].macs == models["mobile" if is_clear else "residual"].macs

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import islice, pairwise
 
 from nas.architecture.file import save_architecture
+from nas.architecture.specs import ModelSpec
 from nas.architecture.value import Architecture
 from nas.costs.reward import LATENCY
 from nas.fitting.context import FitContext
@@ -89,7 +90,7 @@ def search_cuts(fit: FitContext) -> None:
     fit.progress.update(trials=SearchResult(folder, record, record.plan.objective).counted)
 
 
-def _best_under(fit: FitContext, ceilings: list[float]) -> list[Architecture]:
+def _best_under(fit: FitContext, ceilings: list[float], parent: ModelSpec) -> list[Architecture]:
     """The best trial under each ceiling. It is timed again first, since the search's maximum is partly lucky timing."""
     record, cost = load_record(fit.progress.folder / fit.record.search), fit.costs.front_cost
     plan, estimate = record.plan, AccuracyEstimator(record.trials, record.plan)
@@ -98,7 +99,8 @@ def _best_under(fit: FitContext, ceilings: list[float]) -> list[Architecture]:
         found = plan.search_space.architecture(trial.picks)
         return fit.at(found, found.resolution)
 
-    trials = [trial for trial in record.trials if trial.state == "complete"]
+    # Noise in timing could put the uncut parent under a ceiling.
+    trials = [trial for trial in record.trials if trial.state == "complete" and network(trial) != parent]
     trials.sort(key=lambda trial: -plan.objective.reward(estimate.of(trial), trial.cost, plan.baseline))
     scale = fit.costs.of(fit.at(plan.baseline_architecture, plan.target.resolution))[cost] / plan.baseline.custom[cost]
     chosen: list[Architecture] = []
@@ -119,7 +121,7 @@ def train_sizes(fit: FitContext) -> None:
     parent = fit.find(fit.record.parent)
     assert parent is not None
     if fit.named(SIZES[0]) not in fit.record.sizes:
-        chosen = zip(SIZES, _best_under(fit, _ceilings(fit)), strict=False)
+        chosen = zip(SIZES, _best_under(fit, _ceilings(fit), fit.open(parent).record.spec), strict=False)
         fit.progress.update(sizes=fit.record.sizes | {fit.named(size): network for size, network in chosen})
     sizes = {name: fit.record.sizes[name] for name in map(fit.named, SIZES) if name in fit.record.sizes}
     waiting = {name: network for name, network in sizes.items() if not fit.find(name)}
