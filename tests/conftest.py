@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import signal
@@ -24,6 +25,7 @@ if find_spec("hypothesis"):  # `make gpu-check` does without it
 
 
 def pytest_collection_modifyitems(items):
+    gc.freeze()  # or each collection would scan all that the tests have imported
     if not torch.cuda.is_available():
         for item in items:
             if item.get_closest_marker("gpu"):

@@ -17,13 +17,13 @@ from nas.common.config import read_config
 DOCS = Path(__file__).parents[1] / "docs"
 
 
-def test_python_takes_what_the_command_takes(finished_run):
+def test_python_takes_what_the_command_takes(finished_run, pictures):
     typed = {"time": "1h30m", "max_params": "0.5M", "min_accuracy": "85%", "trials": "7", "w": "-0.1", "flip": "no"}
     options = api.SearchOptions(**typed)
     assert [getattr(options, name) for name in typed] == [5400, 500_000, 0.85, 7, -0.1, False]
     assert (
         DataOptions(validation="10%").validation == 0.1
-        and api.inspect_data("demo", validation="100").splits["validation"] == 100
+        and api.inspect_data(pictures, validation="21").splits["validation"] == 21
     )
     assert len(api.bench(finished_run, batch_size="2,4", max_seconds="0.1s", tolerance="50%").results) == 2
     with pytest.raises(UserError, match="--time 'soon' is not understood"):
@@ -136,3 +136,16 @@ def test_every_flag_has_help_and_every_command_an_example_that_parses():
         assert name in command.format_help()
         parsed = parser.parse_args(command.epilog.removeprefix("Example: nas ").split())
         assert parsed.command_module is command.get_default("command_module")
+
+
+def test_the_json_keys_that_the_docs_name_are_printed(nas, trained, finished_run, pictures):
+    """Those of `fit` are checked in test_fit.py."""
+    printed = {
+        "training": nas("train", trained.folder, pictures, "--init", trained.folder, "--epochs", 1)
+        | nas("evaluate", trained.folder, pictures),
+        "donors": nas("show", finished_run.folder),
+        "timing": nas("bench", trained.folder, "--max-seconds", 0.1)["results"][0],
+    }
+    for page, keys in printed.items():
+        named = re.findall(r"--json` (?:.|\n.)*?`(\w+)`(?:, and `(\w+)`)?", (DOCS / f"{page}.md").read_text())
+        assert named and {key for pair in named for key in pair if key} <= set(keys)

@@ -38,7 +38,9 @@ NETWORKS = small_space().sample(3)
 @pytest.fixture(scope="module")
 def data():
     """Hard enough that any change in training shows in the loss. The last scored batch is not full."""
-    images = load(discover("demo", DataOptions()), DataOptions(), Shape(16))
+    demo = discover("demo", DataOptions())
+    some = [(demo.pictures.open(index), demo.labels[index]) for index in range(0, len(demo.labels), 16)]
+    images = load(discover(some, DataOptions()), DataOptions(), Shape(16))
     return ProxyData.of(images, PROXY).first(27)
 
 

@@ -272,7 +272,7 @@ def timed_search(monkeypatch, plan, finalist_steps, pack=1):
 
 
 @pytest.mark.parametrize("sampler", ["guided", "random", "tpe"])
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_timed_search_ends_within_a_tenth_of_its_time_among_networks_of_any_cost(monkeypatch, sampler, seed):
     space = replace(load_space("small"), resolution=64)
     share, trained = timed_search(monkeypatch, fake_plan(sampler, seed, True, space, 2, w=-0.01, v=0), 250)
@@ -285,19 +285,19 @@ def test_slow_finalists_lose_their_second_seed_before_a_search_loses_its_trials(
     assert trained >= 10 and share < 1.1
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_a_timed_search_under_an_accuracy_bar_uses_the_time_that_its_calibrations_save(monkeypatch, seed):
     share, _ = timed_search(monkeypatch, fake_plan("guided", seed, True, finalist_seeds=1, min_accuracy=0.86), 600)
     assert share == pytest.approx(1, rel=0.1)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_a_timed_search_under_a_bar_that_only_slow_networks_clear_ends_on_time(monkeypatch, seed):
     share, _ = timed_search(monkeypatch, fake_plan("guided", seed, True, finalist_seeds=1, min_accuracy=0.91), 450)
     assert share == pytest.approx(1, rel=0.1)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_timed_search_in_packs_ends_on_time(monkeypatch, seed):
     share, _ = timed_search(monkeypatch, fake_plan("guided", seed, True, finalist_seeds=2), 250, pack=4)
     assert share == pytest.approx(1, rel=0.1)

@@ -15,9 +15,9 @@ import torch
 from fakes import FakeDevice, fake_plan
 from helpers import QUICK, assert_exact, assert_gone, counted, is_under_way, search_words, start_nas, wait_until
 from optuna.storages.journal import JournalFileSymlinkLock
+from turns import take_turns
 
 from nas import UserError, api
-from nas.common.heartbeat import heartbeat
 from nas.common.progress import log
 from nas.executors import device_lock
 from nas.executors.base import Executor, Lost, TaskRunner
@@ -182,32 +182,6 @@ def test_the_result_of_a_worker_given_up_for_dead_is_dropped(tmp_path):
     trials = other.search.trials()
     assert [trial.state for trial in trials] == ["complete", "failed", "complete", "complete"]
     assert trials[1].id == trials[2].id
-
-
-def take_turns(key, folder, name):
-    """Work and time by turns. A file marks each, and whoever times notes any other mark that it sees."""
-    device_lock.join(key)
-    (folder / f"ready-{name}").touch()
-    while len(list(folder.glob("ready-*"))) < 3:
-        heartbeat()
-    clashes = []
-    for _ in range(8):
-        for _ in range(5):
-            (mark := folder / f"mark-{name}").touch()
-            time.sleep(0.005)
-            mark.unlink()
-            heartbeat()
-        with device_lock.exclusive():
-            mark.touch()
-            for _ in range(5):
-                clashes += [path.name for path in folder.glob("mark-*") if path != mark]
-                time.sleep(0.003)
-                heartbeat()
-            mark.unlink()
-    (folder / f"done-{name}").touch()
-    while len(list(folder.glob("done-*"))) < 3:
-        heartbeat()
-    return clashes
 
 
 def test_nobody_works_while_another_times(tmp_path):
