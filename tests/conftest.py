@@ -134,3 +134,15 @@ def offline_hub(monkeypatch):
     monkeypatch.setattr(timm, "create_model", create_model)
     monkeypatch.setattr("nas.models.hub.require_reachable", lambda _: None)
     return downloads
+
+
+@pytest.fixture
+def short_mobilenets(monkeypatch):
+    """timm's MobileNetV3 loses its widest stage and most of its head, which makes it far quicker to probe."""
+    from timm.models import mobilenetv3
+
+    def create(*words, block_args, **options):
+        return whole(*words, block_args=block_args[:-2] + block_args[-1:], **options | {"num_features": 128})
+
+    whole = mobilenetv3._create_mnv3
+    monkeypatch.setattr(mobilenetv3, "_create_mnv3", create)

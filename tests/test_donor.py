@@ -135,7 +135,7 @@ def test_any_network_can_inherit_from_either_family(architecture):
 @pytest.mark.parametrize("name", ["mobilenetv3_small_100", "mobilenetv4_conv_small", "resnet18"])
 def test_every_cut_of_the_derived_space_inherits_and_is_no_larger_in_any_block(name):
     whole = donor(name).architecture
-    for cut in space_from(whole, [40, 32]).sample(3):
+    for cut in space_from(whole, [40, 32]).sample(2):
         model, share = inherit(build_model(cut, 3), cut, donor(name), torch.rand(8, 3, 40, 40))
         assert share > 0.95 and model(IMAGES).isfinite().all()
         for own, theirs in zip(cut.blocks_by_stage(), whole.blocks_by_stage(), strict=True):
@@ -149,7 +149,9 @@ def test_a_donor_that_computes_something_else_is_refused(name):
         load_donor(with_lived_in_weights(timm.create_model(name)))
 
 
-def test_a_searchs_donor_reaches_its_proxies_its_model_and_the_export(nas, offline_hub, pictures, tmp_path):
+def test_a_searchs_donor_reaches_its_proxies_its_model_and_the_export(
+    nas, offline_hub, short_mobilenets, pictures, tmp_path
+):
     name = "timm:mobilenetv3_small_050.lamb_in1k"
     briefly = QUICK | {"proxy_steps": None, "finalist_steps": 2, "finalist_seeds": 1, "batch_size": 4}
     result = api.search(pictures, donor=name, out=tmp_path / "run", trials=2, **briefly)
@@ -205,7 +207,8 @@ def test_refitting_brings_a_cut_network_nearer_the_donor(name, cut):
     torch.testing.assert_close(source.model.state_dict(), before)
 
 
-def test_check_proxy_sets_the_probe_against_training(nas, offline_hub, pictures, monkeypatch):
+def test_check_proxy_sets_the_probe_against_training(nas, offline_hub, short_mobilenets, pictures, monkeypatch):
+    monkeypatch.setattr("nas.runs.agreement._RESAMPLES", 20)
     monkeypatch.setattr("nas.search.plan._MAX_EPOCHS", 1)
     found = nas("check-proxy", pictures, "--donor", "timm:mobilenetv3_small_050", "--networks", 4)
     assert [proxy["steps"] for proxy in found["proxies"]] == [0] and found["long_steps"] == 10

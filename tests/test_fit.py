@@ -34,7 +34,7 @@ BRIEF = {"time": "1h", "trials": 4, "batch_size": 8, "device": "cpu", "precision
 
 
 @pytest.fixture
-def hub(offline_hub, monkeypatch):
+def hub(offline_hub, short_mobilenets, monkeypatch):
     create = timm.create_model
     monkeypatch.setattr(timm, "create_model", lambda *words, **options: calibrated(create(*words, **options)))
     monkeypatch.setattr(workflow, "DEFAULT_DONORS", (SMALL, LARGER))
@@ -183,9 +183,9 @@ def test_under_a_limit_that_no_stock_network_meets_there_is_one_cut_within_it(na
     with monkeypatch.context() as patch:  # without the onnx extra, the front is along MACs
         for module in ("costs", "context"):
             patch.setattr(f"nas.fitting.{module}.find_spec", lambda _: None)
-        result = api.fit(pictures, max_params="250k", **BRIEF)
+        result = api.fit(pictures, max_params="60k", **BRIEF)
     assert result.recommended.latency_ms is None and load_record("fit/search").plan.front.cost == "macs"
-    assert result.recommended.kind == "searched" and result.recommended.params <= 250_000
+    assert result.recommended.kind == "searched" and result.recommended.params <= 60_000
     assert "Not considered" in result.summary
     assert "no network in the space" in nas.error("fit", pictures, "--max-latency-ms", 1e-4, "--out", "none")
 

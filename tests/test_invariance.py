@@ -78,7 +78,7 @@ def test_a_rare_class_counts_by_default_and_ignoring_it_is_named(nas):
 def test_targets_keep_digits_that_float32_would_lose():
     seconds = np.arange(200) % 40
     data = (noise(200, 16) // 4 + np.uint8(5 * seconds)[:, None, None, None], 1.7e9 + 0.25 + seconds)
-    model = api.train(small_network(), data, task="regression", epochs=12, out="m")
+    model = api.train(small_network(), data, task="regression", epochs=12, precision="fp32", out="m")
     tuned = api.train(model, data, task="regression", init=model, teacher=model, epochs=1, out="n")
     for each in (model, tuned, api.export(model, out="m.onnx").path):
         assert api.evaluate(each, data).metrics["mae"] < 3

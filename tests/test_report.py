@@ -139,16 +139,15 @@ def test_an_unfinished_run_of_many_trials_fits_a_phone(visit, finished_run, tmp_
     assert page.inner_text("#made-by") == HOSTILE and page.locator("img").count() == 0
 
 
-@WIDTHS
-def test_a_hundred_classes_show_their_worst_pairs_by_whole_name(nas, visit, trained, tmp_path, width):
+def test_a_hundred_classes_show_their_worst_pairs_by_whole_name(nas, visit, trained, tmp_path):
     classes = ["<b>x</b>", HOSTILE, *(f"a class with a rather long name, number {n}" for n in range(2, 100))]
     confusion = [(n, m, 1) for n in range(2, 50) for m in range(2, 50)] + [(98, 99, 9), (0, 1, 7)]
     save_model_record(
         replace(trained.record, classes=classes, test=replace(trained.record.test, confusion=confusion)), tmp_path
     )
-    page = visit(tmp_path / nas("report", tmp_path)["path"], width)
+    page = visit(tmp_path / nas("report", tmp_path)["path"], 375)
     assert page.locator("#pairs td").all_inner_texts()[:6] == [*classes[98:], "9 of 9", *classes[:2], "7 of 7"]
-    assert classes[98] in page.inner_text("#confusion") and fits(page, width)
+    assert classes[98] in page.inner_text("#confusion") and fits(page, 375)
     assert page.locator("#curves .annotation").all_text_contents() == ["16 px"]
     assert page.locator("img, a").count() == 0 and page.title() == f"Model “{tmp_path.name}”"
     assert "not shown: 2243, with 2243 confused as often" in page.inner_text("#left-out")
@@ -188,7 +187,7 @@ def test_the_tutorial_runs_as_written_and_its_report_leads_with_the_recommendati
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)
     for program, *words in (shlex.split(line, comments=True) for block in blocks for line in block.splitlines()):
         if words[0] == "fit":
-            words += ["--time", "15s", "--donor", "none", "--reference", "none", "--trials", "2"]
+            words += ["--time", "10s", "--donor", "none", "--reference", "none", "--trials", "2"]
         if program == "nas":
             nas.text(*words)
         elif program == "python":

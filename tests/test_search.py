@@ -112,15 +112,14 @@ def test_the_target_is_timed_and_counted_whatever_the_proxy_uses(pictures, tmp_p
     assert result.best.macs == api.describe(result).macs
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_a_stopped_search_resumes_with_nothing_lost_or_repeated(nas, pictures, tmp_path, stop):
-    """test_pack.py does the same with SIGKILL."""
+def test_a_stopped_search_resumes_with_nothing_lost_or_repeated(nas, pictures, tmp_path):
+    """test_workers.py does the same with SIGTERM, and test_pack.py with SIGKILL."""
     (tmp_path / "space.yaml").write_text(SMALL_SPACE)
     run = tmp_path / "run"
     words = ["search", pictures, "--space", tmp_path / "space.yaml", "--out", run, "--trials", 5, *QUICK_FLAGS]
     process = start_nas(*words)
     wait_until(lambda: is_run(run) and len(counted(load_record(run))) >= 2, process)
-    process.send_signal(stop)
+    process.send_signal(signal.SIGINT)
     assert "Traceback" not in process.communicate()[1]
     assert not nas("show", run)["finished"]
     before = counted(load_record(run))
