@@ -5,6 +5,7 @@ from nas.architecture.value import Architecture, Stage
 from nas.blocks.registry import STAGE_KEYS
 from nas.cli import arguments as flags
 from nas.cli.output import Output, paragraphs, table
+from nas.common.progress import counted
 
 EXAMPLE = "nas describe run/family/M.json"
 
@@ -28,7 +29,7 @@ def execute(values: flags.Values) -> Output:
         ]
         stages = table(("stage", *STAGE_KEYS, "extra"), rows, (0, 1))
     size = spec.input.resolution.text
-    totals = f"{found.params:,} parameters with {found.classes:,} classes; {found.macs:,} MACs at {size} px"
+    totals = f"{found.params:,} parameters with {counted(found.classes, 'class', 'classes')}; {found.macs:,} MACs at {size} px"
     return Output(found.as_json(), paragraphs(spec.name, stages, totals))
 
 

@@ -6,6 +6,7 @@ from nas.cli.output import Output, paragraphs, table
 from nas.common import units
 from nas.common.files import to_plain
 from nas.common.options import Option
+from nas.common.progress import counted
 from nas.tasks import CLASSIFICATION, TASKS
 
 EXAMPLE = "nas evaluate model photos/"
@@ -25,10 +26,10 @@ ARGUMENTS = {
 
 def execute(values: flags.Values) -> Output:
     found = api.evaluate(**values)
-    classes = found.classes
+    classes, pictures = found.classes, counted(found.pictures, f"{found.split} picture")
     if found.task != CLASSIFICATION:
         text = paragraphs(
-            f"On {found.pictures:,} {found.split} pictures:",
+            f"On {pictures}:",
             table(("metric", "value"), ((name, f"{value:.4g}") for name, value in found.metrics.items())),
             table((TASKS[found.task].outputs, "score"), ((name, f"{a:.1%}") for name, a in found.per_class.items())),
         )
@@ -44,7 +45,7 @@ def execute(values: flags.Values) -> Output:
     ]
     text = paragraphs(
         f"Balanced accuracy {found.balanced_accuracy:.1%}, top-1 {found.metrics['accuracy']:.1%}, "
-        f"top-5 {found.top5:.1%}, on {found.pictures:,} {found.split} pictures",
+        f"top-5 {found.top5:.1%}, on {pictures}",
         f"Log loss {found.metrics['log_loss']:.3f}, calibration error {found.metrics['calibration_error']:.3f}",
         f"It never predicts {', '.join(found.ignored)}." * bool(found.ignored),
         table(("class", "accuracy", *(f"as {place}" for place in columns)), rows),

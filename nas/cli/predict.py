@@ -6,6 +6,7 @@ from nas.cli.output import Output, table
 from nas.common import units
 from nas.common.files import to_plain
 from nas.common.options import Option
+from nas.common.progress import counted
 
 EXAMPLE = "nas predict model new-photos/ --out labels.csv"
 
@@ -26,7 +27,7 @@ def execute(values: flags.Values) -> Output:
     found = api.predict(values.pop("model"), *values.pop("paths"), **values)
     if out := values.get("out"):
         return Output(
-            to_plain(found), f"Wrote {len(found.predictions):,} predictions, made on {found.device}, to {out}"
+            to_plain(found), f"Wrote {counted(len(found.predictions), 'prediction')}, made on {found.device}, to {out}"
         )
     header = ("path", "label", "probability", "likeliest")[: 3 + ("top" in values)]
     rows = [

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from nas.blocks import choices
 from nas.common.errors import require
 from nas.common.files import omitting_defaults
+from nas.common.progress import counted
 
 DEFAULT_BATCH_SIZE = 64
 
@@ -45,7 +46,7 @@ class Conditions:
         return {"device": self.device_name, "precision": self.arithmetic, "mode": self.mode, "threads": self.threads}
 
     def __str__(self) -> str:
-        threads = f", {self.threads} threads" if self.threads else ""
+        threads = f", {counted(self.threads, 'thread')}" if self.threads else ""
         return f"{self.device} ({self.device_name}{threads}), {self.precision}, {self.mode}"
 
 
@@ -62,7 +63,7 @@ class Serving:
     _serialise = omitting_defaults("onnxruntime", "litert")
 
     def __str__(self) -> str:
-        threads = f"{self.threads} thread{'s' * (self.threads > 1)}"
+        threads = counted(self.threads, "thread")
         return f"{self.machine}, {self.runtime} {self.litert or self.onnxruntime}, {self.provider}, {threads}, batch 1"
 
     @property

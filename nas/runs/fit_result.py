@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from nas.common.display import Tabular
 from nas.common.errors import allowed, require
 from nas.common.files import to_plain
-from nas.common.progress import duration
+from nas.common.progress import counted, duration
 from nas.costs.reward import LATENCY, Objective
 from nas.runs.agreement import Interval, paired_difference
 from nas.runs.fit_record import ONNX_FILE, SUSPECTS, FitRecord, FittedModel, is_fit, load_fit_record
@@ -159,7 +159,7 @@ class FitResult(Tabular):
         }
 
     def _headline(self) -> str:
-        return f"{len(self.models)} models in {self.folder}; {self.recommended.name} is recommended"
+        return f"{counted(len(self.models), 'model')} in {self.folder}; {self.recommended.name} is recommended"
 
     def _rows(self) -> list[dict[str, Any]]:
         return [

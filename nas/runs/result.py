@@ -12,6 +12,7 @@ from nas.architecture.value import Architecture
 from nas.common.display import Tabular
 from nas.common.errors import UserError, require
 from nas.common.files import to_plain
+from nas.common.progress import counted
 from nas.costs.reward import LATENCY, Cost, Objective
 from nas.runs.calibration import proxy_bar
 from nas.runs.search_record import COUNTED, SearchRecord, Trial, load_record
@@ -232,7 +233,7 @@ class SearchResult(Tabular):
             if best
             else ""
         )
-        return f"{self.counted} trials in {self.folder}{leader}"
+        return f"{counted(self.counted, 'trial')} in {self.folder}{leader}"
 
     def _rows(self) -> list[dict[str, Any]]:
         return [entry.as_row() for entry in self.trials]

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from statistics import fmean, median, pstdev
 
+from nas.common.progress import counted
 from nas.runs.agreement import Interval
 from nas.runs.result import Entry, SearchResult
 
@@ -209,7 +210,7 @@ def _proxy_warnings(result: SearchResult, trials: list[Entry]) -> list[str]:
         )
     if result.record.stopped_by == "time" and (len(trials) < _FEWEST_TRIALS or 0 < plan.proxy.steps < _FEWEST_STEPS):
         warnings.append(
-            f"The budget is too small to rank networks well: it allowed {len(trials)} trials of {plan.proxy.steps} "
-            "steps. Search again with more --time, into another --out"
+            f"The budget is too small to rank networks well: it allowed {counted(len(trials), 'trial')} of "
+            f"{counted(plan.proxy.steps, 'step')}. Search again with more --time, into another --out"
         )
     return warnings

@@ -42,7 +42,7 @@ def make_profile(
     blocks = sorted(set().union(*(blocks_of(each, deepened=family) for each in spaces)))
     require(len(blocks) <= MAX_BLOCKS, f"this space has {len(blocks):,} different blocks; the limit is {MAX_BLOCKS:,}")
     networks = _sample(space, CALIBRATION_NETWORKS + held_out, family, max_resolution)
-    require(len(networks) >= 4, f"the space has only {len(networks)} networks: time them with `nas bench` instead")
+    require(len(networks) >= 4, "the space has fewer than 4 networks. Time them with `nas bench` instead")
     log.info("Timing %d blocks and %d networks on %s", len(blocks), len(networks), runtime.conditions())
     with unless_out_of_memory("the space does not fit in memory. Lower --batch-size or --resolution"):
         timer = StepTimer(runtime, space.architecture(space.baseline_picks), workload)
