@@ -92,6 +92,12 @@ def test_the_fastest_model_within_noise_of_the_best_is_recommended():
         result_of(*rows, max_latency_ms=0.5).as_json()
 
 
+def test_no_accuracy_is_given_up_for_no_gain_in_speed():
+    result = result_of(("probe", range(20, 125), 1), ("tuned", range(100), 1))
+    assert result.gap(result.record.models[0]).high > 0
+    assert [result.recommended.name] == [model.name for model in result.front] == ["tuned"]
+
+
 @pytest.mark.parametrize(
     ("wrong", "expected", "verdict"),
     [(range(20, 117), "stock", "+0.3 points"), (range(60), "M", "+4.0 points"), (range(140), "stock", "a loss")],

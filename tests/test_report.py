@@ -158,12 +158,14 @@ def test_a_fits_report_leads_with_the_front_and_links_to_its_models_and_back(vis
     (small,), record = (original := api.show(fit).record).models, trained.record
     save_model_record(replace(record, history=record.history[-1:]), fit / small.folder)
     stock = replace(small, name="stock", kind="stock", latency_ms=30, costs={"latency_ms": 30})
-    save_fit_record(replace(original, models=[replace(small, costs={"latency_ms": 1.5}), stock]), fit)
+    small = replace(small, costs={"latency_ms": 1.5})
+    save_fit_record(replace(original, models=[small, replace(small, name="S-longer"), stock]), fit)
     (fit / small.folder / "report.html").unlink(missing_ok=True)
     page = visit(api.report(fit), 375)
     assert page.locator(".chart, .network").first.get_attribute("id") == "front" and fits(page, 375)
     assert {"2", "20"} <= set(page.locator("#front .xtick").all_text_contents())
-    assert page.locator("#front .yerror").count() == 2 and "M and L" not in page.inner_text("main")
+    assert page.locator("#front .yerror").count() == 3 and "M and L" not in page.inner_text("main")
+    assert list(filter(None, page.locator("#front .textpoint").all_text_contents())) == ["S"]
     assert page.locator("#answered tr").nth(1).locator("td").all_inner_texts()[0] == "0.5"
     page.locator("#models a").first.click()
     page.wait_for_selector("#curves .point")

@@ -28,8 +28,8 @@ def execute(values: flags.Values) -> Output:
             *[("hidden", "linear", 1, None, 1, spec.hidden, 1, None, spec.head_activation, None)] * bool(spec.hidden),
         ]
         stages = table(("stage", *STAGE_KEYS, "extra"), rows, (0, 1))
-    size = spec.input.resolution.text
-    totals = f"{found.params:,} parameters with {counted(found.classes, 'class', 'classes')}; {found.macs:,} MACs at {size} px"
+    size, classes = spec.input.resolution.text, counted(found.classes, "class", "classes")
+    totals = f"{found.params:,} parameters with {classes}; {found.macs:,} MACs at {size} px"
     return Output(found.as_json(), paragraphs(spec.name, stages, totals))
 
 

@@ -34,8 +34,8 @@ class FitResult(Tabular):
 
     @cached_property
     def models(self) -> list[FittedModel]:
-        """Fastest first."""
-        return sorted(self.record.models, key=self.cost)
+        """Fastest first, and of equally fast ones the most accurate."""
+        return sorted(self.record.models, key=lambda model: (self.cost(model), -model.accuracy))
 
     @cached_property
     def _eligible(self) -> list[FittedModel]:
@@ -134,7 +134,7 @@ class FitResult(Tabular):
                     f"{model.name} against {rival.name}, at {ratio:.2f}x its {self.cost_name}: {100 * gain.value:+.1f} "
                     f"points ({100 * gain.low:+.1f} to {100 * gain.high:+.1f}), {verdict}."
                 )
-        lines.append("The searched networks have trained for longer than the stock ones.")
+        lines.append("The searched networks trained for longer, and were chosen on these pictures, which favours them.")
         if self.recommended.kind != "searched":
             lines.append("No searched network was a better choice than the stock one, in the time given.")
         return lines

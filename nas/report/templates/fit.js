@@ -19,6 +19,8 @@ const costs = data.models.map((model) => model.cost), span = Math.max(...costs) 
 // Plotly's own labels on a log axis leave out the power of ten, so that 20 reads as 2.
 const digits = span > 20 ? [1, 2, 5] : [1, 1.5, 2, 3, 4, 5, 7];
 const ticks = [-3, -2, -1, 0, 1, 2, 3, 4].flatMap((power) => digits.map((digit) => Number(`${digit}e${power}`)));
+// A network that was trained again has two points close together, and only one can be labelled.
+const isCovered = (model) => data.models.find((other) => other.kind === model.kind && other.cost === model.cost) !== model;
 draw("front", [
   { ...points(data.models.filter((model) => model.front)), mode: "lines", showlegend: false, hoverinfo: "skip", line: { color: GREY, width: 1, shape: "hv" } },
   ...KINDS.map(([kind, name, color]) => {
@@ -27,7 +29,7 @@ draw("front", [
       ...points(models), name, mode: "markers+text", textposition: "top right", cliponaxis: false,
       marker: { color, size: models.map((model) => (model.name === data.recommended ? 18 : 10)), symbol: models.map((model) => (model.name === data.recommended ? "star" : "circle")), opacity: 1 },
       error_y: { array: models.map((model) => model.margin), color, thickness: 1, width: 3 },
-      text: models.map((model) => (kind === "searched" ? asText(model.name) : "")),
+      text: models.map((model) => (kind === "searched" && !isCovered(model) ? asText(model.name) : "")),
       hovertext: models.map((model) => asText(model.name)),
     };
   }),
