@@ -2,6 +2,7 @@
 
 import gc
 from dataclasses import replace
+from types import SimpleNamespace
 
 import gpu_check
 import numpy as np
@@ -19,6 +20,8 @@ from nas.data.discovery import discover
 from nas.data.pictures.pixels import Shape
 from nas.device.runtime import choose_runtime
 from nas.models.build import build_model
+from nas.runs.model_record import Phase
+from nas.timing.long_runs import for_long_run
 from nas.training.step.memory import estimate_training_bytes
 from nas.training.step.optimisation import Optimisation
 from nas.training.step.training_step import TrainingStep
@@ -203,3 +206,19 @@ def test_the_card_notices_memory_beyond_its_size(card):
 def test_the_gpu_check_can_make_its_data(tmp_path):
     with np.load(gpu_check.demo_at_64_px(tmp_path / "demo.npz")) as arrays:
         assert arrays["images"].shape == (len(arrays["labels"]), 64, 64, 3)
+
+
+def test_a_long_training_is_timed_before_it_chooses_how_to_run(card):
+    network, runtime = small_network(), choose_runtime()
+    phases = [Phase(first_epoch=1, last_epoch=10, size=16, randaugment=0, mixup=0, cutmix=0, dropout=0)]
+    workload = Workload(resolution=16, batch_size=8, classes=3)
+    short, long = (for_long_run(runtime, network, workload, phases, steps, False) for steps in (100, 10**7))
+    assert (short.autotune, long.autotune) == (False, True) and card.replays and not card.faults
+
+
+def test_energy_is_the_cards_count_over_the_steps(card, monkeypatch):
+    meter = SimpleNamespace(joules=lambda: 0.2 * card.ms, power_capped=bool, disturbances=list, name=str)  # 200 W
+    monkeypatch.setattr("nas.device.runtime.card_of", lambda _: meter)
+    monkeypatch.setattr("nas.timing.bench._ENERGY_WINDOW_MS", 20)
+    (found,) = api.bench(small_network(), max_seconds=0.1).results
+    assert found.joules_per_step == pytest.approx(0.2 * found.step_ms, rel=0.02)
