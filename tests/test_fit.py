@@ -196,6 +196,11 @@ def test_under_a_limit_that_no_stock_network_meets_there_is_one_cut_within_it(na
     assert "no network in the space" in nas.error("fit", pictures, "--max-latency-ms", 1e-4, "--out", "none")
 
 
+def test_a_search_that_ends_before_any_trial_meets_the_limit_still_gives_a_model(hub, pictures, without_onnx):
+    result = api.fit(pictures, max_params="60k", donor=SMALL, **BRIEF | {"trials": 1})
+    assert result.recommended.name == "S" and result.recommended.params <= 60_000
+
+
 def test_another_machines_profile_decides_the_donor_the_resolution_and_the_latency(hub, pictures, monkeypatch):
     monkeypatch.setattr("nas.timing.latency.measure.PASSES", 1)
     profile = api.profile(donor=LARGER, resolution=32, runtime="onnxruntime", classes=3, held_out=3)

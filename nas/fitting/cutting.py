@@ -2,27 +2,30 @@
 
 import math
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice, pairwise
 
 from nas.architecture.file import save_architecture
-from nas.architecture.specs import ModelSpec
 from nas.architecture.value import Architecture
+from nas.costs.counts import count
 from nas.costs.reward import LATENCY
 from nas.fitting.context import FitContext
-from nas.fitting.scouting import probes_of, resolutions
+from nas.fitting.scouting import most_accurate, probes_of, resolutions
 from nas.fitting.tuning import front_probes, teacher_for
 from nas.runs.result import SearchResult
-from nas.runs.search_record import Front, Trial, is_run, load_record
+from nas.runs.search_record import Front, Plan, Trial, is_run, load_record
 from nas.runs.smoothing import AccuracyEstimator
 from nas.search.config import SearchOptions
 from nas.search.launch import run_search
+from nas.search.limits import least
 from nas.space.derived import space_from
 from nas.space.library import load_space
 from nas.space.space import SearchSpace
 
 SIZES = ("S", "M", "L")
 _SEARCH_SHARE, _SIZES_SHARE = 0.28, 0.68  # of the time that is left when each begins
+_FEWEST_SECONDS = 14  # for a search, which takes about 4 to start
 _FEWEST_TRIALS, _MOST_TRIALS = 8, 200  # in a round
 _SUBSET = 2400  # of which a trial's probe takes some, and a quarter as many are validated on
 _TRIAL_SECONDS, _TRIAL_PICTURES = 1.5, 1400  # what a trial takes besides its probe, and the pictures of that
@@ -39,7 +42,9 @@ def decide_on_search(fit: FitContext) -> None:
         return
     probing = fit.costs.seconds(fit.open(probes[-1]).record.spec, scored=min(_TRIAL_PICTURES, fit.pictures))
     is_needed = bool(fit.options.trials) or not any(map(fit.record.is_within_limits, fit.record.models))
-    has_time = 0.2 * fit.progress.seconds_left >= _FEWEST_TRIALS * (_TRIAL_SECONDS + probing)
+    # Under a limit that rules out the best probe, even a few cuts are far better than the stock network.
+    share = 0.2 if fit.record.is_within_limits(most_accurate(fit.record.models)) else 0.5
+    has_time = share * fit.progress.seconds_left >= _FEWEST_TRIALS * (_TRIAL_SECONDS + probing)
     fit.progress.update(searches=is_needed or has_time)
 
 
@@ -73,8 +78,9 @@ def search_cuts(fit: FitContext) -> None:
     baseline = fit.at(space.architecture(space.baseline_picks), resolution)
     front = Front(cost, [ceiling / fit.costs.of(baseline)[cost] for ceiling in _ceilings(fit)])
     objective = replace(fit.record.objective, min_accuracy=None, max_latency_ms=None)
+    left = fit.progress.seconds_left
     own = {
-        "time": (earlier.seconds if earlier else 0) + max(1.0, _SEARCH_SHARE * fit.progress.seconds_left),
+        "time": (earlier.seconds if earlier else 0) + max(1.0, _SEARCH_SHARE * left, min(left / 2, _FEWEST_SECONDS)),
         "trials": fit.options.trials or _MOST_TRIALS * fit.record.round,
         "space": space,
         "donor": replace(donor, name=parent.donor or parent.name),  # not its folder, which may move
@@ -90,7 +96,7 @@ def search_cuts(fit: FitContext) -> None:
     fit.progress.update(trials=SearchResult(folder, record, record.plan.objective).counted)
 
 
-def _best_under(fit: FitContext, ceilings: list[float], parent: ModelSpec) -> list[Architecture]:
+def _best_under(fit: FitContext, ceilings: list[float], parent: Architecture) -> list[Architecture]:
     """The best trial under each ceiling. It is timed again first, since the search's maximum is partly lucky timing."""
     record, cost = load_record(fit.progress.folder / fit.record.search), fit.costs.front_cost
     plan, estimate = record.plan, AccuracyEstimator(record.trials, record.plan)
@@ -113,15 +119,24 @@ def _best_under(fit: FitContext, ceilings: list[float], parent: ModelSpec) -> li
             if fit.costs.of(each)[cost] <= ceiling and fit.costs.is_within_limits(each):
                 chosen += [each] * (each not in chosen)
                 break
-    cheapest = map(network, sorted(trials, key=lambda trial: trial.custom_costs[cost]))
-    return chosen or list(islice(filter(fit.costs.is_within_limits, cheapest), 1))
+    return chosen or list(islice(filter(fit.costs.is_within_limits, _last_resorts(fit, trials, plan)), 1))
+
+
+def _last_resorts(fit: FitContext, trials: list[Trial], plan: Plan) -> Iterator[Architecture]:
+    """For a search that ended before any trial met the limits: its cheapest on fewer pixels, and the least of all."""
+    space = plan.search_space
+    for trial in sorted(trials, key=lambda trial: trial.custom_costs[fit.costs.front_cost])[:1]:
+        found = space.architecture(trial.picks)
+        yield from (fit.at(found, size) for size in space.resolutions[::-1] if size <= found.resolution)
+    smallest = least(space, lambda network: count(network, plan.target.classes).macs)
+    yield fit.at(smallest, smallest.resolution)
 
 
 def train_sizes(fit: FitContext) -> None:
     parent = fit.find(fit.record.parent)
     assert parent is not None
     if fit.named(SIZES[0]) not in fit.record.sizes:
-        chosen = zip(SIZES, _best_under(fit, _ceilings(fit), fit.open(parent).record.spec), strict=False)
+        chosen = zip(SIZES, _best_under(fit, _ceilings(fit), fit.as_donor(parent).architecture), strict=False)
         fit.progress.update(sizes=fit.record.sizes | {fit.named(size): network for size, network in chosen})
     sizes = {name: fit.record.sizes[name] for name in map(fit.named, SIZES) if name in fit.record.sizes}
     waiting = {name: network for name, network in sizes.items() if not fit.find(name)}

@@ -14,6 +14,7 @@ from nas.space.derived import RESOLUTIONS, resolutions_up_to
 _SHARE = 0.17  # of the time
 # A short fit gives probes more of it: most if they can use every picture, and less if a fine-tune could use many more.
 _SHORT_SECONDS, _SHORT_SHARES = 45, {"whole": 0.75, "subset": 0.45}
+_SHORT_SHARE_OVER_LIMITS = 0.3  # a probe that breaks a limit can only be a parent or a teacher
 _LOADING_SECONDS = 4  # with less left, a donor is not worth loading
 _SMALLEST, _MOST_ENLARGED = 64, 160
 _WORTH_ENLARGING = 0.9  # the error rate must fall to this share for a still larger size to be tried
@@ -72,7 +73,10 @@ class _Scouts:
         wanted = max(_FEWEST_PICTURES, round(_PICTURES_A_SECOND * fit.record.budget_seconds))
         self._pictures = _MOST_PICTURES["gpu"] if fit.runtime.on_gpu else min(_MOST_PICTURES["cpu"], wanted)
         left, short = fit.progress.seconds_left, _SHORT_SHARES["subset" if fit.pictures > self._pictures else "whole"]
-        self.deadline = time.perf_counter() + max(_SHARE * left, min(short * left, _SHORT_SECONDS))
+        self.deadline, self._deadline_over_limits = (
+            time.perf_counter() + max(_SHARE * left, min(share * left, _SHORT_SECONDS))
+            for share in (short, _SHORT_SHARE_OVER_LIMITS)
+        )
         self._fit, self._seconds_for_work = fit, 0.0
 
     def _network(self, donor: str, size: int) -> Architecture:
@@ -94,7 +98,8 @@ class _Scouts:
             self._seconds_for_work = (
                 fit.costs.seconds(network, scored=min(fit.pictures, self._pictures) + fit.held_out) / work
             )
-        if fit.record.models and started + work * self._seconds_for_work > self.deadline:
+        deadline = self.deadline if fit.costs.is_within_limits(network) else self._deadline_over_limits
+        if fit.record.models and started + work * self._seconds_for_work > deadline:
             return False
         model = fit.train(name, "probe", network, 0, fit.donor(donor), probed=self._pictures)
         expected = fit.costs.seconds(network, scored=min(fit.pictures, self._pictures) + fit.held_out)
