@@ -119,7 +119,7 @@ def write_document(path: Path, kind: str, version: int, value: object, indent: i
 
 
 def read_document(path: Path, kind: str, version: int, *, hand_edited: bool = False) -> dict[str, Any]:
-    """The body of a versioned JSON file. `hand_edited` means hand-edited: the size is limited, and keys ignore case."""
+    """The body of a versioned JSON file. If people edit it, its size is limited and its keys ignore case."""
     try:
         document = json.loads(_read_small(path) if hand_edited else path.read_bytes())
     except (UnicodeDecodeError, json.JSONDecodeError, RecursionError) as error:

@@ -72,12 +72,10 @@ def mix(images: Tensor, labels: Tensor, settings: Augmentation) -> tuple[Tensor,
     """
     count = len(images)
     blended = count if not settings.cutmix else count // 2 if settings.mixup else 0
-    others, kept = images.roll(1, 0), []
+    others, kept, parts = images.roll(1, 0), [], []
     if blended:
         kept.append(_beta(settings.mixup, blended, images.device))
-        parts = [torch.lerp(others[:blended], images[:blended], kept[0])]
-    else:
-        parts = []
+        parts.append(torch.lerp(others[:blended], images[:blended], kept[0]))
     if blended < count:
         pasted = randaugment.box_mask(
             images[blended:], (1 - _beta(settings.cutmix, count - blended, images.device)).sqrt()

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
 import torch
 
@@ -16,24 +16,18 @@ from nas.device.runtime import Runtime
 _POOLED_STREAMS = 32  # torch hands out this many for each device, in rotation
 
 
-class Event(Protocol):
-    """A point in a stream's work."""
-
-    def has_passed(self) -> bool: ...
-
-    def time(self) -> float:
-        """When the device reached this event, on time.perf_counter()'s clock."""
-
-
 @dataclass(frozen=True)
-class _PastEvent:
+class Event:
+    """A point in a stream's work. Without `queued`, the device reached it at `at`, on time.perf_counter()'s clock."""
+
     at: float
+    queued: tuple[torch.cuda.Event, torch.cuda.Event] | None = None  # the CUDA event at that time, and this one
 
     def has_passed(self) -> bool:
-        return True
+        return self.queued is None or self.queued[1].query()
 
     def time(self) -> float:
-        return self.at
+        return self.at + (self.queued[0].elapsed_time(self.queued[1]) / 1000 if self.queued else 0)
 
 
 class Stream:
@@ -59,7 +53,7 @@ class Stream:
 
     def record(self) -> Event:
         self._runtime.synchronize()
-        return _PastEvent(time.perf_counter())
+        return Event(time.perf_counter())
 
 
 class CudaStream:
@@ -89,7 +83,7 @@ class ConcurrentStream(Stream):
         self.cuda.handle.wait_stream(torch.cuda.current_stream())  # for the pictures, which are uploaded there
         self._default = torch.cuda.default_generators[runtime.device.index]
         self._generator = torch.Generator(runtime.device).manual_seed(seed)
-        self._origin = _clock_origin(runtime.device)
+        self._origin, self._origin_time = _clock_origin(runtime.device)
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -105,20 +99,7 @@ class ConcurrentStream(Stream):
     def record(self) -> Event:
         event = torch.cuda.Event(enable_timing=True)
         event.record(self.cuda.handle)
-        return _CudaEvent(event, *self._origin)
-
-
-@dataclass(frozen=True)
-class _CudaEvent:
-    event: torch.cuda.Event
-    origin: torch.cuda.Event
-    origin_time: float
-
-    def has_passed(self) -> bool:
-        return self.event.query()
-
-    def time(self) -> float:
-        return self.origin_time + self.origin.elapsed_time(self.event) / 1000
+        return Event(self._origin_time, (self._origin, event))
 
 
 @cache

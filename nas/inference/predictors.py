@@ -92,17 +92,20 @@ def torch_predictor(
         return infer(module, batch.to(runtime.device), runtime).cpu().numpy()
 
     reading = DataOptions.from_flags(record.data.flags)
-    facts = (
-        record.classes,
-        TASKS[record.data.task],
-        shape,
-        reading.group,
-        reading.label_column,
-        record.params,
-        str(runtime.device),
-        record.data.fingerprint,
+    return Predictor(
+        classes=record.classes,
+        task=TASKS[record.data.task],
+        shape=shape,
+        group=reading.group,
+        label_column=reading.label_column,
+        params=record.params,
+        device=str(runtime.device),
+        fingerprint=record.data.fingerprint,
+        seen=trained.seen,
+        prepare=lambda picture: fit_picture(picture, shape),
+        outputs=outputs,
+        balanced=record.recipe.balanced,
     )
-    return Predictor(*facts, trained.seen, lambda picture: fit_picture(picture, shape), outputs, record.recipe.balanced)
 
 
 def file_predictor(path: Path, content: bytes | None = None, must_be_trained: bool = True) -> Predictor:

@@ -15,15 +15,10 @@ CostFunction = Callable[[Architecture, Workload], float]
 _COSTS: dict[str, CostFunction] = {}
 
 
-def _macs(network: Architecture, workload: Workload) -> float:
-    return count(network, workload.classes).macs
-
-
-def _memory_mb(network: Architecture, workload: Workload) -> float:
-    return serving_memory_mb(network, workload.classes)
-
-
-ARITHMETIC: dict[str, CostFunction] = {MACS: _macs, MEMORY: _memory_mb}
+ARITHMETIC: dict[str, CostFunction] = {
+    MACS: lambda network, workload: count(network, workload.classes).macs,
+    MEMORY: lambda network, workload: serving_memory_mb(network, workload.classes),
+}
 
 
 def register_cost(name: str, measure: CostFunction) -> None:

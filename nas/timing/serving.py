@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
-from nas.architecture.value import Architecture
 from nas.common.options import Options, option
 from nas.common.progress import log
 from nas.common.units import amount, count, number, text
@@ -49,21 +48,16 @@ class ServingOptions(Options):
         return replace(objective, **{name: value for name, value in self.given().items() if hasattr(objective, name)})
 
 
-def latency_function(baseline: Architecture, serving: Serving, folder: Path, baseline_ms: float | None) -> CostFunction:
+def costs_of_run(plan: Plan, folder: Path, names: list[str] | None = None) -> dict[str, CostFunction]:
+    names = plan.objective.custom_names if names is None else names
+    if not (plan.serving and LATENCY in names):
+        return cost_functions(names)
     # These need torch, which showing a run usually does not.
     from nas.timing.latency.profile import FILE_NAME, LatencyProfile
     from nas.timing.latency.timer import LatencyTimer
 
-    return (
-        LatencyProfile.load(folder / FILE_NAME) if serving.profile_id else LatencyTimer(serving, baseline, baseline_ms)
-    )
-
-
-def costs_of_run(plan: Plan, folder: Path, names: list[str] | None = None) -> dict[str, CostFunction]:
-    names, latency = plan.objective.custom_names if names is None else names, None
-    if plan.serving and LATENCY in names:
-        latency = latency_function(plan.baseline_architecture, plan.serving, folder, plan.baseline.custom.get(LATENCY))
-    return cost_functions(names, latency)
+    timer = LatencyTimer(plan.serving, plan.baseline_architecture, plan.baseline.custom.get(LATENCY))
+    return cost_functions(names, LatencyProfile.load(folder / FILE_NAME) if plan.serving.profile_id else timer)
 
 
 def with_serving_costs(

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from nas.architecture.value import Architecture
-from nas.common.progress import log
+from nas.common.progress import warn_once
 from nas.device.runtime import Runtime
 from nas.runs.conditions import Workload
 from nas.timing.benchmark_step import BenchmarkStep
@@ -35,7 +35,6 @@ class StepTimer:
         self.runtime = runtime
         self._reference = (reference, reference_workload)
         self._card = runtime.card()
-        self._warned: set[str] = set()
         if reference_ms is None:
             # If the reference cannot be captured, every network is timed eagerly, and `runtime` says so.
             self.reference = BenchmarkStep(reference, reference_workload, runtime, memory_share=SEARCH_SHARE)
@@ -61,9 +60,8 @@ class StepTimer:
         ]
         with alone():
             ratio = time_interleaved(benchmarks, self.runtime, sampling).relative(1).value
-        for disturbance in set(self._card.disturbances() if self._card else ()) - self._warned:
-            self._warned.add(disturbance)
-            log.warning("%s, so step times may be off", disturbance)
+        for disturbance in self._card.disturbances() if self._card else ():
+            warn_once(f"{disturbance}, so step times may be off")
         return ratio * self.reference_ms
 
     def _benchmark(self, architecture: Architecture, workload: Workload, is_rough: bool = False) -> BenchmarkStep:

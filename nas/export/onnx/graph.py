@@ -89,12 +89,10 @@ class _NetworkGraph(Graph, LayerWriter):
     def activation(self, x: str, kind: str | None) -> str:
         if kind is None:
             return x
-        if kind == "relu":
-            return self.add("Relu", x)
+        if kind in ("relu", "sigmoid"):
+            return self.add(kind.title(), x)
         if kind == "relu6":
             return self.add("Clip", x, floats(0), floats(6))
-        if kind == "sigmoid":
-            return self.add("Sigmoid", x)
         if kind == "hardsigmoid":
             return self.add("HardSigmoid", x, alpha=1 / 6)
         if kind == "gelu":
