@@ -13,7 +13,7 @@ from threadpoolctl import ThreadpoolController
 
 from nas import UserError, api, load_space
 from nas.costs.counts import count
-from nas.costs.reward import Cost
+from nas.costs.reward import Cost, Objective
 from nas.runs.calibration import proxy_bar
 from nas.runs.search_record import Budget, CurvePoint, save_record
 from nas.search.finalists import choose_finalists
@@ -27,6 +27,7 @@ from nas.search.storage.study import TrialStore
 from nas.search.workers.schedule import Schedule
 from nas.search.workers.stopping import should_stop
 from nas.search.workers.worker import Worker
+from nas.space.derived import space_from
 
 SAMPLERS = ["guided", "tpe", "random"]
 
@@ -328,3 +329,14 @@ def test_a_warm_start_finds_better_networks_at_once(nas, finished_run, tmp_path,
     )
     assert best_reward(replace(cold, warm_start=earlier_results(tmp_path, cold.search_space))) > best_reward(cold)
     assert "0 complete trial" in nas.error("search", pictures, "--space", "small", "--warm-start", tmp_path)
+
+
+def test_no_proposal_is_over_a_limit_that_can_be_counted():
+    space = space_from(api.resolve("efficientnet-b0"), [96, 64, 48])
+    plan = fake_plan(space=space)
+    macs = {"macs": count(plan.baseline_architecture, 10).macs}
+    plan = replace(
+        plan, objective=Objective(w=0, v=0, max_macs=macs["macs"] / 16), baseline=replace(plan.baseline, custom=macs)
+    )
+    baseline, *proposed = replay(plan, FakeDevice(), 12)
+    assert baseline.macs > plan.objective.max_macs >= max(trial.macs for trial in proposed)

@@ -66,8 +66,9 @@ def export(
     require(quantize in (None, "int8"), f"--quantize {quantize} is unknown. Allowed: int8")
     require((quantize is None) == (data is None), "--quantize and --data go together: int8 is calibrated on pictures")
     require(opset in (None, *OPSETS), f"--opset must be from {OPSETS[0]} to {OPSETS[-1]}")
-    is_too_old = preprocess and opset is not None and opset < LOWEST_OPSET
-    require(not is_too_old, f"--preprocess needs --opset {LOWEST_OPSET} or later")
+    require(
+        not preprocess or (opset or LOWEST_OPSET) >= LOWEST_OPSET, f"--preprocess needs --opset {LOWEST_OPSET} or later"
+    )
     suffix = FORMATS.get(format, FORMATS["python"]).suffix
     path = Path(out or f"model{suffix}").expanduser()
     is_misnamed = path.suffix != suffix and not {suffix, path.suffix}.isdisjoint((".tflite", ".mlpackage", ".pte"))

@@ -98,8 +98,10 @@ def scale(
         choices.resolution(max_resolution)
     elif run:
         max_resolution = max(base.resolution, run[0].record.plan.data.picture_size)
-    require(data is not None or time is None, "--time is for measured scaling, so it needs --data")
-    require(data is not None or min_step_ms is None, "--min-step-ms is for measured scaling, so it needs --data")
+    require(
+        data is not None or time is min_step_ms is None,
+        "--time and --min-step-ms are for measured scaling, so they need --data",
+    )
     require(min_step_ms is None or 0 <= min_step_ms < math.inf, "--min-step-ms must be a number, 0 or more")
     if data is not None:
         if run is None or step_ms is not None or profile is not None:

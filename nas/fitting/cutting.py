@@ -77,8 +77,7 @@ def search_cuts(fit: FitContext) -> None:
     resolution = int(fit.options.resolution or space.resolution)
     baseline = fit.at(space.architecture(space.baseline_picks), resolution)
     front = Front(cost, [ceiling / fit.costs.of(baseline)[cost] for ceiling in _ceilings(fit)])
-    objective = replace(fit.record.objective, min_accuracy=None, max_latency_ms=None)
-    left = fit.progress.seconds_left
+    objective, left = replace(fit.record.objective, min_accuracy=None, max_latency_ms=None), fit.progress.seconds_left
     own = {
         "time": (earlier.seconds if earlier else 0) + max(1.0, _SEARCH_SHARE * left, min(left / 2, _FEWEST_SECONDS)),
         "trials": fit.options.trials or _MOST_TRIALS * fit.record.round,

@@ -40,7 +40,8 @@ def teacher_for(fit: FitContext, donor: str | None) -> FittedModel | None:
 
 def tune_parent(fit: FitContext) -> None:
     """At rising resolutions, each from the weights of the one before. These models are the stock front."""
-    probes, earlier = front_probes(fit), None
+    (*smaller, last), earlier = front_probes(fit), None
+    probes = [*filter(fit.record.is_within_limits, smaller), last]
     seconds = _PARENT_SHARE * fit.progress.seconds_left / sum(probe.resolution for probe in probes)
     for probe in probes:
         name, spec = stock_name(str(probe.donor), probe.resolution), fit.open(probe).record.spec

@@ -10,6 +10,7 @@ from optuna.trial import FrozenTrial
 from scipy.special import log_ndtr
 from threadpoolctl import ThreadpoolController
 
+from nas.architecture.value import Architecture
 from nas.runs.search_record import Plan, Trial
 from nas.runs.smoothing import AccuracyEstimator
 from nas.search.samplers.cost_model import Predicted
@@ -19,6 +20,7 @@ from nas.search.samplers.surrogate import Surrogate
 from nas.search.storage.study import trials_of
 from nas.search.workers.stopping import RUNGS, forecast
 from nas.space.space import Picks
+from nas.timing.custom import ARITHMETIC
 
 RANDOM_TRIALS = 5
 _UCB_DEVIATIONS = 2.0  # added to the predicted accuracy, to reward exploring
@@ -84,7 +86,16 @@ class GuidedSampler(optuna.samplers.BaseSampler):
         seen = {trial.id for trial in trials}
         best_first = (encoding.picks(rows[place : place + 1])[0] for place in np.argsort(-scores, kind="stable"))
         # If every candidate has been tried, this is a duplicate. The worker then draws an untried network itself.
-        return next((picks for picks in best_first if space.architecture(picks).id not in seen), space.baseline_picks)
+        return next(
+            (picks for picks in best_first if self._is_eligible(space.architecture(picks), seen)), space.baseline_picks
+        )
+
+    def _is_eligible(self, network: Architecture, seen: set[str]) -> bool:
+        """MACs and memory are counted here, since the cost model's optimum tends to lie just over such a limit."""
+        limits, target = self._plan.objective.limits, self._plan.target
+        return network.id not in seen and all(
+            cost(network, target) <= limits[name] for name, cost in ARITHMETIC.items() if name in limits
+        )
 
 
 class _Acquisition:

@@ -99,9 +99,8 @@ class RMSPropTF(torch.optim.Optimizer):
             weights = [weight for weight in group["params"] if weight.grad is not None]
             if not weights:
                 continue
-            for weight in weights:
-                if not self.state[weight]:
-                    self.state[weight] = {"square": torch.ones_like(weight), "velocity": torch.zeros_like(weight)}
+            for weight in (weight for weight in weights if not self.state[weight]):
+                self.state[weight] = {"square": torch.ones_like(weight), "velocity": torch.zeros_like(weight)}
             squares, velocities = ([self.state[weight][key] for weight in weights] for key in ("square", "velocity"))
             gradients = torch._foreach_add([weight.grad for weight in weights], weights, alpha=group["weight_decay"])
             torch._foreach_mul_(squares, group["decay"])
