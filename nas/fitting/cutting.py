@@ -122,13 +122,11 @@ def _best_under(fit: FitContext, ceilings: list[float], parent: Architecture) ->
 
 
 def _last_resorts(fit: FitContext, trials: list[Trial], plan: Plan) -> Iterator[Architecture]:
-    """For a search that ended before any trial met the limits: its cheapest on fewer pixels, and the least of all."""
-    space = plan.search_space
-    for trial in sorted(trials, key=lambda trial: trial.custom_costs[fit.costs.front_cost])[:1]:
-        found = space.architecture(trial.picks)
-        yield from (fit.at(found, size) for size in space.resolutions[::-1] if size <= found.resolution)
+    """If no trial met the limits: the cheapest trial and then the smallest cut, each on ever fewer pixels."""
+    space, cheapest = plan.search_space, sorted(trials, key=lambda trial: trial.custom_costs[fit.costs.front_cost])[:1]
     smallest = least(space, lambda network: count(network, plan.target.classes).macs)
-    yield fit.at(smallest, smallest.resolution)
+    for network in (*(space.architecture(trial.picks) for trial in cheapest), smallest):
+        yield from (fit.at(network, size) for size in reversed(space.resolutions))
 
 
 def train_sizes(fit: FitContext) -> None:

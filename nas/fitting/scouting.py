@@ -53,8 +53,9 @@ def most_accurate(models: Iterable[FittedModel]) -> FittedModel:
 def scout(fit: FitContext) -> None:
     (first, *others), scouts = fit.record.donors, _Scouts(fit)
     sizes = resolutions(fit)
+    # If no size meets the limits, a cut must, and it can usually afford more pixels than the fewest.
     within = scouts.largest_within_limits(first, sizes)
-    for size in (size for size in sizes if size >= min(_SMALLEST, fit.shape.size, within or sizes[0], sizes[-1])):
+    for size in (size for size in sizes if size >= min(_SMALLEST, fit.shape.size, within or _SMALLEST, sizes[-1])):
         errors = [1 - model.accuracy for model in probes_of(fit, first) if model.resolution < size]
         is_enlarged = size > fit.shape.size and len(errors) > 1
         if (is_enlarged and errors[-1] >= _WORTH_ENLARGING * errors[-2]) or not scouts.probe(first, size):
