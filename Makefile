@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: demo test test-converters lint gpu-check
+.PHONY: demo test test-slow test-converters lint gpu-check
 
 demo: $(VENV)/installed
 	$(BIN)/nas fit demo --time 3m
@@ -10,6 +10,9 @@ demo: $(VENV)/installed
 # One process more than CI has cores, since many tests wait for other processes.
 test: $(VENV)/installed-dev
 	$(BIN)/python -m pytest -n 3 --dist worksteal -rs
+
+test-slow: $(VENV)/installed-dev
+	$(BIN)/python -m pytest -m slow
 
 test-converters: $(VENV)/installed-dev
 	$(BIN)/python -m pip install -e '.[coreml,executorch]'

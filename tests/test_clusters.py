@@ -85,6 +85,7 @@ def test_a_silent_node_gets_its_full_grace_after_an_outage(server, tmp_path, mon
     assert gone == [set()] * 4 + [{"other"}]
 
 
+@pytest.mark.slow
 def test_nodes_share_a_study_through_a_restart_and_a_death(nas, server, pictures, tmp_path):
     shared = ("--storage", server.url, "--proxy-steps", 60, "--hang-timeout", 8)
     runs, moved = [tmp_path / "a", tmp_path / "b"], shutil.copytree(pictures, tmp_path / "elsewhere")
@@ -160,6 +161,7 @@ def test_a_mistyped_flag_does_not_echo_the_password(nas, capsys):
     assert "nas:***@" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_ray_places_workers_ships_the_data_and_replaces_a_dead_one(needs, pictures, tmp_path):
     needs(find_spec("ray"), "the ray extra")
     run, cache = tmp_path / "run", tmp_path / "cache"

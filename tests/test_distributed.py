@@ -49,6 +49,7 @@ def test_two_processes_make_the_updates_of_one_on_the_same_global_batch(pictures
     assert together["scored"] == "11"  # an odd number, so the shards differ
 
 
+@pytest.mark.slow
 def test_nas_train_under_torchrun_resumes_and_has_one_writer(nas, pictures, tmp_path):
     save_architecture(small_network(), tmp_path / "net.json")
     folder, flags = (

@@ -122,7 +122,7 @@ def test_scale_with_data(nas, finished_run, pictures):
     ]
     assert load_architecture("family/L.json").id == found["steps"][-1]["id"] and found["L"]["resolution"] == 16
     assert "not the data" in nas.error("scale", finished_run.folder, "--data", pictures, "--split-seed", 1)
-    assert "needs --data" in nas.error("scale", finished_run.folder, "--min-step-ms", 9)
+    assert "need --data" in nas.error("scale", finished_run.folder, "--min-step-ms", 9)
     assert "0 or more" in nas.error("scale", finished_run.folder, "--data", pictures, "--min-step-ms", "-1")
     assert "Give a RUN" in nas.error("scale", "efficientnet-b0", "--data", pictures)
 
