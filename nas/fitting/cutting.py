@@ -125,8 +125,8 @@ def _last_resorts(fit: FitContext, trials: list[Trial], plan: Plan) -> Iterator[
     """If no trial met the limits: the cheapest trial and then the smallest cut, each on ever fewer pixels."""
     space, cheapest = plan.search_space, sorted(trials, key=lambda trial: trial.custom_costs[fit.costs.front_cost])[:1]
     smallest = least(space, lambda network: count(network, plan.target.classes).macs)
-    for network in (*(space.architecture(trial.picks) for trial in cheapest), smallest):
-        yield from (fit.at(network, size) for size in reversed(space.resolutions))
+    for network in (*(space.architecture(t.picks) for t in cheapest), replace(smallest, resolution=space.resolution)):
+        yield from (fit.at(network, size) for size in reversed(space.resolutions) if size <= network.resolution)
 
 
 def train_sizes(fit: FitContext) -> None:
