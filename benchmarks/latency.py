@@ -24,6 +24,7 @@ from nas.costs.counts import count
 from nas.search.latency import _BLOCKS, _NETWORKS, _PASSES
 from nas.timing.latency.profiling import manifest_for, measure_profile
 from nas.timing.latency.timer import LatencyTimer, serving_here
+from nas.timing.serving import ServingOptions
 
 parser = common.parser(__doc__)
 parser.add_argument("data", metavar="DATA", nargs="?")
@@ -77,9 +78,11 @@ def search(name, seed, **limit):
 def seconds_on_latency(run):
     plan, started = run.record.plan, time.perf_counter()
     measure_profile(
-        manifest_for(plan.search_space, plan.target.classes, 0, _NETWORKS, _BLOCKS), serving_here(), _PASSES
+        manifest_for(plan.search_space, plan.target.classes, 0, _NETWORKS, _BLOCKS),
+        serving_here(ServingOptions()),
+        _PASSES,
     )
-    timer = LatencyTimer(serving_here(), plan.baseline_architecture)
+    timer = LatencyTimer(serving_here(ServingOptions()), plan.baseline_architecture)
     for trial in run.record.trials + run.record.retrainings:
         timer(plan.search_space.architecture(trial.picks), plan.target)
     return time.perf_counter() - started

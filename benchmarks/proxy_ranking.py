@@ -24,6 +24,7 @@ from nas.runs.search_record import Trial, load_record
 from nas.runs.smoothing import AccuracyEstimator
 from nas.space.derived import expected_damage
 from nas.timing.latency.timer import LatencyTimer, serving_here
+from nas.timing.serving import ServingOptions
 from nas.training.proxies.job import TrainingJob
 from nas.training.proxies.proxy import ProxyData, ProxyTrainer
 from nas.transfer.donor import Donor
@@ -44,7 +45,11 @@ teacher = next(folders[model.teacher] for model in record.models if model.kind =
 
 
 def draw():
-    rng, timer, found = random.Random(0), LatencyTimer(serving_here(), plan.baseline_architecture, 1), []
+    rng, timer, found = (
+        random.Random(0),
+        LatencyTimer(serving_here(ServingOptions()), plan.baseline_architecture, 1),
+        [],
+    )
     weights = [[math.exp(-12 * damage) for damage in each] for each in expected_damage(space)]
     while len(found) < 12:
         picks = {name: rng.choices(each, w)[0] for (name, each), w in zip(space.choices.items(), weights, strict=True)}

@@ -24,6 +24,7 @@ import timm
 import torch
 
 from nas.timing.latency.timer import serving_here, time_models
+from nas.timing.serving import ServingOptions
 
 KEPT = ("name", "kind", "resolution", "accuracy", "test_accuracy", "params", "latency_ms", "seconds")
 
@@ -45,7 +46,9 @@ def fit(minutes, seed):
     run = {"seed": seed, "seconds": time.monotonic() - started, "recommended": found["recommended"]}
     models = [{key: model[key] for key in KEPT} for model in found["models"]]
     files = [Path(model["path"], "model.onnx").read_bytes() for model in found["models"]]
-    timings = time_models([*(script_onnx(each["size"]) for each in script["short"]), *files], serving_here(), 3)
+    timings = time_models(
+        [*(script_onnx(each["size"]) for each in script["short"]), *files], serving_here(ServingOptions()), 3
+    )
     latencies = [timings.absolute(place).value for place in range(len(script["short"]) + len(models))]
     for model, latency in zip(models, latencies[-len(models) :], strict=True):
         model["latency_ms"] = latency

@@ -140,7 +140,7 @@ def test_choices_that_a_block_lacks_make_no_other_network():
     assert stage.size == len(set(stage.stages(8))) == 2 + 12 + 6
     with pytest.raises(UserError, match="start_kernel is not a choice of basic"):
         replace(stage, block="basic")
-    with pytest.raises(UserError, match="is not a valid start_kernel"):
+    with pytest.raises(UserError, match="start_kernel: 4 is unknown"):
         replace(stage, extra={"start_kernel": 4})
 
 

@@ -149,3 +149,10 @@ def test_the_json_keys_that_the_docs_name_are_printed(nas, trained, finished_run
     for page, keys in printed.items():
         named = re.findall(r"--json` (?:.|\n.)*?`(\w+)`(?:, and `(\w+)`)?", (DOCS / f"{page}.md").read_text())
         assert named and {key for pair in named for key in pair if key} <= set(keys)
+
+
+@pytest.mark.parametrize("typed", ["16 24", "1.2.3", "1..4"])
+def test_two_numbers_are_never_read_as_one(typed):
+    with pytest.raises(UserError, match="is not understood"):
+        api.SearchOptions(max_step_ms=typed)
+    assert api.SearchOptions(time=" 1h 30 m", max_params="1 500 k").given() == {"time": 5400, "max_params": 1.5e6}

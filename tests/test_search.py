@@ -138,7 +138,7 @@ def test_a_stopped_search_resumes_with_nothing_lost_or_repeated(nas, pictures, t
         (["demo", "--trials", "0"], "--trials must be above 0"),
         (["demo", "--space", "tinny"], "did you mean tiny"),
         (["demo", "--w", "0.07"], "--w must be"),
-        (["demo", "--batch-size", "1"], "at least 2"),
+        (["demo", "--batch-size", "1"], "2 or more"),
         (["demo", "--device", "tpu"], "Allowed"),
         (["demo", "--min-accuracy", "85"], "such as 0.85"),
         (["demo", "--workers", "0"], "--workers must be 1 to"),

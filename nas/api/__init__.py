@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from nas.api.exporting import export as export
     from nas.api.fitting import fit as fit
     from nas.api.inspecting import describe as describe
-    from nas.api.inspecting import judge as judge
     from nas.api.inspecting import show as show
     from nas.api.models import evaluate as evaluate
     from nas.api.models import load_model as load_model
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
     from nas.api.timing import profile_kit as profile_kit
     from nas.api.training import train as train
     from nas.fitting.config import FitOptions as FitOptions
+    from nas.runs.verdict import judge as judge
     from nas.search.config import SearchOptions as SearchOptions
     from nas.training.config import TrainOptions as TrainOptions
     from nas.training.proxies.job import TrainingJob as TrainingJob

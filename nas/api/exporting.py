@@ -8,8 +8,10 @@ import torch
 
 from nas.api.models import load_model
 from nas.api.resolving import Arch, at_resolution, classes_for, resolve
+from nas.common import units
 from nas.common.errors import require
 from nas.common.files import PathLike, to_plain
+from nas.common.options import parsed
 from nas.common.progress import log
 from nas.data.discovery import DataSource
 from nas.data.options import DataOptions
@@ -22,6 +24,7 @@ from nas.models.build import build_model
 from nas.runs.fit_result import model_in
 from nas.runs.model_record import is_model
 from nas.timing.latency.timer import serving_here, time_models
+from nas.timing.serving import ServingOptions
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,11 @@ def export(
     force: bool = False,
 ) -> Export:
     """Any architecture, trial or model. Without `format`, the suffix of `out` decides, or else it is python."""
+    format, quantize = (
+        parsed("--format", units.one_of(FORMATS), format),
+        parsed("--quantize", units.one_of(["int8"]), quantize),
+    )
+    opset = parsed("--opset", units.within(units.whole_number, *OPSETS), opset)
     is_for_onnx = quantize is not None or preprocess or opset is not None
     by_suffix = next((name for name, kind in FORMATS.items() if out and Path(out).suffix == kind.suffix), None)
     suffixes = ", ".join(sorted({kind.suffix for kind in FORMATS.values()}))
@@ -63,13 +71,11 @@ def export(
     format = format or by_suffix or ("onnx" if is_for_onnx else "python")
     require(format == "onnx" or not (preprocess or opset), "--preprocess and --opset are for --format onnx")
     require(format in ("onnx", "litert") or not quantize, "--quantize is for --format onnx and litert")
-    require(quantize in (None, "int8"), f"--quantize {quantize} is unknown. Allowed: int8")
     require((quantize is None) == (data is None), "--quantize and --data go together: int8 is calibrated on pictures")
-    require(opset in (None, *OPSETS), f"--opset must be from {OPSETS[0]} to {OPSETS[-1]}")
     require(
         not preprocess or (opset or LOWEST_OPSET) >= LOWEST_OPSET, f"--preprocess needs --opset {LOWEST_OPSET} or later"
     )
-    suffix = FORMATS.get(format, FORMATS["python"]).suffix
+    suffix = FORMATS[format].suffix
     path = Path(out or f"model{suffix}").expanduser()
     is_misnamed = path.suffix != suffix and not {suffix, path.suffix}.isdisjoint((".tflite", ".mlpackage", ".pte"))
     require(not is_misnamed, f"--format {format} needs an --out that ends in {suffix}")
@@ -81,7 +87,7 @@ def export(
         )
 
     def latencies(files: list[bytes]) -> list[float]:
-        timings = time_models(files, serving_here(runtime="litert" if format == "litert" else None))
+        timings = time_models(files, serving_here(ServingOptions(runtime="litert" if format == "litert" else None)))
         return [timings.absolute(place).value for place in range(len(files))]
 
     int8 = Int8(source, path, data, reading or DataOptions(), latencies, force)

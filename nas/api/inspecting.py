@@ -11,16 +11,15 @@ from nas.architecture.value import Architecture
 from nas.common.display import Tabular
 from nas.common.errors import require
 from nas.common.files import PathLike, to_plain
-from nas.common.units import amount, number, share
 from nas.costs.counts import count, serving_memory_mb
 from nas.costs.reward import LATENCY, MACS, MEMORY, Objective
 from nas.runs.fit_record import FittedModel, is_fit
 from nas.runs.fit_result import FitResult
 from nas.runs.model_record import load_model_record
 from nas.runs.result import SearchResult
-from nas.runs.search_record import load_record
 from nas.runs.verdict import judge as judge
-from nas.timing.serving import ServingOptions, with_serving_costs
+from nas.search.config import SearchOptions
+from nas.timing.serving import rescored
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,30 +63,19 @@ def show(
 
     The keywords are the fields of ServingOptions. `profile` is what a fit's kit measured.
     """
-    folder, serving = Path(run).expanduser(), serving_options(keywords)
-    given = {
-        "w": (w, number),
-        "v": (v, number),
-        "max_params": (max_params, amount),
-        "min_accuracy": (min_accuracy, share),
-    }
-    changes: dict[str, Any] = {name: read(value) for name, (value, read) in given.items() if value is not None}
+    folder = Path(run).expanduser()
+    given = SearchOptions.merged(
+        serving_options(keywords), {"w": w, "v": v, "max_params": max_params, "min_accuracy": min_accuracy}
+    )
     if not is_fit(folder):
         require(profile is None, "--profile is for a fit. A search takes its own when it begins")
-        return rescored(folder, serving, **changes)
-    require(w is v is serving.latency_weight is None, "a fit's models are chosen by limits, and not by exponents")
-    is_elsewhere = serving.runtime or serving.provider or serving.threads
+        return rescored(SearchResult.open(folder), given)
+    require(w is v is given.latency_weight is None, "a fit's models are chosen by limits, and not by exponents")
+    is_elsewhere = given.runtime or given.provider or given.threads
     require(not is_elsewhere, "to time a fit's models in another way, make a --kit and pass its result as --profile")
     result = FitResult.open(folder)
-    objective = serving.applied_to(replace(result.record.objective, **changes))
+    objective = given.applied_to(result.record.objective)
     return _chosen_again(result, objective, profile) if profile or objective != result.record.objective else result
-
-
-def rescored(folder: Path, serving: ServingOptions, **changes: Any) -> SearchResult:
-    """`changes` are fields of the Objective."""
-    record = load_record(folder)
-    objective = serving.applied_to(replace(record.plan.objective, **changes))
-    return SearchResult(folder, with_serving_costs(record, folder, objective, serving), objective)
 
 
 def _chosen_again(result: FitResult, objective: Objective, profile: PathLike | None) -> FitResult:

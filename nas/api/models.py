@@ -7,15 +7,15 @@ from typing import Any
 
 from torch import nn
 
-from nas.api.settings import data_options
+from nas.api.settings import data_options, size_and_fit
 from nas.architecture.specs import UserModule
 from nas.common import units
-from nas.common.errors import UserError, allowed, require, require_positive
+from nas.common.errors import UserError, require
 from nas.common.files import PathLike
+from nas.common.options import parsed
 from nas.common.overwriting import refuse_to_destroy, remember
 from nas.data.discovery import DataSource
 from nas.data.options import DataOptions
-from nas.data.pictures.pixels import FITS
 from nas.device.runtime import exact_runtime
 from nas.inference.evaluating import evaluate_model
 from nas.inference.predicting import Predictions, predict_pictures
@@ -86,9 +86,9 @@ def evaluate(
 
     `all_new` declares that it has seen none of them, for a file whose record of that is missing.
     """
-    require(fit in (None, *FITS), f"--fit {fit} is unknown. {allowed(fit, FITS)}")
-    size = None if resolution is None else units.resolution(resolution)
-    return evaluate_model(predictor(model, device, size, fit), data, data_options(reading, keywords), all_new)
+    return evaluate_model(
+        predictor(model, device, *size_and_fit(resolution, fit)), data, data_options(reading, keywords), all_new
+    )
 
 
 def predict(
@@ -102,9 +102,10 @@ def predict(
     force: bool = False,
 ) -> Predictions:
     """Label files, folders, PIL pictures, arrays and tensors, or lists of them. `out` names a CSV file to write."""
-    require_positive(top=(top := None if top is None else units.whole_number(top)))
-    threshold = None if min_confidence is None else units.share(min_confidence)
-    require(0 <= (threshold or 0) <= 1, f"--min-confidence is a share from 0 to 1, such as 0.9, not {min_confidence}")
+    top, threshold = (
+        parsed("--top", units.count, top),
+        parsed("--min-confidence", units.probability, min_confidence),
+    )
     if out is not None:
         refuse_to_destroy(Path(out).expanduser(), "predictions", force)
     result = predict_pictures(predictor(model, device), pictures, strict, top, threshold)

@@ -14,6 +14,7 @@ from nas.blocks import choices
 from nas.common import units
 from nas.common.errors import UserError, allowed
 from nas.common.files import PathLike
+from nas.common.options import parsed
 from nas.runs.fit_result import model_in
 from nas.runs.model_record import ModelRecord, is_model, load_model_record
 from nas.runs.result import SearchResult
@@ -76,9 +77,7 @@ def run_behind(arch: Arch) -> tuple[SearchResult, str] | None:
 
 def classes_for(arch: Arch, given: int | None, beside: Sequence[Arch] = ()) -> int:
     """The number of classes: `given`, else that of the first run or model in `arch` and `beside`, else 1,000."""
-    if given is not None:
-        return choices.classes(given)
-    return next(filter(None, map(_own_classes, (arch, *beside))), 1000)
+    return parsed("--classes", choices.classes, given) or next(filter(None, map(_own_classes, (arch, *beside))), 1000)
 
 
 def _own_classes(arch: Arch) -> int | None:

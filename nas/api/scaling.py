@@ -1,22 +1,21 @@
 """Deriving S, M and L."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from nas.api.inspecting import rescored
 from nas.api.resolving import Arch, classes_for, resolve_architecture, run_behind
 from nas.api.settings import serving_options
 from nas.architecture.file import save_architecture
 from nas.architecture.value import Architecture
 from nas.blocks import choices
+from nas.common import units
 from nas.common.display import Tabular
 from nas.common.errors import UserError, require
 from nas.common.files import PathLike
+from nas.common.options import parsed
 from nas.common.overwriting import refuse_to_destroy
-from nas.common.units import numbers, seconds
 from nas.costs.reward import LATENCY, SERVING_COSTS, Objective
 from nas.data.dataset import load
 from nas.data.discovery import DataSource, discover
@@ -26,7 +25,7 @@ from nas.runs.result import SearchResult
 from nas.scaling.growth import Growth
 from nas.scaling.rule import GROWTH, scale_to_budgets, scale_within
 from nas.timing.custom import cost_functions, measure_costs
-from nas.timing.serving import ServingOptions, costs_of_run
+from nas.timing.serving import ServingOptions, costs_of_run, rescored
 
 
 @dataclass(frozen=True, repr=False)
@@ -85,7 +84,7 @@ def scale(
     """
     serving, run = serving_options(keywords), run_behind(arch)
     if run and serving.given():
-        run = rescored(run[0].folder, serving, w=run[0].objective.w, v=run[0].objective.v), run[1]
+        run = rescored(run[0], serving), run[1]
         require(bool(run[1] or run[0].best), f"no trial of {run[0].folder} is within these limits")
     base = run[0].winner if run and not run[1] else resolve_architecture(arch, "scaled")
     require(serving.latency_weight is None or bool(run), "--latency-weight chooses among a search's trials. Give a RUN")
@@ -94,15 +93,13 @@ def scale(
         refuse_to_destroy(path, "architecture", force)
     classes = classes_for(arch, classes)
     broken_limit = _serving_limits(base, run[0] if run else None, serving, classes)
-    if max_resolution is not None:
-        choices.resolution(max_resolution)
-    elif run:
+    max_resolution = parsed("--max-resolution", choices.resolution, max_resolution)
+    if run and not max_resolution:
         max_resolution = max(base.resolution, run[0].record.plan.data.picture_size)
     require(
         data is not None or time is min_step_ms is None,
         "--time and --min-step-ms are for measured scaling, so they need --data",
     )
-    require(min_step_ms is None or 0 <= min_step_ms < math.inf, "--min-step-ms must be a number, 0 or more")
     if data is not None:
         if run is None or step_ms is not None or profile is not None:
             raise UserError("--data grows the result of a search. Give a RUN, and leave out --step-ms and --profile")
@@ -114,8 +111,8 @@ def scale(
             reading or DataOptions(),
             settings,
             max_resolution or base.resolution,
-            time,
-            min_step_ms or 0,
+            parsed("--time", units.seconds, time),
+            parsed("--min-step-ms", units.within(units.number, 0), min_step_ms or 0),
         )
     elif step_ms is None:
         require(profile is None, "--profile is for sizing the family to budgets; add --step-ms, such as 20,40,80")
@@ -125,7 +122,7 @@ def scale(
 
         batch_size = batch_size or (run[0].record.plan.target.batch_size if run and not profile else None)
         cost, conditions = step_cost(base, classes, batch_size, device, precision, mode, profile)
-        sizes = scale_to_budgets(base, numbers(step_ms), cost, max_resolution, broken_limit)
+        sizes = scale_to_budgets(base, units.numbers(step_ms), cost, max_resolution, broken_limit)
         family = Family(sizes, {size: cost(network) for size, network in sizes.items()}, conditions)
     for size, path in paths.items():
         save_architecture(family[size], path)
@@ -141,9 +138,9 @@ def _serving_limits(
     if run:
         costs = costs_of_run(run.record.plan, run.folder, names)
     elif LATENCY in names:
-        from nas.timing.latency.timer import LatencyTimer  # needs torch, which plain scaling does not
+        from nas.timing.latency.timer import LatencyTimer, serving_here  # needs torch, which plain scaling does not
 
-        costs = cost_functions(names, LatencyTimer(serving.here(), base))
+        costs = cost_functions(names, LatencyTimer(serving_here(serving), base))
     else:
         costs = cost_functions(names)
     workload = Workload(resolution=base.resolution, batch_size=DEFAULT_BATCH_SIZE, classes=classes)
@@ -164,7 +161,7 @@ def _measured(
     reading: DataOptions,
     device_settings: tuple[str | None, str | None, str | None],
     max_resolution: int,
-    time: float | str | None,
+    seconds: float | None,
     min_step_ms: float,
 ) -> Family:
     # These need torch, which the fixed rule does not.
@@ -176,7 +173,6 @@ def _measured(
     reading, runtime = as_resumed(reading, run.record), choose_runtime(*device_settings)
     images = load(discover(data, reading), reading, pixels=pixels_of(run.record, reading))
     start, donor = start or starting_point(run), load_donor(run.record.plan.donor)
-    budget = None if time is None else seconds(time)
-    growth = measure_growth(run, start, images, runtime, donor, max_resolution, budget, min_step_ms)
+    growth = measure_growth(run, start, images, runtime, donor, max_resolution, seconds, min_step_ms)
     sizes = {size: replace(step.architecture, name=f"{start.name}-{size}") for size, step in growth.sizes.items()}
     return Family(sizes, {size: step.step_ms for size, step in growth.sizes.items()}, runtime.conditions(), growth)

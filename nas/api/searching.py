@@ -12,6 +12,7 @@ from nas.architecture.file import save_architecture
 from nas.common import units
 from nas.common.errors import UserError
 from nas.common.files import PathLike, write_csv
+from nas.common.options import parsed
 from nas.data.discovery import DataSource, source_name
 from nas.data.options import DataOptions
 from nas.runs import search_record
@@ -73,5 +74,9 @@ def check_proxy(
     """`budgets` are multiples of the steps that `search` would use. The keywords are those of `search`."""
     settings = gather(SearchOptions, None, (options, reading), keywords, {"data": data})
     return run_check(
-        data, DataOptions.merged(settings), SearchOptions.merged(settings), networks, units.numbers(budgets)
+        data,
+        DataOptions.merged(settings),
+        SearchOptions.merged(settings),
+        networks,
+        parsed("--budgets", units.numbers, budgets),
     )

@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from nas.common import units
 from nas.common.config import read_config
 from nas.common.errors import require
 from nas.common.files import PathLike, check_keys
-from nas.common.options import Options
+from nas.common.options import Options, parsed
 from nas.data.options import DataOptions
+from nas.data.pictures.pixels import FITS
 from nas.timing.serving import ServingOptions
 
 
@@ -35,3 +37,7 @@ def data_options(reading: DataOptions | None, keywords: Mapping[str, Any]) -> Da
 
 def serving_options(keywords: Mapping[str, Any]) -> ServingOptions:
     return ServingOptions.merged(check_keys(dict(keywords), ServingOptions.declared(), "the options"))
+
+
+def size_and_fit(resolution: int | str | None, fit: str | None) -> tuple[int | None, str | None]:
+    return parsed("--resolution", units.resolution, resolution), parsed("--fit", units.one_of(FITS), fit)

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from nas.api.resolving import Arch, at_resolution, classes_for, resolve, resolve_architecture, run_behind
 from nas.common import units
-from nas.common.errors import require, require_positive
+from nas.common.errors import require
 from nas.common.files import PathLike
+from nas.common.options import parsed
 from nas.common.overwriting import refuse_to_destroy
 from nas.common.progress import log
 from nas.device.runtime import choose_runtime
@@ -27,6 +28,7 @@ from nas.timing.latency.profiling import manifest_for, measure_profile, write_pr
 from nas.timing.latency.timer import model_for_timing, provider_named, serving_here
 from nas.timing.profile import Profile
 from nas.timing.profiling import HELD_OUT_NETWORKS, make_profile
+from nas.timing.serving import ServingOptions
 from nas.timing.timer import Sampling
 from nas.transfer.donor import load_donor
 
@@ -54,12 +56,11 @@ def bench(
     A profile predicts them instead. Several sizes make a sweep.
     """
     require(bool(archs), "name at least one architecture")
-    for_latency = (
-        _is_for_latency(runtime, provider, threads) or LatencyProfile.accepts(profile) or any(map(is_exported, archs))
-    )
-    tolerance = None if tolerance is None else units.share(tolerance)
-    seconds = (3 if for_latency else 10) if max_seconds is None else units.seconds(max_seconds)
-    require_positive(tolerance=tolerance, max_seconds=seconds)
+    is_tflite = any(str(arch).lower().endswith(".tflite") for arch in archs)
+    serving = _serving("litert" if is_tflite and runtime == "torch" else runtime, provider, threads)
+    for_latency = bool(serving.given()) or LatencyProfile.accepts(profile) or any(map(is_exported, archs))
+    seconds = parsed("--max-seconds", units.duration, max_seconds) or (3 if for_latency else 10)
+    share = parsed("--tolerance", units.within(units.share, units.ABOVE_ZERO), tolerance)
 
     def cases_of(arch: Arch, batch_sizes: Sequence[int]) -> list[Case]:
         spec = resolve_architecture(arch, "predicted from a profile") if profile else resolve(arch)
@@ -81,9 +82,7 @@ def bench(
         if profile:
             table = LatencyProfile.load(profile)  # type: ignore[arg-type]
             return Bench(here, [predict_latency(subject, table) for subject in subjects], serving=table.predicts_for)
-        is_tflite = runtime == "torch" and any(str(arch).lower().endswith(".tflite") for arch in archs)
-        serving = serving_here(provider, threads, "litert" if is_tflite else runtime)
-        return Bench(here, measure_latencies(subjects, serving, seconds), serving=serving)
+        return Bench(here, measure_latencies(subjects, timed_in := serving_here(serving), seconds), serving=timed_in)
     target = Profile.load(profile) if profile else None  # type: ignore[arg-type]
     usual_batch = target.workload.batch_size if target else DEFAULT_BATCH_SIZE
     batch_sizes = [usual_batch] if batch_size is None else units.whole_numbers(batch_size)
@@ -93,15 +92,16 @@ def bench(
         target.refuse_other_settings(precision=precision, mode=mode)
         return Bench(target.conditions, [predict(case, target) for case in cases])
     chosen = choose_runtime(device, precision, mode)
-    result = measure(cases, chosen, Sampling(tolerance or (0.005 if chosen.on_gpu else 0.015), seconds, 12), stages)
+    result = measure(cases, chosen, Sampling(share or (0.005 if chosen.on_gpu else 0.015), seconds, 12), stages)
     for warning in result.warnings:
         log.warning("%s", warning)
     return result
 
 
-def _is_for_latency(runtime: str, provider: str | None, threads: int | None) -> bool:
-    require(runtime in RUNTIMES, f"--runtime {runtime} is unknown. Allowed: {', '.join(RUNTIMES)}")
-    return runtime != "torch" or provider is not None or threads is not None
+def _serving(runtime: str, provider: str | None, threads: int | None) -> ServingOptions:
+    """With nothing given in it if training steps are to be timed."""
+    runtime = parsed("--runtime", units.one_of(RUNTIMES), runtime)
+    return ServingOptions(runtime=None if runtime == "torch" else runtime, provider=provider, threads=threads)
 
 
 def profile(
@@ -128,14 +128,14 @@ def profile(
     `family` also covers what `scale` derives from the space's networks.
     """
     require(held_out >= 3, "--held-out must be at least 3")
-    for_latency, space = _is_for_latency(runtime, provider, threads), _space(space, donor, resolution)
+    serving, space = _serving(runtime, provider, threads), _space(space, donor, resolution)
     path = None if out is None else Path(out).expanduser()
     if path:
-        refuse_to_destroy(path, (LatencyProfile if for_latency else Profile).KIND, force)
+        refuse_to_destroy(path, (LatencyProfile if serving.given() else Profile).KIND, force)
     made: Profile | LatencyProfile
-    if for_latency:
+    if serving.given():
         manifest = replace(manifest_for(space, classes, held_out), donor=donor)
-        made = measure_profile(manifest, serving_here(provider, threads, runtime))
+        made = measure_profile(manifest, serving_here(serving))
     else:
         space = replace(space, overall=())  # a profile of step times is for one resolution, stem and head
         workload = Workload(resolution=space.resolution, batch_size=batch_size, classes=classes)
@@ -157,10 +157,10 @@ def profile_kit(
     runtime: str = "onnxruntime",
 ) -> Path:
     """Write a folder whose measure.py makes a latency profile on a machine with only that runtime and numpy."""
-    require_positive(threads=threads)
+    serving = _serving(runtime, provider, threads)
     manifest = manifest_for(_space(space, donor, resolution), classes, HELD_OUT_NETWORKS)
     path = Path(folder).expanduser()
-    write_profile_kit(replace(manifest, donor=donor), path, provider_named(provider, runtime), threads or 1)
+    write_profile_kit(replace(manifest, donor=donor), path, serving)
     return path
 
 
@@ -173,14 +173,13 @@ def fit_kit(
     threads: int | None = None,
 ) -> Path:
     """Write a folder whose measure.py times the fit's models on a machine with only that runtime and numpy."""
-    require_positive(threads=threads)
     require(isinstance(fit, FitResult) or is_fit(fit), f"{fit} is not a fit. For a search, use `nas profile --kit`")
     result = fit if isinstance(fit, FitResult) else FitResult.open(Path(fit).expanduser())
     require(bool(result.models), f"{result.folder} has no model yet. Resume it")
-    provider, path = provider_named(provider, runtime), Path(folder).expanduser()
+    serving, path = _serving(runtime, provider, threads), Path(folder).expanduser()
     records = (load_model_record(result.folder / model.folder) for model in result.models)
-    graphs = (model_for_timing(record.spec, len(record.classes), provider) for record in records)
-    write_kit(path, graphs, provider, threads or 1, FitLatencies, {"models": [(m.name, m.macs) for m in result.models]})
+    graphs = (model_for_timing(record.spec, len(record.classes), provider_named(serving)) for record in records)
+    write_kit(path, graphs, serving, FitLatencies, {"models": [(m.name, m.macs) for m in result.models]})
     return path
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from nas.blocks import choices
 from nas.common.errors import require
+from nas.common.options import parse_fields, parsed
 from nas.common.units import Resolution
 
 
@@ -19,13 +20,13 @@ class InputSpec:
     value_range: tuple[float, float] = (0.0, 1.0)
 
     def __post_init__(self) -> None:
-        for key, read in (
-            ("channels", choices.channels),
-            ("height", choices.resolution),
-            ("width", choices.resolution),
-        ):
-            object.__setattr__(self, key, read(getattr(self, key)))
-        object.__setattr__(self, "value_range", tuple(map(float, self.value_range)))
+        parse_fields(
+            self,
+            channels=choices.channels,
+            height=choices.resolution,
+            width=choices.resolution,
+            value_range=lambda ends: tuple(map(float, ends)),
+        )
         require(
             len(self.value_range) == 2 and self.value_range[0] < self.value_range[1], "value_range must be (low, high)"
         )
@@ -59,7 +60,7 @@ class InputSpec:
         """With this short side and the same aspect ratio, or with both sides if a Resolution gives them."""
         if sides := getattr(resolution, "sides", None):
             return replace(self, height=sides[0], width=sides[1])
-        factor = choices.resolution(resolution) / min(self.height, self.width)
+        factor = parsed("resolution:", choices.resolution, resolution) / min(self.height, self.width)
         return replace(self, height=round(self.height * factor), width=round(self.width * factor))
 
     def __str__(self) -> str:

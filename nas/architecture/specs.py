@@ -19,8 +19,7 @@ class _FixedModel:
     input: InputSpec = RGB
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "input", self.input.resized(self.resolution))
-        object.__setattr__(self, "resolution", int(self.resolution))
+        vars(self).update(input=self.input.resized(self.resolution), resolution=int(self.resolution))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,6 +17,7 @@ from nas.blocks.block import Block, Conv, Ends, strided, without_defaults
 from nas.common import units
 from nas.common.errors import require
 from nas.common.files import omitting_defaults
+from nas.common.options import parse_fields, parsed
 
 _NO_UNKNOWN_KEYS = {"extra": "forbid"}
 # Written as 4, not 4.0, when whole.
@@ -39,12 +40,15 @@ class Stem:
     _serialise = omitting_defaults("activation")
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "channels", choices.channels(self.channels))
-        object.__setattr__(self, "stride", choices.stride(self.stride))
-        object.__setattr__(self, "kind", choices.one_of("stem kind", ("conv", "resnet"))(self.kind))
+        parse_fields(
+            self,
+            channels=choices.channels,
+            stride=choices.stride,
+            kind=units.one_of(("conv", "resnet")),
+            activation=choices.activation,
+        )
         require(self.stride == 2 or not self.has_pool, "a resnet stem has a stride of 2")
-        activation = choices.activation(self.activation)
-        object.__setattr__(self, "activation", None if activation == self._usual_activation else activation)
+        vars(self).update(activation=None if self.activation == self._usual_activation else self.activation)
 
     @property
     def _usual_activation(self) -> str:
@@ -86,21 +90,20 @@ class Stage:
     _serialise = omitting_defaults("gate", "per_block")
 
     def __post_init__(self) -> None:
-        values = {key: read(getattr(self, key)) for key, read in registry.STAGE_KEYS.items()}
+        parse_fields(self, **registry.STAGE_KEYS, gate=choices.gate)
         kind, given = registry.find(self.block), dict(self.extra)
         for key in given:
             require(key in kind.choices, f"the block {kind.name} has no choice named {key}")
-        values["extra"] = tuple(
-            (key, choices.one_of(key, allowed)(given.get(key, allowed[0])))
-            for key, allowed in sorted(kind.choices.items())
+        vars(self).update(
+            extra=tuple(
+                (key, parsed(f"{key}:", units.one_of(allowed), given.get(key, allowed[0])))
+                for key, allowed in sorted(kind.choices.items())
+            ),
+            se=kind.default_se if self.se is None else self.se,
+            activation=self.activation or kind.default_activation,
+            expansion=self.expansion if kind.has_expansion else 1,
+            per_block=read_per_block(self.per_block, kind.name)[: self.layers],
         )
-        values["se"] = kind.default_se if values["se"] is None else values["se"]
-        values["activation"] = values["activation"] or kind.default_activation
-        values["expansion"] = values["expansion"] if kind.has_expansion else 1
-        values["gate"] = choices.gate(self.gate)
-        values["per_block"] = read_per_block(self.per_block, kind.name)[: values["layers"]]
-        for key, value in values.items():
-            object.__setattr__(self, key, value)
 
     @classmethod
     def from_choices(cls, picked: Mapping[str, Any]) -> "Stage":
@@ -156,10 +159,13 @@ class Stage:
 def read_per_block(given: Sequence[Any], block: str) -> tuple[tuple[tuple[str, Any], ...], ...]:
     """Each block's values as sorted pairs, so that they can be hashed."""
     readers = {key: registry.STAGE_KEYS[key] for key in PER_BLOCK_KEYS}
-    readers |= {key: choices.one_of(key, allowed) for key, allowed in registry.find(block).choices.items()}
+    readers |= {key: units.one_of(allowed) for key, allowed in registry.find(block).choices.items()}
     for key in (key for own in given for key in dict(own)):
         require(key in readers, f"per_block: {key} cannot differ within a stage. Allowed: {', '.join(readers)}")
-    return tuple(tuple((key, readers[key](value)) for key, value in sorted(dict(own).items())) for own in given)
+    return tuple(
+        tuple((key, parsed(f"per_block: {key}:", readers[key], value)) for key, value in sorted(dict(own).items()))
+        for own in given
+    )
 
 
 @dataclass(frozen=True)
@@ -174,10 +180,14 @@ class Regularisation:
     mixup: float = 0.0
 
     def __post_init__(self) -> None:
-        require(0 <= self.dropout < 1, "dropout must be from 0 to under 1")
-        require(0 <= self.stochastic_depth < 1, "stochastic_depth must be from 0 to under 1")
-        require(0 <= self.randaugment <= 30, "randaugment must be from 0 to 30")
-        require(0 <= self.mixup <= 10, "mixup must be from 0 to 10")
+        share = units.within(units.number, 0, 0.999)
+        parse_fields(
+            self,
+            dropout=share,
+            stochastic_depth=share,
+            randaugment=units.within(units.number, 0, 30),
+            mixup=units.within(units.number, 0, 10),
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -200,15 +210,8 @@ class Architecture:
     _serialise = omitting_defaults("hidden", "head_activation")
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "stages", tuple(self.stages))
-        object.__setattr__(self, "input", self.input.resized(resolution := units.resolution(self.resolution)))
-        object.__setattr__(self, "resolution", int(resolution))
-        object.__setattr__(self, "head", choices.head(self.head))
-        object.__setattr__(self, "hidden", choices.head(self.hidden))
-        object.__setattr__(self, "head_activation", choices.activation(self.head_activation) or "silu")
-        require(1 <= len(self.stages) <= choices.MAX_STAGES, f"there must be 1 to {choices.MAX_STAGES} stages")
-        if not self.name:
-            object.__setattr__(self, "name", self.id)
+        parse_ends(self)
+        vars(self).update(name=self.name or self.id)
 
     @cached_property
     def id(self) -> str:
@@ -240,6 +243,24 @@ class Architecture:
 
     def __str__(self) -> str:
         return " ".join(map(str, self.stages))
+
+
+def parse_ends(network: Any) -> None:
+    """The fields that an Architecture and a SearchSpace share."""
+    parse_fields(
+        network,
+        stages=tuple,
+        resolution=units.resolution,
+        head=choices.head,
+        hidden=choices.head,
+        head_activation=choices.activation,
+    )
+    require(1 <= len(network.stages) <= choices.MAX_STAGES, f"there must be 1 to {choices.MAX_STAGES} stages")
+    vars(network).update(
+        input=network.input.resized(network.resolution),
+        resolution=int(network.resolution),
+        head_activation=network.head_activation or "silu",
+    )
 
 
 def match_stages(architecture: Architecture, donor: Architecture) -> list[int | None]:

@@ -49,7 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: Mapping[str, Optio
             settings = {"dest": name, "action": "store_const", "const": not flags[0].startswith("--no-")}
         elif declared.read is units.switch:
             settings = {"dest": name, "action": argparse.BooleanOptionalAction}
-        elif declared.read in (units.named_numbers, units.words, units.assignments):
+        elif declared.repeats:
             settings["action"] = "append"
         elif declared.choices:
             settings |= {"type": str.lower, "choices": declared.choices}

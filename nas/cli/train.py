@@ -19,7 +19,9 @@ EXAMPLE = "nas train run/family/M.json photos/ --epochs 30 --out model"
 ARGUMENTS = {
     "arch": replace(flags.ARCH, positional="?"),
     **dict(sorted(TrainOptions.declared().items(), key=lambda pair: pair[0] in flags.DEVICE)),
-    "overrides": Option("set any key of the recipe, such as mixup=0.2", units.assignments, "KEY=VALUE", flag="--set"),
+    "overrides": Option(
+        "set any key of the recipe, such as mixup=0.2", units.assignments, "KEY=VALUE", flag="--set", repeats=True
+    ),
     **flags.DATA_OR_CONFIG,
 }
 

@@ -33,13 +33,6 @@ def located(where: str) -> Iterator[None]:
         raise UserError(f"{where} {error}") from None
 
 
-def require_positive(**values: float | None) -> None:
-    """Check options by name. None stands for an option that was left out."""
-    for name, value in values.items():
-        if value is not None and not 0 < value < float("inf"):
-            raise UserError(f"--{name.replace('_', '-')} must be above 0, not {value}")
-
-
 def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)

@@ -5,7 +5,20 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 from nas.common import units
-from nas.common.errors import allowed, located, require
+from nas.common.errors import located
+
+
+def parsed(flag: str, read: Callable[[Any], Any] | None, value: Any) -> Any:
+    """The value as `read` gives it, with `flag` before any error. None stands for one that was left out."""
+    with located(flag):
+        return value if value is None or read is None else read(value)
+
+
+def parse_fields(frozen: object, **readers: Callable[[Any], Any]) -> None:
+    """Parse the named fields of a frozen dataclass in place."""
+    for name, read in readers.items():
+        with located(f"{name}:"):
+            vars(frozen)[name] = read(getattr(frozen, name))
 
 
 @dataclass(frozen=True)
@@ -17,6 +30,7 @@ class Option:
     choices: Sequence[str] = ()
     flag: str | None = None  # overrides the default, --name-with-dashes. Spaces part several spellings
     positional: int | str = 0  # for an argument without a flag: 1, or argparse's "?" or "+"
+    repeats: bool = False  # the flag may be given several times
     python_only: bool = False
     is_path: bool = False  # in a config file, it may be a path relative to that file
     recorded: str | None = None  # where a run's record keeps its final value, such as "proxy.steps"
@@ -26,11 +40,7 @@ class Option:
         return self.flag or f"--{name.replace('_', '-')}"
 
     def parse(self, name: str, value: Any) -> Any:
-        with located(f"{self.flag_for(name)}"):
-            if self.choices:
-                value = str(value).strip().lower()
-                require(value in self.choices, f"{value} is unknown. {allowed(value, self.choices)}")
-            return self.read(value) if self.read else value
+        return parsed(self.flag_for(name), units.one_of(self.choices) if self.choices else self.read, value)
 
 
 def option(*arguments: Any, default: Any = None, **keywords: Any) -> Any:
@@ -43,9 +53,7 @@ class Options:
     """Values are parsed as the object is made, so Python and config files take what the command line takes."""
 
     def __post_init__(self) -> None:
-        for name, declared in self.declared().items():
-            if (value := getattr(self, name)) is not None:
-                object.__setattr__(self, name, declared.parse(name, value))
+        vars(self).update({name: each.parse(name, getattr(self, name)) for name, each in self.declared().items()})
 
     @classmethod
     def declared(cls, *names: str) -> dict[str, Option]:

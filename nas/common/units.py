@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from nas.common.errors import UserError, require
+from nas.common.errors import UserError, allowed, require
 
 ABOVE_ZERO = math.ulp(0)
 
@@ -14,9 +14,10 @@ ABOVE_ZERO = math.ulp(0)
 def _with_units(value: object, units: dict[str, float], example: str) -> float:
     if hasattr(value, "__float__") and not isinstance(value, bool):
         return float(value)  # type: ignore[arg-type]
-    compact = re.sub(r"[\s_]", "", str(value).lower())
+    compact = re.sub(r"(?<![\d\s])\s+|\s+(?![\d\s])|_", "", str(value).strip().lower())  # "16 24" is not 1624
     terms = re.findall(r"((?:^-)?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)([a-z%]*)", compact)
-    if not terms or "".join(map("".join, terms)) != compact or any(unit not in units for _, unit in terms):
+    is_whole = terms and "".join(map("".join, terms)) == compact and all(unit for _, unit in terms[:-1])
+    if not is_whole or any(unit not in units for _, unit in terms):
         raise UserError(f"{value!r} is not understood. Write it as {example}")
     return sum(float(number) * units[unit] for number, unit in terms)
 
@@ -35,9 +36,12 @@ def whole_number(value: object) -> int:
 
 def within(read: Callable[[Any], Any], low: float, high: float = math.inf) -> Callable[[Any], Any]:
     """A reader that also checks a range. With a `low` of ABOVE_ZERO, 0 itself is left out."""
+    if low == ABOVE_ZERO:
+        bounds = "above 0" if math.isinf(high) else f"above 0 and at most {high:,}"
+    else:
+        bounds = f"{low:,} or more" if math.isinf(high) else f"{low:,} to {high:,}"
 
     def checked(value: object) -> Any:
-        bounds = "above 0" if low == ABOVE_ZERO else f"{low:,} or more" if math.isinf(high) else f"{low:,} to {high:,}"
         require(low <= (found := read(value)) <= high and math.isfinite(found), f"must be {bounds}, not {value}")
         return found
 
@@ -50,7 +54,7 @@ def seconds(value: object) -> float:
 
 
 def amount(value: object) -> float:
-    value = re.sub(r",(?=\d{3}(?!\d))", "", value) if isinstance(value, str) else value
+    value = re.sub(r"[, ](?=\d{3}(?!\d))", "", value) if isinstance(value, str) else value
     return _with_units(value, {"": 1, "k": 1e3, "m": 1e6, "g": 1e9}, "500000, 500k or 0.5M")
 
 
@@ -58,7 +62,31 @@ def share(value: object) -> float:
     return _with_units(value, {"": 1, "%": 0.01}, "0.85 or 85%")
 
 
-count, duration = within(whole_number, ABOVE_ZERO), within(seconds, ABOVE_ZERO)
+def probability(value: object) -> float:
+    require(0 <= (found := share(value)) <= 1, f"is a share from 0 to 1, such as 0.85 or 85%, not {value}")
+    return found
+
+
+count = within(whole_number, ABOVE_ZERO)
+duration = within(seconds, ABOVE_ZERO)
+positive = within(number, ABOVE_ZERO)
+positive_amount = within(amount, ABOVE_ZERO)
+
+
+def one_of(values: Iterable[Any]) -> Callable[[object], Any]:
+    """A reader of one of these values. Case plays no part, and 3.0 is 3."""
+    by_spelling = {_spelling(each): each for each in values}
+
+    def read(value: object) -> Any:
+        if _spelling(value) not in by_spelling:
+            raise UserError(f"{value} is unknown. {allowed(value, map(str, by_spelling.values()))}")
+        return by_spelling[_spelling(value)]
+
+    return read
+
+
+def _spelling(value: object) -> str:
+    return str(value).strip().lower().removesuffix(".0")
 
 
 def listed(value: object) -> list[Any]:
@@ -66,7 +94,7 @@ def listed(value: object) -> list[Any]:
 
 
 def numbers(value: object) -> list[float]:
-    return [_with_units(item, {"": 1}, "20,40,80") for item in listed(value)]
+    return [positive(item) for item in listed(value)]
 
 
 def whole_numbers(value: object) -> list[int]:
@@ -110,8 +138,9 @@ def assignments(value: object) -> dict[str, Any]:
     return {str(name).strip(): given for name, given in pairs}
 
 
-def named_numbers(value: object) -> dict[str, float]:
-    return {name: amount(given) for name, given in assignments(value).items()}
+def named(read: Callable[[Any], Any]) -> Callable[[object], dict[str, Any]]:
+    """A reader of NAME=VALUE words, or of a mapping."""
+    return lambda value: {name: read(given) for name, given in assignments(value).items()}
 
 
 class Resolution(int):

@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from nas.common.errors import require, require_positive
-
 # The costs of serving a network. They are optional, so they are kept in Cost.custom with the user's own.
 LATENCY, MACS, MEMORY = SERVING_COSTS = ("latency_ms", "macs", "serving_memory_mb")
 
@@ -39,23 +37,6 @@ class Objective:
     min_accuracy: float | None = None  # applies to finalists; runs/calibration.py derives the proxies' threshold
     cost_weights: dict[str, float] = field(default_factory=dict, hash=False)
     cost_limits: dict[str, float] = field(default_factory=dict, hash=False)
-
-    def __post_init__(self) -> None:
-        custom = {f"--cost-weight {name}": exponent for name, exponent in self.cost_weights.items()}
-        for flag, exponent in {
-            "--w": self.w,
-            "--v": self.v,
-            "--latency-weight": self.latency_weight or 0,
-            **custom,
-        }.items():
-            require(-10 <= exponent <= 0, f"{flag} must be from -10 to 0, not {exponent}: above 0 it would reward cost")
-        require_positive(max_params=self.max_params, max_step_ms=self.max_step_ms)
-        require_positive(max_latency_ms=self.max_latency_ms, max_macs=self.max_macs, max_memory_mb=self.max_memory_mb)
-        require_positive(cost_limit=min(self.cost_limits.values(), default=None))
-        require(
-            self.min_accuracy is None or 0 < self.min_accuracy <= 1,
-            f"--min-accuracy is a share from 0 to 1, such as 0.85, not {self.min_accuracy}",
-        )
 
     @property
     def exponents(self) -> dict[str, float]:

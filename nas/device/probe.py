@@ -17,10 +17,11 @@ from filelock import FileLock
 from torch import Tensor
 
 import nas
-from nas.common.errors import allowed, require
 from nas.common.files import default_cache, write_text
 from nas.common.heartbeat import heartbeat
+from nas.common.options import parsed
 from nas.common.progress import log
+from nas.common.units import one_of
 from nas.device import depthwise
 from nas.device.depthwise import GPU_KERNELS, Kernel
 from nas.device.selection import card_of, cudnn_version
@@ -39,8 +40,7 @@ class KernelTimes:
 
 def depthwise_kernel_for(device: torch.device, dtype: torch.dtype) -> str:
     if forced := os.environ.get("STEPNAS_DEPTHWISE"):
-        require(forced in GPU_KERNELS, f"STEPNAS_DEPTHWISE={forced} is unknown. {allowed(forced, GPU_KERNELS)}")
-        return forced
+        return parsed("STEPNAS_DEPTHWISE:", one_of(GPU_KERNELS), forced)
     setup = (
         torch.cuda.get_device_name(device),
         dtype,

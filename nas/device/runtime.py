@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import torch
 
 import nas
-from nas.common.errors import UserError, allowed, require
+from nas.common.errors import UserError, require
+from nas.common.options import DeviceOptions
 from nas.common.progress import warn_once
 from nas.device import allocator, memory, nvml
 from nas.device.probe import depthwise_kernel_for
@@ -17,7 +18,6 @@ from nas.device.selection import card_of, choose_device, cudnn_version
 from nas.runs.conditions import Conditions
 
 DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-MODES = ("eager", "graph", "compile")
 
 
 @dataclass(frozen=True)
@@ -128,22 +128,20 @@ def choose_runtime(
     device: str | None = None, precision: str | None = None, mode: str | None = None, *, for_training: bool = True
 ) -> Runtime:
     """None, or "auto", picks the fastest that is available."""
-    chosen = choose_device(device)
+    given, chosen = DeviceOptions(precision=precision, mode=mode), choose_device(device)
     on_gpu = chosen.type == "cuda"
-    if mode in (None, "auto"):
-        mode = "graph" if on_gpu else "eager"
-    require(mode in MODES, f"--mode {mode} is unknown. {allowed(mode, MODES)}")
+    mode = given.mode if given.mode and given.mode != "auto" else "graph" if on_gpu else "eager"
     require(on_gpu or mode != "graph", "--mode graph needs a CUDA GPU. On a CPU use eager or compile")
     require(chosen.type != "mps" or mode == "eager", "--device mps runs only with --mode eager")
-    _prepare(chosen, str(mode))
-    precision = _choose_precision(chosen, precision)
+    _prepare(chosen, mode)
+    precision = _choose_precision(chosen, given.precision)
     if mode == "compile" or not for_training or chosen.type == "mps":
         depthwise = None
     elif on_gpu:
         depthwise = depthwise_kernel_for(chosen, DTYPES[precision])
     else:
         depthwise = "onednn" if torch.backends.mkldnn.is_available() else None
-    return Runtime(chosen, precision, str(mode), on_gpu and mode != "eager", depthwise)
+    return Runtime(chosen, precision, mode, on_gpu and mode != "eager", depthwise)
 
 
 def exact_runtime(device: str | None) -> Runtime:
@@ -170,7 +168,6 @@ def _choose_precision(device: torch.device, precision: str | None) -> str:
     native_bf16 = torch.cuda.is_bf16_supported(including_emulation=False) if on_gpu else on_cpu and _cpu_has_bf16()
     if precision is None or precision == "auto":
         return "bf16" if native_bf16 else "fp16" if on_gpu else "fp32"
-    require(precision in DTYPES, f"--precision {precision} is unknown. {allowed(precision, DTYPES)}")
     require(on_gpu or precision in ("fp32", "bf16"), f"--precision {precision} needs a CUDA GPU. Use fp32 or bf16")
     # TF32 and bf16 arrived together, with Ampere.
     require(precision != "tf32" or native_bf16, "--precision tf32 needs an Ampere or later GPU. Use fp32 or fp16")

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from nas.common.errors import UserError, allowed, import_extra, require
+from nas.common.errors import UserError, import_extra, require
 from nas.common.files import move_into_place, naming_failures, replacing, write_text
 from nas.common.overwriting import is_of_kind, may_replace, refuse_to_destroy, signed
 from nas.export import timm as timm_text
@@ -106,7 +106,6 @@ _COMPANIONS = {".py": "code", ".safetensors": "safetensors"}
 
 def write_verified(source: Source, format: str, path: Path, force: bool = False) -> tuple[list[Path], float | None]:
     """Returns the files and the largest difference in logits. Nothing is written if that is too large."""
-    require(format in FORMATS, f"--format {format} is unknown. {allowed(format, FORMATS)}")
     refuse_to_destroy(path, FORMATS[format].kind, force)
     require(
         force or source.is_trained or not is_of_kind(path, "trained export"),

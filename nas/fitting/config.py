@@ -59,6 +59,7 @@ class FitOptions(SearchOptions):
         units.words,
         "timm:NAME",
         flag="--reference",
+        repeats=True,
     )
     unlabelled: PathLike | None = option(
         "a folder or archive of more pictures, from which the searched networks learn through a teacher",

@@ -17,6 +17,7 @@ from nas.timing.benchmark_step import BenchmarkStep
 from nas.timing.custom import cost_functions, measure_costs
 from nas.timing.latency.profile import LatencyProfile
 from nas.timing.latency.timer import LatencyTimer, serving_here
+from nas.timing.serving import ServingOptions
 from nas.timing.timer import elapsed_ms
 from nas.timing.traced_counts import count_spec
 from nas.training.step.memory import TRAINING_SHARE
@@ -50,7 +51,7 @@ class Costs:
             or (LATENCY in self.objective.custom_names and not target)
         )
         if is_needed or (find_spec("onnx") and find_spec("onnxruntime")):
-            serving = serving_here(runtime=options.runtime) if target else options.here()
+            serving = serving_here(ServingOptions(runtime=options.runtime) if target else options)
             self._timer = LatencyTimer(serving, _REFERENCE, progress.record.reference_ms)
             progress.update(serving=target.predicts_for if target else serving)
         self.front_cost = LATENCY if target or self._timer else MACS  # what the models are ranked along

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from nas.blocks import choices
 from nas.common.errors import require
 from nas.common.files import omitting_defaults
+from nas.common.options import parse_fields
 from nas.common.progress import counted
 
 DEFAULT_BATCH_SIZE = 64
@@ -17,8 +18,7 @@ class Workload:
     classes: int
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "resolution", choices.resolution(self.resolution))
-        choices.classes(self.classes)
+        parse_fields(self, resolution=choices.resolution, classes=choices.classes)
         require(self.batch_size >= 2, f"--batch-size must be at least 2 for batch norm, not {self.batch_size}")
 
 

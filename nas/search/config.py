@@ -2,35 +2,35 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
 
 from nas.common import units
 from nas.common.config import absolute
-from nas.common.errors import allowed, require
+from nas.common.errors import require
 from nas.common.files import PathLike
 from nas.common.options import DeviceOptions, option
 from nas.common.units import (
-    amount,
     boolean,
     count,
     duration,
-    named_numbers,
-    number,
+    named,
+    one_of,
     path,
+    positive,
+    positive_amount,
+    probability,
     seconds,
-    share,
     text,
     whole_number,
     within,
 )
 from nas.costs.reward import Objective
 from nas.data.options import DataOptions
-from nas.runs.conditions import Workload
 from nas.runs.search_record import Budget, Plan
 from nas.space.library import BUILT_IN
-from nas.timing.serving import ServingOptions
+from nas.timing.serving import ServingOptions, exponent
 
 SAMPLERS = ("guided", "tpe", "random")
 MAX_WORKERS = 1024
@@ -47,13 +47,8 @@ _workers = partial(option, group="more than one worker")
 
 
 def _sampler(value: Any) -> Any:
-    if not isinstance(value, str):
-        require(hasattr(value, "sample_independent"), f"{value!r} is neither a name nor an Optuna sampler")
-        return value
-    require(
-        value.lower() in SAMPLERS, f"{value} is unknown. {allowed(value, SAMPLERS)}, or from Python any Optuna sampler"
-    )
-    return value.lower()
+    """A name, or from Python any Optuna sampler."""
+    return value if hasattr(value, "sample_independent") else one_of(SAMPLERS)(value)
 
 
 def donor_name(value: Any) -> Any:
@@ -108,34 +103,39 @@ class SearchOptions(ServingOptions, DeviceOptions):
 
     w: float | None = _goal(
         "how much a slow training step counts. The reward is accuracy * step time^w * parameters^v (default -0.07)",
-        number,
+        exponent,
         recorded="objective.w",
     )
-    v: float | None = _goal("how much parameters count in the reward (default -0.05)", number, recorded="objective.v")
+    v: float | None = _goal("how much parameters count in the reward (default -0.05)", exponent, recorded="objective.v")
     max_params: float | None = _goal(
-        "the most parameters that a network may have, such as 500k or 2M", amount, "N", recorded="objective.max_params"
+        "the most parameters that a network may have, such as 500k or 2M",
+        positive_amount,
+        "N",
+        recorded="objective.max_params",
     )
     max_step_ms: float | None = _goal(
-        "the longest that a training step may take", number, "MS", recorded="objective.max_step_ms"
+        "the longest that a training step may take", positive, "MS", recorded="objective.max_step_ms"
     )
     min_accuracy: float | None = _goal(
         "find the cheapest network that reaches this accuracy, such as 0.9",
-        share,
+        within(probability, units.ABOVE_ZERO),
         "A",
         recorded="objective.min_accuracy",
     )
     cost_weights: dict[str, float] | None = _goal(
         "the exponent of a registered cost in the reward, such as memory_mb=-0.1",
-        named_numbers,
+        named(exponent),
         "NAME=W",
         flag="--cost-weight",
+        repeats=True,
         recorded="objective.cost_weights",
     )
     cost_limits: dict[str, float] | None = _goal(
         "a limit on a registered cost, such as memory_mb=200",
-        named_numbers,
+        named(positive_amount),
         "NAME=X",
         flag="--cost-limit",
+        repeats=True,
         recorded="objective.cost_limits",
     )
 
@@ -151,7 +151,10 @@ class SearchOptions(ServingOptions, DeviceOptions):
         recorded="proxy.fit",
     )
     batch_size: int | None = _target(
-        "the batch size that step times are measured at (default 64)", count, "N", recorded="target.batch_size"
+        "the batch size that step times are measured at (default 64)",
+        within(whole_number, 2),
+        "N",
+        recorded="target.batch_size",
     )
     profile: Any = _target(
         "predict step times, or latencies, for the machine that this profile was made on; see `nas profile`",
@@ -167,9 +170,7 @@ class SearchOptions(ServingOptions, DeviceOptions):
         "N",
         recorded="proxy.steps",
     )
-    proxy_epochs: float | None = _proxy(
-        "the proxy's length in epochs", within(number, units.ABOVE_ZERO), "N", in_config_file=False
-    )
+    proxy_epochs: float | None = _proxy("the proxy's length in epochs", positive, "N", in_config_file=False)
     proxy_resolution: int | None = _proxy(
         "the proxy's short side (default: the network's with a donor, and else at most 64 on a CPU, 128 on a GPU)",
         units.resolution,
@@ -259,19 +260,14 @@ class SearchOptions(ServingOptions, DeviceOptions):
         require(
             self.storage is not None or self.study is None, "--study names a study in a database, so it needs --storage"
         )
-        for size in (self.resolution, self.proxy_resolution):  # Workload checks their ranges
-            Workload(resolution=8 if size is None else size, batch_size=self.batch_size or 2, classes=2)
         require(
             self.evaluator is None or self.donor in (None, "none"),
             "an evaluator builds its own networks, so it cannot use a donor",
         )
         require(self.warm_start is None or self.sampler in (None, "guided"), "--warm-start needs the guided sampler")
-        self.objective()
 
     def objective(self) -> Objective:
-        return Objective(
-            **{each.name: getattr(self, each.name) for each in fields(Objective) if each.name in self.given()}
-        )
+        return self.applied_to(Objective())
 
     @property
     def budget(self) -> Budget | None:

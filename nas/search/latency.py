@@ -12,7 +12,7 @@ from nas.runs.search_record import Plan
 from nas.search.config import SearchOptions
 from nas.timing.latency.profile import FILE_NAME, LatencyProfile
 from nas.timing.latency.profiling import manifest_for, measure_profile
-from nas.timing.latency.timer import provider_named
+from nas.timing.latency.timer import provider_named, serving_here
 
 # The sampler's own table is kept small, so that it takes seconds. Each trial's latency is then measured whole.
 _NETWORKS, _BLOCKS, _PASSES = 15, 250, 2
@@ -39,12 +39,12 @@ def serving_for(options: SearchOptions, resumed: Plan | None) -> tuple[Serving |
     elif target:
         serving = target.predicts_for
     else:
-        serving = options.here() if LATENCY in options.objective().custom_names else None
+        serving = serving_here(options) if LATENCY in options.objective().custom_names else None
     if serving and (options.runtime or options.provider or options.threads):
         is_named = options.provider or (
             options.runtime and options.runtime != ("litert" if serving.litert else "onnxruntime")
         )
-        provider = provider_named(options.provider, options.runtime) if is_named else serving.provider
+        provider = provider_named(options) if is_named else serving.provider
         require(
             (provider, options.threads or serving.threads) == (serving.provider, serving.threads),
             f"its latencies are for {serving}. Leave out --runtime, --provider and --threads",

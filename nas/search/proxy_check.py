@@ -6,7 +6,7 @@ from typing import Any
 
 from nas.architecture.value import Architecture
 from nas.common.display import Tabular
-from nas.common.errors import require, require_positive
+from nas.common.errors import require
 from nas.common.progress import log
 from nas.common.seeds import derive_seed
 from nas.costs.counts import count
@@ -65,7 +65,6 @@ class ProxyCheck(Tabular):
 def run_check(
     data: DataSource, data_options: DataOptions, options: SearchOptions, networks: int, budgets: Sequence[float]
 ) -> ProxyCheck:
-    require_positive(budgets=min(budgets))
     runtime, catalog = choose_runtime(options.device, options.precision, options.mode), discover(data, data_options)
     donor = load_donor(options.donor)
     space = resolve_space(options, catalog.survey, runtime.on_gpu, None, donor)

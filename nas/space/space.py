@@ -10,19 +10,20 @@ from functools import cached_property
 from typing import Any
 
 from nas.architecture.input import RGB, InputSpec
-from nas.architecture.value import Architecture, Stage, Stem, read_per_block
+from nas.architecture.value import Architecture, Stage, Stem, parse_ends, read_per_block
 from nas.blocks import choices as read
 from nas.blocks import fused_mbconv, mbconv, registry
 from nas.blocks.kind import BlockKind
 from nas.common import units
 from nas.common.errors import located, require
 from nas.common.files import check_keys
+from nas.common.options import parse_fields
 
 Picks = dict[str, Any]  # one value for each open choice, under names such as "stage2.kernel"
 Reader = Callable[[object], Any]
 
 MBCONV, FUSED = mbconv.KIND.name, fused_mbconv.KIND.name
-_READERS = {**registry.STAGE_KEYS, "layers": read.whole_number("number of layers", 0, read.MAX_LAYERS)}
+_READERS = {**registry.STAGE_KEYS, "layers": units.within(units.whole_number, 0, read.MAX_LAYERS)}
 OVERALL = "overall"  # stands for a stage in the names of the choices that belong to none
 _OVERALL_READERS: dict[str, Reader] = {
     "resolution": read.resolution,
@@ -77,21 +78,22 @@ class StageSpace:
     ceilings: Any = ()
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "gate", read.gate(self.gate))
-        for key in _READERS:
-            object.__setattr__(self, key, read_choices(key, getattr(self, key)))
-        if not any(registry.find(name).has_expansion for name in self.block):
-            object.__setattr__(self, "expansion", (1,))
-        extra = [(key, read_choices(key, given, self.reader(key))) for key, given in sorted(dict(self.extra).items())]
-        object.__setattr__(self, "extra", tuple(extra))
-        object.__setattr__(self, "ceilings", read_per_block(self.ceilings, self.block[-1]))
+        parse_fields(self, gate=read.gate)
+        vars(self).update({key: read_choices(key, getattr(self, key)) for key in _READERS})
+        vars(self).update(
+            expansion=self.expansion if any(registry.find(name).has_expansion for name in self.block) else (1,),
+            extra=tuple(
+                (key, read_choices(key, given, self.reader(key))) for key, given in sorted(dict(self.extra).items())
+            ),
+            ceilings=read_per_block(self.ceilings, self.block[-1]),
+        )
 
     def reader(self, key: str) -> Reader:
         if key in _READERS:
             return _READERS[key]
         lists = [kind.choices[key] for kind in map(registry.find, self.block) if key in kind.choices]
         require(bool(lists), f"{key} is not a choice of {' or '.join(self.block)}")
-        return read.one_of(key, [value for value in lists[0] if all(value in values for values in lists)])
+        return units.one_of([value for value in lists[0] if all(value in values for values in lists)])
 
     def options(self) -> dict[str, tuple[Any, ...]]:
         return {key: getattr(self, key) for key in _READERS} | dict(self.extra)
@@ -146,23 +148,16 @@ class SearchSpace:
     input: InputSpec = RGB  # a search sets it from the pictures
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "stages", tuple(self.stages))
-        for key, reader in (("resolution", units.resolution), ("head", read.head), ("hidden", read.head)):
-            with located(f"{key}:"):
-                object.__setattr__(self, key, reader(getattr(self, key)))
-        object.__setattr__(self, "input", self.input.resized(self.resolution))
-        object.__setattr__(self, "resolution", int(self.resolution))
-        object.__setattr__(self, "head_activation", read.activation(self.head_activation) or "silu")
+        parse_ends(self)
         overall = check_keys(dict(self.overall), _OVERALL_READERS, OVERALL)
         listed = [(key, read_choices(key, given, _OVERALL_READERS[key])) for key, given in sorted(overall.items())]
-        object.__setattr__(self, "overall", tuple(listed))
-        require(1 <= len(self.stages) <= read.MAX_STAGES, f"stages: give 1 to {read.MAX_STAGES} of them")
+        vars(self).update(overall=tuple(listed))
         require(any(0 not in stage.layers for stage in self.stages), "layers: at least one stage must not allow 0")
         require(
             len(self.baseline) in (0, len(self.stages)),
             f"baseline: give one entry for each of the {len(self.stages)} stages, not {len(self.baseline)}",
         )
-        object.__setattr__(self, "baseline", tuple(map(self._baseline_stage, range(len(self.stages)))))
+        vars(self).update(baseline=tuple(map(self._baseline_stage, range(len(self.stages)))))
 
     def _baseline_stage(self, index: int) -> dict[str, Any]:
         """The paper's findings, as near as the choices allow: fused blocks early, 3x3 kernels, small expansions."""

@@ -6,43 +6,42 @@ from pathlib import Path
 
 from nas.common.options import Options, option
 from nas.common.progress import log
-from nas.common.units import amount, count, number, text
+from nas.common.units import count, number, positive, positive_amount, text, within
 from nas.costs.reward import LATENCY, SERVING_COSTS, Objective
-from nas.runs.conditions import Serving
-from nas.runs.search_record import Plan, SearchRecord, Trial
+from nas.runs.result import SearchResult
+from nas.runs.search_record import Plan, Trial
 from nas.timing.custom import CostFunction, cost_functions, measure_costs
 
 _serving = partial(option, group="the cost of serving the model")
+exponent = within(number, -10, 0)  # above 0, a cost would be rewarded
 
 
 @dataclass(frozen=True, kw_only=True)
 class ServingOptions(Options):
     max_latency_ms: float | None = _serving(
-        "the longest that one picture may take", number, "MS", recorded="objective.max_latency_ms"
+        "the longest that one picture may take", positive, "MS", recorded="objective.max_latency_ms"
     )
     max_macs: float | None = _serving(
-        "the most multiply-accumulates for one picture, such as 20M", amount, "N", recorded="objective.max_macs"
+        "the most multiply-accumulates for one picture, such as 20M",
+        positive_amount,
+        "N",
+        recorded="objective.max_macs",
     )
     max_memory_mb: float | None = _serving(
         "the most memory for the weights and one picture's activations",
-        number,
+        positive,
         "MB",
         recorded="objective.max_memory_mb",
     )
     latency_weight: float | None = _serving(
         "the exponent of latency in the reward, such as -0.07; 0 only measures it",
-        number,
+        exponent,
         "W",
         recorded="objective.latency_weight",
     )
     runtime: str | None = _serving("what latency is timed in (default onnxruntime)", choices=("onnxruntime", "litert"))
     provider: str | None = _serving("the ONNX Runtime execution provider to time with (default cpu)", text, "NAME")
     threads: int | None = _serving("the threads that the runtime may use (default 1)", count, "N")
-
-    def here(self) -> Serving:
-        from nas.timing.latency.timer import serving_here  # needs torch, which showing a run usually does not
-
-        return serving_here(self.provider, self.threads, self.runtime)
 
     def applied_to(self, objective: Objective) -> Objective:
         return replace(objective, **{name: value for name, value in self.given().items() if hasattr(objective, name)})
@@ -60,18 +59,18 @@ def costs_of_run(plan: Plan, folder: Path, names: list[str] | None = None) -> di
     return cost_functions(names, LatencyProfile.load(folder / FILE_NAME) if plan.serving.profile_id else timer)
 
 
-def with_serving_costs(
-    record: SearchRecord, folder: Path, objective: Objective, options: ServingOptions
-) -> SearchRecord:
-    """The record with any serving cost that `objective` needs and the search did not measure."""
-    plan = record.plan
+def rescored(result: SearchResult, options: ServingOptions) -> SearchResult:
+    """Under these limits and exponents. Any serving cost that they need, and the search lacks, is measured now."""
+    record, plan, objective = result.record, result.record.plan, options.applied_to(result.objective)
     missing = [name for name in objective.custom_names if name in SERVING_COSTS and name not in plan.baseline.custom]
     if not missing:
-        return record
+        return replace(result, objective=objective)
     if LATENCY in missing:
-        plan = replace(plan, serving=options.here())
+        from nas.timing.latency.timer import serving_here  # needs torch, which showing a run usually does not
+
+        plan = replace(plan, serving=serving_here(options))
         log.info("The search did not measure latency, so it is measured now, on %s", plan.serving)
-    costs = cache(partial(measure_costs, costs_of_run(plan, folder, missing), workload=plan.target))
+    costs = cache(partial(measure_costs, costs_of_run(plan, result.folder, missing), workload=plan.target))
 
     def filled(trial: Trial) -> Trial:
         if trial.step_ms is None:
@@ -80,4 +79,5 @@ def with_serving_costs(
 
     baseline = replace(plan.baseline, custom=plan.baseline.custom | costs(plan.baseline_architecture))
     trials, retrainings = (list(map(filled, each)) for each in (record.trials, record.retrainings))
-    return replace(record, plan=replace(plan, baseline=baseline), trials=trials, retrainings=retrainings)
+    record = replace(record, plan=replace(plan, baseline=baseline), trials=trials, retrainings=retrainings)
+    return SearchResult(result.folder, record, objective)

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from nas.architecture.value import Architecture, Stage, Stem
-from nas.blocks.choices import ACTIVATIONS, letters
+from nas.blocks.choices import ACTIVATIONS
 from nas.common.errors import UserError
+from nas.common.units import letters
 from nas.models.build import Classifier, build_model
 
 _KINDS = {

@@ -14,7 +14,7 @@ from nas.common.errors import import_extra
 from nas.export.layers import LayerWriter
 
 DEFAULT_OPSET = 18
-OPSETS = range(13, 22)
+OPSETS = (13, 21)  # the lowest and the highest
 _BATCH_NORM_EPSILON = 1e-5
 Weights = Mapping[str, np.ndarray]  # by the names in the network's state_dict
 

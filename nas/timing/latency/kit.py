@@ -12,6 +12,8 @@ from nas.common.errors import require
 from nas.common.files import write_text
 from nas.runs.conditions import Serving
 from nas.timing.latency import measure
+from nas.timing.latency.timer import provider_named
+from nas.timing.serving import ServingOptions
 from nas.timing.stored import StoredProfile
 
 
@@ -30,10 +32,11 @@ class FitLatencies(StoredProfile):
 
 
 def write_kit(
-    folder: Path, models: Iterable[bytes], provider: str, threads: int, kind: type[StoredProfile], body: dict[str, Any]
+    folder: Path, models: Iterable[bytes], serving: ServingOptions, kind: type[StoredProfile], body: dict[str, Any]
 ) -> None:
     """Its measure.py adds the times to `body`, and saves that as a file of this kind."""
     require(not folder.is_file() and not any(folder.glob("*")), f"--kit {folder} must be a new or empty folder")
+    provider = provider_named(serving)
     (folder / "models").mkdir(parents=True)
     is_litert = provider == measure.XNNPACK  # those files hold constant weights, which compress to almost nothing
     for number, model in enumerate(models, 1):
@@ -42,7 +45,7 @@ def write_kit(
     shutil.copyfile(measure.__file__, folder / "measure.py")
     manifest = {
         "provider": provider,
-        "threads": threads,
+        "threads": serving.threads or 1,
         "files": number,
         "command": "show" if kind is FitLatencies else "search",
         "result": {"format": f"stepnas-{kind.KIND}", "version": kind.VERSION, **body},

@@ -15,7 +15,8 @@ from nas.space.space import SearchSpace
 from nas.timing.latency import measure
 from nas.timing.latency.kit import write_kit
 from nas.timing.latency.profile import LatencyProfile, Manifest
-from nas.timing.latency.timer import model_for_timing
+from nas.timing.latency.timer import model_for_timing, provider_named
+from nas.timing.serving import ServingOptions
 
 MOST_BLOCKS = 3000  # beyond a sample of this many, a block's time is predicted from its counts
 FITTED_NETWORKS = 40
@@ -46,5 +47,5 @@ def measure_profile(manifest: Manifest, serving: Serving, passes: int | None = N
     return LatencyProfile(**vars(manifest), serving=serving, ms=ms)
 
 
-def write_profile_kit(manifest: Manifest, folder: Path, provider: str, threads: int) -> None:
-    write_kit(folder, _models(manifest, provider), provider, threads, LatencyProfile, to_plain(manifest))
+def write_profile_kit(manifest: Manifest, folder: Path, serving: ServingOptions) -> None:
+    write_kit(folder, _models(manifest, provider_named(serving)), serving, LatencyProfile, to_plain(manifest))

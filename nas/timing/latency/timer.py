@@ -9,7 +9,7 @@ import numpy as np
 from nas.architecture.specs import ModelSpec
 from nas.architecture.value import Architecture
 from nas.blocks.block import Block
-from nas.common.errors import allowed, import_extra, require, require_positive
+from nas.common.errors import allowed, import_extra, require
 from nas.common.progress import warn_once
 from nas.device.runtime import cpu_name
 from nas.export.layers import can_write
@@ -21,31 +21,32 @@ from nas.export.source import Source
 from nas.models.build import build_model
 from nas.runs.conditions import Serving, Workload
 from nas.timing.latency import measure
+from nas.timing.serving import ServingOptions
 from nas.timing.timer import Timings
 
 _FOR_A_GPU = "For CUDA, uninstall onnxruntime, and install the onnx-gpu extra in place of onnx"
 _QUICK_SECONDS, _REFERENCE_SECONDS, _CAREFUL_SECONDS = 0.1, 1.0, 1.5
 
 
-def provider_named(name: str | None, runtime: str | None = None) -> str:
+def provider_named(options: ServingOptions) -> str:
     """`cuda` is CUDAExecutionProvider."""
-    if runtime == "litert":
-        require((name or "cpu").lower() in ("cpu", "xnnpack"), "LiteRT is timed on the CPU. Leave out --provider")
+    name = options.provider or "cpu"
+    if options.runtime == "litert":
+        require(name.lower() in ("cpu", "xnnpack"), "LiteRT is timed on the CPU. Leave out --provider")
         import_extra("ai_edge_litert", "litert")
         return measure.XNNPACK
     known = import_extra("onnxruntime", "onnx").get_all_providers()
-    wanted = (name or "cpu").lower().removesuffix("executionprovider") + "executionprovider"
+    wanted = name.lower().removesuffix("executionprovider") + "executionprovider"
     found = [provider for provider in known if provider.lower() == wanted]
     require(bool(found), f"--provider {name} is unknown. {allowed(name, known)}")
     return found[0]
 
 
-def serving_here(provider: str | None = None, threads: int | None = None, runtime: str | None = None) -> Serving:
-    require_positive(threads=threads)
-    if (provider := provider_named(provider, runtime)) != measure.XNNPACK:
+def serving_here(options: ServingOptions) -> Serving:
+    if (provider := provider_named(options)) != measure.XNNPACK:
         available = import_extra("onnxruntime", "onnx").get_available_providers()
         require(provider in available, f"--provider: this ONNX Runtime has only {', '.join(available)}. {_FOR_A_GPU}")
-    return replace(Serving(**measure.describe(provider, threads or 1)), machine=cpu_name())
+    return replace(Serving(**measure.describe(provider, options.threads or 1)), machine=cpu_name())
 
 
 def model_for_timing(spec: ModelSpec | Block, classes: int, provider: str) -> bytes:
