@@ -20,13 +20,13 @@ from nas.runs.search_record import COUNTED, Budget, CurvePoint, SearchRecord
 from nas.search.storage.database import Database, connection_settings
 from nas.search.storage.postgres import open_postgres
 from nas.search.storage.study import Study
-from nas.search.workers.evaluator import SequentialEvaluator
+from nas.search.workers.evaluator import Evaluator
 from nas.search.workers.reporter import Reporter
 from nas.search.workers.schedule import Schedule
 from nas.search.workers.supervisor import Supervisor, WorkerSpec
 
 
-class Waiter(SequentialEvaluator):
+class Waiter(Evaluator):
     def __init__(self, seconds):
         self.seconds = seconds
 

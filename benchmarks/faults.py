@@ -18,7 +18,7 @@ import common
 import psutil
 from postgres import Postgres
 
-from nas.runs.search_record import COUNTED, is_run, load_record
+from nas.runs.search_record import COUNTED, SearchRecord
 
 parser = common.parser(__doc__)
 parser.add_argument("--kills", type=int, default=50)
@@ -33,7 +33,7 @@ FLAGS = (
 
 
 def results(folder):
-    record = load_record(folder) if is_run(folder) else None
+    record = SearchRecord.load(folder) if SearchRecord.is_in(folder) else None
     return [trial for trial in record.trials + record.retrainings if trial.state in COUNTED] if record else []
 
 
@@ -67,7 +67,7 @@ def search_under_fire(folder, storage, seed):
                 time.sleep(0.1)
         if code > 0:
             raise SystemExit(Path(log.name).read_text()[-3000:])
-    record, final = load_record(folder), results(folder)
+    record, final = SearchRecord.load(folder), results(folder)
     jobs = Counter((trial.id, trial.repeat) for trial in final)
     return {
         "storage": "postgresql" if storage else "journal",

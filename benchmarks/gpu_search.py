@@ -24,7 +24,7 @@ from nas.data.pictures.pixels import Shape
 from nas.device.runtime import DTYPES
 from nas.device.selection import choose_device
 from nas.models.build import build_model
-from nas.search.samplers.distributions import suggest
+from nas.search.samplers.choosing import suggest
 from nas.search.workers.stopping import rung_steps
 from nas.training.proxies.proxy import ProxyData, proxy_optimisation
 from nas.training.step.optimisation import learning_rate_at

@@ -16,7 +16,7 @@ from nas.architecture.published import PUBLISHED
 from nas.costs.counts import count
 from nas.costs.reward import Cost, Objective
 from nas.runs.search_record import CurvePoint
-from nas.search.workers.evaluator import SequentialEvaluator
+from nas.search.workers.evaluator import Evaluator
 
 KEYS = ("expansion", "kernel", "layers", "se")
 
@@ -98,7 +98,7 @@ class Oracle:
         return best
 
 
-class NoisyDevice(SequentialEvaluator):
+class NoisyDevice(Evaluator):
     """With a capacity of K, it gives no result until K networks have been proposed, and then all K at once."""
 
     def __init__(self, oracle, noise, seed, capacity=1):

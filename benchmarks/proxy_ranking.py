@@ -19,8 +19,8 @@ from nas.data.dataset import load
 from nas.data.discovery import discover
 from nas.device.runtime import choose_runtime
 from nas.runs.agreement import kendall_tau
-from nas.runs.fit_record import load_fit_record
-from nas.runs.search_record import Trial, load_record
+from nas.runs.fit_record import FitRecord
+from nas.runs.search_record import SearchRecord, Trial
 from nas.runs.smoothing import AccuracyEstimator
 from nas.space.derived import expected_damage
 from nas.timing.latency.timer import LatencyTimer, serving_here
@@ -35,9 +35,9 @@ parser.add_argument("data", metavar="DATA")
 parser.add_argument("--share", type=float, default=0.6, help="of the parent's latency")
 parser.add_argument("--epochs", type=int, default=3)
 arguments = parser.parse_args()
-record, work = load_fit_record(arguments.fit), arguments.fit / "ranking"
+record, work = FitRecord.load(arguments.fit), arguments.fit / "ranking"
 plan, folders = (
-    load_record(arguments.fit / record.search).plan,
+    SearchRecord.load(arguments.fit / record.search).plan,
     {m.name: arguments.fit / m.folder for m in record.models},
 )
 parent, space = api.load_model(folders[record.parent]), plan.search_space.at(plan.target.resolution)

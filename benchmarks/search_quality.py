@@ -24,7 +24,7 @@ from nas.data.dataset import load
 from nas.data.discovery import discover
 from nas.device.runtime import choose_runtime
 from nas.fitting.config import DEFAULT_DONORS
-from nas.runs.search_record import load_record
+from nas.runs.search_record import SearchRecord
 from nas.search.limits import least
 from nas.search.samplers.cost_model import CostModel
 from nas.search.workers.evaluator import step_timer_for
@@ -120,7 +120,7 @@ def our_search(seed):
 
 
 def peer_search(arm, seed):
-    PEERS[arm](problem := TrainingProblem(load_record(arguments.work / f"run {seed}").plan, seed), seed)
+    PEERS[arm](problem := TrainingProblem(SearchRecord.load(arguments.work / f"run {seed}").plan, seed), seed)
     return {"leaders": problem.leaders, "trials": problem.trials}
 
 
@@ -146,7 +146,7 @@ for seed in range(arguments.seeds):
         own.append(common.remembered(arguments.work / f"{arm} {seed}.json", search))
         common.note(arm, seed, own[-1]["trials"], "trials")
 
-plan = load_record(arguments.work / "run 0").plan
+plan = SearchRecord.load(arguments.work / "run 0").plan
 space, classes, moments = plan.search_space, plan.target.classes, [arguments.time / 2, arguments.time]
 
 

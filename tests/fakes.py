@@ -9,12 +9,12 @@ from nas import load_space
 from nas.costs.counts import count
 from nas.costs.reward import Objective
 from nas.runs.search_record import CurvePoint
-from nas.search.workers.evaluator import SequentialEvaluator
+from nas.search.workers.evaluator import Evaluator
 
 __all__ = ["FakeDevice", "fake_plan", "replay"]
 
 
-class FakeDevice(SequentialEvaluator):
+class FakeDevice(Evaluator):
     """Accuracy rises with size and with 5x5 kernels, and the training loss foretells it."""
 
     def __init__(self, noise=0.0, capacity=1):

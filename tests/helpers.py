@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from nas import Architecture, SearchSpace, Stage, StageSpace, Stem
-from nas.runs.search_record import is_run, load_record
+from nas.runs.search_record import SearchRecord
 
 SAMPLES = Path(__file__).parent / "samples"
 CLASSES = ("blue", "green", "red")
@@ -105,7 +105,7 @@ def counted(record):
 
 def is_under_way(run, trials=1):
     """Whether `trials` are done and another is running."""
-    record = load_record(run) if is_run(run) else None
+    record = SearchRecord.load(run) if SearchRecord.is_in(run) else None
     return record and len(counted(record)) >= trials and any(trial.state == "running" for trial in record.trials)
 
 

@@ -91,7 +91,7 @@ def test_train_keeps_its_recipe_and_splits_a_batch_that_would_not_fit_at_the_las
 
 @SIZES
 def test_fit(nas, card, photos, hub, monkeypatch):  # noqa: F811
-    monkeypatch.setattr("nas.fitting.context.find_spec", lambda _: None)  # the weights are made up
+    monkeypatch.setattr("nas.fitting.training.find_spec", lambda _: None)  # the weights are made up
     found = nas("fit", photos, "--time", "1h", "--trials", 2, "--resolution", 224, "--donor", LARGER)
     assert {model["kind"] for model in found["models"]} == {"probe", "finetuned", "searched"} and found["trials"] == 2
     assert "left out" not in found["summary"] and card.kernels["_linalg_eigh"] and card.kernels["_linalg_solve_ex"]

@@ -27,7 +27,7 @@ from helpers import (
 from postgres import Postgres, programs
 
 from nas.common.passwords import hide_passwords
-from nas.runs.search_record import load_record
+from nas.runs.search_record import SearchRecord
 from nas.search.storage import postgres as storage_module
 from nas.search.storage.database import Database, connection_settings
 from nas.search.storage.postgres import PostgresJournal, PostgresStorage
@@ -96,14 +96,14 @@ def test_nodes_share_a_study_through_a_restart_and_a_death(nas, server, pictures
     server.crash()
     server.start()
     wait_until(partial(is_under_way, runs[1], 5), second)
-    wait_until(lambda: len({trial.worker for trial in counted(load_record(runs[1]))}) == 2, second)
-    kept, workers = counted(load_record(runs[1])), psutil.Process(second.pid).children()
+    wait_until(lambda: len({trial.worker for trial in counted(SearchRecord.load(runs[1]))}) == 2, second)
+    kept, workers = counted(SearchRecord.load(runs[1])), psutil.Process(second.pid).children()
     second.kill()
     output = "".join(first.communicate() + second.communicate())
     assert first.returncode == 0 and "Traceback" not in output, output
     assert_gone(workers)
 
-    record = load_record(runs[0])
+    record = SearchRecord.load(runs[0])
     assert_exact(record, 14)
     assert all(trial in record.trials for trial in kept)
     assert len({trial.worker for trial in counted(record)}) == 2
@@ -177,7 +177,7 @@ def test_ray_places_workers_ships_the_data_and_replaces_a_dead_one(needs, pictur
     out, err = process.communicate()
     assert process.returncode == 0 and "is replaced" in err and len(actors) == 2, err
     assert json.loads(out)["finished"]
-    assert_exact(load_record(run), 8)
+    assert_exact(SearchRecord.load(run), 8)
     assert_gone(everything)
 
 

@@ -188,7 +188,7 @@ def test_a_label_column_of_ones_and_zeros_is_not_one_hot(tmp_path, flat):
 def test_unclear_tables_name_the_cause(nas, tmp_path, flat):
     table = tmp_path / "labels.csv"
     write_table(table, "file,colour,site", [(f"{n:04}", label, "xy"[n % 2]) for n, label in enumerate(flat)])
-    assert "--label-column with one of: colour, site" in nas.error("data", ".")
+    assert "columns colour, site. Pass --label-column NAME" in nas.error("data", ".")
     assert read(tmp_path, label_column="Colour").classes == EIGHT_EACH
     write_table(table, "file,a,b", [("0000", 1, 0), ("0001", 1, 1)])
     assert "line 3 marks a and b" in nas.error("data", ".")

@@ -13,7 +13,7 @@ import two_ranks
 from helpers import small_network, wait_until
 
 from nas import api, save_architecture
-from nas.runs.model_record import is_model, load_model_record
+from nas.runs.model_record import ModelRecord
 from nas.training.checkpoint import load_tensors
 from nas.training.ranks import process_group
 
@@ -58,13 +58,13 @@ def test_nas_train_under_torchrun_resumes_and_has_one_writer(nas, pictures, tmp_
     )
     words = ("train", tmp_path / "net.json", pictures, "--out", folder, *flags)
     process = torchrun("-m", "nas", *words)
-    wait_until(lambda: is_model(folder) and load_model_record(folder).history, process)
+    wait_until(lambda: ModelRecord.is_in(folder) and ModelRecord.load(folder).history, process)
     for rank in psutil.Process(process.pid).children():
         rank.kill()
     process.communicate()
     out, err = finish(torchrun("-m", "nas", *words, "--json"))
     assert err.count("Resuming after epoch") == err.count("16 pictures an update") == 1
-    record = load_model_record(folder)
+    record = ModelRecord.load(folder)
     assert (record.processes, len(record.history)) == (2, 24)
     assert record.command.startswith("torchrun --nproc-per-node 2 -m nas train")
     assert json.loads(out)["test_accuracy"] > 0.8

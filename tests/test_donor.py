@@ -228,5 +228,5 @@ def test_cached_weights_are_loaded_without_asking_the_hub(monkeypatch, tmp_path)
     save_file((theirs := timm.create_model("test_resnet")).state_dict(), file := tmp_path / "model.safetensors")
     monkeypatch.setattr("nas.models.hub.cached_weights", lambda _: str(file))
     monkeypatch.setattr("timm.models._builder.load_state_dict_from_hf", lambda *_, **__: pytest.fail("it asked"))
-    ours = build_model(timm_spec("test_resnet.r160_in1k"), 1000, pretrained=True).network
+    ours = build_model(timm_spec("timm:test_resnet.r160_in1k"), 1000, pretrained=True).network
     assert torch.equal(ours.fc.weight, theirs.fc.weight)

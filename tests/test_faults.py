@@ -19,7 +19,6 @@ from helpers import CLASSES, QUICK_FLAGS, SMALL_SPACE, picture, save, small_netw
 from nas import api
 from nas.common import files
 from nas.data.pictures.cache_folders import cache_folder
-from nas.runs.model_record import save_model_record
 
 
 @pytest.mark.parametrize("role", ["init", "teacher", "donor"])
@@ -154,7 +153,7 @@ def test_what_a_search_prints_can_be_followed(nas, pictures):
 
 
 def test_a_negative_label_stays_a_number_in_a_csv(nas, trained, pictures, tmp_path, monkeypatch):
-    save_model_record(replace(trained.record, classes=["=1+1", "-1", "-x"]), Path(shutil.copytree(trained.folder, "m")))
+    replace(trained.record, classes=["=1+1", "-1", "-x"]).save(Path(shutil.copytree(trained.folder, "m")))
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     nas("predict", "m", pictures, "--out=~/p.csv")
     assert {row["label"] for row in csv.DictReader((tmp_path / "home/p.csv").read_text().splitlines())} == {

@@ -23,9 +23,9 @@ from nas.costs.counts import count
 from nas.costs.reward import Objective
 from nas.device.runtime import choose_runtime
 from nas.fitting import context, cutting, from_scratch, workflow
-from nas.runs.fit_record import FitRecord, FittedModel, load_fit_record
+from nas.runs.fit_record import FitRecord, FittedModel
 from nas.runs.fit_result import FitResult
-from nas.runs.search_record import load_record
+from nas.runs.search_record import SearchRecord
 from nas.scaling.lines import LINES, sizes_of
 from nas.training.scoring import Scores
 
@@ -57,7 +57,7 @@ def short_trainings(monkeypatch):
 
 @pytest.fixture
 def without_onnx(monkeypatch):
-    for module in ("costs", "context"):
+    for module in ("costs", "training"):
         monkeypatch.setattr(f"nas.fitting.{module}.find_spec", lambda _: None)
 
 
@@ -153,7 +153,7 @@ def test_the_default_fit_serves_after_a_kill_resumes_elsewhere_and_goes_on_with_
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(cutting, "run_search", Mock(side_effect=KeyboardInterrupt))
         api.fit(pictures, **BRIEF)
-    before = load_fit_record(tmp_path / "fit").models
+    before = FitRecord.load(tmp_path / "fit").models
     assert {model.donor for model in before if model.kind == "probe"} == {SMALL, LARGER}
     assert [each.label for each in api.predict("fit", pictures / "red/0.png").predictions] == ["red"]
     assert "has not finished" in api.report("fit").read_text()
@@ -162,7 +162,7 @@ def test_the_default_fit_serves_after_a_kill_resumes_elsewhere_and_goes_on_with_
     assert "--balanced was not set" in nas.error("fit", pictures, "--out", moved, "--balanced")
     assert "other pictures" in nas.error("fit", pictures, "--out", moved, "--split-seed", 1)
     found = nas("fit", pictures, "--out", moved)
-    record, run = load_fit_record(moved), load_record(moved / "search")
+    record, run = FitRecord.load(moved), SearchRecord.load(moved / "search")
     assert record.models[: len(before)] == before and found["trials"] == 4 and run.plan.proxy.steps == 0
     documented = (Path(__file__).parents[1] / "docs/fit.md").read_text().partition("`--json` gives")[2]
     assert set(re.findall(r"`(\w+)`", re.sub(r"\(.*?\)", "", documented, flags=re.S))) <= {*found, *found["models"][0]}
@@ -174,12 +174,12 @@ def test_the_default_fit_serves_after_a_kill_resumes_elsewhere_and_goes_on_with_
         assert onnxruntime.InferenceSession(f"{model['path']}/model.onnx").get_outputs()[0].shape == ["batch", 3]
         assert model["kind"] != "searched" or (model["params"] <= parent.params and model["teacher"])
     assert api.resolve(moved / "family/S.json") == api.resolve(moved / "models/S")
-    assert "latency ms" in nas.text("fit", pictures, "--out", moved) and load_fit_record(moved) == record
+    assert "latency ms" in nas.text("fit", pictures, "--out", moved) and FitRecord.load(moved) == record
 
     check_choosing_again(nas, moved, found)
 
     more = nas("fit", pictures, "--out", moved, "--time", "2h", "--trials", 5)
-    assert load_fit_record(moved).models[: len(record.models)] == record.models and more["trials"] == 5
+    assert FitRecord.load(moved).models[: len(record.models)] == record.models and more["trials"] == 5
     assert "S-2" in [model["name"] for model in more["models"]]
     student = api.train(small_network(), pictures, teacher=moved, split_seed=1, epochs=1, out="student")
     assert any("learns from" in leak for leak in student.record.data.leaks)
@@ -187,10 +187,10 @@ def test_the_default_fit_serves_after_a_kill_resumes_elsewhere_and_goes_on_with_
 
 def test_under_a_limit_that_no_stock_network_meets_there_is_one_cut_within_it(nas, hub, pictures, monkeypatch):
     with monkeypatch.context() as patch:  # without the onnx extra, the front is along MACs
-        for module in ("costs", "context"):
+        for module in ("costs", "training"):
             patch.setattr(f"nas.fitting.{module}.find_spec", lambda _: None)
         result = api.fit(pictures, max_params="60k", **BRIEF)
-    assert result.recommended.latency_ms is None and load_record("fit/search").plan.front.cost == "macs"
+    assert result.recommended.latency_ms is None and SearchRecord.load("fit/search").plan.front.cost == "macs"
     assert result.recommended.kind == "searched" and result.recommended.params <= 60_000
     assert "Not considered" in result.summary
     assert "no network in the space" in nas.error("fit", pictures, "--max-latency-ms", 1e-4, "--out", "none")
@@ -282,7 +282,7 @@ def copied_sample(name, folder, **changes):
     run["plan"]["trained_on"] = to_plain(choose_runtime("cpu", "fp32").conditions())  # as if it had run here
     (folder / "search/run.json").write_text(json.dumps(run))
     (folder / "fit.json").write_text(json.dumps(fit | changes))
-    return load_fit_record(folder).models
+    return FitRecord.load(folder).models
 
 
 def test_a_finished_version_1_fit_opens_and_serves(nas, pictures, tmp_path):

@@ -9,9 +9,9 @@ from helpers import SAMPLES, counted, picture, save, small_space
 from nas import api, load_architecture, load_space
 from nas.common.files import to_plain
 from nas.device.runtime import choose_runtime
-from nas.runs.fit_record import load_fit_record
-from nas.runs.model_record import load_model_record
-from nas.runs.search_record import load_record
+from nas.runs.fit_record import FitRecord
+from nas.runs.model_record import ModelRecord
+from nas.runs.search_record import SearchRecord
 from nas.timing.latency.profile import LatencyProfile
 from nas.timing.profile import Profile
 
@@ -29,18 +29,18 @@ def holds(whole, part):
     [
         ("architecture-v1.json", "", load_architecture),
         ("profile-v1.json", "", Profile.load),
-        ("run-v1", "run.json", load_record),
-        ("model-v1", "model.json", load_model_record),
+        ("run-v1", "run.json", SearchRecord.load),
+        ("model-v1", "model.json", ModelRecord.load),
         ("architecture-v2.json", "", load_architecture),
         ("profile-v2.json", "", Profile.load),
-        ("run-v2", "run.json", load_record),
-        ("model-v2", "model.json", load_model_record),
-        ("fit-v1", "fit.json", load_fit_record),
-        ("fit-v1-finished", "fit.json", load_fit_record),
-        ("fit-v1-interrupted", "fit.json", load_fit_record),
-        ("fit-v2", "fit.json", load_fit_record),
-        ("fit-v2/search", "run.json", load_record),
-        ("fit-v2/models/S", "model.json", load_model_record),
+        ("run-v2", "run.json", SearchRecord.load),
+        ("model-v2", "model.json", ModelRecord.load),
+        ("fit-v1", "fit.json", FitRecord.load),
+        ("fit-v1-finished", "fit.json", FitRecord.load),
+        ("fit-v1-interrupted", "fit.json", FitRecord.load),
+        ("fit-v2", "fit.json", FitRecord.load),
+        ("fit-v2/search", "run.json", SearchRecord.load),
+        ("fit-v2/models/S", "model.json", ModelRecord.load),
         ("architecture-v3.json", "", load_architecture),
         ("profile-v3.json", "", Profile.load),
         ("latency-profile-v2.json", "", LatencyProfile.load),
@@ -89,7 +89,7 @@ def test_a_version_1_run_resumes(pictures, tmp_path, name):
     document = json.loads((folder / "run.json").read_text())
     document["plan"]["trained_on"] = to_plain(choose_runtime("cpu").conditions())  # as if it had run on this machine
     (folder / "run.json").write_text(json.dumps(document))
-    stored = counted(load_record(folder))
+    stored = counted(SearchRecord.load(folder))
     resumed = api.search(pictures, out=folder, trials=4, device="cpu")
     assert counted(resumed.record)[: len(stored)] == stored and resumed.counted == 4 and resumed.record.finished
     assert sum(resumed.seconds.values()) == pytest.approx(resumed.record.seconds)
@@ -97,7 +97,7 @@ def test_a_version_1_run_resumes(pictures, tmp_path, name):
 
 def test_an_interrupted_version_1_training_ends_as_it_would_have(pictures, tmp_path):
     folder = shutil.copytree(SAMPLES / "model-v1-interrupted", tmp_path / "model")
-    before = load_model_record(folder).history
+    before = ModelRecord.load(folder).history
     history = api.train(folder, pictures, out=folder, epochs=8, precision="fp32", device="cpu").record.history
     assert history[:3] == before
     unbroken = [0.663505, 0.608068, 0.573913, 0.576180, 0.546099]  # the same training, by release 0.1.0

@@ -11,10 +11,11 @@ from helpers import small_network
 
 from nas import api, load_architecture
 from nas.costs.counts import count
+from nas.runs.agreement import Interval
 from nas.runs.search_record import CurvePoint, Trial
 from nas.runs.smoothing import AccuracyEstimator
 from nas.scaling.growth import Axis, Growth, GrowthStep, candidates, grow_by_measuring
-from nas.timing.timer import Estimate, Timings
+from nas.timing.timer import Timings
 
 
 def step_ms(network):
@@ -128,7 +129,7 @@ def test_scale_with_data(nas, finished_run, pictures):
 
 
 def test_growth_keeps_the_step_time_scale_of_its_run(finished_run, pictures, monkeypatch):
-    monkeypatch.setattr(Timings, "relative", lambda *_: Estimate(3, 3, 3))
+    monkeypatch.setattr(Timings, "relative", lambda *_: Interval(3, 3, 3))
     monkeypatch.setattr("nas.scaling.growth._MOST_ROUNDS", 0)
     steps = api.scale(finished_run.folder, data=pictures, device="cpu").growth.steps
     assert steps[-1].step_ms == 3 * finished_run.record.plan.reference_ms

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import pickle
 
 import numpy as np
 import pyarrow
@@ -12,6 +13,7 @@ from helpers import CLASSES, picture, save, small_network, write_classes
 from test_data_layouts import EIGHT_EACH, lay_out, read, write_table
 
 from nas import api
+from nas.data.doubt import Doubt
 from nas.data.sources import picture_index
 
 ROWS = [(f"{name[0]}{n}.png", name) for name in CLASSES for n in range(8)]
@@ -235,3 +237,22 @@ def test_evaluate_takes_the_label_column_that_the_model_was_trained_on(flat, tmp
             == api.evaluate(each, flat, label_column="tint")
             != api.evaluate(each, flat, label_column="label")
         )
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        ("weight", lambda n: 3 * (n % 4) + 18),
+        ("tags", lambda n: ["red|green", "red", "green"][n % 3]),
+        ("label,lot", lambda n: f"{'ab'[n % 2]},{'pqrstuvw'[n // 3]}"),
+        ("a,b", lambda n: "1,1" if n == 5 else ["1,0", "0,1"][n % 2]),
+    ],
+)
+def test_each_flag_that_a_doubt_names_settles_it(nas, flat, header, cells):
+    (flat / "labels.csv").write_text(f"file,{header}\n" + "".join(f"{f},{cells(n)}\n" for n, (f, _) in enumerate(ROWS)))
+    with pytest.raises(Doubt) as raised:
+        api.inspect_data(flat)
+    doubt = pickle.loads(pickle.dumps(raised.value))  # as it would come back from a user's process pool
+    assert doubt.flags and str(doubt) in nas.error("data", flat)
+    for flag in doubt.flags:
+        assert sum(nas("data", flat, *flag.split())["splits"].values()) == len(ROWS)

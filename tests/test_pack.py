@@ -22,7 +22,7 @@ from nas.data.discovery import discover
 from nas.data.pictures.pixels import Shape
 from nas.device.runtime import choose_runtime
 from nas.device.streams import CudaStream, Stream
-from nas.runs.search_record import Proxy, load_record
+from nas.runs.search_record import Proxy, SearchRecord
 from nas.search.workers.schedule import MAX_ATTEMPTS
 from nas.training.proxies import pack_size
 from nas.training.proxies.job import TrainingJob
@@ -209,11 +209,11 @@ def test_a_kill_in_the_middle_of_a_pack_loses_and_repeats_no_finished_trial(nas,
     wait_until(partial(is_under_way, run, 4), process)
     process.send_signal(getattr(signal, "SIGKILL", signal.SIGTERM))
     assert "Traceback" not in process.communicate()[1] and not nas("show", run)["finished"]
-    kept = counted(load_record(run))
+    kept = counted(SearchRecord.load(run))
     with (run / "study.log").open("ab") as journal:
         journal.write(b'{"op_code":8,"worker_id":"torn')
     shown = nas(*words)
-    assert_exact(record := load_record(run), 9)
+    assert_exact(record := SearchRecord.load(run), 9)
     assert all(trial in record.trials for trial in kept) and any(trial.lost for trial in record.trials)
     assert re.search(r"Estimated time: \d", nas.stderr)
     assert list(shown["seconds"]) == ["training", "timing", "scoring", "proposing", "other"]

@@ -186,7 +186,7 @@ def test_any_picture_is_brought_to_the_shape(height, width, fit, channels):
 
 @pytest.mark.parametrize("channels", [1, 5])
 def test_a_pretrained_first_layer_is_adapted_as_timm_does(channels):
-    spec = timm_spec("test_resnet")
+    spec = timm_spec("timm:test_resnet")
     source = build_model(spec, 2)
     model = transfer_weights(build_model(replace(spec, input=InputSpec(channels, 32, 32)), 2), source, "")
     first = [next(each.network.parameters()) for each in (model, source)]

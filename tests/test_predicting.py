@@ -16,7 +16,6 @@ from torchvision.transforms.functional import normalize, pil_to_tensor, to_tenso
 
 from nas import UserError, api
 from nas.models.build import Classifier
-from nas.runs.model_record import save_model_record
 from nas.training.scoring import Scores
 from nas.training.temperature import fit_temperature
 
@@ -60,7 +59,7 @@ def test_a_loaded_model_is_not_loaded_again_but_a_replaced_file_is(trained):
     api.export(model, out="a.onnx")
     first = model.predict(PHOTO)
     assert pickle.loads(pickle.dumps(model)).predict(PHOTO) == first
-    save_model_record(replace(model.record, temperature=2 * model.record.temperature), model.folder)
+    replace(model.record, temperature=2 * model.record.temperature).save(model.folder)
     before = api.predict("a.onnx", PHOTO).predictions[0].probability
     api.export("copy", out="a.onnx")
     assert api.predict("a.onnx", PHOTO).predictions[0].probability < before

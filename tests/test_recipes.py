@@ -100,7 +100,7 @@ def test_fine_tuning_stays_plain_for_longer():
 
 
 def test_a_model_built_for_one_size_trains_at_that_size():
-    transformer = timm_spec("vit_tiny_patch16_224")
+    transformer = timm_spec("timm:vit_tiny_patch16_224")
     assert resolve_recipe(read_recipe("default", {}), transformer, 5000, False).resizing == "fixed"
     with pytest.raises(UserError, match="takes only 224 px"):
         resolve_recipe(read_recipe("efficientnetv2", {}), transformer, 5000, False)

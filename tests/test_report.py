@@ -13,9 +13,6 @@ from optuna.storages import InMemoryStorage
 
 from nas import api
 from nas.architecture.published import PUBLISHED
-from nas.runs.fit_record import save_fit_record
-from nas.runs.model_record import save_model_record
-from nas.runs.search_record import save_record
 from nas.search.finalists import choose_finalists
 from nas.search.storage.study import TrialStore
 
@@ -100,7 +97,7 @@ def test_the_sliders_rank_as_show_does_also_after_back(nas, visit, finished_run,
         "retrainings": retrainings,
         "finalist_ids": choose_finalists(trials, retrainings, plan),
     }
-    save_record(replace(finished_run.record, plan=plan, **results), tmp_path)
+    replace(finished_run.record, plan=plan, **results).save(tmp_path)
     page, winners = visit(api.report(tmp_path), width), set()
 
     def check():
@@ -133,7 +130,7 @@ def test_an_unfinished_run_of_many_trials_fits_a_phone(visit, finished_run, tmp_
     trials = replay(plan, FakeDevice(0.01), 120)
     plan = replace(plan, data=replace(finished_run.record.plan.data, source=HOSTILE))
     changes = {"trials": trials, "retrainings": [], "finished": False, "finalist_ids": [], "command": HOSTILE}
-    save_record(replace(finished_run.record, plan=plan, **changes), tmp_path)
+    replace(finished_run.record, plan=plan, **changes).save(tmp_path)
     page = visit(api.report(tmp_path), width=375)
     assert len(ids(page)) == len(trials) and "no verdict yet" in page.inner_text("#verdict") and fits(page, 375)
     assert page.inner_text("#made-by") == HOSTILE and page.locator("img").count() == 0
@@ -142,9 +139,7 @@ def test_an_unfinished_run_of_many_trials_fits_a_phone(visit, finished_run, tmp_
 def test_a_hundred_classes_show_their_worst_pairs_by_whole_name(nas, visit, trained, tmp_path):
     classes = ["<b>x</b>", HOSTILE, *(f"a class with a rather long name, number {n}" for n in range(2, 100))]
     confusion = [(n, m, 1) for n in range(2, 50) for m in range(2, 50)] + [(98, 99, 9), (0, 1, 7)]
-    save_model_record(
-        replace(trained.record, classes=classes, test=replace(trained.record.test, confusion=confusion)), tmp_path
-    )
+    replace(trained.record, classes=classes, test=replace(trained.record.test, confusion=confusion)).save(tmp_path)
     page = visit(tmp_path / nas("report", tmp_path)["path"], 375)
     assert page.locator("#pairs td").all_inner_texts()[:6] == [*classes[98:], "9 of 9", *classes[:2], "7 of 7"]
     assert classes[98] in page.inner_text("#confusion") and fits(page, 375)
@@ -156,10 +151,10 @@ def test_a_hundred_classes_show_their_worst_pairs_by_whole_name(nas, visit, trai
 def test_a_fits_report_leads_with_the_front_and_links_to_its_models_and_back(visit, trained, tmp_path):
     fit = shutil.copytree(ROOT / "tests/samples/fit-v1-finished", tmp_path / "fit")
     (small,), record = (original := api.show(fit).record).models, trained.record
-    save_model_record(replace(record, history=record.history[-1:]), fit / small.folder)
+    replace(record, history=record.history[-1:]).save(fit / small.folder)
     stock = replace(small, name="stock", kind="stock", latency_ms=30, costs={"latency_ms": 30})
     small = replace(small, costs={"latency_ms": 1.5})
-    save_fit_record(replace(original, models=[small, replace(small, name="S-longer"), stock]), fit)
+    replace(original, models=[small, replace(small, name="S-longer"), stock]).save(fit)
     (fit / small.folder / "report.html").unlink(missing_ok=True)
     page = visit(api.report(fit), 375)
     assert page.locator(".chart, .network").first.get_attribute("id") == "front" and fits(page, 375)

@@ -15,13 +15,13 @@ from nas import UserError, api, load_space
 from nas.costs.counts import count
 from nas.costs.reward import Cost, Objective
 from nas.runs.calibration import proxy_bar
-from nas.runs.search_record import Budget, CurvePoint, save_record
+from nas.runs.search_record import Budget, CurvePoint
 from nas.search.finalists import choose_finalists
 from nas.search.limits import least
 from nas.search.samplers import surrogate
 from nas.search.samplers.choosing import Strategy
 from nas.search.samplers.cost_model import CostModel
-from nas.search.samplers.guided import GuidedSampler
+from nas.search.samplers.guided import propose
 from nas.search.samplers.warm_start import earlier_results
 from nas.search.storage.study import TrialStore
 from nas.search.workers.schedule import Schedule
@@ -139,7 +139,7 @@ def test_parallel_proposals_spread_out():
         plan = fake_plan(seed=seed)
         trials, proposals = replay(plan, FakeDevice(0.005), 10), []
         for number in range(10, 14):
-            proposals.append(picks := GuidedSampler(plan, CostModel(plan, trials), 0).propose(trials))
+            proposals.append(picks := propose(plan, CostModel(plan, trials), trials, 0))
             unknown = {"accuracy": None, "step_ms": None, "curve": []}
             id = plan.search_space.architecture(picks).id
             trials.append(replace(trials[0], number=number, id=id, picks=picks, state=state, **unknown))
@@ -150,14 +150,6 @@ def test_parallel_proposals_spread_out():
     # A rejected network is only barred from being proposed again. A running one must also repel.
     running, barred = (np.mean([spread(seed, state) for seed in range(4)]) for state in ("running", "rejected"))
     assert running > barred
-
-
-def test_the_guided_sampler_reads_a_study_by_itself():
-    plan, storage = fake_plan(), optuna.storages.InMemoryStorage()
-    trials = replay(plan, FakeDevice(), 8, storage)
-    sampler = GuidedSampler(plan, CostModel(plan, trials), 3)
-    asked = optuna.load_study(study_name="search", storage=storage, sampler=sampler).ask()
-    assert asked.relative_params == sampler.propose(trials)
 
 
 def test_a_proposal_uses_one_blas_thread_and_gives_the_others_back():
@@ -171,7 +163,7 @@ def test_a_proposal_uses_one_blas_thread_and_gives_the_others_back():
         return CostModel(plan, trials)(candidates)
 
     with blas.limit(limits=2):
-        GuidedSampler(plan, cost, 0).propose(trials)
+        propose(plan, cost, trials, 0)
         assert during == {1}
         assert {library["num_threads"] for library in blas.info()} == {2}
 
@@ -324,9 +316,7 @@ def test_a_warm_start_finds_better_networks_at_once(nas, finished_run, tmp_path,
         return max(plan.objective.reward(trial.accuracy, trial.cost, plan.baseline) for trial in trials)
 
     cold = fake_plan(w=-0.02, v=-0.02)
-    save_record(
-        replace(finished_run.record, plan=cold, trials=replay(fake_plan("random"), FakeDevice(0.005), 30)), tmp_path
-    )
+    replace(finished_run.record, plan=cold, trials=replay(fake_plan("random"), FakeDevice(0.005), 30)).save(tmp_path)
     assert best_reward(replace(cold, warm_start=earlier_results(tmp_path, cold.search_space))) > best_reward(cold)
     assert "0 complete trial" in nas.error("search", pictures, "--space", "small", "--warm-start", tmp_path)
 

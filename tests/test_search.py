@@ -9,7 +9,7 @@ import torch
 from helpers import QUICK, QUICK_FLAGS, SMALL_SPACE, counted, small_space, start_nas, wait_until, write_classes
 
 from nas import StageSpace, UserError, api, load_architecture
-from nas.runs.search_record import is_run, load_record
+from nas.runs.search_record import SearchRecord
 from nas.training.proxies.proxy import ProxyTraining
 from nas.training.scoring import DivergedError
 
@@ -118,15 +118,15 @@ def test_a_stopped_search_resumes_with_nothing_lost_or_repeated(nas, pictures, t
     run = tmp_path / "run"
     words = ["search", pictures, "--space", tmp_path / "space.yaml", "--out", run, "--trials", 5, *QUICK_FLAGS]
     process = start_nas(*words)
-    wait_until(lambda: is_run(run) and len(counted(load_record(run))) >= 2, process)
+    wait_until(lambda: SearchRecord.is_in(run) and len(counted(SearchRecord.load(run))) >= 2, process)
     process.send_signal(signal.SIGINT)
     assert "Traceback" not in process.communicate()[1]
     assert not nas("show", run)["finished"]
-    before = counted(load_record(run))
+    before = counted(SearchRecord.load(run))
     with (run / "study.log").open("ab") as journal:
         journal.write(b'{"op_code":8,"worker_id":"torn')
     assert [trial["state"] for trial in nas(*words)["trials"]] == ["complete"] * 5
-    after = counted(load_record(run))
+    after = counted(SearchRecord.load(run))
     assert after[: len(before)] == before
     assert len({trial.id for trial in after}) == len(after) == 5
 

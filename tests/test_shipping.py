@@ -24,7 +24,6 @@ from nas.inference.predictors import seen_in_cache
 from nas.models.build import Classifier, build_model, timm_spec
 from nas.models.pretrained import transfer_weights
 from nas.models.user_module import module_spec
-from nas.runs.model_record import save_model_record
 
 SIZES = [(16, 16), (48, 32), (40, 72), (8, 12)]
 
@@ -37,7 +36,7 @@ def photos(tmp_path):
 
 def fitted(trained, fit, folder):
     folder.mkdir()
-    save_model_record(replace(trained.record, preprocessing=replace(trained.record.preprocessing, fit=fit)), folder)
+    replace(trained.record, preprocessing=replace(trained.record.preprocessing, fit=fit)).save(folder)
     (folder / "weights.safetensors").write_bytes((trained.folder / "weights.safetensors").read_bytes())
     return folder
 
@@ -154,7 +153,7 @@ def test_init_refuses_weights_that_compute_something_else(offline_hub, pictures,
 
 
 def test_init_resizes_a_vision_transformers_position_table():
-    spec = timm_spec("test_vit")
+    spec = timm_spec("timm:test_vit")
     source = build_model(spec, 3)
     model = transfer_weights(build_model(replace(spec, resolution=64), 3), source, "")
     expected = timm.models.vision_transformer.checkpoint_filter_fn(source.network.state_dict(), model.network)

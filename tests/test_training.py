@@ -14,7 +14,7 @@ from nas.data.batches import Batches
 from nas.data.dataset import load
 from nas.data.discovery import discover
 from nas.data.pictures.pixels import Shape
-from nas.runs.model_record import is_model, load_model_record
+from nas.runs.model_record import ModelRecord
 from nas.training.scoring import Scores
 
 EVERYTHING = [
@@ -110,7 +110,8 @@ def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(nas, pictures, tm
     words += [word for setting in EVERYTHING for word in ("--set", setting)]
     process = start_nas(*words, "--out", tmp_path / "killed")
     wait_until(
-        lambda: is_model(tmp_path / "killed") and len(load_model_record(tmp_path / "killed").history) >= 3, process
+        lambda: ModelRecord.is_in(tmp_path / "killed") and len(ModelRecord.load(tmp_path / "killed").history) >= 3,
+        process,
     )
     process.kill()
     process.communicate()

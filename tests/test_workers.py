@@ -22,7 +22,7 @@ from nas.common.progress import log
 from nas.executors import device_lock
 from nas.executors.base import Executor, Lost, TaskRunner
 from nas.executors.pool import WorkerDevice, WorkerPool, local_devices
-from nas.runs.search_record import Budget, SearchRecord, Trial, load_record
+from nas.runs.search_record import Budget, SearchRecord, Trial
 from nas.search.resume import compatible_devices
 from nas.search.storage.folder import FolderStorage, file_journal
 from nas.search.storage.study import Study
@@ -123,7 +123,7 @@ def test_a_search_in_which_every_trial_fails_stops_with_the_cause(tmp_path, inli
 
     with pytest.raises(UserError, match=r"8 workers in a row failed.*uncorrectable ECC"):
         supervise(tmp_path, Broken, 1000, inline_pool)
-    assert len(load_record(tmp_path).trials) == 8
+    assert len(SearchRecord.load(tmp_path).trials) == 8
 
 
 def test_workers_that_all_die_at_once_do_not_stop_the_search():
@@ -207,12 +207,12 @@ def test_pre_emption_spends_no_retry_and_a_killed_parent_leaves_no_orphans(nas, 
         assert "Traceback" not in process.communicate()[1] and process.returncode == code
         assert len(workers) == 2
         assert_gone(workers)
-        kept = counted(load_record(run))
+        kept = counted(SearchRecord.load(run))
         if stop == signal.SIGTERM:
-            assert {trial.lost for trial in load_record(run).trials} <= {None, "interrupted"}
+            assert {trial.lost for trial in SearchRecord.load(run).trials} <= {None, "interrupted"}
             assert not is_under_way(run)
     nas(*words, "--workers", 1)
-    record = load_record(run)
+    record = SearchRecord.load(run)
     assert_exact(record, 8)
     assert all(trial in record.trials for trial in kept)
     assert len({trial.worker for trial in record.retrainings + counted(record)}) > 2
@@ -234,7 +234,7 @@ def test_a_full_disk_loses_no_finished_trial(pictures, tmp_path, finished_run):
     finally:
         log.disabled = False
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    kept = counted(load_record(run))
+    kept = counted(SearchRecord.load(run))
     Path(run, ".study.lock").write_text("left by a dead process")
     record = api.search(pictures, out=run, trials=7, **QUICK).record
     assert len(kept) >= 4 and counted(record)[: len(kept)] == kept and len(counted(record)) == 7

@@ -21,7 +21,7 @@ from nas.inference.predictors import is_exported
 from nas.runs.comparison import Comparison, Row, differences
 from nas.runs.conditions import Conditions
 from nas.runs.fit_result import model_in
-from nas.runs.model_record import is_model
+from nas.runs.model_record import ModelRecord
 from nas.runs.result import SearchResult
 
 Subject = PathLike | SearchResult
@@ -74,7 +74,7 @@ def _describe(subject: Subject) -> tuple[Row, str, Conditions | None]:
     if is_exported(subject):
         model = predictor(name)
         return Row(name=name, kind=Path(name).suffix[1:].lower(), params=model.params), model.fingerprint, None
-    require(is_model(name), f"{name} is not a run, a model folder or an exported file")
+    require(ModelRecord.is_in(name), f"{name} is not a run, a model folder or an exported file")
     record = load_model(name).record
     row = Row(
         name=name, kind="model", accuracy=record.test_accuracy, measured_on="its test split", params=record.params

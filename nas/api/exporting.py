@@ -22,7 +22,7 @@ from nas.export.onnx.preprocessing import LOWEST_OPSET
 from nas.export.source import Source, source_of
 from nas.models.build import build_model
 from nas.runs.fit_result import model_in
-from nas.runs.model_record import is_model
+from nas.runs.model_record import ModelRecord
 from nas.timing.latency.timer import serving_here, time_models
 from nas.timing.serving import ServingOptions
 
@@ -56,10 +56,8 @@ def export(
     force: bool = False,
 ) -> Export:
     """Any architecture, trial or model. Without `format`, the suffix of `out` decides, or else it is python."""
-    format, quantize = (
-        parsed("--format", units.one_of(FORMATS), format),
-        parsed("--quantize", units.one_of(["int8"]), quantize),
-    )
+    format = parsed("--format", units.one_of(FORMATS), format)
+    quantize = parsed("--quantize", units.one_of(["int8"]), quantize)
     opset = parsed("--opset", units.within(units.whole_number, *OPSETS), opset)
     is_for_onnx = quantize is not None or preprocess or opset is not None
     by_suffix = next((name for name, kind in FORMATS.items() if out and Path(out).suffix == kind.suffix), None)
@@ -99,7 +97,7 @@ def export(
 
 def _source(arch: Arch, classes: int | None, resolution: int | str | None) -> Source:
     spec = at_resolution(resolve(arch := model_in(arch)), resolution)
-    if is_model(arch):
+    if ModelRecord.is_in(arch):
         source = source_of(load_model(arch))
         require(classes in (None, source.classes), f"this model has {source.classes} classes. Leave out --classes")
         return replace(source, spec=spec)

@@ -1,7 +1,6 @@
 """From pictures to a recommended model."""
 
 import time
-from pathlib import Path
 from typing import Any
 
 from nas.api.reporting import report
@@ -12,11 +11,11 @@ from nas.data.discovery import DataSource, source_name
 from nas.data.options import DataOptions
 from nas.fitting.config import FitOptions
 from nas.fitting.workflow import run_fit
-from nas.runs import fit_record
+from nas.runs.fit_record import FitRecord
 from nas.runs.fit_result import FitResult
-from nas.runs.folders import default_folder, lock_folder
+from nas.runs.folders import lock_folder, output_folder
 from nas.runs.result import SearchResult
-from nas.runs.search_record import is_run
+from nas.runs.search_record import SearchRecord
 
 
 def fit(
@@ -31,10 +30,10 @@ def fit(
     """Fit, or resume or extend the fit in `out`. The keywords are the fields of FitOptions and DataOptions."""
     started, settings = started or time.time(), gather(FitOptions, config, [reading], keywords, {"data": data})
     options, reading, data = FitOptions.merged(settings), DataOptions.merged(settings), settings["data"]
-    folder = Path(options.out).expanduser() if options.out else default_folder("fits", source_name(data))
-    with lock_folder(folder, fit_record.FILE_NAME):
+    folder = output_folder(options.out, "fits", source_name(data))
+    with lock_folder(folder, FitRecord):
         record = run_fit(data, reading, options, folder, command, started)
-        if is_run(run := folder / record.search) and (search := SearchResult.open(run)).best:
+        if SearchRecord.is_in(run := folder / record.search) and (search := SearchResult.open(run)).best:
             write_outputs(search)
         report(folder)
     return FitResult(folder, record)

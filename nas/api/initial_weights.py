@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from nas.api.models import load_model
-from nas.api.resolving import Arch, resolve, resolve_architecture
+from nas.api.resolving import Arch, resolve
 from nas.architecture.input import PixelFormat
 from nas.architecture.specs import ModelSpec, UserModule, is_pretrained, is_timm
 from nas.common.errors import require
@@ -17,9 +17,9 @@ from nas.data.catalog import Catalog
 from nas.data.options import DataOptions
 from nas.data.pictures.pixels import Shape
 from nas.data.pictures.survey import same_area
-from nas.models.build import Classifier, build_model
+from nas.models.build import Classifier, pretrained_timm
 from nas.models.user_module import takes_rgb
-from nas.runs.model_record import ModelRecord, is_model, load_model_record
+from nas.runs.model_record import ModelRecord
 from nas.training.config import TrainOptions
 from nas.transfer.donor import Donor, load_donor
 
@@ -34,13 +34,13 @@ def init_for(arch: Arch, options: TrainOptions, folder: Path, donor: Donor | Non
         return options.init
     name = resolve(arch).name
     if options.recipe == "finetune" and donor is None:
-        if isinstance(arch, nn.Module) or is_model(arch):
+        if isinstance(arch, nn.Module) or ModelRecord.is_in(arch):
             return arch
         require(is_timm(name), "--recipe finetune needs weights to start from. Pass --init MODEL or timm:NAME")
         return name
     if not (is_timm(name) and "." in name):
         return None
-    if is_model(folder) and load_model_record(folder).init is None:
+    if ModelRecord.is_in(folder) and ModelRecord.load(folder).init is None:
         log.warning("%s began from random weights, not those of %s, and goes on from there", folder, name)
         return None
     return name
@@ -56,21 +56,15 @@ def donor_for(arch: Arch, options: TrainOptions) -> Donor | None:
             f"its search used your own {donor} as donor. Pass that again, or none",
         )
     require(options.init is None or donor in (None, "none"), "give --init or --donor, not both")
-    if is_model(donor):
-        trained = load_model(donor)
-        licence = trained.record.inheritance.licence if trained.record.inheritance else None
-        return Donor(
-            os.fspath(donor), licence, resolve_architecture(trained, "a donor"), trained.module(calibrated=False)
-        )
-    return load_donor(donor)
+    return load_model(donor).as_donor(os.fspath(donor)) if ModelRecord.is_in(donor) else load_donor(donor)
 
 
 def load_pretrained(init: Any) -> Classifier:
     if isinstance(init, nn.Module):
         return Classifier(init)
     if is_timm(init):
-        return build_model(resolve(init), 1000, pretrained=True)
-    require(is_model(init), f"--init {init} is neither a folder that `nas train` wrote nor timm:NAME")
+        return pretrained_timm(init)
+    require(ModelRecord.is_in(init), f"--init {init} is neither a folder that `nas train` wrote nor timm:NAME")
     return load_model(init).module(calibrated=False)
 
 
@@ -80,11 +74,11 @@ def shape_for(
     """A network keeps the aspect ratio that it was found or trained with. Any other follows the pictures."""
     pretrained = None if start is None or isinstance(start, nn.Module) else resolve(start)
     is_decided = isinstance(spec, UserModule) or getattr(spec, "classes", None) or spec.input.height != spec.input.width
-    own = earlier.spec if earlier else pretrained if is_model(start) else spec if is_decided else None
+    own = earlier.spec if earlier else pretrained if ModelRecord.is_in(start) else spec if is_decided else None
     shape = catalog.survey.shape(resolution, spec.resolution, fit, own.input.shape[1:] if own else None)
     if resolution is None and pretrained:  # its weights suit its own size, even if the pictures are smaller
         return shape._replace(
-            size=pretrained.resolution if is_model(start) else same_area(pretrained.resolution, shape.aspect)
+            size=pretrained.resolution if ModelRecord.is_in(start) else same_area(pretrained.resolution, shape.aspect)
         )
     return shape._replace(size=min(spec.resolution, catalog.survey.size)) if resolution is None and own else shape
 

@@ -13,9 +13,9 @@ from nas.common.errors import require
 from nas.common.files import PathLike, to_plain
 from nas.costs.counts import count, serving_memory_mb
 from nas.costs.reward import LATENCY, MACS, MEMORY, Objective
-from nas.runs.fit_record import FittedModel, is_fit
+from nas.runs.fit_record import FitRecord, FittedModel
 from nas.runs.fit_result import FitResult
-from nas.runs.model_record import load_model_record
+from nas.runs.model_record import ModelRecord
 from nas.runs.result import SearchResult
 from nas.runs.verdict import judge as judge
 from nas.search.config import SearchOptions
@@ -67,7 +67,7 @@ def show(
     given = SearchOptions.merged(
         serving_options(keywords), {"w": w, "v": v, "max_params": max_params, "min_accuracy": min_accuracy}
     )
-    if not is_fit(folder):
+    if not FitRecord.is_in(folder):
         require(profile is None, "--profile is for a fit. A search takes its own when it begins")
         return rescored(SearchResult.open(folder), given)
     require(w is v is given.latency_weight is None, "a fit's models are chosen by limits, and not by exponents")
@@ -89,7 +89,7 @@ def _chosen_again(result: FitResult, objective: Objective, profile: PathLike | N
         require(not untimed, f"{profile} has no time for {', '.join(untimed)}. Make a new --kit from this fit")
 
     def with_costs(model: FittedModel) -> FittedModel:
-        costs, own = {MACS: model.macs, **model.costs}, load_model_record(result.folder / model.folder)
+        costs, own = {MACS: model.macs, **model.costs}, ModelRecord.load(result.folder / model.folder)
         if isinstance(own.spec, Architecture):
             costs[MEMORY] = serving_memory_mb(own.spec, len(own.classes))
         if latencies:

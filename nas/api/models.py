@@ -21,7 +21,7 @@ from nas.inference.evaluating import evaluate_model
 from nas.inference.predicting import Predictions, predict_pictures
 from nas.inference.predictors import Predictor, file_predictor, is_exported, torch_predictor
 from nas.runs.fit_result import model_in
-from nas.runs.model_record import Evaluation, load_model_record
+from nas.runs.model_record import Evaluation, ModelRecord
 from nas.training.trained import ModelFolder
 
 
@@ -42,7 +42,7 @@ class TrainedModel(ModelFolder):
 
 def load_model(model: PathLike, *, module: nn.Module | None = None) -> TrainedModel:
     """If it was trained from your own nn.Module, pass an instance as `module`: only the weights are stored."""
-    record = load_model_record(model := model_in(model))
+    record = ModelRecord.load(model := model_in(model))
     if module is None and isinstance(model, TrainedModel):
         module = getattr(model.record.spec, "module", None)
     if module is not None:
@@ -102,10 +102,8 @@ def predict(
     force: bool = False,
 ) -> Predictions:
     """Label files, folders, PIL pictures, arrays and tensors, or lists of them. `out` names a CSV file to write."""
-    top, threshold = (
-        parsed("--top", units.count, top),
-        parsed("--min-confidence", units.probability, min_confidence),
-    )
+    top = parsed("--top", units.count, top)
+    threshold = parsed("--min-confidence", units.probability, min_confidence)
     if out is not None:
         refuse_to_destroy(Path(out).expanduser(), "predictions", force)
     result = predict_pictures(predictor(model, device), pictures, strict, top, threshold)

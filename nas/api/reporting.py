@@ -11,11 +11,11 @@ from nas.common.overwriting import refuse_to_destroy
 from nas.data.options import DataOptions
 from nas.report.mistakes import Mistake, suspect_labels, worst_mistakes
 from nas.report.pages import fit_page, model_page, run_page
-from nas.runs.fit_record import Suspect, is_fit
+from nas.runs.fit_record import FitRecord, Suspect
 from nas.runs.fit_result import FitResult, model_in
-from nas.runs.model_record import is_model, load_model_record
+from nas.runs.model_record import ModelRecord
 from nas.runs.result import SearchResult
-from nas.runs.search_record import is_run
+from nas.runs.search_record import SearchRecord
 from nas.scaling.rule import GROWTH
 
 
@@ -31,19 +31,21 @@ def report(
 
     With the data in `mistakes`, it shows the pictures that the model gets most wrong, and a fit's suspect labels.
     """
-    folder = Path(folder if is_fit(folder) else model_in(folder)).expanduser()
+    folder = Path(folder if FitRecord.is_in(folder) else model_in(folder)).expanduser()
     path = Path(out).expanduser() if out else folder / "report.html"
-    if bool(is_model(folder)):
-        page = model_page(load_model_record(folder), folder, path, _pictures(folder, mistakes, reading)[0])
-    elif is_fit(folder):
+    if bool(ModelRecord.is_in(folder)):
+        page = model_page(ModelRecord.load(folder), folder, path, _pictures(folder, mistakes, reading)[0])
+    elif bool(FitRecord.is_in(folder)):
         result = FitResult.open(folder)
         for model in result.models:
             if not (folder / model.folder / "report.html").exists():
                 report(folder / model.folder)
         shown = _pictures(folder / result.recommended.folder, mistakes, reading, result.record.suspects)
-        page = fit_page(result, {m.name: load_model_record(folder / m.folder) for m in result.models}, path, *shown)
+        page = fit_page(result, {m.name: ModelRecord.load(folder / m.folder) for m in result.models}, path, *shown)
     else:
-        require(is_run(folder), f"{folder} is not a folder that `nas fit`, `nas search` or `nas train` wrote")
+        require(
+            SearchRecord.is_in(folder), f"{folder} is not a folder that `nas fit`, `nas search` or `nas train` wrote"
+        )
         require(mistakes is None, "--mistakes needs a fit or a model, since a search keeps no weights")
         files = {size: folder / "family" / f"{size}.json" for size in GROWTH}
         page = run_page(

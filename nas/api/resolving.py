@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Union
 
 from nas.architecture.file import load_architecture
 from nas.architecture.published import PUBLISHED, find_published
-from nas.architecture.specs import ModelSpec, Spec
+from nas.architecture.specs import ModelSpec, Spec, is_timm
 from nas.architecture.value import Architecture
 from nas.blocks import choices
 from nas.common import units
@@ -16,9 +16,9 @@ from nas.common.errors import UserError, allowed
 from nas.common.files import PathLike
 from nas.common.options import parsed
 from nas.runs.fit_result import model_in
-from nas.runs.model_record import ModelRecord, is_model, load_model_record
+from nas.runs.model_record import ModelRecord
 from nas.runs.result import SearchResult
-from nas.runs.search_record import is_run, load_record
+from nas.runs.search_record import SearchRecord
 
 if TYPE_CHECKING:
     from torch import nn
@@ -40,14 +40,14 @@ def resolve(arch: Arch) -> ModelSpec:
         run, trial = found
         return run.architecture(trial) if trial else run.winner
     text, path = os.fspath(arch), Path(arch).expanduser()  # type: ignore[arg-type]
-    if is_model(path):
-        return load_model_record(path).spec
+    if ModelRecord.is_in(path):
+        return ModelRecord.load(path).spec
     if path.is_file():
         return load_architecture(path)
-    if text.lower().startswith("timm:"):
+    if is_timm(text):
         from nas.models.build import timm_spec  # needs torch, which the other forms do not
 
-        return timm_spec(text[5:])
+        return timm_spec(text)
     if published := find_published(text):
         return published
     raise UserError(
@@ -70,7 +70,7 @@ def run_behind(arch: Arch) -> tuple[SearchResult, str] | None:
     if not isinstance(arch, str | os.PathLike):
         return None
     for folder, trial in ((os.fspath(arch), ""), os.fspath(arch).rpartition(":")[::2]):
-        if folder and is_run(path := Path(folder).expanduser()):
+        if folder and SearchRecord.is_in(path := Path(folder).expanduser()):
             return SearchResult.open(path), trial
     return None
 
@@ -82,13 +82,15 @@ def classes_for(arch: Arch, given: int | None, beside: Sequence[Arch] = ()) -> i
 
 def _own_classes(arch: Arch) -> int | None:
     arch = model_in(arch)
-    if is_model(arch):
-        return len(load_model_record(arch).classes)
+    if ModelRecord.is_in(arch):
+        return len(ModelRecord.load(arch).classes)
     if found := run_behind(arch):
         return found[0].record.plan.target.classes
     if isinstance(arch, str | os.PathLike) and (path := Path(arch).expanduser()).is_file():
         # An older file does not say, but it may still lie in its run's folder.
-        runs = (load_record(folder).plan.target.classes for folder in path.parents[:2] if is_run(folder))
+        runs = (
+            SearchRecord.load(folder).plan.target.classes for folder in path.parents[:2] if SearchRecord.is_in(folder)
+        )
         return (
             None if path.suffix in (".onnx", ".tflite", ".pte") else load_architecture(path).classes or next(runs, None)
         )

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from nas.api.reporting import report
@@ -15,9 +14,9 @@ from nas.common.files import PathLike, write_csv
 from nas.common.options import parsed
 from nas.data.discovery import DataSource, source_name
 from nas.data.options import DataOptions
-from nas.runs import search_record
-from nas.runs.folders import default_folder, lock_folder
+from nas.runs.folders import lock_folder, output_folder
 from nas.runs.result import SearchResult
+from nas.runs.search_record import SearchRecord
 from nas.search.config import SearchOptions, apply_preset
 from nas.search.launch import run_search
 from nas.search.proxy_check import ProxyCheck, run_check
@@ -41,9 +40,9 @@ def search(
     started = started or time.time()
     settings = gather(SearchOptions, config, (options, reading), keywords, {"data": data})
     options, data_options = apply_preset(SearchOptions.merged(settings), DataOptions.merged(settings))
-    folder = Path(options.out).expanduser() if options.out else default_folder("runs", source_name(settings["data"]))
+    folder = output_folder(options.out, "runs", source_name(settings["data"]))
     is_shared = options.storage is not None
-    with lock_folder(folder, search_record.FILE_NAME, also_ours=(JOURNAL,) if is_shared else (), shared=is_shared):
+    with lock_folder(folder, SearchRecord, also_ours=(JOURNAL,) if is_shared else (), shared=is_shared):
         record = run_search(settings["data"], data_options, options, folder, command, started)
         result = SearchResult(folder, record, record.plan.objective)
         write_outputs(result)

@@ -14,9 +14,9 @@ from nas.common.progress import log
 from nas.device.runtime import choose_runtime
 from nas.inference.predictors import is_exported
 from nas.runs.conditions import DEFAULT_BATCH_SIZE, Workload
-from nas.runs.fit_record import is_fit
+from nas.runs.fit_record import FitRecord
 from nas.runs.fit_result import FitResult
-from nas.runs.model_record import load_model_record
+from nas.runs.model_record import ModelRecord
 from nas.space.derived import space_from
 from nas.space.library import load_space
 from nas.space.space import SearchSpace
@@ -173,11 +173,13 @@ def fit_kit(
     threads: int | None = None,
 ) -> Path:
     """Write a folder whose measure.py times the fit's models on a machine with only that runtime and numpy."""
-    require(isinstance(fit, FitResult) or is_fit(fit), f"{fit} is not a fit. For a search, use `nas profile --kit`")
+    require(
+        isinstance(fit, FitResult) or FitRecord.is_in(fit), f"{fit} is not a fit. For a search, use `nas profile --kit`"
+    )
     result = fit if isinstance(fit, FitResult) else FitResult.open(Path(fit).expanduser())
     require(bool(result.models), f"{result.folder} has no model yet. Resume it")
     serving, path = _serving(runtime, provider, threads), Path(folder).expanduser()
-    records = (load_model_record(result.folder / model.folder) for model in result.models)
+    records = (ModelRecord.load(result.folder / model.folder) for model in result.models)
     graphs = (model_for_timing(record.spec, len(record.classes), provider_named(serving)) for record in records)
     write_kit(path, graphs, serving, FitLatencies, {"models": [(m.name, m.macs) for m in result.models]})
     return path

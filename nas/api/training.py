@@ -33,10 +33,9 @@ from nas.data.discovery import DataSource, discover, source_name
 from nas.data.options import DataOptions
 from nas.data.pictures.survey import same_area
 from nas.device.runtime import unless_out_of_memory
-from nas.runs import model_record
 from nas.runs.fit_result import model_in
-from nas.runs.folders import default_folder, lock_folder
-from nas.runs.model_record import ModelRecord, is_model
+from nas.runs.folders import lock_folder, output_folder
+from nas.runs.model_record import ModelRecord
 from nas.timing.long_runs import for_long_run
 from nas.training.config import TrainOptions
 from nas.training.ranks import process_group
@@ -72,7 +71,7 @@ def train(
     origins_given: dict[str, Any] = {role: model_in(getattr(options, role)) for role in ("init", "teacher", "donor")}
     options = replace(options, **origins_given)
     spec, data, teacher = resolve(settings["arch"]), settings["data"], options.teacher
-    folder = Path(options.out).expanduser() if options.out else default_folder("models", spec.name, source_name(data))
+    folder = output_folder(options.out, "models", spec.name, source_name(data))
     donor = donor_for(settings["arch"], options)
     start = init_for(settings["arch"], options, folder, donor)
     keys = {
@@ -82,16 +81,16 @@ def train(
     options = replace(options, init=name_of(start), teacher=name_of(teacher))
     with (
         process_group(options.device) as ranks,
-        lock_folder(folder, model_record.FILE_NAME, also_ours=("teacher",)) if ranks.is_main else nullcontext(),
+        lock_folder(folder, ModelRecord, also_ours=("teacher",)) if ranks.is_main else nullcontext(),
     ):
-        earlier = ranks.broadcast(load_model(folder).record if ranks.is_main and is_model(folder) else None)
+        earlier = ranks.broadcast(load_model(folder).record if ranks.is_main and ModelRecord.is_in(folder) else None)
         if earlier and earlier.history and earlier.conditions.versions["stepnas"] != nas.__version__:
             values = ChainMap(vars(earlier.recipe) | keys)  # the defaults may have changed since it began
         # A mistake in the recipe shows now, before any decoding.
         fit = resolve_recipe(values, at_resolution(spec, options.resolution), 10**9, False).fit
         earlier = earlier if earlier and (earlier.history or earlier.finished) else None
         roles: dict[str, Any] = {"init": start, "teacher": teacher, "donor": donor and donor.name}
-        models = {role: load_model(each) for role, each in roles.items() if is_model(each)}
+        models = {role: load_model(each) for role, each in roles.items() if ModelRecord.is_in(each)}
         taught_by = models["teacher"].record if "teacher" in models else None
         catalog = discover(data, data_options)
         # A network that was searched with this donor keeps its size, even if that enlarges the pictures.

@@ -37,10 +37,8 @@ def work_of(layers: Iterable[Conv | SE], height: int, width: int) -> Work:
             )
             continue
         height, width = strided(height, layer.stride), strided(width, layer.stride)
-        fan_in, outputs = (
-            layer.kernel**2 * (1 if layer.depthwise else layer.in_channels),
-            layer.channels * height * width,
-        )
+        fan_in = layer.kernel**2 * (1 if layer.depthwise else layer.in_channels)
+        outputs = layer.channels * height * width
         kind = "depthwise_macs" if layer.depthwise else "dense_macs" if layer.kernel > 1 else "pointwise_macs"
         parts.append(Work((fan_in + 2) * layer.channels, activations=outputs, layers=1, **{kind: fan_in * outputs}))
     return total(parts)

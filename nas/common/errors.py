@@ -19,9 +19,9 @@ def allowed(given: object, values: Iterable[str]) -> str:
     return f"{hint}Allowed: {', '.join(names)}"
 
 
-def require(condition: bool, message: str) -> None:
+def require(condition: bool, problem: str | UserError) -> None:
     if not condition:
-        raise UserError(message)
+        raise problem if isinstance(problem, UserError) else UserError(problem)
 
 
 @contextmanager

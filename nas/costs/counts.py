@@ -1,13 +1,10 @@
 """Trainable parameters and multiply-accumulates (convolutions and linear layers), without building the network."""
 
 import math
-from functools import lru_cache
 from typing import NamedTuple
 
-from nas.architecture.input import InputSpec
 from nas.architecture.value import Architecture
 from nas.blocks import registry
-from nas.blocks.block import Ends
 from nas.blocks.work import Work, total, work_of
 
 
@@ -17,20 +14,22 @@ class Counts(NamedTuple):
 
 
 def count(architecture: Architecture, classes: int) -> Counts:
-    blocks = architecture.blocks()
-    ends = work_of_ends(architecture.ends, architecture.input, blocks[-1].output_shape, classes)
-    work = total([ends, *map(registry.work, blocks)])
+    work = work_of_network(architecture, classes)
     return Counts(work.params, work.macs)
 
 
-@lru_cache(maxsize=4096)
-def work_of_ends(ends: Ends, input: InputSpec, last_shape: tuple[int, int, int], classes: int) -> Work:
-    """Of the stem, head and classifier. `last_shape` is that of the last block's output."""
+def work_of_network(network: Architecture, classes: int) -> Work:
+    return total([work_of_ends(network, classes), *map(registry.work, network.blocks())])
+
+
+def work_of_ends(network: Architecture, classes: int) -> Work:
+    """Of the stem, head and classifier."""
+    ends, (_, *last_sides) = network.ends, network.blocks()[-1].output_shape
     weights = ends.pooled * ends.hidden + ends.features * classes
     return total(
         [
-            work_of([ends.stem], input.height, input.width),
-            work_of([ends.head] if ends.head else [], *last_shape[1:]),
+            work_of([ends.stem], network.input.height, network.input.width),
+            work_of([ends.head] if ends.head else [], *last_sides),
             Work(params=weights + ends.hidden + classes, pointwise_macs=weights),
         ]
     )

@@ -15,8 +15,10 @@ import numpy as np
 
 from nas.common.errors import require
 from nas.common.units import letters
+from nas.data.doubt import Doubt
 from nas.data.pictures.decoding import UnreadableError, open_picture
 from nas.data.pictures.survey import Survey
+from nas.runs.data_record import SkippedFile
 
 TRAIN, VALIDATION, TEST = SPLITS = ("train", "validation", "test")
 UNLABELLED = "unlabelled"
@@ -109,12 +111,6 @@ class Subset:
         return self.whole.stamp() + hashlib.sha256(np.array(self.indices).tobytes()).hexdigest()
 
 
-@dataclass(frozen=True)
-class Skipped:
-    path: str
-    reason: str
-
-
 @dataclass
 class Catalog:
     pictures: Pictures
@@ -124,9 +120,9 @@ class Catalog:
     group_column: str | None = None
     unlabelled: int = 0
     ignored: int = 0
-    missing: list[Skipped] = field(default_factory=list)
-    left_out: list[Skipped] = field(default_factory=list)  # on purpose, so --strict allows them
-    notes: list[str] = field(default_factory=list)
+    missing: list[SkippedFile] = field(default_factory=list)
+    left_out: list[SkippedFile] = field(default_factory=list)  # on purpose, so --strict allows them
+    doubts: list[Doubt] = field(default_factory=list)
     task: str | None = None  # where the form of the labels settles it
     label_titles: list[str] = field(default_factory=list)  # of the columns or arrays that the labels are from
     holds_8_bits: bool = False  # arrays of ordinary pictures, in whatever type
@@ -192,7 +188,7 @@ def concatenate(catalogs: Mapping[str, Catalog]) -> Catalog:
         unlabelled=sum(part.unlabelled for part in parts),
         ignored=sum(part.ignored for part in parts),
         missing=[entry for part in parts for entry in part.missing],
-        notes=[note for part in parts for note in part.notes],
+        doubts=[doubt for part in parts for doubt in part.doubts],
         task=next((part.task for part in parts if part.task), None),
         label_titles=parts[0].label_titles,
         holds_8_bits=all(part.holds_8_bits or not any(each.is_deep for each in part.survey.sample) for part in parts),

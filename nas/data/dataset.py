@@ -13,7 +13,7 @@ import numpy as np
 from nas.architecture.input import InputSpec, PixelFormat
 from nas.common.errors import UserError, allowed, require
 from nas.common.files import replacing
-from nas.data.catalog import SEPARATOR, SPLITS, TRAIN, VALIDATION, Catalog, Skipped
+from nas.data.catalog import SEPARATOR, SPLITS, TRAIN, VALIDATION, Catalog
 from nas.data.labels.targets import parts
 from nas.data.options import DataOptions
 from nas.data.pictures.cache import Decoded, decode, refuse_skipped
@@ -23,7 +23,7 @@ from nas.data.pictures.normalisation import pixel_statistics
 from nas.data.pictures.pixels import Shape
 from nas.data.seen import NOTHING, Seen, group_digest
 from nas.data.splits import inseparable_units, shuffled_by_content, stratified_subset, with_copies_together
-from nas.runs.data_record import Statistics
+from nas.runs.data_record import SkippedFile, Statistics
 from nas.tasks import CLASSIFICATION, MULTILABEL, TASKS
 from nas.tasks.regression import needs_float64
 from nas.tasks.task import Task
@@ -32,7 +32,9 @@ _IMBALANCED = 3.0  # largest class over smallest
 
 
 class Store(Protocol):
-    def read(self, rows: np.ndarray) -> np.ndarray: ...
+    """An array of pictures, or anything that gives them as one does."""
+
+    def __getitem__(self, rows: np.ndarray, /) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Examples:
         return len(self.rows)
 
     def read(self, positions: np.ndarray) -> np.ndarray:
-        return self.store.read(self.rows[positions])
+        return self.store[self.rows[positions]]
 
     def part(self, positions: slice | np.ndarray) -> "Examples":
         return replace(self, rows=self.rows[positions], labels=self.labels[positions])
@@ -91,7 +93,7 @@ class Dataset:
         return np.asarray(self.decoded.facts["digest"])
 
     @property
-    def skipped(self) -> list[Skipped]:
+    def skipped(self) -> list[SkippedFile]:
         return self.catalog.missing + self.decoded.skipped + self.catalog.left_out
 
     @property
@@ -210,10 +212,8 @@ def load(
         names, targets = _label_sets(catalog, list(classes), readable, readable & (given == 0), digests, owner)
         labels = _rarest(targets)
     else:
-        names, targets = (
-            catalog.label_titles,
-            np.array([label.split(SEPARATOR) for label in catalog.labels], float),
-        )
+        names = catalog.label_titles
+        targets = np.array([label.split(SEPARATOR) for label in catalog.labels], float)
         targets = targets if needs_float64(targets.mean(axis=0), targets.std(axis=0)) else targets.astype(np.float32)
         is_same = not classes or list(classes) == names or len(classes) == len(names) == 1
         require(is_same, f"the model predicts {', '.join(classes)}. Name those in --label-column")

@@ -18,16 +18,8 @@ class _InFile:
     def _pixels(self) -> np.ndarray:
         return np.load(self.path, mmap_mode="r")
 
-    def read(self, rows: np.ndarray) -> np.ndarray:
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         return np.asarray(self._pixels[rows])
-
-
-@dataclass(frozen=True)
-class _InMemory:
-    pixels: np.ndarray
-
-    def read(self, rows: np.ndarray) -> np.ndarray:
-        return self.pixels[rows]
 
 
 def memory_mapped(examples: Examples) -> Examples:
@@ -41,4 +33,4 @@ def memory_mapped(examples: Examples) -> Examples:
 
 def in_memory(examples: Examples) -> Examples:
     rows = np.arange(len(examples))
-    return replace(examples, store=_InMemory(examples.read(rows)), rows=rows)
+    return replace(examples, store=examples.read(rows), rows=rows)

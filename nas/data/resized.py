@@ -15,7 +15,7 @@ class Resized:
     larger: Examples
     sides: tuple[int, int]
 
-    def read(self, rows: np.ndarray) -> np.ndarray:
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         pictures = torch.from_numpy(self.larger.read(rows)).permute(0, 3, 1, 2)
         pictures = F.interpolate(pictures, self.sides, mode=RESIZE_FILTER, antialias=True)
         return pictures.permute(0, 2, 3, 1).contiguous().numpy()

@@ -10,7 +10,7 @@ from nas.data.dataset import Dataset
 from nas.data.labels.targets import parts
 from nas.data.pictures.pixels import Shape
 from nas.data.pictures.survey import MUCH_CROPPED
-from nas.runs.data_record import DataSummary, Duplicate, SkippedFile
+from nas.runs.data_record import DataSummary, Duplicate
 from nas.tasks import CLASSIFICATION, MULTILABEL
 
 _SMALL_VALIDATION = 400
@@ -36,12 +36,17 @@ def summarise(data: Dataset, shape: Shape | None = None) -> DataSummary:
         picture_size=int(np.median(short_sides)),
         imbalance=float(per_class.max() / max(1, per_class.min())),
         majority_accuracy=data.task.chance(data.targets[used]),
-        skipped=[SkippedFile(entry.path, entry.reason) for entry in data.skipped],
+        skipped=data.skipped,
         unlabelled=data.catalog.unlabelled,
         ignored=data.catalog.ignored,
         duplicates=duplicates,
         flags=data.options.flags(),
-        warnings=data.catalog.notes + leaks + _warnings(data, duplicates) + _pixel_warnings(data, facts, shape),
+        warnings=[
+            *map(str, data.catalog.doubts),
+            *leaks,
+            *_warnings(data, duplicates),
+            *_pixel_warnings(data, facts, shape),
+        ],
         task=data.task.name,
         pixels=data.pixels,
         input=data.input(shape) if shape else None,

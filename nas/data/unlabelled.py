@@ -54,9 +54,9 @@ class _Joined:
     labelled: Examples
     unlabelled: Unlabelled
 
-    def read(self, rows: np.ndarray) -> np.ndarray:
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         is_labelled, extra = rows < len(self.labelled), self.unlabelled
         parts = [self.labelled.read(rows[is_labelled])] if is_labelled.any() else []
         if not is_labelled.all():
-            parts.append(extra.decoded.read(extra.rows[rows[~is_labelled] - len(self.labelled)]))
+            parts.append(extra.decoded[extra.rows[rows[~is_labelled] - len(self.labelled)]])
         return np.concatenate(parts)[np.argsort(np.argsort(~is_labelled, kind="stable"))]

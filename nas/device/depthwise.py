@@ -11,6 +11,7 @@ from torch.nn.grad import conv2d_weight
 
 Kernel = Callable[[Tensor, Tensor, int], Tensor]
 
+Gradients = Callable[[Tensor, Tensor, Tensor, int], tuple[Tensor, Tensor]]  # of the input and the weight
 _FAST_WIDTH = 3
 
 
@@ -28,18 +29,19 @@ def onednn(x: Tensor, weight: Tensor, stride: int) -> Tensor:
     """
     if not torch.is_grad_enabled() or min(x.shape[2:]) < weight.shape[-1] // 2:
         return default(x, weight, stride)
-    return _OneDnnDepthwise.apply(x, weight, stride)
+    return _Depthwise.apply(x, weight, stride, default, _onednn_gradients)
 
 
 def native(x: Tensor, weight: Tensor, stride: int) -> Tensor:
     """PyTorch's own CUDA kernel. It is precompiled, but takes NCHW tensors only, so they are converted both ways."""
-    return _NativeDepthwise.apply(x.contiguous(), weight, stride).contiguous(memory_format=torch.channels_last)
+    y = _Depthwise.apply(x.contiguous(), weight, stride, _without_cudnn()(default), _native_gradients)
+    return y.contiguous(memory_format=torch.channels_last)
 
 
 def triton(x: Tensor, weight: Tensor, stride: int) -> Tensor:
-    from nas.device.triton_depthwise import TritonDepthwise  # not every build of torch comes with Triton
+    from nas.device.triton_depthwise import forward, gradients  # not every build of torch comes with Triton
 
-    return TritonDepthwise.apply(x, weight, stride)
+    return _Depthwise.apply(x.contiguous(memory_format=torch.channels_last), weight, stride, forward, gradients)
 
 
 GPU_KERNELS: dict[str, Kernel] = {"cudnn": default, "triton": triton, "native": native}
@@ -55,39 +57,30 @@ def _without_cudnn() -> Iterator[None]:
         torch.backends.cudnn.enabled = before
 
 
-class _NativeDepthwise(torch.autograd.Function):
-    """PyTorch chooses a backend again in the backward pass, so cuDNN must be off there too."""
+class _Depthwise(torch.autograd.Function):
+    """A convolution by one function, whose gradients come from another."""
 
     @staticmethod
-    @_without_cudnn()
-    def forward(ctx: Any, x: Tensor, weight: Tensor, stride: int) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weight: Tensor, stride: int, convolve: Kernel, gradients: Gradients) -> Tensor:
         ctx.save_for_backward(x, weight)
-        ctx.stride = stride
-        return default(x, weight, stride)
+        ctx.stride, ctx.gradients = stride, gradients
+        return convolve(x, weight, stride)
 
     @staticmethod
-    @_without_cudnn()
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
-        x, weight = ctx.saved_tensors
-        geometry = ([ctx.stride] * 2, [weight.shape[-1] // 2] * 2, [1, 1], False, [0, 0], len(weight))
-        gradients = torch.ops.aten.convolution_backward(
-            grad.contiguous(), x, weight, None, *geometry, [True, True, False]
-        )
-        return gradients[0].contiguous(memory_format=torch.channels_last), gradients[1], None
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return *ctx.gradients(grad, *ctx.saved_tensors, ctx.stride), None, None, None
 
 
-class _OneDnnDepthwise(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, stride: int) -> Tensor:
-        ctx.save_for_backward(x, weight)
-        ctx.stride = stride
-        return default(x, weight, stride)
+@_without_cudnn()  # PyTorch chooses a backend again in the backward pass
+def _native_gradients(grad: Tensor, x: Tensor, weight: Tensor, stride: int) -> tuple[Tensor, Tensor]:
+    geometry = ([stride] * 2, [weight.shape[-1] // 2] * 2, [1, 1], False, [0, 0], len(weight))
+    gradients = torch.ops.aten.convolution_backward(grad.contiguous(), x, weight, None, *geometry, [True, True, False])
+    return gradients[0].contiguous(memory_format=torch.channels_last), gradients[1]
 
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
-        x, weight = ctx.saved_tensors
-        grad = grad.contiguous(memory_format=torch.channels_last)
-        return _input_gradient(grad, x, weight, ctx.stride), _weight_gradient(grad, x, weight, ctx.stride), None
+
+def _onednn_gradients(grad: Tensor, x: Tensor, weight: Tensor, stride: int) -> tuple[Tensor, Tensor]:
+    grad = grad.contiguous(memory_format=torch.channels_last)
+    return _input_gradient(grad, x, weight, stride), _weight_gradient(grad, x, weight, stride)
 
 
 def _input_gradient(grad: Tensor, x: Tensor, weight: Tensor, stride: int) -> Tensor:

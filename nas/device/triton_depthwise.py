@@ -3,8 +3,6 @@
 Every size is a run-time argument, so the kernels are compiled once and serve all networks.
 """
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
@@ -66,8 +64,8 @@ def weight_gradient(  # type: ignore[no-untyped-def]
         mask = inside[:, None] & (channel < channels)[None, :]
         start = ((image * source_height + y) * source_width + x).to(tl.int64) * channels
         values = tl.load(source + start[:, None] + channel[None, :], mask, 0)
-        gradients = tl.load(gradient + pixel.to(tl.int64)[:, None] * channels + channel[None, :], mask, 0)
-        total += values.to(tl.float32) * gradients.to(tl.float32)
+        incoming = tl.load(gradient + pixel.to(tl.int64)[:, None] * channels + channel[None, :], mask, 0)
+        total += values.to(tl.float32) * incoming.to(tl.float32)
     tl.store(sums + (split * channels + channel) * kernel * kernel + tap, tl.sum(total, 0), channel < channels)
 
 
@@ -90,20 +88,13 @@ def _convolve(source: Tensor, weight: Tensor, size: list[int], stride: int, tran
     return target
 
 
-class TritonDepthwise(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, stride: int) -> Tensor:
-        x = x.contiguous(memory_format=torch.channels_last)
-        ctx.save_for_backward(x, weight)
-        ctx.stride = stride
-        return _convolve(x, weight, [triton.cdiv(side, stride) for side in x.shape[2:]], stride, transposed=False)
+def forward(x: Tensor, weight: Tensor, stride: int) -> Tensor:
+    return _convolve(x, weight, [triton.cdiv(side, stride) for side in x.shape[2:]], stride, transposed=False)
 
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
-        x, weight = ctx.saved_tensors
-        grad, kernel = grad.contiguous(memory_format=torch.channels_last), weight.shape[-1]
-        pixel_tiles, channel_tiles = _tiles(grad)
-        sums = x.new_empty(min(pixel_tiles, _MAX_SPLITS), *weight.shape, dtype=torch.float32)
-        weight_gradient[kernel**2, channel_tiles, len(sums)](x, grad, sums, **_arguments(x, grad, kernel, ctx.stride))
-        input_gradient = _convolve(grad, weight, list(x.shape[2:]), ctx.stride, transposed=True)
-        return input_gradient, sums.sum(0).to(weight.dtype), None
+
+def gradients(grad: Tensor, x: Tensor, weight: Tensor, stride: int) -> tuple[Tensor, Tensor]:
+    grad, kernel = grad.contiguous(memory_format=torch.channels_last), weight.shape[-1]
+    pixel_tiles, channel_tiles = _tiles(grad)
+    sums = x.new_empty(min(pixel_tiles, _MAX_SPLITS), *weight.shape, dtype=torch.float32)
+    weight_gradient[kernel**2, channel_tiles, len(sums)](x, grad, sums, **_arguments(x, grad, kernel, stride))
+    return _convolve(grad, weight, list(x.shape[2:]), stride, transposed=True), sums.sum(0).to(weight.dtype)

@@ -21,11 +21,6 @@ _LONGEST_GAP_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
-class Heartbeat:
-    pass
-
-
-@dataclass(frozen=True)
 class LogLine:
     text: str
     level: int
@@ -52,7 +47,7 @@ class Lost:
 
 
 Outcome = Done | TaskError | Lost
-Message = Heartbeat | LogLine | Outcome
+Message = LogLine | Outcome | None  # None is a heartbeat
 
 
 class Executor(ABC):
@@ -84,7 +79,7 @@ class Executor(ABC):
             message, self._silent_seconds = self._inbox.get(), 0.0
             if isinstance(message, LogLine):
                 log.log(message.level, "%s", message.text)
-            elif isinstance(message, Heartbeat):
+            elif message is None:
                 self._has_heartbeat = True
             else:
                 return message
@@ -108,7 +103,7 @@ class TaskRunner(logging.Handler):
     def _send_heartbeat(self) -> None:
         if time.perf_counter() > self._last_heartbeat + _HEARTBEAT_SECONDS:
             self._last_heartbeat = time.perf_counter()
-            self._send(Heartbeat())
+            self._send(None)
 
     def run(self, task: Task) -> None:
         self._last_heartbeat = 0.0

@@ -30,10 +30,8 @@ def folder_of(key: str) -> Path:
 class DeviceLock:
     def __init__(self, folder: Path) -> None:
         self.synchronize: Callable[[], None] = lambda: None  # waits for work that is queued on the device
-        self._turn, self._device = (
-            FileLock(folder / "turn", poll_interval=_POLL_SECONDS / 4),
-            ReadWriteLock(folder / "device.db"),
-        )
+        self._turn = FileLock(folder / "turn", poll_interval=_POLL_SECONDS / 4)
+        self._device = ReadWriteLock(folder / "device.db")
         self._is_waiting, self._last_poll = False, 0.0
         self._wait_for(self._turn.acquire)
         self._share()

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nas.architecture.specs import DONOR_FORMS, is_pretrained
+from nas.architecture.specs import DONOR_FORMS, is_pretrained, is_timm
 from nas.common import config, units
 from nas.common.errors import require
 from nas.common.files import PathLike
@@ -79,7 +79,7 @@ class FitOptions(SearchOptions):
         is_named = self.donor is None or str(self.donor).lower() == "none" or is_pretrained(self.donor)
         require(is_named, f"fit's --donor is {DONOR_FORMS}")
         for name in self.references or ():
-            is_known = name.lower().startswith("timm:") or self.references == ["none"]
+            is_known = is_timm(name) or self.references == ["none"]
             require(is_known, f"--reference {name} must be timm:NAME, or none by itself")
 
     def objective_of_cuts(self) -> Objective:

@@ -12,9 +12,10 @@ from nas.costs.counts import count
 from nas.costs.reward import LATENCY
 from nas.fitting.context import FitContext
 from nas.fitting.scouting import most_accurate, probes_of, resolutions
+from nas.fitting.training import train
 from nas.fitting.tuning import front_probes, teacher_for
 from nas.runs.result import SearchResult
-from nas.runs.search_record import Front, Plan, Trial, is_run, load_record
+from nas.runs.search_record import Front, Plan, SearchRecord, Trial
 from nas.runs.smoothing import AccuracyEstimator
 from nas.search.config import SearchOptions
 from nas.search.launch import run_search
@@ -71,7 +72,7 @@ def _ceilings(fit: FitContext) -> list[float]:
 def search_cuts(fit: FitContext) -> None:
     parent, folder, cost = fit.find(fit.record.parent), fit.progress.folder / fit.record.search, fit.costs.front_cost
     assert parent is not None
-    donor, earlier = fit.as_donor(parent), load_record(folder) if is_run(folder) else None
+    donor, earlier = fit.as_donor(parent), SearchRecord.load(folder) if SearchRecord.is_in(folder) else None
     space = earlier.plan.search_space if earlier else load_space(fit.options.space or space_of(fit, donor.architecture))
     # The ceilings are relative to the search's baseline, since it times its own trials.
     resolution = int(fit.options.resolution or space.resolution)
@@ -97,7 +98,7 @@ def search_cuts(fit: FitContext) -> None:
 
 def _best_under(fit: FitContext, ceilings: list[float], parent: Architecture) -> list[Architecture]:
     """The best trial under each ceiling. It is timed again first, since the search's maximum is partly lucky timing."""
-    record, cost = load_record(fit.progress.folder / fit.record.search), fit.costs.front_cost
+    record, cost = SearchRecord.load(fit.progress.folder / fit.record.search), fit.costs.front_cost
     plan, estimate = record.plan, AccuracyEstimator(record.trials, record.plan)
 
     def network(trial: Trial) -> Architecture:
@@ -146,4 +147,4 @@ def train_sizes(fit: FitContext) -> None:
         again = [fit.find(other) for other, same in fit.record.sizes.items() if same == network]
         start = next(filter(None, reversed(again)), None) or fit.as_donor(parent)
         seconds = (deadline - time.perf_counter()) / (len(waiting) - place)
-        fit.train(name, "searched", network, seconds, start, teacher_for(fit, parent.donor))
+        train(fit, name, "searched", network, seconds, start, teacher_for(fit, parent.donor))

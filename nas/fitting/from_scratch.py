@@ -9,6 +9,7 @@ from nas.architecture.value import Architecture
 from nas.common.errors import UserError
 from nas.fitting.context import FitContext
 from nas.fitting.scouting import most_accurate
+from nas.fitting.training import train
 from nas.fitting.tuning import teacher_for
 from nas.runs.fit_record import FittedModel
 from nas.scaling.lines import LINES, sizes_of
@@ -44,12 +45,12 @@ def race_lines(fit: FitContext) -> None:
     """Each line trains for equally long. The more promising network goes on as the parent."""
     seconds = _LINE_SHARE * fit.progress.seconds_left
     for line, network in _candidates(fit).items():
-        fit.train(fit.named(line), "searched", network, seconds)
+        train(fit, fit.named(line), "searched", network, seconds)
 
 
 def train_stock(fit: FitContext) -> None:
     size = min(int(fit.options.resolution or fit.shape.size), 64)
-    fit.train(STOCK, "stock", fit.at(PUBLISHED[STOCK], size), _STOCK_SHARE * fit.progress.seconds_left)
+    train(fit, STOCK, "stock", fit.at(PUBLISHED[STOCK], size), _STOCK_SHARE * fit.progress.seconds_left)
 
 
 def _expected_errors(raced: FittedModel) -> float:
@@ -65,5 +66,5 @@ def train_parent(fit: FitContext) -> None:
     # An earlier round may have trained the same network for longer.
     start = most_accurate(m for m in fit.record.models if m.kind == "searched" and m.macs == best.macs)
     teacher = teacher_for(fit, None) if fit.record.references else None
-    parent = fit.train(fit.named("L"), "searched", network, seconds, start, teacher) or best
+    parent = train(fit, fit.named("L"), "searched", network, seconds, start, teacher) or best
     fit.progress.update(parent=fit.record.parent or parent.name)

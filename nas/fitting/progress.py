@@ -10,7 +10,7 @@ from typing import Any
 
 from nas.common.errors import UserError
 from nas.common.progress import log
-from nas.runs.fit_record import FitRecord, save_fit_record
+from nas.runs.fit_record import FitRecord
 
 _SAVE_EVERY_SECONDS = 15.0
 _SECONDS_TO_FINISH = 0.25  # for each model's report
@@ -24,7 +24,7 @@ class FitProgress:
     def update(self, **changes: Any) -> None:
         with self._lock:
             self.record = replace(self.record, seconds=time.time() - self._origin, **changes)
-            save_fit_record(self.record, self.folder)
+            self.record.save(self.folder)
 
     @contextmanager
     def saving_time(self) -> Iterator[None]:

@@ -8,6 +8,7 @@ from nas.architecture.value import Architecture
 from nas.blocks import registry
 from nas.data.pictures.survey import same_area
 from nas.fitting.context import FitContext
+from nas.fitting.training import train
 from nas.runs.fit_record import FittedModel
 from nas.space.derived import RESOLUTIONS, resolutions_up_to
 
@@ -102,7 +103,7 @@ class _Scouts:
         deadline = self.deadline if fit.costs.is_within_limits(network) else self._deadline_over_limits
         if fit.record.models and started + work * self._seconds_for_work > deadline:
             return False
-        model = fit.train(name, "probe", network, 0, fit.donor(donor), probed=self._pictures)
+        model = train(fit, name, "probe", network, 0, fit.donor(donor), probed=self._pictures)
         expected = fit.costs.seconds(network, scored=min(fit.pictures, self._pictures) + fit.held_out)
         self._seconds_for_work = min(time.perf_counter() - started, 1.2 * expected) / work
         return model is not None

@@ -5,6 +5,7 @@ from nas.common.errors import UserError
 from nas.data.pictures.survey import same_area
 from nas.fitting.context import FitContext
 from nas.fitting.scouting import most_accurate, probes_of, resolutions, stock_name
+from nas.fitting.training import train
 from nas.models.build import timm_spec
 from nas.runs.fit_record import FittedModel
 from nas.transfer.donor import Donor
@@ -50,7 +51,7 @@ def tune_parent(fit: FitContext) -> None:
         is_first = start.kind == "probe" and earlier and earlier.donor == probe.donor
         origin = fit.as_donor(earlier) if is_first and earlier else start
         teacher = teacher_for(fit, probe.donor)
-        earlier = fit.train(fit.named(name), "finetuned", spec, seconds * probe.resolution, origin, teacher) or probe
+        earlier = train(fit, fit.named(name), "finetuned", spec, seconds * probe.resolution, origin, teacher) or probe
     if earlier and not fit.record.parent:
         fit.progress.update(parent=earlier.name)
 
@@ -59,7 +60,7 @@ def tune_references(fit: FitContext) -> None:
     """Each takes the largest resolution at which it has time for three epochs."""
     for name in fit.record.references:
         seconds, start = _REFERENCE_SHARE * fit.progress.seconds_left, _as_donor(fit, name)
-        spec: ModelSpec = start.architecture if isinstance(start, Donor) else timm_spec(name[5:])
+        spec: ModelSpec = start.architecture if isinstance(start, Donor) else timm_spec(name)
         sizes = [size for size in resolutions(fit) if min(64, fit.shape.size) <= size <= 2 * fit.shape.size]
         sizes = (
             [same_area(spec.resolution, fit.shape.aspect)]
@@ -68,7 +69,7 @@ def tune_references(fit: FitContext) -> None:
         )
         epoch = fit.costs.seconds(fit.at(spec, sizes[0]), trained=fit.pictures)
         size = max((size for size in sizes if 3 * epoch * (size / sizes[0]) ** 2 <= seconds), default=sizes[0])
-        fit.train(name, "finetuned", fit.at(spec, size), seconds, start)
+        train(fit, name, "finetuned", fit.at(spec, size), seconds, start)
 
 
 def _as_donor(fit: FitContext, name: str) -> Donor | str:
@@ -95,8 +96,6 @@ def tune_best(fit: FitContext) -> None:
     if best.accuracy < 1:
         is_stock, name = best.kind != "searched", stock_name(str(best.donor), best.resolution)
         name = fit.named(name) if best.kind == "probe" and not fit.find(fit.named(name)) else f"{best.name}-longer"
-        spec, teacher = (
-            fit.open(best).record.spec,
-            teacher_for(fit, fit.record.donor),
-        )
-        fit.train(name, "finetuned" if is_stock else "searched", spec, seconds, best, teacher)
+        spec = fit.open(best).record.spec
+        teacher = teacher_for(fit, fit.record.donor)
+        train(fit, name, "finetuned" if is_stock else "searched", spec, seconds, best, teacher)

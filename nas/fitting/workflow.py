@@ -22,8 +22,9 @@ from nas.fitting.progress import FitProgress
 from nas.models.build import timm_spec
 from nas.models.hub import require_reachable
 from nas.runs.conditions import DEFAULT_BATCH_SIZE, Workload
-from nas.runs.fit_record import FitRecord, is_fit, load_fit_record
+from nas.runs.fit_record import FitRecord
 from nas.runs.folders import changes, refuse_changes
+from nas.runs.search_record import SearchRecord
 from nas.search.limits import refuse_impossible_limits
 from nas.space.derived import RESOLUTIONS
 from nas.timing.latency.profile import FILE_NAME as PROFILE
@@ -60,9 +61,9 @@ def run_fit(
     data: DataSource, reading: DataOptions, options: FitOptions, folder: Path, command: str, started: float
 ) -> FitRecord:
     """The caller holds the folder's lock."""
-    record = load_fit_record(folder) if is_fit(folder) else None
+    record = FitRecord.load(folder) if FitRecord.is_in(folder) else None
     # One that stopped before it had anything to keep, as at a bad option, begins again.
-    record = record if record and (record.models or (folder / record.search / "run.json").exists()) else None
+    record = record if record and (record.models or SearchRecord.is_in(folder / record.search)) else None
     if record:
         options, reading = resumed_options(folder, options, reading)
         record = _resumed(record, options, folder)
@@ -97,10 +98,10 @@ def _new(data: DataSource, options: FitOptions, target: LatencyProfile | None, c
         require(options.donor in (None, covered) and bool(covered), f"the profile does not cover this donor. {advice}")
         donors = [str(covered)]
     for name in references:
-        require_reachable(timm_spec(name[5:]).timm_name)
+        require_reachable(timm_spec(name).timm_name)
     try:
         for name in donors:
-            require_reachable(timm_spec(name[5:]).timm_name) if is_timm(name) else load_donor(name)
+            require_reachable(timm_spec(name).timm_name) if is_timm(name) else load_donor(name)
     except UserError as error:
         if options.donor or not (isinstance(data, str) and data == "demo"):
             raise UserError(

@@ -80,8 +80,8 @@ def _load_for(model: Predictor, data: DataSource, options: DataOptions) -> Datas
             with suppress(UserError):
                 catalog, options = discover(data, tried := replace(options, **{name: column}), model.classes), tried
     catalog = catalog or discover(data, options, model.classes)
-    for note in catalog.notes:
-        log.warning("%s", note)
+    for doubt in catalog.doubts:
+        log.warning("%s", doubt)
     if options.channels:
         given = catalog.survey.pixels(options, catalog.holds_8_bits)
         require(

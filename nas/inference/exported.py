@@ -63,10 +63,8 @@ class LiteRTModel(ExportedModel):
         super().__init__(json.loads(zipfile.ZipFile(io.BytesIO(content)).read("metadata.json")))
 
     def run(self, images: np.ndarray) -> np.ndarray:
-        ((name, taken),), (given,) = (
-            self._runner.get_input_details().items(),
-            self._runner.get_output_details().values(),
-        )
+        ((name, taken),) = self._runner.get_input_details().items()
+        (given,) = self._runner.get_output_details().values()
         images, (scale, zero) = images.transpose(0, 2, 3, 1), taken["quantization"]
         if scale:
             images = np.round(images / scale + zero).clip(-128, 127).astype(np.int8)

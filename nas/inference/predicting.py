@@ -15,12 +15,12 @@ from nas.common.display import Tabular
 from nas.common.errors import UserError, require
 from nas.common.files import write_csv
 from nas.common.progress import counted, log, warn_once
-from nas.data.catalog import Skipped
 from nas.data.pictures.cache import refuse_skipped
 from nas.data.pictures.decoding import UnreadableError, channels_last, from_pillow, open_picture
 from nas.data.pictures.pixels import convert
 from nas.data.sources.listing import list_folder
 from nas.inference.predictors import Predictor
+from nas.runs.data_record import SkippedFile
 from nas.tasks import CLASSIFICATION, REGRESSION
 
 UNSURE = "unsure"
@@ -40,7 +40,7 @@ class Prediction:
 class Predictions(Tabular):
     device: str
     predictions: list[Prediction]
-    skipped: list[Skipped]
+    skipped: list[SkippedFile]
 
     def save(self, path: Path) -> None:
         first = self.predictions[0]
@@ -81,7 +81,7 @@ def predict_pictures(
             return convert(values, pixels)
         except UnreadableError as error:
             require(is_file, f"{names[place]}: {error}")  # skipping it would pair the later ones with wrong answers
-            result.skipped.append(Skipped(names[place], str(error)))
+            result.skipped.append(SkippedFile(names[place], str(error)))
             return refuse_skipped(result.skipped) if strict else None  # type: ignore[func-returns-value]
 
     for place, outputs in model.outputs_for(open_or_skip, range(len(pictures))):

@@ -156,10 +156,19 @@ def normalisation_for(
     return [low + (high - low) * value for value in mean], [(high - low) * value for value in std]
 
 
-def timm_spec(name: str) -> TimmModel:
-    timm = import_extra("timm", "timm")
+def pretrained_timm(name: str) -> Classifier:
+    return build_model(timm_spec(name), 1000, pretrained=True)
+
+
+def licence_of(name: str) -> str | None:
+    return getattr(import_extra("timm", "timm").get_pretrained_cfg(timm_spec(name).timm_name), "license", None)
+
+
+def timm_spec(given: str) -> TimmModel:
+    """From timm:NAME."""
+    timm, name = import_extra("timm", "timm"), given.partition(":")[2]
     # Only timm's own registry: its hf-hub: and local-dir: sources can point at pickles.
-    if ":" in name or not timm.is_model(name):
+    if ":" in name or not timm.ModelRecord.is_in(name):
         similar = ", ".join(timm.list_models(f"*{name[:6]}*")[:8]) or "none"
         raise UserError(f"timm has no model named {name!r}. Similar names: {similar}")
     try:
@@ -170,13 +179,9 @@ def timm_spec(name: str) -> TimmModel:
     return TimmModel(name=f"timm:{name}", timm_name=name, resolution=size, fixed_size=fixed)
 
 
-def licence_of(timm_name: str) -> str | None:
-    return getattr(import_extra("timm", "timm").get_pretrained_cfg(timm_name), "license", None)
-
-
 def _build_timm(spec: TimmModel, classes: int, zero_gamma: bool, pretrained: bool) -> Classifier:
     timm = import_extra("timm", "timm")
-    timm_spec(spec.timm_name)
+    timm_spec(f"timm:{spec.timm_name}")  # which checks the name, since a file may have given it
     options: dict[str, Any] = {"img_size": spec.input.shape[1:]} if spec.fixed_size else {}
     options["in_chans"] = spec.input.channels
     if not zero_gamma and timm.models.is_model_in_modules(spec.timm_name, ["resnet"]):

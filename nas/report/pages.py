@@ -23,7 +23,7 @@ from nas.costs.counts import count
 from nas.report.mistakes import Mistake
 from nas.report.next_steps import for_model, for_network
 from nas.runs.calibration import proxy_bar
-from nas.runs.fit_record import is_fit
+from nas.runs.fit_record import FitRecord
 from nas.runs.fit_result import FitResult
 from nas.runs.model_record import ModelRecord
 from nas.runs.result import Entry, SearchResult
@@ -207,7 +207,7 @@ def model_page(record: ModelRecord, folder: Path, page: Path, mistakes: Sequence
         confusion={"cells": cells, "pairs": pairs, "shown": sorted(shown), "totals": totals},
         left_out=[cells[pair] for pair in every_pair[_WORST_PAIRS:]],
         name=folder.resolve().name,
-        fit=_link(page, fit) if is_fit(fit) else None,
+        fit=_link(page, fit) if FitRecord.is_in(fit) else None,
         mistakes=mistakes,
         charts=charts,
     )

@@ -16,6 +16,13 @@ class Interval:
     low: float
     high: float
 
+    @property
+    def relative_error(self) -> float:
+        return (self.high - self.low) / 2 / self.value
+
+    def times(self, factor: float) -> "Interval":
+        return Interval(self.value * factor, self.low * factor, self.high * factor)
+
 
 def _tau(scores: np.ndarray, *references: np.ndarray) -> float:
     from scipy import stats  # slow to import

@@ -3,20 +3,19 @@
 import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from nas.architecture.input import RGB, InputSpec
 from nas.architecture.value import Architecture
-from nas.common.files import PathLike, from_plain, read_document, write_document
 from nas.costs.reward import LATENCY, MACS, MEMORY, Objective
 from nas.runs.conditions import Serving
 from nas.runs.data_record import DataSummary
-from nas.runs.search_record import is_run, load_record
+from nas.runs.folders import FolderRecord
+from nas.runs.search_record import SearchRecord
 from nas.scaling.growth import Growth
 from nas.tasks import CLASSIFICATION, TASKS
 
-VERSION = 2
-FILE_NAME, SUSPECTS = "fit.json", "suspect-labels.csv"
+SUSPECTS = "suspect-labels.csv"
 ONNX_FILE = "model.onnx"  # in each model's folder
 Kind = Literal["searched", "probe", "finetuned", "stock"]  # the last is a stock network trained from scratch
 
@@ -54,7 +53,9 @@ class FittedModel:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FitRecord:
+class FitRecord(FolderRecord):
+    KIND, VERSION, COMMAND = "fit", 2, "fit"
+
     budget_seconds: float
     donor: str | None  # the first of `donors`
     donors: list[str] = field(default_factory=list)
@@ -100,19 +101,10 @@ class FitRecord:
         costs = {name: model.costs.get(name, math.inf) for name in objective.custom_names}
         return not objective.broken_limit(model.params, model.step_ms, costs)
 
-
-def is_fit(folder: PathLike) -> bool:
-    return (Path(folder).expanduser() / FILE_NAME).is_file()
-
-
-def save_fit_record(record: FitRecord, folder: Path) -> None:
-    write_document(folder / FILE_NAME, "fit", VERSION, record)
-
-
-def load_fit_record(folder: Path) -> FitRecord:
-    body = read_document(folder / FILE_NAME, "fit", VERSION)
-    record = from_plain(FitRecord, body, folder / FILE_NAME)
-    return record if "donors" in body else _from_version_1(record, folder)
+    @classmethod
+    def _from_body(cls, body: dict[str, Any], path: Path) -> "FitRecord":
+        record = super()._from_body(body, path)
+        return record if "donors" in body else _from_version_1(record, path.parent)
 
 
 def _from_version_1(record: FitRecord, folder: Path) -> FitRecord:
@@ -125,7 +117,7 @@ def _from_version_1(record: FitRecord, folder: Path) -> FitRecord:
         return replace(model, costs=costs, donor=donor)  # type: ignore[arg-type]
 
     has_sizes = any(model.kind == "searched" for model in record.models)
-    plan = load_record(folder / "search").plan if is_run(folder / "search") else None
+    plan = SearchRecord.load(folder / "search").plan if SearchRecord.is_in(folder / "search") else None
     return replace(
         record,
         donors=[record.donor] if record.donor else [],

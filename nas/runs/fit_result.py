@@ -11,7 +11,7 @@ from nas.common.files import to_plain
 from nas.common.progress import counted, duration
 from nas.costs.reward import LATENCY, Objective
 from nas.runs.agreement import Interval, paired_difference
-from nas.runs.fit_record import ONNX_FILE, SUSPECTS, FitRecord, FittedModel, is_fit, load_fit_record
+from nas.runs.fit_record import ONNX_FILE, SUSPECTS, FitRecord, FittedModel
 from nas.runs.model_record import WEIGHTS
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ class FitResult(Tabular):
 
     @classmethod
     def open(cls, folder: Path) -> "FitResult":
-        return cls(folder, load_fit_record(folder))
+        return cls(folder, FitRecord.load(folder))
 
     @cached_property
     def models(self) -> list[FittedModel]:
@@ -181,7 +181,7 @@ def model_in(path: T) -> T | Path:
         return path.folder / path.recommended.folder
     parts = str(path).split(":") if isinstance(path, str | Path) else []
     for place in range(len(parts), 0, -1):  # both the path and the name may hold colons
-        if parts[0] and is_fit(folder := Path(":".join(parts[:place])).expanduser()):
+        if parts[0] and FitRecord.is_in(folder := Path(":".join(parts[:place])).expanduser()):
             result, name = FitResult.open(folder), ":".join(parts[place:])
             folders = {model.name.lower(): model.folder for model in result.models}
             names = (model.name for model in result.models)

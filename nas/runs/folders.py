@@ -1,20 +1,54 @@
 """The output folder of a fit, a search or a training run, and what must not change when it is resumed."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, ClassVar, Self, TypeGuard
 
 from filelock import FileLock, Timeout
 
 from nas.common.errors import UserError, require
+from nas.common.files import PathLike, from_plain, read_document, write_document
 
 _LOCK = ".lock"
 
 
-def default_folder(kind: str, *names: str) -> Path:
+class FolderRecord:
+    """A dataclass that its folder keeps as KIND.json."""
+
+    KIND: ClassVar[str]
+    VERSION: ClassVar[int]
+    COMMAND: ClassVar[str]  # that writes such a folder
+
+    @classmethod
+    def file_in(cls, folder: PathLike) -> Path:
+        return Path(folder).expanduser() / f"{cls.KIND}.json"
+
+    @classmethod
+    def is_in(cls, folder: object) -> TypeGuard[PathLike]:
+        return isinstance(folder, str | os.PathLike) and cls.file_in(folder).is_file()
+
+    @classmethod
+    def load(cls, folder: PathLike) -> Self:
+        path = cls.file_in(folder)
+        advice = f"Give the folder that `nas {cls.COMMAND}` wrote"
+        require(path.is_file(), f"{folder} is no {cls.KIND} folder: it has no {path.name}. {advice}")
+        return cls._from_body(read_document(path, cls.KIND, cls.VERSION), path)
+
+    @classmethod
+    def _from_body(cls, body: dict[str, Any], path: Path) -> Self:
+        return from_plain(cls, body, path)
+
+    def save(self, folder: Path) -> None:
+        write_document(self.file_in(folder), self.KIND, self.VERSION, self)
+
+
+def output_folder(out: PathLike | None, kind: str, *names: str) -> Path:
+    """--out, or else a folder under results/ that is named after the command's arguments."""
     words = [re.sub(r"[^\w-]+", "-", Path(name).resolve().name.split(".")[0]).strip("-") for name in names]
-    return Path("results", kind, "-".join(filter(None, words)) or "data")
+    return Path(out).expanduser() if out else Path("results", kind, "-".join(filter(None, words)) or "data")
 
 
 def changes(before: Mapping[str, object], now: Mapping[str, object]) -> list[str]:
@@ -32,9 +66,9 @@ def refuse_changes(folder: object, found: Sequence[str], advice: str = "Undo tha
 
 @contextmanager
 def lock_folder(
-    folder: Path, record_name: str, also_ours: tuple[str, ...] = (), shared: bool = False
+    folder: Path, record: type[FolderRecord], also_ours: tuple[str, ...] = (), shared: bool = False
 ) -> Iterator[None]:
-    """Keep other writers out, unless `shared`. Without `record_name` the folder must be empty.
+    """Keep other writers out, unless `shared`. Without its `record` the folder must be empty.
 
     A new one that is left empty is removed.
     """
@@ -42,7 +76,7 @@ def lock_folder(
     folder.mkdir(parents=True, exist_ok=True)
     other_files = [path for path in folder.iterdir() if not path.name.startswith((".", *also_ours))]
     require(
-        (folder / record_name).exists() or not other_files,
+        record.is_in(folder) or not other_files,
         f"{folder} holds other files. Give --out a new or empty folder",
     )
     lock = FileLock(folder / _LOCK)

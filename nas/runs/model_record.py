@@ -1,22 +1,17 @@
 """model.json: what a model folder records."""
 
-import os
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, TypeGuard
+from typing import Any
 
 from nas.architecture.input import InputSpec
 from nas.architecture.specs import ModelSpec
 from nas.common.display import Tabular
-from nas.common.errors import require
-from nas.common.files import PathLike, from_plain, read_document, write_document
 from nas.runs.conditions import Conditions
 from nas.runs.data_record import DataSummary
+from nas.runs.folders import FolderRecord
 from nas.runs.recipe import Recipe
 from nas.tasks import CLASSIFICATION, TASKS
 
-VERSION = 3  # each version only adds keys, which have defaults. Version 1 reads as 8-bit RGB
-FILE_NAME = "model.json"
 ARCHITECTURE = "architecture.json"
 WEIGHTS = "weights.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
@@ -96,7 +91,9 @@ class Inheritance:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelRecord:
+class ModelRecord(FolderRecord):
+    # Each version only adds keys, which have defaults. Version 1 reads as 8-bit RGB.
+    KIND, VERSION, COMMAND = "model", 3, "train"
     spec: ModelSpec
     classes: list[str]
     preprocessing: Preprocessing
@@ -141,19 +138,3 @@ class ModelRecord:
         if self.test is None:
             return None
         return self.test.balanced_accuracy if self.recipe.balanced else self.test.accuracy
-
-
-def is_model(folder: object) -> TypeGuard[PathLike]:
-    return isinstance(folder, str | os.PathLike) and (Path(folder).expanduser() / FILE_NAME).is_file()
-
-
-def save_model_record(record: ModelRecord, folder: Path) -> None:
-    write_document(folder / FILE_NAME, "model", VERSION, record)
-
-
-def load_model_record(folder: PathLike) -> ModelRecord:
-    path = Path(folder).expanduser() / FILE_NAME
-    require(
-        path.is_file(), f"{folder} is no model folder: it has no {FILE_NAME}. Give the folder that `nas train` wrote"
-    )
-    return from_plain(ModelRecord, read_document(path, "model", VERSION), path)

@@ -15,7 +15,7 @@ from nas.common.files import to_plain
 from nas.common.progress import counted
 from nas.costs.reward import LATENCY, Cost, Objective
 from nas.runs.calibration import proxy_bar
-from nas.runs.search_record import COUNTED, SearchRecord, Trial, load_record
+from nas.runs.search_record import COUNTED, SearchRecord, Trial
 
 _STATE_ORDER = ("complete", "pruned", "running", "rejected", "failed")
 
@@ -75,7 +75,7 @@ class SearchResult(Tabular):
 
     @classmethod
     def open(cls, folder: Path) -> "SearchResult":
-        return cls(folder, record := load_record(folder), record.plan.objective)
+        return cls(folder, record := SearchRecord.load(folder), record.plan.objective)
 
     @cached_property
     def trials(self) -> list[Entry]:

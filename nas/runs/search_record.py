@@ -2,20 +2,15 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Literal
 
 from nas.architecture.value import Architecture
-from nas.common.errors import require
-from nas.common.files import PathLike, from_plain, read_document, write_document
 from nas.costs.reward import Cost, Objective
 from nas.runs.conditions import Conditions, Serving, Workload
 from nas.runs.data_record import DataSummary
+from nas.runs.folders import FolderRecord
 from nas.space.parse import parse_space
 from nas.space.space import SearchSpace
-
-VERSION = 3  # each version only adds keys, which have defaults
-FILE_NAME = "run.json"
 
 State = Literal["running", "complete", "pruned", "rejected", "failed"]
 _MOST_TEST_PICTURES = 25_000
@@ -137,7 +132,9 @@ class Budget:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SearchRecord:
+class SearchRecord(FolderRecord):
+    KIND, VERSION, COMMAND = "run", 3, "search"  # each version only adds keys, which have defaults
+
     plan: Plan
     budget: Budget
     command: str = ""
@@ -148,19 +145,3 @@ class SearchRecord:
     trials: list[Trial] = field(default_factory=list, repr=False)
     finalist_ids: list[str] = field(default_factory=list)
     retrainings: list[Trial] = field(default_factory=list, repr=False)
-
-
-def is_run(folder: Path) -> bool:
-    return (folder / FILE_NAME).is_file()
-
-
-def save_record(record: SearchRecord, folder: Path) -> None:
-    write_document(folder / FILE_NAME, "run", VERSION, record)
-
-
-def load_record(folder: PathLike) -> SearchRecord:
-    path = Path(folder) / FILE_NAME
-    require(
-        path.is_file(), f"{folder} is no run folder: it has no {FILE_NAME}. Give the folder that `nas search` wrote"
-    )
-    return from_plain(SearchRecord, read_document(path, "run", VERSION), path)

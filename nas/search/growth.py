@@ -69,10 +69,8 @@ def measure_growth(
         return measure_costs(costs, network, replace(plan.target, resolution=network.resolution))
 
     def step_ms(network: Architecture) -> float | None:
-        params, workload = (
-            count(network, plan.target.classes).params,
-            replace(plan.target, resolution=network.resolution),
-        )
+        params = count(network, plan.target.classes).params
+        workload = replace(plan.target, resolution=network.resolution)
         if not objective.broken_limit(params):
             with unless_out_of_memory():
                 step_times.append(timer.step_ms(network, workload))
@@ -104,10 +102,8 @@ def measure_growth(
         return seconds is None or elapsed + elapsed / sum(trainings) * ms <= seconds
 
     pictures = len(trainer_at(start.resolution).data.splits[VALIDATION])
-    ceiling, blocks = (
-        donor.architecture if donor else None,
-        sorted({b for stage in plan.search_space.stages for b in stage.block}),
-    )
+    ceiling = donor.architecture if donor else None
+    blocks = sorted({b for stage in plan.search_space.stages for b in stage.block})
     growth = grow_by_measuring(
         start, step_ms, accuracy, has_time_for, max_resolution, pictures, ceiling, log_cost, min_step_ms, blocks
     )

@@ -100,7 +100,7 @@ def _run_workers(
     schedule = Schedule(record.plan, budget, deadline, most_trials_at_once=at_once)
     if not storage.is_shared:  # this command has the folder's lock, so any running trial was left by a killed one
         study.fail_orphans(lambda _: True, "died", "the search was killed")
-        study.search.set_user_attr(WORKERS, workers)
+        study.search.study.set_user_attr(WORKERS, workers)
     reporter = Reporter(record, storage.folder, schedule, study, started, options.callbacks or ())
     strategy = Strategy(
         None if isinstance(options.sampler, str) else options.sampler,

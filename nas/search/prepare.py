@@ -15,7 +15,7 @@ from nas.data.discovery import DataSource, discover
 from nas.data.options import DataOptions
 from nas.data.summary import announce, summarise
 from nas.executors.pool import WorkerDevice, WorkerPool
-from nas.runs.search_record import Budget, Front, SearchRecord, is_run, save_record
+from nas.runs.search_record import Budget, Front, SearchRecord
 from nas.search.config import SearchOptions
 from nas.search.latency import block_table, serving_for, sort_profiles
 from nas.search.plan import (
@@ -110,8 +110,8 @@ def prepare(
     record = replace(record, budget=options.budget or record.budget, seconds=seconds_before)
     own_blocks = any(name not in registry.BUILT_IN for stage in space.stages for name in stage.block)
     settings = _config_file_settings(record, options, data_options)
-    if not is_run(storage.folder):  # it marks the folder as a run's, for other nodes that share it
-        save_record(record, storage.folder)
+    if not SearchRecord.is_in(storage.folder):  # it marks the folder as a run's, for other nodes that share it
+        record.save(storage.folder)
     config.write_config(storage.folder, "search", settings, plugins=own_blocks or bool(own_costs))
     _announce(record, storage, len(compatible))
     table = block_table(record.plan, storage.folder, target)

@@ -75,10 +75,8 @@ def run_check(
     announce(summarise(images, shape))
     sample = [replace(network, input=with_input_of(images, space).input) for network in sample]
     proxy = resolve_proxy(options, images, shape, runtime.on_gpu)
-    trainer, long_steps = (
-        ProxyTrainer(ProxyData.of(images, proxy, bool(donor)), proxy, runtime, donor),
-        LONG * proxy.steps,
-    )
+    trainer = ProxyTrainer(ProxyData.of(images, proxy, bool(donor)), proxy, runtime, donor)
+    long_steps = LONG * proxy.steps
     short_steps = sorted({max(1, round(multiple * proxy.steps)) for multiple in budgets})
     if is_probe_only(options):  # the probe is checked against an ordinary proxy's length, as a finalist has
         short_steps, long_steps = [0], proxy.steps
@@ -97,10 +95,8 @@ def run_check(
 
     checked = []
     for place, network in enumerate(sample, 1):
-        short, long = (
-            [accuracy(network, steps, 0) for steps in short_steps],
-            [accuracy(network, long_steps, n) for n in (1, 2)],
-        )
+        short = [accuracy(network, steps, 0) for steps in short_steps]
+        long = [accuracy(network, long_steps, n) for n in (1, 2)]
         checked.append(CheckedNetwork(network.id, count(network, len(images.classes)).params, short, long))
         log.info("%3d/%d  %s  %s", place, len(sample), network.id, "  ".join(f"{a:.1%}" for a in short + long))
         runtime.release_memory()

@@ -11,7 +11,12 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
+def label_for(outputs: np.ndarray, names: Sequence[str]) -> str:
+    return names[int(outputs.argmax())]
+
+
 class Classification(Task):
+    label_for = staticmethod(label_for)
     name, metric, outputs, no_label = "classification", "accuracy", "classes", -1
 
     def loss(self, outputs: "Tensor", targets: "Tensor", smoothing: float) -> "Tensor":
@@ -51,10 +56,7 @@ class Classification(Task):
         return float(np.bincount(targets).max() / len(targets))
 
     def answer(self, outputs: np.ndarray, names: Sequence[str]) -> Answer:
-        return Answer(names[int(outputs.argmax())], float(1 / np.exp(outputs - outputs.max()).sum()))
+        return Answer(label_for(outputs, names), float(1 / np.exp(outputs - outputs.max()).sum()))
 
     def label_of(self, target: np.ndarray, names: Sequence[str]) -> str:
         return names[int(target)]
-
-    def answer_in_python(self) -> str:
-        return "classes[outputs.argmax()]"

@@ -11,7 +11,12 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
+def label_for(outputs: np.ndarray, names: Sequence[str]) -> str:
+    return "|".join(names[place] for place in np.flatnonzero(outputs > 0).tolist())
+
+
 class Multilabel(Task):
+    label_for = staticmethod(label_for)
     name, metric, outputs = "multilabel", "mean average precision", "labels"
 
     def loss(self, outputs: "Tensor", targets: "Tensor", smoothing: float) -> "Tensor":
@@ -46,13 +51,11 @@ class Multilabel(Task):
     def answer(self, outputs: np.ndarray, names: Sequence[str]) -> Answer:
         """The labels that are likelier than not, and the probability that exactly those apply."""
         chances = np.exp(-np.logaddexp(0, -outputs))
-        label = "|".join(name for name, output in zip(names, outputs, strict=True) if output > 0)
         return Answer(
-            label, float(np.maximum(chances, 1 - chances).prod()), dict(zip(names, chances.tolist(), strict=True))
+            label_for(outputs, names),
+            float(np.maximum(chances, 1 - chances).prod()),
+            dict(zip(names, chances.tolist(), strict=True)),
         )
-
-    def answer_in_python(self) -> str:
-        return '"|".join(name for name, output in zip(classes, outputs) if output > 0)'
 
 
 def _average_precision(scores: np.ndarray, truth: np.ndarray) -> float:

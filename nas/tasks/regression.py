@@ -21,7 +21,12 @@ def needs_float64(means: ArrayLike, spreads: ArrayLike) -> bool:
     return bool((np.abs(means) > 1e4 * np.where(np.greater(spreads, 0), spreads, np.inf)).any())
 
 
+def label_for(outputs: np.ndarray, names: Sequence[str]) -> str:
+    return "|".join(f"{value:.{2 * value.itemsize - 1}g}" for value in outputs)
+
+
 class Regression(Task):
+    label_for = staticmethod(label_for)
     name, metric, outputs = "regression", "score", "numeric targets"
 
     def loss(self, outputs: "Tensor", targets: "Tensor", smoothing: float) -> "Tensor":
@@ -56,14 +61,7 @@ class Regression(Task):
         return 0.5
 
     def answer(self, outputs: np.ndarray, names: Sequence[str]) -> Answer:
-        return Answer(
-            "|".join(f"{value:.{2 * value.itemsize - 1}g}" for value in outputs),
-            None,
-            dict(zip(names, outputs.tolist(), strict=True)),
-        )
-
-    def answer_in_python(self) -> str:
-        return '"|".join(f"{value:.{2 * value.itemsize - 1}g}" for value in outputs)'
+        return Answer(label_for(outputs, names), None, dict(zip(names, outputs.tolist(), strict=True)))
 
 
 def _r2(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:

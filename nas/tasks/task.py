@@ -1,7 +1,7 @@
 """The interface of a task. A network has one output for each class, label or numeric target."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ class Task(ABC):
     name: str
     metric: str  # what its score A is called
     outputs: str  # what its outputs are called
+    label_for: Callable[[np.ndarray, Sequence[str]], str]  # from outputs and their names. predict.py copies it
     no_label: float = np.nan  # the target of an unlabelled picture, which adds nothing to the loss
 
     @abstractmethod
@@ -61,8 +62,4 @@ class Task(ABC):
 
     def label_of(self, target: np.ndarray, names: Sequence[str]) -> str:
         """A picture's true label, written as an answer's is."""
-        return self.answer(target, names).label
-
-    @abstractmethod
-    def answer_in_python(self) -> str:
-        """Its label, as an expression in `outputs` and `classes`, for the exported predict.py."""
+        return self.label_for(target, names)

@@ -14,12 +14,13 @@ from nas.common.display import Tabular
 from nas.common.files import to_plain
 from nas.common.progress import bar, counted
 from nas.device.runtime import Runtime, unless_out_of_memory
+from nas.runs.agreement import Interval
 from nas.runs.conditions import Conditions, Serving, Workload
 from nas.timing.benchmark_step import BenchmarkStep
 from nas.timing.layer_timing import benchmarks_by_stage
 from nas.timing.profile import Profile
 from nas.timing.step_time import QUICK
-from nas.timing.timer import Estimate, Sampling, Timings, elapsed_ms, time_interleaved, warm_up
+from nas.timing.timer import Sampling, Timings, elapsed_ms, time_interleaved, warm_up
 from nas.timing.traced_counts import count_spec
 from nas.training.scoring import infer
 
@@ -47,7 +48,7 @@ class Measurement:
     step_ms: float | None = None
     step_ms_low: float | None = None
     step_ms_high: float | None = None
-    relative: Estimate | None = None  # to the first model timed with it
+    relative: Interval | None = None  # to the first model timed with it
     images_per_s: float | None = None
     samples: int | None = None
     stopped_by: str | None = None  # "tight interval" or "time cap"
@@ -62,7 +63,7 @@ class Measurement:
     stages: dict[str, float] | None = None
 
     @classmethod
-    def of(cls, case: Case, step: Estimate | None = None, **values: Any) -> "Measurement":
+    def of(cls, case: Case, step: Interval | None = None, **values: Any) -> "Measurement":
         params, macs = count_spec(case.spec, case.workload.classes)
         if step:
             values |= {"step_ms": step.value, "step_ms_low": step.low, "step_ms_high": step.high}
@@ -177,5 +178,5 @@ def predict(case: Case, target: Profile) -> Measurement:
         target.refuse_if_too_large(case.spec)
     except MemoryError:
         return Measurement.of(case, status="out of memory")
-    interval = Estimate(1, 1 / (1 + target.error_p95), 1 + target.error_p95).times(step_ms)
+    interval = Interval(1, 1 / (1 + target.error_p95), 1 + target.error_p95).times(step_ms)
     return Measurement.of(case, interval, status="predicted", mode=target.conditions.mode)

@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +11,7 @@ from scipy.special import bdtr
 
 from nas.common.heartbeat import heartbeat
 from nas.device.runtime import Runtime
+from nas.runs.agreement import Interval
 from nas.training.step.graph import WARMUP_STEPS
 
 Action = Callable[[], object]
@@ -20,26 +20,11 @@ _LEAD_IN_CYCLES = 500_000  # about 0.3 ms
 _MIN_ROUNDS = 6  # the fewest that give a 95% interval for a median
 
 
-class Estimate(NamedTuple):
-    """A median and its 95% interval."""
-
-    value: float
-    low: float
-    high: float
-
-    @property
-    def relative_error(self) -> float:
-        return (self.high - self.low) / 2 / self.value
-
-    def times(self, factor: float) -> "Estimate":
-        return Estimate(self.value * factor, self.low * factor, self.high * factor)
-
-
-def median_of(samples: np.ndarray) -> Estimate:
+def median_of(samples: np.ndarray) -> Interval:
     """The interval comes from order statistics, so it assumes nothing about the noise's shape."""
     outside = max(1, int(np.searchsorted(bdtr(np.arange(len(samples)), len(samples), 0.5), 0.025)))
     ordered = np.sort(samples)
-    return Estimate(float(np.median(samples)), float(ordered[outside - 1]), float(ordered[-outside]))
+    return Interval(float(np.median(samples)), float(ordered[outside - 1]), float(ordered[-outside]))
 
 
 @dataclass(frozen=True)
@@ -57,11 +42,11 @@ class Timings:
     ms: np.ndarray  # rounds × actions
     tight: bool
 
-    def relative(self, action: int) -> Estimate:
+    def relative(self, action: int) -> Interval:
         """The median per-round ratio to the first action, which cancels drift."""
         return median_of(self.ms[:, action] / self.ms[:, 0])
 
-    def absolute(self, action: int) -> Estimate:
+    def absolute(self, action: int) -> Interval:
         """Milliseconds: relative() times the first action's median. The interval comes from its own samples."""
         own = median_of(self.ms[:, action])
         return own.times(self.relative(action).value * float(np.median(self.ms[:, 0])) / own.value)

@@ -75,10 +75,8 @@ def start_from_probe(
         bias = weight.new_zeros(len(rows)) if theirs.bias is None else theirs.bias[rows].to(own.weight)
         bias = bias if known[0].output_offset is None else bias + known[0].output_offset[rows].to(bias.device)
         if model.output_factor is not None and model.output_offset is not None:  # theirs give the targets' own units
-            weight, bias = (
-                weight / model.output_factor[kept, None],
-                (bias - model.output_offset[kept]) / model.output_factor[kept],
-            )
+            weight = weight / model.output_factor[kept, None]
+            bias = (bias - model.output_offset[kept]) / model.output_factor[kept]
         for tensor, values in ((own.weight, weight), (own.bias, bias)):
             if tensor is not None:
                 if features is not None and pictures.labels.ndim == 1:  # only the differences between logits count

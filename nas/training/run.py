@@ -31,7 +31,6 @@ from nas.runs.model_record import (
     WEIGHTS,
     Epoch,
     ModelRecord,
-    save_model_record,
 )
 from nas.training.checkpoint import load_tensors, save_tensors
 from nas.training.config import TrainOptions
@@ -95,7 +94,7 @@ def run_training(
     scores = probed
     if ranks.is_main:
         if not resume:
-            save_model_record(record, folder)
+            record.save(folder)
         _start_folder(record, seen, folder)
         write_config(setup, options, folder)
     if recipe.max_seconds != 0:
@@ -133,7 +132,7 @@ def run_training(
     record = replace(record, finished=True)
     if ranks.is_main:
         save_tensors(model.network.state_dict(), folder / WEIGHTS)
-        save_model_record(record, folder)
+        record.save(folder)
         (folder / CHECKPOINT).unlink(missing_ok=True)
     return Outcome(record, scores, features, suspects)
 
@@ -151,7 +150,7 @@ def _train(
             if ranks.is_main and time.perf_counter() - saved_at >= record.params / _PARAMS_SAVED_A_SECOND:
                 trainer.save(folder / CHECKPOINT)
                 save_tensors(trainer.result.network.state_dict(), folder / WEIGHTS)
-                save_model_record(record, folder)
+                record.save(folder)
                 saved_at = time.perf_counter()
             monitor.epoch_ended(epoch, trainer.seconds_left())
     return record

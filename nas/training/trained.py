@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from nas.architecture.input import InputSpec
+from nas.architecture.value import Architecture
 from nas.common.display import Tabular
 from nas.common.errors import UserError, require
 from nas.common.files import to_plain
@@ -16,6 +17,7 @@ from nas.data.seen import Seen, load_seen
 from nas.models.build import Classifier, build_model
 from nas.runs.model_record import SEEN, TRAINED, WEIGHTS, ModelRecord
 from nas.training.checkpoint import load_tensors
+from nas.transfer.donor import Donor
 
 
 def shape_of(record: ModelRecord) -> Shape:
@@ -30,6 +32,10 @@ class ModelFolder(Tabular):
 
     folder: Path
     record: ModelRecord
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        return cls(folder, ModelRecord.load(folder))
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -59,6 +65,12 @@ class ModelFolder(Tabular):
         )
         model.fold_output_scale(record.temperature if calibrated else 1)
         return model.eval()
+
+    def as_donor(self, name: str | None = None) -> Donor:
+        spec, origin = self.record.spec, self.record.inheritance
+        if not isinstance(spec, Architecture):
+            raise UserError(f"{spec.name} is not made of stepnas's stages, so it cannot be a donor")
+        return Donor(name or str(self.folder), origin.licence if origin else None, spec, self.module(calibrated=False))
 
     def seen(self) -> np.ndarray:
         """Digests of the pictures that it was trained or validated on."""

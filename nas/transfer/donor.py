@@ -10,7 +10,7 @@ from nas.architecture.value import Architecture
 from nas.common.config import absolute
 from nas.common.errors import require
 from nas.common.files import PathLike
-from nas.models.build import Classifier, build_model, timm_spec
+from nas.models.build import Classifier, pretrained_timm
 from nas.transfer.from_timm import from_timm
 from nas.transfer.weights_file import timm_from_file
 
@@ -31,7 +31,7 @@ def load_donor(donor: PathLike | nn.Module | Donor | None) -> Donor | None:
         return None
     name = f"<{type(donor).__name__}>" if isinstance(donor, nn.Module) else str(absolute(donor))
     if is_timm(name):
-        donor = build_model(timm_spec(name[5:]), 1000, pretrained=True).network
+        donor = pretrained_timm(name).network
     elif not isinstance(donor, nn.Module):
         require(is_pretrained(name), f"--donor {name} must be {DONOR_FORMS}. `nas train` also takes a model folder")
         donor = timm_from_file(Path(name))

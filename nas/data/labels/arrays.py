@@ -6,7 +6,8 @@ import numpy as np
 
 from nas.common.errors import require
 from nas.data.catalog import SEPARATOR, Catalog, clean_name
-from nas.data.labels.targets import has_several_labels, joined
+from nas.data.doubt import Doubt
+from nas.data.labels.targets import IF_QUANTITIES, has_several_labels, joined
 from nas.data.sources.arrays import Arrays
 from nas.tasks import CLASSIFICATION, MULTILABEL, REGRESSION
 
@@ -28,7 +29,7 @@ def label_arrays(rows: Arrays, task: str | None) -> Catalog:
         is_soft = is_numeric and np.allclose(labels.sum(axis=1), 1)
         require(
             is_numeric and (task == REGRESSION or (task is None and labels.dtype.kind == "f" and not is_soft)),
-            f"{source}: the labels have several columns but are not one-hot. For numbers, pass --task regression",
+            Doubt(f"{source}: the labels have several columns but are not one-hot", IF_QUANTITIES),
         )
         task = REGRESSION
     if is_numeric and (labels == labels.round()).all() and np.abs(labels).max() < 2**53:

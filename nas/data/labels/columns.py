@@ -8,10 +8,11 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from nas.common.errors import UserError, require
+from nas.common.errors import require
 from nas.common.units import letters
 from nas.data.catalog import SEPARATOR, TEST, TRAIN, VALIDATION, split_named
-from nas.data.labels.targets import has_several_labels, is_missing, joined
+from nas.data.doubt import Doubt
+from nas.data.labels.targets import IF_QUANTITIES, has_several_labels, is_missing, joined
 from nas.data.options import DataOptions
 from nas.data.sources.picture_index import PictureIndex
 from nas.data.sources.tables import FILE_TITLES, Table, tidy
@@ -29,10 +30,7 @@ _TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no"
 _FLAG_SPLITS = {TRAIN: (TEST, TRAIN), VALIDATION: (TRAIN, VALIDATION), TEST: (TRAIN, TEST)}  # for no, and for yes
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?([eE][-+]?\d+)?")
 _SAMPLED_ROWS = 2000
-
-
-class NoLabelsError(UserError):
-    """The table names pictures, but which column labels them is not clear."""
+IGNORING_THE_FILE = {"--layout folders": "to take the labels from the folders"}
 
 
 class Labels(NamedTuple):
@@ -56,8 +54,10 @@ def file_column(table: Table, index: PictureIndex, options: DataOptions) -> int:
     places = [place for place in places if place in table.named_like(FILE_TITLES)] or places
     require(
         all(found[place] == found[places[0]] for place in places),
-        f"{table.path}: the columns {', '.join(table.header[p] for p in places)} could each name the picture. "
-        "Pass --file-column",
+        Doubt(
+            f"{table.path}: several columns could name the picture",
+            {f"--file-column {shlex.quote(table.header[place])}": "to use that one" for place in places},
+        ),
     )
     return max(places, key=lambda place: hits[place])
 
@@ -88,11 +88,17 @@ def _flagged_split(title: str) -> tuple[str, str] | None:
     return _FLAG_SPLITS.get(split_named(letters(title).removeprefix("is")) or "")
 
 
-def possible_split(table: Table, taken: Collection[int | None]) -> str | None:
-    """The title of an unused column that sounds like a split, although its values do not."""
+def refuse_possible_split(table: Table, taken: Collection[int | None]) -> None:
+    """An unused column that sounds like a split, although its values do not."""
     named = table.named_like(_SPLIT_NAMES)
-    titles = (table.header[p] for p in free_columns(table, taken) if p in named or _flagged_split(table.header[p]))
-    return next(titles, None)
+    for title in (table.header[p] for p in free_columns(table, taken) if p in named or _flagged_split(table.header[p])):
+        raise Doubt(
+            f"{table.path}: the column {title} may give the splits",
+            {
+                f"--split-column {shlex.quote(title)}": "once it holds train, val and test",
+                "--split-column none": "to ignore it",
+            },
+        )
 
 
 def read_splits(table: Table, place: int) -> list[str | None]:
@@ -101,11 +107,11 @@ def read_splits(table: Table, place: int) -> list[str | None]:
     if flag := _flagged_split(table.header[place]):
         meaning |= {value: flag[_TRUTH[value.lower()]] for value in values if value.lower() in _TRUTH}
     for line, value in zip(table.lines, table.column(place), strict=True):
-        require(
-            value not in values or bool(meaning.get(value)),
-            f"{table.path}, line {line}: {value!r} in the column {table.header[place]} is not a split. Allowed: train, "
-            "val, test. --split-column none ignores the column",
-        )
+        if value in values and not meaning[value]:
+            raise Doubt(
+                f"{table.path}, line {line}: {value!r} in the column {table.header[place]} is not train, val or test",
+                {"--split-column none": "to ignore the column"},
+            )
     return [meaning.get(value) for value in table.column(place)]
 
 
@@ -146,9 +152,12 @@ def possible_groups(table: Table, taken: Collection[int | None]) -> list[str]:
 
 def refuse_unclear_group(table: Table, titles: list[str]) -> None:
     if titles:
-        raise UserError(
-            f"{table.path}: several pictures share each {' and each '.join(titles)}. If those must stay in one split, "
-            f"as one patient's must, pass --group {shlex.quote(titles[0])}. Otherwise pass --group none"
+        raise Doubt(
+            f"{table.path}: several pictures share each {' and each '.join(titles)}",
+            {
+                f"--group {shlex.quote(titles[0])}": "if those must stay in one split, as one patient's must",
+                "--group none": "if they need not",
+            },
         )
 
 
@@ -183,9 +192,9 @@ def read_labels(table: Table, taken: Collection[int | None], folders: list[str],
         and all(sum(_TRUTH.get(row[p].lower(), 0) for p in flags) == 1 for row in table.rows)
     ):
         return _from_columns(table, flags, options.task)
-    raise NoLabelsError(
-        f"{table.path}: which column holds the label? Pass --label-column with one of: "
-        f"{', '.join(table.header[place] for place in named or free)}. --layout folders ignores the file"
+    raise Doubt(
+        f"{table.path}: the label could be in any of the columns {', '.join(table.header[p] for p in named or free)}",
+        {"--label-column NAME": "to choose one", **IGNORING_THE_FILE},
     )
 
 
@@ -200,9 +209,9 @@ def _marked(table: Table, places: list[int]) -> list[list[str]]:
     """For each row, the titles of the columns that say yes."""
     for line, row in zip(table.lines, table.rows, strict=True):
         for place in (place for place in places if row[place].lower() not in _TRUTH):
-            raise UserError(
-                f"{table.path}, line {line}: {row[place]!r} under {table.header[place]} is neither 1 nor 0. Correct "
-                "it, or name the label columns in --label-column"
+            raise Doubt(
+                f"{table.path}, line {line}: {row[place]!r} under {table.header[place]} is neither 1 nor 0",
+                {"--label-column NAME,NAME": "if that column is not one of the labels"},
             )
     return [[table.header[place] for place in places if _TRUTH[row[place].lower()]] for row in table.rows]
 
@@ -240,7 +249,7 @@ def _from_columns(table: Table, places: list[int], task: str | None) -> Labels:
         has_lists = any(len(list(filter(None, cell.split(SEPARATOR)))) > 1 for cell in cells)
         return Labels(cells, titles, MULTILABEL if has_lists and task != REGRESSION else None)
     if task == REGRESSION or not all(_is_flag(table, place) for place in places):
-        require(task == REGRESSION, f"{table.path}: {', '.join(titles)} are not ones and zeros. Pass --task regression")
+        require(task == REGRESSION, Doubt(f"{table.path}: {', '.join(titles)} are not ones and zeros", IF_QUANTITIES))
         return Labels([SEPARATOR.join(row[p] or "NA" for p in places) for row in table.rows], titles, REGRESSION)
     places = [place for place in places if split_named(table.header[place]) != "unlabelled"]
     marked = _marked(table, places)

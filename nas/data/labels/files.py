@@ -2,7 +2,6 @@
 
 import os
 import posixpath
-import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -12,14 +11,16 @@ from typing import NamedTuple
 
 from nas.common.errors import UserError, allowed, require
 from nas.common.units import letters
-from nas.data.catalog import SEPARATOR, TRAIN, UNLABELLED, Catalog, PictureFiles, Skipped, clean_name, split_named
+from nas.data.catalog import SEPARATOR, TRAIN, UNLABELLED, Catalog, PictureFiles, clean_name, split_named
+from nas.data.doubt import Doubt
 from nas.data.labels import columns
-from nas.data.labels.targets import is_missing, joined, one_spelling, parts
+from nas.data.labels.targets import IF_SEVERAL, is_missing, joined, one_spelling, parts
 from nas.data.options import DataOptions
 from nas.data.sources import tables
 from nas.data.sources.listing import Listing
 from nas.data.sources.picture_index import PictureIndex, split_of, split_of_file
 from nas.data.sources.readers import open_table
+from nas.runs.data_record import SkippedFile
 from nas.tasks import MULTILABEL
 
 # The first columns of what `nas predict` and `nas search` write.
@@ -43,8 +44,8 @@ class LabelsFiles:
     groups: dict[str, str] = field(default_factory=dict)  # by path
     group_column: str | None = None
     header: list[str] = field(default_factory=list)  # the columns of all the files
-    missing: list[Skipped] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    missing: list[SkippedFile] = field(default_factory=list)
+    doubts: list[Doubt] = field(default_factory=list)
     titles: list[str] = field(default_factory=list)
     task: str | None = None
 
@@ -62,12 +63,13 @@ def read_labels_files(listing: Listing, options: DataOptions, named: Path | None
             if table and (named or table.header[:3] not in _OUR_HEADERS):
                 rows += list(_rows(table, listing.root, index, options, found))
             elif not table and (path.suffix.lower() in (".csv", ".tsv", ".jsonl") or _is_about_splits(path)):
-                found.notes.append(f"{path.name} names no picture, and is not used")
+                found.doubts.append(Doubt(f"{path.name} names no picture, and is not used"))
         except UserError as error:
-            if is_meant and not isinstance(error, columns.NoLabelsError):
+            has_no_labels = isinstance(error, Doubt) and columns.IGNORING_THE_FILE.keys() <= error.flags.keys()
+            if is_meant and not has_no_labels:  # another file may have them
                 raise
             unclear += [error] * is_meant
-            found.notes.append(f"{path.name} is not used: {error}")
+            found.doubts.append(Doubt(f"{path.name} is not used: {error}"))
     if unclear and not any(row.label for row in rows):
         raise unclear[0]
     if options.group and options.group.lower() != "none" and found.header and not found.groups:
@@ -75,8 +77,9 @@ def read_labels_files(listing: Listing, options: DataOptions, named: Path | None
     if named and not found.splits and not any(row.split for row in rows):
         found.splits = _split_lists(listing, index, named)
     if found.group_column and not options.group:
-        found.notes.append(f"pictures that share a {found.group_column} stay in one split. --group none turns that off")
-    found.notes = list(dict.fromkeys(found.notes))
+        cause = f"pictures that share a {found.group_column} stay in one split"
+        found.doubts.append(Doubt(cause, {"--group none": "if they need not"}))
+    found.doubts = list({str(doubt): doubt for doubt in found.doubts}.values())
     if any(row.label for row in rows):
         found.catalog = _catalog(listing, _following_folders(rows, listing, found), options, found)
     return found
@@ -131,12 +134,8 @@ def _rows(
         labels = columns.read_labels(table, (file, split, group), folders, options)
         found.titles, found.task = found.titles or labels.titles, found.task or labels.task
         used = [file, split, *(place for place, title in enumerate(table.header) if title in labels.titles)]
-        unread = split is None and labels.titles and not options.split_column and columns.possible_split(table, used)
-        require(
-            not unread,
-            f"{table.path}: the column {unread} may give the splits. If so, write them as train, val and test, with "
-            f"--split-column {shlex.quote(str(unread))}. Otherwise pass --split-column none",
-        )
+        if split is None and labels.titles and not options.split_column:
+            columns.refuse_possible_split(table, used)
         if group is None and not options.group:
             columns.refuse_unclear_group(table, columns.possible_groups(table, used))
     labelled_splits = {given for given, label in zip(splits, labels.cells, strict=True) if label}
@@ -148,7 +147,9 @@ def _rows(
         if paths and group is not None:
             found.groups[paths[0]] = "" if is_missing(row[group]) else row[group].casefold()
         if not paths:
-            found.missing += [Skipped(row[file], f"named in {where}, but there is no such picture")] * bool(row[file])
+            found.missing += [SkippedFile(row[file], f"named in {where}, but there is no such picture")] * bool(
+                row[file]
+            )
         elif is_list and given:
             other = found.splits.setdefault(paths[0], given)
             require(other == given, f"{where}: {paths[0]} is listed for both {other} and {given}")
@@ -169,12 +170,12 @@ def _following_folders(rows: list[_Row], listing: Listing, found: LabelsFiles) -
         if split in (None, TRAIN) or 2 * named[split] > there[split]:
             kept.append(row._replace(split=split or TRAIN))
         else:  # the table hardly reaches that folder, so this is another picture of the same name
-            found.missing.append(Skipped(row.path, f"{row.where} names a training picture, and this is not one"))
+            found.missing.append(SkippedFile(row.path, f"{row.where} names a training picture, and this is not one"))
     return kept
 
 
 def _catalog(listing: Listing, rows: Sequence[_Row], options: DataOptions, found: LabelsFiles) -> Catalog:
-    spelling, notes = one_spelling(row.label for row in rows)
+    spelling, doubts = one_spelling(row.label for row in rows)
     kept: dict[str, _Row] = {}
     for row in rows:
         if not row.label or row.split == UNLABELLED:
@@ -187,9 +188,9 @@ def _catalog(listing: Listing, rows: Sequence[_Row], options: DataOptions, found
             first, second = (
                 f"{' and '.join(parts(r.label))} ({r.split or 'no split'}) in {r.where}" for r in (other, row)
             )
-            raise UserError(
-                f"{row.path} is {first}, but {second}. Keep one row, choose one file with --labels, or pass --task "
-                "multilabel if a picture can have several labels"
+            raise Doubt(
+                f"{row.path} is {first}, but {second}. One of the rows may be a slip",
+                {"--labels FILE": "to use one file only", **IF_SEVERAL},
             )
         kept[row.path] = row if row.split else other
     require(bool(kept), f"the labels file in {listing.root} gives no picture a label")
@@ -199,7 +200,7 @@ def _catalog(listing: Listing, rows: Sequence[_Row], options: DataOptions, found
         labels=[row.label for row in ordered],
         splits=[row.split or TRAIN for row in ordered],
         unlabelled=len(listing.pictures) - len(kept),
-        notes=notes,
+        doubts=doubts,
         task=found.task,
         label_titles=found.titles,
     )

@@ -4,8 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Collection
 
-from nas.common.errors import UserError, require
+from nas.common.errors import require
 from nas.data.catalog import SPLITS, TEST, TRAIN, UNLABELLED, Catalog, PictureFiles, clean_name, split_named
+from nas.data.doubt import Doubt
 from nas.data.options import DataOptions
 from nas.data.sources.listing import Listing
 
@@ -21,8 +22,8 @@ def read_folders(listing: Listing, options: DataOptions, known: Collection[str] 
     if options.layout != "classes":
         spelt_out = prefixed_splits({name for folder in folders.values() for name in folder})
         folders = {path: sum((spelt_out.get(name, (name,)) for name in names), ()) for path, names in folders.items()}
-    notes: list[str] = []
-    meaning = _interpret(set(folders.values()), options, known, notes)
+    doubts: list[Doubt] = []
+    meaning = _interpret(set(folders.values()), options, known, doubts)
     require(
         bool(meaning),
         f"the pictures in {listing.root} are not sorted into classes. Give each of at least two classes a folder, "
@@ -35,7 +36,7 @@ def read_folders(listing: Listing, options: DataOptions, known: Collection[str] 
         labels=[label for _, label in found],
         splits=[split for split, _ in found],
         unlabelled=len(listing.pictures) - len(paths),
-        notes=notes,
+        doubts=doubts,
     )
 
 
@@ -66,7 +67,7 @@ def _below_wrappers(folders: Collection[Folder], depth: int, known: Collection[s
     return depth
 
 
-def _interpret(folders: set[Folder], options: DataOptions, known: Collection[str], notes: list[str]) -> Meaning:
+def _interpret(folders: set[Folder], options: DataOptions, known: Collection[str], doubts: list[Doubt]) -> Meaning:
     depth = _below_wrappers(folders, 0, known)
     if options.layout != "classes" and any(not split_named(name) for name in _names_at(folders, depth)):
         # Beside class folders, a test folder of loose pictures is the unlabelled part.
@@ -74,7 +75,7 @@ def _interpret(folders: set[Folder], options: DataOptions, known: Collection[str
         if all(len(folder) == depth + 1 for folder in tests):
             folders = folders - tests
     if not _holds_splits(folders, depth, options.layout):
-        return _classes(folders, depth, None, options, notes)
+        return _classes(folders, depth, None, options, doubts)
 
     meaning: Meaning = {}
     splits = {name: split_named(name) for name in _names_at(folders, depth)}
@@ -89,7 +90,7 @@ def _interpret(folders: set[Folder], options: DataOptions, known: Collection[str
             last = max(inside, key=len)[-1]
             if not (last.lower() in _CONTAINERS or split_named(last)):
                 start -= 1
-        meaning |= _classes(inside, start, split, options, notes)
+        meaning |= _classes(inside, start, split, options, doubts)
     return meaning
 
 
@@ -106,14 +107,14 @@ def _holds_splits(folders: set[Folder], depth: int, layout: str) -> bool:
         len(folder) > depth + 1 and folder[depth] in splits for folder in folders
     ):
         return False
-    raise UserError(
-        f"the folders {', '.join(sorted(splits))} look like splits, but {', '.join(others[:8])} beside them do not. "
-        "Pass --layout splits to leave those out, or --layout classes if every folder is a class"
+    raise Doubt(
+        f"the folders {', '.join(sorted(splits))} look like splits, but {', '.join(others[:8])} beside them do not",
+        {"--layout splits": "to leave those out", "--layout classes": "if every folder is a class"},
     )
 
 
 def _classes(
-    folders: Collection[Folder], depth: int, split: str | None, options: DataOptions, notes: list[str]
+    folders: Collection[Folder], depth: int, split: str | None, options: DataOptions, doubts: list[Doubt]
 ) -> Meaning:
     depth += options.class_level - 1
     labelled = [folder for folder in folders if len(folder) > depth]
@@ -124,10 +125,8 @@ def _classes(
     has_splits = split is None and bool(inner) and (None not in inner_splits or len(inner_splits & set(SPLITS)) > 1)
     below = _names_at(labelled, depth + 2) if has_splits else inner  # has_splits is for class/train and class/test
     if len(below) > 1 and split in (None, TRAIN):
-        notes.append(
-            f"Folders inside a class (such as {min(below)}) count as that class. If they are the classes, pass "
-            f"--class-level {options.class_level + 1 + has_splits}"
-        )
+        deeper = {f"--class-level {options.class_level + 1 + has_splits}": "if they are the classes"}
+        doubts.append(Doubt(f"folders inside a class, such as {min(below)}, count as that class", deeper))
 
     def split_of(folder: Folder) -> str:
         around = folder[depth + 1 : depth + 2] if has_splits else folder[depth + 1 - options.class_level : depth]

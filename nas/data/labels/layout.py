@@ -7,18 +7,21 @@ from pathlib import Path
 
 from nas.common.errors import UserError, require
 from nas.common.progress import counted
-from nas.data.catalog import TRAIN, UNLABELLED, Catalog, PictureFiles, Skipped
+from nas.data.catalog import TRAIN, UNLABELLED, Catalog, PictureFiles
+from nas.data.doubt import Doubt
+from nas.data.labels.columns import IGNORING_THE_FILE
 from nas.data.labels.files import read_labels_files
 from nas.data.labels.folders import prefixed_splits, read_folders
 from nas.data.options import DataOptions
 from nas.data.sources.listing import Listing
 from nas.data.sources.picture_index import split_of
+from nas.runs.data_record import SkippedFile
 
 
 def label_listing(listing: Listing, options: DataOptions, classes: Collection[str]) -> Catalog:
     if listing.needs_table:
         options = replace(options, layout="labels", labels=listing.named_table or options.labels)
-    masks = [Skipped(str(listing.root / path), "it is named as another picture's mask") for path in listing.masks]
+    masks = [SkippedFile(str(listing.root / path), "it is named as another picture's mask") for path in listing.masks]
     return replace(_read_listing(listing, options, classes), ignored=listing.ignored, left_out=masks)
 
 
@@ -55,7 +58,7 @@ def _read_listing(listing: Listing, options: DataOptions, classes: Collection[st
         groups=groups,
         group_column=files.group_column,
         missing=files.missing,
-        notes=catalog.notes + files.notes,
+        doubts=catalog.doubts + files.doubts,
     )
 
 
@@ -79,9 +82,11 @@ def _with_other_splits(by_table: Catalog, by_folder: Catalog) -> Catalog:
     folder_labels = {by_folder.labels[index] for index in others}
     require(
         bool(shared) or not (others and all(map(str.isdecimal, by_table.labels)) and lacks_training),
-        f"the column {' and '.join(by_table.label_titles)} labels the {min(by_table.splits)} pictures with numbers, "
-        f"where the folders have names such as {min(folder_labels, default='')}. Write the names in it, or pass "
-        "--layout folders",
+        Doubt(
+            f"the column {' and '.join(by_table.label_titles)} labels the {min(by_table.splits)} pictures with "
+            f"numbers, where the folders have names such as {min(folder_labels, default='')}",
+            IGNORING_THE_FILE,
+        ),
     )
     if not (shared or lacks_training):  # there the classes are compared later, which reports any difference
         return by_table
@@ -115,27 +120,28 @@ def _with_listed_splits(catalog: Catalog, listed: Mapping[str, str]) -> Catalog:
         listed.get(path, UNLABELLED if has_training_list and not split_of(path) else own)
         for path, own in zip(_paths(catalog), catalog.splits, strict=True)
     ]
-    notes = (
-        [f"{counted(number, 'picture is', 'pictures are')} in no split's list, and so left out"]
-        if (number := splits.count(UNLABELLED))
-        else []
-    )
+    unlisted = splits.count(UNLABELLED)
+    doubt = Doubt(f"{counted(unlisted, 'picture is', 'pictures are')} in no split's list, and so left out")
     labels = [label * (split != UNLABELLED) for label, split in zip(catalog.labels, splits, strict=True)]
-    return replace(catalog, labels=labels, splits=splits, notes=catalog.notes + notes)
+    return replace(catalog, labels=labels, splits=splits, doubts=catalog.doubts + [doubt] * bool(unlisted))
 
 
 def _compare(by_table: Catalog, by_folder: Catalog) -> None:
     """Both a labels file and folders offer classes."""
     require(
         2 * len(by_table.labels) >= len(by_folder.labels),
-        f"a labels file covers {len(by_table.labels):,} pictures, and class folders cover {len(by_folder.labels):,}. "
-        "Pass --layout labels to use the file, or --layout folders to use the folders",
+        Doubt(
+            f"a labels file covers {len(by_table.labels):,} pictures, and class folders {len(by_folder.labels):,}",
+            {"--layout labels": "to use the file", **IGNORING_THE_FILE},
+        ),
     )
     folder_of = {by_folder.pictures.name(index): label for index, label in enumerate(by_folder.labels)}
     pairs = {(folder_of.get(by_table.pictures.name(index)), label) for index, label in enumerate(by_table.labels)}
     pairs = {pair for pair in pairs if pair[0] is not None}
     if by_table.task is None and len(pairs) > len({folder for folder, _ in pairs}):
-        by_table.notes.append("the labels file and the folder names disagree, and the file is used. See --layout")
+        by_table.doubts.append(
+            Doubt("the labels file and the folder names disagree, and the file is used", IGNORING_THE_FILE)
+        )
 
 
 def _labels_path(root: Path, labels: Path) -> Path:

@@ -9,6 +9,7 @@ from unicodedata import normalize
 from nas.common.errors import UserError, require
 from nas.common.progress import counted
 from nas.data.catalog import SEPARATOR, Catalog, Subset
+from nas.data.doubt import Doubt
 from nas.tasks import CLASSIFICATION, MULTILABEL, REGRESSION
 
 # As R, pandas, SQL and Excel write them. "None" and "unknown" are left alone, since they are common class names.
@@ -17,6 +18,9 @@ _SHORT_WORDS = ("no", "ok", "ng", "up", "on")
 _CLASS_TITLE = re.compile(r"label|class|categor|species|breed|diagnos|type|(?<![a-z])id$", re.IGNORECASE)
 _LIST_SEPARATORS = ("|", ";", ",", " ")
 _MANY_VALUES = 20
+IF_QUANTITIES = {"--task regression": "if they are quantities"}
+IF_CLASSES = {"--task classification": "if they name classes"}
+IF_SEVERAL = {"--task multilabel": "if a picture can have several labels"}
 _LARGEST_TARGET = 1e30  # they are trained on in fp32
 
 
@@ -32,7 +36,7 @@ def is_missing(label: str) -> bool:
     return label.lower() in _MISSING
 
 
-def one_spelling(labels: Iterable[str]) -> tuple[dict[str, str], list[str]]:
+def one_spelling(labels: Iterable[str]) -> tuple[dict[str, str], list[Doubt]]:
     """Merge `Cat`, `cat.` and `cat` under the commoner spelling. Symbols keep their case: `Co` is not `CO`."""
     commonest: dict[str, str] = {}
 
@@ -41,7 +45,8 @@ def one_spelling(labels: Iterable[str]) -> tuple[dict[str, str], list[str]]:
         return label if is_symbol else " ".join(normalize("NFKC", label).casefold().removesuffix(".").split())
 
     spelling = {label: commonest.setdefault(key(label), label) for label, _ in Counter(labels).most_common()}
-    return spelling, [f"the label {odd!r} is read as {usual!r}" for odd, usual in spelling.items() if odd != usual][:5]
+    respelled = [odd for odd in spelling if odd != spelling[odd]]
+    return spelling, [Doubt(f"the label {odd!r} is read as {spelling[odd]!r}") for odd in respelled[:5]]
 
 
 def has_several_labels(rows: Sequence[Sequence[str]], what: str, lines: Sequence[int] = ()) -> bool:
@@ -49,9 +54,9 @@ def has_several_labels(rows: Sequence[Sequence[str]], what: str, lines: Sequence
     several = [place for place, row in enumerate(rows) if len(row) > 1]
     if several and len(several) < max(3, 0.03 * len(rows)):
         where = f"line {lines[several[0]]}" if lines else f"row {several[0]}"
-        raise UserError(
-            f"{what}, {where} marks {' and '.join(rows[several[0]])}, but most pictures have one class. Correct it, "
-            "or pass --task multilabel"
+        marks = " and ".join(rows[several[0]])
+        raise Doubt(
+            f"{what}, {where} marks {marks}, which may be a slip, since most pictures have one class", IF_SEVERAL
         )
     return bool(several)
 
@@ -67,7 +72,7 @@ def with_task(catalog: Catalog, task: str | None) -> Catalog:
         return _as_label_sets(catalog)
     for index in (index for index, label in enumerate(catalog.labels) if len(parts(label)) > 1):
         found = " and ".join(parts(catalog.labels[index]))
-        raise UserError(f"{catalog.pictures.name(index)} has several labels: {found}. Pass --task multilabel")
+        raise Doubt(f"{catalog.pictures.name(index)} has several labels: {found}", IF_SEVERAL)
     return replace(_keeping(catalog, [label != SEPARATOR for label in catalog.labels]), task=CLASSIFICATION)
 
 
@@ -76,13 +81,13 @@ def _without_missing(catalog: Catalog) -> Catalog:
     marks = {part: number for part, number in every.items() if is_missing(part)}
     if len(others := every.keys() - marks) > 1 and all(re.fullmatch("[A-Z]{2}", part) for part in others):
         marks.pop("NA", None)  # among codes such as EU and SA, it is one of them
-    notes = [
-        f"{counted(number, 'label is', 'labels are')} {mark!r}, so those pictures are left out as unlabelled"
+    doubts = [
+        Doubt(f"{counted(number, 'label is', 'labels are')} {mark!r}, so those pictures are left out as unlabelled")
         for mark, number in marks.items()
     ]
     kept = _keeping(catalog, [bool(label) and marks.keys().isdisjoint(parts(label)) for label in catalog.labels])
     require(bool(kept.labels), "no picture has a label")
-    return replace(kept, notes=catalog.notes + notes)
+    return replace(kept, doubts=catalog.doubts + doubts)
 
 
 def _keeping(catalog: Catalog, wanted: Sequence[bool]) -> Catalog:
@@ -100,7 +105,7 @@ def _keeping(catalog: Catalog, wanted: Sequence[bool]) -> Catalog:
 
 
 def _infer(catalog: Catalog) -> str:
-    """It adds a note to the catalog where the labels are probably classes, but might not be."""
+    """It adds a doubt to the catalog where the labels are probably classes, but might not be."""
     distinct = set(catalog.labels)
     if not catalog.label_titles:
         return CLASSIFICATION
@@ -108,14 +113,13 @@ def _infer(catalog: Catalog) -> str:
     numbers = [number for label in distinct if (number := _number(label, mark)) is not None]
     if len(numbers) < 0.9 * len(distinct):
         if example := _listing_several(distinct):
-            raise UserError(
-                f"some pictures seem to have several labels, such as {example!r}. Pass --task multilabel if so, or "
-                "--task classification if that is the name of one class"
-            )
+            raise Doubt(f"some pictures seem to have several labels, such as {example!r}", IF_SEVERAL | IF_CLASSES)
         require(
             len(distinct) <= max(_MANY_VALUES / 2, len(catalog.labels) / 1.5),
-            f"nearly every picture has a label of its own, such as {min(distinct)!r}. Check --label-column, write "
-            "quantities as plain numbers, or pass --task classification if these are classes",
+            Doubt(
+                f"nearly every picture has a label of its own, such as {min(distinct)!r}, and no plain number",
+                {"--label-column NAME": "if the labels are in another column", **IF_CLASSES},
+            ),
         )
         return CLASSIFICATION
     is_many, title = len(numbers) > min(_MANY_VALUES, len(catalog.labels) / 2), catalog.label_titles[0]
@@ -123,19 +127,18 @@ def _infer(catalog: Catalog) -> str:
     if is_fractional and is_many:
         require(
             not (_CLASS_TITLE.search(title) and (mark == "," or "label" not in title.lower())),
-            f"{title} holds values such as {max(distinct, key=len)!r}. Pass --task regression if they are quantities, "
-            "--task multilabel if they are lists, or --task classification if they name classes",
+            Doubt(f"{title} holds values such as {max(distinct, key=len)!r}", IF_QUANTITIES | IF_SEVERAL | IF_CLASSES),
         )
         return REGRESSION
     is_index = min(numbers) in (0, 1) and max(numbers) - min(numbers) == len(numbers) - 1
     is_named_class, is_sparse = bool(_CLASS_TITLE.search(title)), len(catalog.labels) < 2 * len(numbers)
-    doubt = f"{title} holds {len(numbers):,} different numbers, from {min(numbers):g} to {max(numbers):g}"
+    cause = f"{title} holds {len(numbers):,} different numbers, from {min(numbers):g} to {max(numbers):g}"
     require(
         (len(numbers) <= 2 or is_index or is_named_class) and not (len(numbers) > _MANY_VALUES and is_sparse),
-        f"{doubt}. Pass --task regression if they are quantities, or --task classification if they name classes",
+        Doubt(cause, IF_QUANTITIES | IF_CLASSES),
     )
     if is_fractional or (not is_named_class and len(numbers) > 2) or (is_many and not is_index):
-        catalog.notes.append(f"{doubt}, which are read as classes. If they are quantities, pass --task regression")
+        catalog.doubts.append(Doubt(f"{cause}, which are read as classes", IF_QUANTITIES))
     return CLASSIFICATION
 
 
@@ -165,12 +168,11 @@ def _as_label_sets(catalog: Catalog) -> Catalog:
     if catalog.label_titles and not any(len(parts(label)) > 1 for label in distinct):
         separator = next((each for each in _LIST_SEPARATORS if any(each in label for label in distinct)), SEPARATOR)
     sets = [[tag for part in parts(label) for tag in _split(part, separator)] for label in catalog.labels]
-    spelling, notes = one_spelling(label for found in sets for label in found)
-    notes += ["labels are taken to be separated by spaces. Put | between them if a label has several words"] * (
-        separator == " "
-    )
+    spelling, doubts = one_spelling(label for found in sets for label in found)
+    if separator == " ":
+        doubts.append(Doubt("labels are taken to be separated by spaces. Put | between them if one has several words"))
     labels = [joined(spelling[label] for label in found) for found in sets]
-    return replace(catalog, labels=labels, task=MULTILABEL, notes=catalog.notes + notes)
+    return replace(catalog, labels=labels, task=MULTILABEL, doubts=catalog.doubts + doubts)
 
 
 def _decimal_marks(labels: Iterable[str]) -> list[str]:

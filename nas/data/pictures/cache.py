@@ -15,11 +15,12 @@ from nas.architecture.input import PixelFormat
 from nas.common.errors import UserError
 from nas.common.files import replacing
 from nas.common.progress import bar, log
-from nas.data.catalog import Pictures, Skipped
+from nas.data.catalog import Pictures
 from nas.data.pictures.cache_folders import cache_folder
 from nas.data.pictures.decoding import UnreadableError
 from nas.data.pictures.near_copies import SIDE, sketch
 from nas.data.pictures.pixels import Shape, convert, digest_of, fit_picture
+from nas.runs.data_record import SkippedFile
 
 # Of each picture as it is stored. `missing` counts its NaN and no-data values.
 _FACTS = np.dtype(
@@ -50,9 +51,9 @@ class Decoded:
     shape: Shape | None
     facts: np.ndarray
     pixels: np.ndarray | None  # None when only facts were wanted, or the disk had no room
-    skipped: list[Skipped]
+    skipped: list[SkippedFile]
 
-    def read(self, rows: np.ndarray) -> np.ndarray:
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         """N × height × width × channels."""
         if self.pixels is not None:
             return np.asarray(self.pixels[rows])
@@ -162,11 +163,11 @@ def _fill(decoded: Decoded, strict: bool) -> None:
                 pixels.flush()  # before they are marked as done
             facts["decoded"][np.setdiff1d(chunk, list(failures))] = True
             for row, reason in failures.items():
-                decoded.skipped.append(Skipped(decoded.pictures.name(int(decoded.indices[row])), reason))
+                decoded.skipped.append(SkippedFile(decoded.pictures.name(int(decoded.indices[row])), reason))
             if strict:
                 refuse_skipped(decoded.skipped)
 
 
-def refuse_skipped(skipped: list[Skipped]) -> None:
+def refuse_skipped(skipped: list[SkippedFile]) -> None:
     if skipped:
         raise UserError(f"{skipped[0].path}: {skipped[0].reason}. Fix or remove it, or leave out --strict to skip it")

@@ -66,11 +66,9 @@ def _as_a_viewer_shows(values: np.ndarray, channels: int) -> np.ndarray:
     if values.dtype == np.uint16 and values.shape[2] > 1:
         values = (values >> 8).astype(np.uint8)
     elif values.dtype != np.uint8:
-        is_16_bit, is_float, values = (
-            values.dtype == np.uint16,
-            values.dtype.kind in "bf",
-            np.nan_to_num(values.astype(np.float32)),
-        )
+        is_16_bit = values.dtype == np.uint16
+        is_float = values.dtype.kind in "bf"
+        values = np.nan_to_num(values.astype(np.float32))
         factor = 1 / 257 if is_16_bit or values.max() > 255 else 255 if is_float and values.max() <= 1 else 1
         values = (values * factor).round().clip(0, 255).astype(np.uint8)
     image = Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)

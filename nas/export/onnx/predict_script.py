@@ -24,7 +24,7 @@ if __name__ == "__main__":
     for path in sys.argv[1:]:
         try:
             outputs, answered = model(path), True
-            print(path, {answer}, sep="\\t")
+            print(path, label_for(outputs, classes), sep="\\t")
         except UnreadableError as error:
             print(f"skipped {{path}}: {{error}}", file=sys.stderr)
     if not answered:
@@ -33,4 +33,4 @@ if __name__ == "__main__":
 
 
 def predict_script(task: str, file: str) -> str:
-    return _SCRIPT.format(code=standalone_source([OnnxModel]), file=file, answer=TASKS[task].answer_in_python())
+    return _SCRIPT.format(code=standalone_source([OnnxModel, TASKS[task].label_for]), file=file)

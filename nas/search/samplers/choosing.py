@@ -8,10 +8,11 @@ import optuna
 from optuna.pruners import BasePruner
 from optuna.samplers import BaseSampler
 
+from nas.common.errors import UserError
 from nas.runs.search_record import Plan, Trial
 from nas.search.samplers.cost_model import CostModel
-from nas.search.samplers.guided import GuidedSampler
-from nas.space.space import Picks
+from nas.search.samplers.guided import propose
+from nas.space.space import Picks, SearchSpace
 from nas.timing.latency.profile import LatencyProfile
 from nas.timing.profile import Profile
 
@@ -34,11 +35,26 @@ def make_sampler(plan: Plan, seed: int, trials: Sequence[Trial], strategy: Strat
         return optuna.samplers.RandomSampler(seed)
     if plan.sampler == "tpe":
         return optuna.samplers.TPESampler(seed=seed)
-    return GuidedSampler(
-        plan, CostModel(plan, trials, strategy.profile, strategy.latency_table), seed, lambda _: trials, bar
+    return fixed_sampler(
+        propose(plan, CostModel(plan, trials, strategy.profile, strategy.latency_table), trials, seed, bar)
     )
 
 
 def fixed_sampler(picks: Picks) -> BaseSampler:
     with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
         return optuna.samplers.PartialFixedSampler(picks, optuna.samplers.RandomSampler())
+
+
+def suggest(trial: optuna.Trial, space: SearchSpace) -> Picks:
+    """Every choice up front, even those of a dropped stage: joint sampling needs a flat space."""
+    try:
+        return {
+            name: trial.suggest_int(name, values[0], values[-1])
+            if name.endswith(".layers") and values[-1] - values[0] == len(values) - 1
+            else trial.suggest_categorical(name, values)
+            for name, values in space.choices.items()
+        }
+    except ValueError as error:
+        if not isinstance(trial.study.sampler, optuna.samplers.GridSampler):
+            raise
+        raise UserError(f"the grid does not match the space: {error} Build it from the space's `choices`") from None

@@ -50,10 +50,8 @@ class CostModel:
         self._overall = [name for name in self._space.choices if name.startswith(OVERALL)]
         self._stages, self._ends = dict[tuple[Any, ...], _Part](), dict[tuple[Any, ...], Any]()
         known = [(self._space.baseline_picks, plan.baseline), *((t.picks, t.cost) for t in trials if t.step_ms)]
-        arithmetic, rng = (
-            {name: ARITHMETIC[name] for name in plan.baseline.custom if name in ARITHMETIC},
-            random.Random(0),
-        )
+        arithmetic = {name: ARITHMETIC[name] for name in plan.baseline.custom if name in ARITHMETIC}
+        rng = random.Random(0)
         for _ in range(_SAMPLES if profile or arithmetic else 0):
             network = self._space.architecture(picks := self._space.random_picks(rng))
             costs = measure_costs(arithmetic, network, plan.target)
@@ -97,8 +95,7 @@ class CostModel:
         key = (*map(picks.get, self._overall), stages[-1].channels, math.prod(stage.stride for stage in stages))
         if key not in self._ends:
             network = self._space.architecture(picks)
-            first, last = network.blocks()[0].input_shape, network.blocks()[-1].output_shape
-            self._ends[key] = first, work_of_ends(network.ends, network.input, last, self._classes)
+            self._ends[key] = network.blocks()[0].input_shape, work_of_ends(network, self._classes)
         shape, ends = self._ends[key]
         for stage in stages:
             if (key := (id(stage), shape)) not in self._stages:  # the space keeps each stage, so its id is stable

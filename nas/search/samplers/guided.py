@@ -1,12 +1,8 @@
 """The guided sampler. Of the reward's three terms only accuracy needs training, so only accuracy is modelled."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
-import optuna
-from optuna.distributions import BaseDistribution
-from optuna.trial import FrozenTrial
 from scipy.special import log_ndtr
 from threadpoolctl import ThreadpoolController
 
@@ -14,10 +10,8 @@ from nas.architecture.value import Architecture
 from nas.runs.search_record import Plan, Trial
 from nas.runs.smoothing import AccuracyEstimator
 from nas.search.samplers.cost_model import Predicted
-from nas.search.samplers.distributions import distributions
 from nas.search.samplers.encoding import CostPredictor, Encoding
 from nas.search.samplers.surrogate import Surrogate
-from nas.search.storage.study import trials_of
 from nas.search.workers.stopping import RUNGS, forecast
 from nas.space.space import Picks
 from nas.timing.custom import ARITHMETIC
@@ -34,68 +28,41 @@ _AIM, _LEAST_SHARE = 0.98, 0.8  # of a ceiling on the front, between which a pro
 _OVER_LIMIT = 1000.0
 
 
-class GuidedSampler(optuna.samplers.BaseSampler):
-    """Proposes the untried network with the highest upper confidence bound on its reward.
+# The matrices are small: BLAS takes twice as long on two threads as on one.
+@ThreadpoolController().wrap(limits=1, user_api="blas")
+def propose(plan: Plan, cost: CostPredictor, trials: Sequence[Trial], seed: int, bar: float | None = None) -> Picks:
+    """The untried network with the highest upper confidence bound on its reward.
 
-    The choice depends only on `seed` and the trials so far.
+    It depends only on `seed` and the trials so far. `bar` is the accuracy that a proxy must reach.
     """
+    space, trials = plan.search_space, [trial for trial in trials if not trial.lost]
+    rng, encoding = np.random.default_rng([seed, len(trials)]), Encoding(space, cost)
+    acquisition = _Acquisition(plan, encoding, trials, bar or plan.objective.min_accuracy)
+    rows = np.vstack([encoding.random(rng, _RANDOM_STARTS), acquisition.leaders])
+    scores = acquisition(rows)
+    for start in np.argsort(-scores, kind="stable")[:_CLIMBS]:
+        row, best = rows[start], scores[start]
+        for _ in range(_CLIMB_STEPS):
+            around = encoding.neighbours(row)
+            neighbour_scores = acquisition(around)
+            rows, scores = np.vstack([rows, around]), np.concatenate([scores, neighbour_scores])
+            if neighbour_scores.max() <= best:
+                break
+            row, best = around[neighbour_scores.argmax()], neighbour_scores.max()
+    seen = {trial.id for trial in trials}
+    best_first = (encoding.picks(rows[place : place + 1])[0] for place in np.argsort(-scores, kind="stable"))
+    # If every candidate has been tried, this is a duplicate. The worker then draws an untried network itself.
+    return next(
+        (picks for picks in best_first if _is_eligible(space.architecture(picks), plan, seen)), space.baseline_picks
+    )
 
-    def __init__(
-        self,
-        plan: Plan,
-        cost: CostPredictor,
-        seed: int,
-        history: Callable[[optuna.Study], Sequence[Trial]] = trials_of,
-        bar: float | None = None,
-    ) -> None:
-        self._plan, self._cost, self._seed, self._history = plan, cost, seed, history
-        self._bar = bar or plan.objective.min_accuracy  # the accuracy that a proxy must reach
 
-    def infer_relative_search_space(self, study: optuna.Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
-        return distributions(self._plan.search_space)
-
-    def sample_relative(
-        self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
-    ) -> Picks:
-        return self.propose(self._history(study)) if search_space else {}
-
-    def sample_independent(
-        self, study: optuna.Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
-    ) -> Any:
-        return optuna.samplers.RandomSampler(self._seed).sample_independent(
-            study, trial, param_name, param_distribution
-        )
-
-    # The matrices are small: BLAS takes twice as long on two threads as on one.
-    @ThreadpoolController().wrap(limits=1, user_api="blas")
-    def propose(self, trials: Sequence[Trial]) -> Picks:
-        space, trials = self._plan.search_space, [trial for trial in trials if not trial.lost]
-        rng, encoding = np.random.default_rng([self._seed, len(trials)]), Encoding(space, self._cost)
-        acquisition = _Acquisition(self._plan, encoding, trials, self._bar)
-        rows = np.vstack([encoding.random(rng, _RANDOM_STARTS), acquisition.leaders])
-        scores = acquisition(rows)
-        for start in np.argsort(-scores, kind="stable")[:_CLIMBS]:
-            row, best = rows[start], scores[start]
-            for _ in range(_CLIMB_STEPS):
-                around = encoding.neighbours(row)
-                neighbour_scores = acquisition(around)
-                rows, scores = np.vstack([rows, around]), np.concatenate([scores, neighbour_scores])
-                if neighbour_scores.max() <= best:
-                    break
-                row, best = around[neighbour_scores.argmax()], neighbour_scores.max()
-        seen = {trial.id for trial in trials}
-        best_first = (encoding.picks(rows[place : place + 1])[0] for place in np.argsort(-scores, kind="stable"))
-        # If every candidate has been tried, this is a duplicate. The worker then draws an untried network itself.
-        return next(
-            (picks for picks in best_first if self._is_eligible(space.architecture(picks), seen)), space.baseline_picks
-        )
-
-    def _is_eligible(self, network: Architecture, seen: set[str]) -> bool:
-        """MACs and memory are counted here, since the cost model's optimum tends to lie just over such a limit."""
-        limits, target = self._plan.objective.limits, self._plan.target
-        return network.id not in seen and all(
-            cost(network, target) <= limits[name] for name, cost in ARITHMETIC.items() if name in limits
-        )
+def _is_eligible(network: Architecture, plan: Plan, seen: set[str]) -> bool:
+    """MACs and memory are counted here, since the cost model's optimum tends to lie just over such a limit."""
+    limits, target = plan.objective.limits, plan.target
+    return network.id not in seen and all(
+        cost(network, target) <= limits[name] for name, cost in ARITHMETIC.items() if name in limits
+    )
 
 
 class _Acquisition:

@@ -5,7 +5,7 @@ from pathlib import Path
 from nas.common.errors import require
 from nas.common.files import PathLike
 from nas.common.progress import counted
-from nas.runs.search_record import load_record
+from nas.runs.search_record import SearchRecord
 from nas.space.space import Picks, SearchSpace
 
 _FEWEST, _MOST = 3, 200
@@ -13,7 +13,7 @@ _FEWEST, _MOST = 3, 200
 
 def earlier_results(run: PathLike, space: SearchSpace) -> list[tuple[Picks, float]]:
     """The complete trials of `run` that are also networks of this space, as its picks, with their accuracies."""
-    record, found = load_record(Path(run).expanduser()), []
+    record, found = SearchRecord.load(Path(run).expanduser()), []
     stages = record.plan.search_space.stages
     fixed = {
         f"stage{n}.{key}": values[0] for n, stage in enumerate(stages, 1) for key, values in stage.options().items()

@@ -11,7 +11,7 @@ from optuna.storages.journal import BaseJournalBackend, JournalFileBackend
 from nas.common.errors import import_extra, require
 from nas.common.heartbeat import heartbeat
 from nas.executors.ray import actor_on_this_node
-from nas.runs.search_record import Budget, SearchRecord, is_run, load_record, save_record
+from nas.runs.search_record import Budget, SearchRecord
 
 JOURNAL = "study.log"
 # Not study.log.lock: Optuna makes that a link to the journal, and locking through it would empty the journal.
@@ -28,9 +28,9 @@ class FolderStorage:
         self.folder = folder
 
     def record(self) -> SearchRecord | None:
-        if not is_run(self.folder):
+        if not SearchRecord.is_in(self.folder):
             return None
-        record = load_record(self.folder)
+        record = SearchRecord.load(self.folder)
         require(not record.study, f"{self.folder} is a copy of the study {record.study} in a database. Pass --storage")
         require(
             (self.folder / JOURNAL).exists() or not record.trials,
@@ -43,7 +43,7 @@ class FolderStorage:
         return nullcontext()
 
     def create(self, record: SearchRecord) -> None:
-        save_record(record, self.folder)
+        record.save(self.folder)
 
     def change_budget(self, budget: Budget) -> None:
         """A no-op: the budget is saved with the next run.json."""

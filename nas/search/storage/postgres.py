@@ -17,8 +17,7 @@ from optuna.storages.journal import BaseJournalBackend
 
 from nas.common.errors import require
 from nas.common.files import check_version, from_plain, to_plain, write_text
-from nas.runs import search_record
-from nas.runs.search_record import Budget, SearchRecord, is_run, load_record
+from nas.runs.search_record import Budget, SearchRecord
 from nas.search.storage.database import Database, connection_settings
 from nas.search.storage.folder import JOURNAL, FolderStorage
 
@@ -78,7 +77,7 @@ class PostgresStorage(FolderStorage):
 
     def record(self) -> SearchRecord | None:
         """The stored record, without its trials, which are in the journal."""
-        own, record = load_record(self.folder) if is_run(self.folder) else None, self._stored_record()
+        own, record = SearchRecord.load(self.folder) if SearchRecord.is_in(self.folder) else None, self._stored_record()
         require(
             own is None or (record is not None and (own.study, own.plan) == (record.study, record.plan)),
             f"{self.folder} holds a run that is not this database's study {self._name}. "
@@ -91,7 +90,7 @@ class PostgresStorage(FolderStorage):
         if not rows:
             return None
         (version, record, budget), source = rows[0], f"the study {self._name}"
-        check_version(version, search_record.VERSION, source)
+        check_version(version, SearchRecord.VERSION, source)
         ((seconds,),) = self._database.run("SELECT max(seconds) FROM stepnas_nodes WHERE study = %s", self._name)
         budget = from_plain(Budget, json.loads(budget), source)
         return replace(from_plain(SearchRecord, json.loads(record), source), budget=budget, seconds=seconds or 0)
@@ -102,7 +101,7 @@ class PostgresStorage(FolderStorage):
     def create(self, record: SearchRecord) -> None:
         texts = (json.dumps(to_plain(part)) for part in (replace(record, study=self._name), record.budget))
         statement = "INSERT INTO stepnas_studies VALUES (%s, %s, %s, %s) ON CONFLICT DO NOTHING"
-        self._database.run(statement, self._name, search_record.VERSION, *texts)
+        self._database.run(statement, self._name, SearchRecord.VERSION, *texts)
 
     def change_budget(self, budget: Budget) -> None:
         require(

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 import optuna
 from optuna.exceptions import UpdateFinishedTrialError
@@ -19,11 +19,6 @@ from nas.runs.search_record import Plan, Trial
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
 _RECORD = "stepnas"
-
-
-def trials_of(study: optuna.Study) -> list[Trial]:
-    records = (frozen.user_attrs.get(_RECORD) for frozen in study.get_trials(deepcopy=False))
-    return [from_plain(Trial, plain, "the study") for plain in records if plain]
 
 
 def value_for_optuna(trial: Trial, plan: Plan, bar: float | None = None) -> float:
@@ -99,12 +94,6 @@ class TrialStore:
                 else:
                     state = TrialState.PRUNED if trial and not trial.lost else TrialState.FAIL
                     self.storage.set_trial_state_values(frozen._trial_id, state)
-
-    def user_attr(self, key: str) -> Any:
-        return self.study.user_attrs.get(key)
-
-    def set_user_attr(self, key: str, value: object) -> None:
-        self.study.set_user_attr(key, value)
 
 
 class Study:

@@ -23,7 +23,7 @@ from nas.transfer.donor import Donor
 
 
 class Evaluator(ABC):
-    """The interface through which a worker times and trains networks."""
+    """Times and trains networks for a worker. Unless a subclass has a pack, they train one at a time."""
 
     capacity = 1  # how many jobs it can train at once
 
@@ -31,15 +31,29 @@ class Evaluator(ABC):
     def timeline(self) -> Timeline:
         return Timeline()
 
+    @cached_property
+    def _jobs(self) -> list[TrainingJob]:
+        return []
+
     @abstractmethod
     def step_ms(self, architecture: Architecture) -> float: ...
 
     @abstractmethod
-    def submit(self, job: TrainingJob) -> None: ...
+    def train(self, job: TrainingJob) -> None:
+        """Fill in the job's curve and, for a finalist, its test accuracy."""
 
-    @abstractmethod
+    def submit(self, job: TrainingJob) -> None:
+        self._jobs.append(job)
+
     def take_finished(self, wait: bool) -> list[TrainingJob]:
         """Remove and return the finished jobs. With `wait`, block until one finishes, unless there are no jobs."""
+        jobs = [self._jobs.pop(0) for _ in range(len(self._jobs) if wait else 0)]
+        for job in jobs:
+            before = self.timeline.totals()["training"]
+            with self.timeline.during("training"), job.catching_failure():
+                self.train(job)
+            job.training_seconds = self.timeline.totals()["training"] - before
+        return jobs
 
     def custom_costs(self, architecture: Architecture) -> dict[str, float]:
         return {}
@@ -53,30 +67,6 @@ class Evaluator(ABC):
         """Called after each trial."""
 
 
-class SequentialEvaluator(Evaluator):
-    """For a training function that returns only when it is done."""
-
-    @cached_property
-    def _jobs(self) -> list[TrainingJob]:
-        return []
-
-    @abstractmethod
-    def train(self, job: TrainingJob) -> None:
-        """Fill in the job's curve and, for a finalist, its test accuracy."""
-
-    def submit(self, job: TrainingJob) -> None:
-        self._jobs.append(job)
-
-    def take_finished(self, wait: bool) -> list[TrainingJob]:
-        jobs = [self._jobs.pop(0) for _ in range(len(self._jobs) if wait else 0)]
-        for job in jobs:
-            before = self.timeline.totals()["training"]
-            with self.timeline.during("training"), job.catching_failure():
-                self.train(job)
-            job.training_seconds = self.timeline.totals()["training"] - before
-        return jobs
-
-
 def proxy_workload(proxy: Proxy, classes: int) -> Workload:
     return Workload(resolution=proxy.resolution, batch_size=proxy.batch_size, classes=classes)
 
@@ -88,7 +78,7 @@ def step_timer_for(plan: Plan, runtime: Runtime) -> StepTimer:
 
 @dataclass
 class DeviceEvaluator(Evaluator):
-    """Times and trains networks with our own training step."""
+    """Times networks with our own training step, and trains them with it or with the user's `function`."""
 
     plan: Plan
     data: ProxyData
@@ -97,6 +87,7 @@ class DeviceEvaluator(Evaluator):
     packing: Packing = field(default_factory=Packing)
     costs: Mapping[str, CostFunction] = field(default_factory=dict)
     donor: Donor | None = None
+    function: Callable[[TrainingJob], float] | None = None
     training_threads: int | None = None  # this worker's share of the CPU threads; timing uses them all
 
     def __post_init__(self) -> None:
@@ -112,6 +103,8 @@ class DeviceEvaluator(Evaluator):
         return step_timer_for(self.plan, self.runtime)
 
     def measure(self, architecture: Architecture) -> tuple[float, dict[str, float]]:
+        if self.function:
+            return super().measure(architecture)
         self._pack.top_up()  # keep the GPU training while the network is built and captured
         costs = super().measure(architecture)
         self._pack.top_up()
@@ -131,38 +124,22 @@ class DeviceEvaluator(Evaluator):
         self.profile.refuse_if_too_large(architecture)
         return self.profile.step_ms(architecture)
 
+    def train(self, job: TrainingJob) -> None:
+        assert self.function is not None
+        accuracy = self.function(job)
+        if not job.was_stopped:
+            job.add_point(job.steps, accuracy)
+
     def submit(self, job: TrainingJob) -> None:
-        self._pack.add(job)
+        (super().submit if self.function else self._pack.add)(job)
 
     def take_finished(self, wait: bool) -> list[TrainingJob]:
         with using_threads(self.training_threads):
-            return self._pack.take_finished(wait)
+            return super().take_finished(wait) if self.function else self._pack.take_finished(wait)
 
     def release_memory(self, after_failure: bool) -> None:
         # An exception leaves the network in a reference cycle, which only a full collection frees.
         self.runtime.release_memory(only_if_scarce=not after_failure)
-
-
-class UserEvaluator(SequentialEvaluator):
-    """Trains with the user's function. Costs are still measured by `device`."""
-
-    def __init__(self, function: Callable[[TrainingJob], float], device: DeviceEvaluator) -> None:
-        self._function, self._device = function, device
-
-    def step_ms(self, architecture: Architecture) -> float:
-        return self._device.step_ms(architecture)
-
-    def custom_costs(self, architecture: Architecture) -> dict[str, float]:
-        return self._device.custom_costs(architecture)
-
-    def train(self, job: TrainingJob) -> None:
-        with using_threads(self._device.training_threads):
-            accuracy = self._function(job)
-        if not job.was_stopped:
-            job.add_point(job.steps, accuracy)
-
-    def release_memory(self, after_failure: bool) -> None:
-        self._device.release_memory(after_failure)
 
 
 def make_evaluator(
@@ -186,5 +163,4 @@ def make_evaluator(
         raise RuntimeError(f"this worker has {found}, and the run's step times are from {expected}")
     device_lock.set_synchronize(runtime.synchronize)
     threads = found.threads and max(1, found.threads // sharers)
-    device = DeviceEvaluator(plan, fetch(), runtime, profile, packing, costs, donor, threads)
-    return UserEvaluator(function, device) if function else device
+    return DeviceEvaluator(plan, fetch(), runtime, profile, packing, costs, donor, function, threads)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nas.common.progress import count, duration, log
 from nas.runs.result import Entry, SearchResult
-from nas.runs.search_record import COUNTED, SearchRecord, Trial, save_record
+from nas.runs.search_record import COUNTED, SearchRecord, Trial
 from nas.search.finalists import choose_finalists
 from nas.search.storage.study import Study
 from nas.search.workers.schedule import Schedule
@@ -54,7 +54,7 @@ class Reporter:
             finalist_ids=choose_finalists(trials, retrainings, self.record.plan) if reason else [],
             retrainings=retrainings,
         )
-        save_record(self.record, self._folder)
+        self.record.save(self._folder)
         for trial in trials + retrainings:
             if trial.state != "running" and (trial.number, trial.repeat) not in known:
                 left = duration(schedule.seconds_left(trials, retrainings))

@@ -151,8 +151,8 @@ class Supervisor:
         workers, dead = self._storage.send_heartbeat(self._node, len(self._workers), self._reporter.seconds)
         if dead:
             self._study.fail_orphans(lambda name: name.partition(".")[0] in dead, "died", "its node stopped answering")
-        if workers != self._study.search.user_attr(WORKERS):
-            self._study.search.set_user_attr(WORKERS, workers)
+        if workers != self._study.search.study.user_attrs.get(WORKERS):
+            self._study.search.study.set_user_attr(WORKERS, workers)
 
     def _leave(self) -> None:
         self._study.fail_orphans(lambda name: name.startswith(f"{self._node}."), "interrupted", "interrupted")

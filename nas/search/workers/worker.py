@@ -22,8 +22,7 @@ from nas.costs.counts import count
 from nas.executors.base import describe_error
 from nas.runs.calibration import proxy_bar
 from nas.runs.search_record import COUNTED, CurvePoint, Plan, Trial
-from nas.search.samplers.choosing import Strategy, fixed_sampler, make_sampler
-from nas.search.samplers.distributions import suggest
+from nas.search.samplers.choosing import Strategy, fixed_sampler, make_sampler, suggest
 from nas.search.storage.study import TrialStore, value_for_optuna
 from nas.search.workers import stopping
 from nas.search.workers.evaluator import Evaluator
@@ -42,12 +41,12 @@ def stopped_by(search: TrialStore, schedule: Schedule) -> str | None:
     """Why no more trials are to start. A larger budget opens a closed search again."""
     if schedule.trials_left(search.trials()) <= 0:
         return "trials"
-    closed = search.user_attr(_CLOSED)
+    closed = search.study.user_attrs.get(_CLOSED)
     return closed["reason"] if closed and closed["budget"] == to_plain(schedule.budget) else None
 
 
 def with_workers(schedule: Schedule, search: TrialStore) -> Schedule:
-    return replace(schedule, workers=search.user_attr(WORKERS) or 1)
+    return replace(schedule, workers=search.study.user_attrs.get(WORKERS) or 1)
 
 
 class _Next(Enum):
@@ -147,7 +146,7 @@ class Worker:
         return self._withdraw(claim, None) if taken_jobs(same) else self._start(claim, same)
 
     def _close(self, reason: str) -> _Next:
-        self.search.set_user_attr(_CLOSED, {"reason": reason, "budget": to_plain(self.schedule.budget)})
+        self.search.study.set_user_attr(_CLOSED, {"reason": reason, "budget": to_plain(self.schedule.budget)})
         return _Next.LOOK_AGAIN
 
     def _next_sampler(self, trials: list[Trial]) -> BaseSampler | None:

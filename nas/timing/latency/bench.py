@@ -7,11 +7,11 @@ from pathlib import Path
 from nas.architecture.value import Architecture
 from nas.common.errors import UserError, require
 from nas.inference.predictors import file_predictor
+from nas.runs.agreement import Interval
 from nas.runs.conditions import Serving
 from nas.timing.bench import Case, Measurement
 from nas.timing.latency.profile import LatencyProfile
 from nas.timing.latency.timer import model_for_timing, time_models
-from nas.timing.timer import Estimate
 
 
 def measure_latencies(cases: Sequence[Case | Path], serving: Serving, seconds: float) -> list[Measurement]:
@@ -36,7 +36,7 @@ def predict_latency(case: Case | Path, profile: LatencyProfile) -> Measurement:
     if isinstance(case, Path) or not isinstance(case.spec, Architecture):
         raise UserError("only a network made of stepnas's stages can be predicted from a profile")
     margin = 1 + profile.errors.max()
-    latency = Estimate(1, 1 / margin, margin).times(profile.latency_ms(case.spec, case.workload.classes))
+    latency = Interval(1, 1 / margin, margin).times(profile.latency_ms(case.spec, case.workload.classes))
     return replace(_with_latency(_unmeasured(case), latency), status="predicted")
 
 
@@ -47,5 +47,5 @@ def _unmeasured(case: Case | Path) -> Measurement:
     return replace(Measurement.of(case), batch_size=1)
 
 
-def _with_latency(result: Measurement, ms: Estimate) -> Measurement:
+def _with_latency(result: Measurement, ms: Interval) -> Measurement:
     return replace(result, latency_ms=ms.value, latency_ms_low=ms.low, latency_ms_high=ms.high)

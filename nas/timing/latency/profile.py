@@ -92,9 +92,8 @@ class LatencyProfile(Manifest, StoredProfile, Tabular):
         return np.r_[ends.activations, ends.macs, 1, (params - _CACHE_SIZES).clip(0)]
 
     def _terms(self, network: Architecture, classes: int) -> np.ndarray:
-        blocks = network.blocks()
-        ends = work_of_ends(network.ends, network.input, blocks[-1].output_shape, classes)
-        return np.r_[self._block_terms(blocks), self._other_terms(ends, count(network, classes).params)]
+        rest = self._other_terms(work_of_ends(network, classes), count(network, classes).params)
+        return np.r_[self._block_terms(network.blocks()), rest]
 
     @cached_property
     def _weights(self) -> np.ndarray:

@@ -12,9 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from nas.architecture.specs import ModelSpec
 from nas.architecture.value import Architecture
-from nas.blocks import registry
-from nas.blocks.work import total
-from nas.costs.counts import work_of_ends
+from nas.costs.counts import work_of_network
 from nas.device.runtime import Runtime
 from nas.models.build import build_model
 from nas.runs.conditions import Workload
@@ -31,8 +29,7 @@ def estimate_training_bytes(spec: ModelSpec, workload: Workload, precision: str)
     """For the weights with their optimizer, and for what autograd keeps of a batch."""
     spec = replace(spec, resolution=workload.resolution)
     if isinstance(spec, Architecture):
-        ends = work_of_ends(spec.ends, spec.input, spec.blocks()[-1].output_shape, workload.classes)
-        work = total([ends, *map(registry.work, spec.blocks())])
+        work = work_of_network(spec, workload.classes)
         params, values = work.params, _KEPT_OF_A_CONVOLUTION * work.activations + work.gated
     else:
         params, values = _traced(spec, workload.classes)
