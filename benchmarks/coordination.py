@@ -12,7 +12,7 @@ from pathlib import Path
 
 import common
 from postgres import Postgres
-from replay import plan_for
+from replay import StandIn, plan_for
 
 from nas import load_space
 from nas.executors.pool import WorkerPool
@@ -20,13 +20,12 @@ from nas.runs.search_record import COUNTED, Budget, CurvePoint, SearchRecord
 from nas.search.storage.database import Database, connection_settings
 from nas.search.storage.postgres import open_postgres
 from nas.search.storage.study import Study
-from nas.search.workers.evaluator import Evaluator
 from nas.search.workers.reporter import Reporter
 from nas.search.workers.schedule import Schedule
 from nas.search.workers.supervisor import Supervisor, WorkerSpec
 
 
-class Waiter(Evaluator):
+class Waiter(StandIn):
     def __init__(self, seconds):
         self.seconds = seconds
 
@@ -62,7 +61,7 @@ with (
     launched, study = time.time(), Study(storage.journal(), plan)
     pool = WorkerPool.spawned(["cpu"] * arguments.workers, 600)
     pool.describe_devices(None, None)
-    job = WorkerSpec(schedule, storage.journal, partial(Waiter, arguments.wait), "simulation")
+    job = WorkerSpec(schedule, storage.journal(), partial(Waiter, arguments.wait), "simulation")
     reporter = Reporter(SearchRecord(plan=plan, budget=budget), Path(folder), schedule, study, launched)
     Supervisor(pool, dict.fromkeys(range(arguments.workers), job), storage, study, reporter).run()
     whole = time.time() - launched

@@ -11,7 +11,7 @@ import common
 import psutil
 
 from nas import api
-from nas.search.workers.evaluator import DeviceEvaluator
+from nas.search.workers.evaluator import Evaluator
 
 parser = common.parser(__doc__)
 parser.add_argument("data", metavar="DATA", nargs="?", default="demo")
@@ -21,7 +21,7 @@ parser.add_argument("--sampler", default="random")
 arguments = parser.parse_args()
 common.quiet()
 
-megabytes, release = [], DeviceEvaluator.release_memory
+megabytes, release = [], Evaluator.release_memory
 
 
 def release_and_read(evaluator, after_failure):
@@ -29,7 +29,7 @@ def release_and_read(evaluator, after_failure):
     megabytes.append(round(psutil.Process().memory_info().rss / 1e6))
 
 
-DeviceEvaluator.release_memory = release_and_read
+Evaluator.release_memory = release_and_read
 with tempfile.TemporaryDirectory() as folder:
     settings = {name: getattr(arguments, name) for name in ("trials", "proxy_steps", "sampler")}
     api.search(arguments.data, out=folder, device="cpu", **settings)

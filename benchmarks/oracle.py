@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 from peers import Problem
+from replay import StandIn
 from scipy import stats
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import GridSearchCV
@@ -16,7 +17,6 @@ from nas.architecture.published import PUBLISHED
 from nas.costs.counts import count
 from nas.costs.reward import Cost, Objective
 from nas.runs.search_record import CurvePoint
-from nas.search.workers.evaluator import Evaluator
 
 KEYS = ("expansion", "kernel", "layers", "se")
 
@@ -98,7 +98,7 @@ class Oracle:
         return best
 
 
-class NoisyDevice(Evaluator):
+class NoisyDevice(StandIn):
     """With a capacity of K, it gives no result until K networks have been proposed, and then all K at once."""
 
     def __init__(self, oracle, noise, seed, capacity=1):

@@ -3,18 +3,17 @@
 from dataclasses import replace
 
 import numpy as np
-from replay import plan_for, replay
+from replay import StandIn, plan_for, replay
 
 from nas import load_space
 from nas.costs.counts import count
 from nas.costs.reward import Objective
 from nas.runs.search_record import CurvePoint
-from nas.search.workers.evaluator import Evaluator
 
 __all__ = ["FakeDevice", "fake_plan", "replay"]
 
 
-class FakeDevice(Evaluator):
+class FakeDevice(StandIn):
     """Accuracy rises with size and with 5x5 kernels, and the training loss foretells it."""
 
     def __init__(self, noise=0.0, capacity=1):

@@ -43,7 +43,7 @@ def test_unlabelled_pictures_never_include_held_out_ones(pictures, tmp_path):
     labelled = images.examples("train", shape)
     joined, count = extra.added_to(labelled), len(labelled)
     assert joined.labels.tolist() == [*labelled.labels, *[-1] * 30]
-    expected = [extra.decoded.read(extra.rows[:1])[0], labelled.read(np.array([5]))[0]]
+    expected = [extra.decoded[extra.rows[:1]][0], labelled.read(np.array([5]))[0]]
     assert np.array_equal(joined.read(np.array([count, 5])), expected)
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -43,7 +44,7 @@ def hub(offline_hub, short_mobilenets, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def short_trainings(monkeypatch):
-    monkeypatch.setattr(context, "_MOST_EPOCHS", {"finetune": 1, "default": 2})
+    monkeypatch.setattr("nas.fitting.training._MOST_EPOCHS", {"finetune": 1, "default": 2})
     monkeypatch.setattr(from_scratch, "STOCK", "efficientnet-b0")
     monkeypatch.setitem(from_scratch.PUBLISHED, "efficientnet-b0", small_network())
     monkeypatch.setattr("nas.scaling.lines._SIZES", [(8, 1, 32), (16, 1, 32)])
@@ -302,3 +303,11 @@ def test_an_unfinished_version_1_fit_keeps_its_models_and_goes_on(hub, pictures,
     assert record.finished and record.models[0] == model
     assert (tmp_path / "fit/models/S/weights.safetensors").read_bytes() == weights
     assert {each.kind for each in record.models} == {"searched", *(["probe", "finetuned"] if donor else ["stock"])}
+
+
+def test_a_fit_lists_the_users_files_once(hub, pictures, without_onnx, monkeypatch):
+    listed, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path=".": listed.append(str(path)) or scandir(path))
+    result = api.fit(pictures, **BRIEF)
+    own = [path for path in listed if path.startswith(str(pictures.resolve()))]
+    assert result.record.trials and len(own) == len(set(own)) == 4  # the folder and its three classes

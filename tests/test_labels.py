@@ -12,7 +12,9 @@ import pytest
 from helpers import CLASSES, picture, save, small_network, write_classes
 from test_data_layouts import EIGHT_EACH, lay_out, read, write_table
 
-from nas import api
+from nas import DataOptions, api
+from nas.data.dataset import load
+from nas.data.discovery import discover
 from nas.data.doubt import Doubt
 from nas.data.sources import picture_index
 
@@ -256,3 +258,12 @@ def test_each_flag_that_a_doubt_names_settles_it(nas, flat, header, cells):
     assert doubt.flags and str(doubt) in nas.error("data", flat)
     for flag in doubt.flags:
         assert sum(nas("data", flat, *flag.split())["splits"].values()) == len(ROWS)
+
+
+def test_groups_stay_with_their_pictures_when_only_one_split_has_any(flat, tmp_path_factory):
+    rows = "".join(f"{file},{label},p{n // 2}\n" for n, (file, label) in enumerate(ROWS))
+    (flat / "labels.csv").write_text(f"file,label,patient\n{rows}")
+    other = write_classes(tmp_path_factory.mktemp("test"), per_class=2, start=50)
+    images = load(discover({"test": other, "train": flat}, DataOptions()), DataOptions())
+    groups = {split: {images.catalog.groups[n] for n in indices} for split, indices in images.splits.items()}
+    assert groups["test"] == {""} and "" not in groups["train"] and not groups["train"] & groups["validation"]

@@ -16,7 +16,7 @@ from nas.blocks.modules import ResidualBlock
 from nas.device.runtime import choose_runtime
 from nas.export.timm import rename_for_timm
 from nas.models.build import build_block, build_model
-from nas.models.depthwise import use_depthwise_kernel
+from nas.models.convolutions import adapt_convolutions
 from nas.training.step.training_step import prepare_model
 
 
@@ -74,7 +74,7 @@ def test_fast_depthwise_gradients_equal_autograd(name, kernel, stride, height, w
     x = torch.randn(2, 6, height, width).contiguous(memory_format=torch.channels_last).requires_grad_()
     upstream = torch.randn_like(conv(x))
     expected = torch.autograd.grad(conv(x), (x, conv.weight), upstream)
-    use_depthwise_kernel(conv, name)
+    adapt_convolutions(conv, name)
     assert type(conv) is not torch.nn.Conv2d
     torch.testing.assert_close(torch.autograd.grad(conv(x), (x, conv.weight), upstream), expected, atol=1e-4, rtol=1e-4)
 

@@ -170,9 +170,9 @@ class Cramped(FakeDevice):
 
     def submit(self, job):
         self.seen += [job.architecture.id] * (job.architecture.id not in self.seen)
-        job.is_surplus = len(self._jobs) >= 2 or self.seen.index(job.architecture.id) == 2
+        job.is_surplus = len(self.jobs) >= 2 or self.seen.index(job.architecture.id) == 2
         super().submit(job)
-        self.packs.append(len(self._jobs))
+        self.packs.append(len(self.jobs))
 
     def train(self, job):
         if job.is_surplus:

@@ -83,7 +83,7 @@ def test_columns(tmp_path):
     with pytest.raises(UserError, match="--split-column test"):
         read(with_column("test", lambda n: n > 5))
     assert_published(read(tmp_path, split_column="test"))
-    with pytest.raises(UserError, match="in the column partition is not a split"):
+    with pytest.raises(UserError, match="in the column partition is not train, val or test"):
         read(with_column("partition", lambda n: n // 3))
 
 

@@ -1,5 +1,5 @@
 import itertools
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import pynvml
@@ -33,7 +33,7 @@ def fake_time(monkeypatch):
 @pytest.mark.parametrize("size", [6, 7, 20, 101])
 def test_the_interval_is_scipys(size):
     samples = np.random.default_rng(size).lognormal(size=size)
-    assert median_of(samples)[1:] == tuple(stats.quantile_test(samples).confidence_interval(0.95))
+    assert astuple(median_of(samples))[1:] == tuple(stats.quantile_test(samples).confidence_interval(0.95))
 
 
 def test_drift_cancels_in_the_ratio(fake_time):
@@ -137,7 +137,7 @@ def test_family_coverage_holds_every_scaled_network():
 def profile_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("profile") / "profile.json"
     space = small_space(block="fused", expansion=1)
-    made = api.profile(space, out=path, batch_size=8, held_out=4, device="cpu", precision="fp32")
+    made = api.profile(space, out=path, batch_size="8", held_out="4", device="cpu", precision="fp32")
     assert (made, made.id) == (Profile.load(path), Profile.load(path).id)
     return path
 
@@ -173,3 +173,8 @@ def test_a_profile_knows_the_targets_memory(profile_file):
     cramped = replace(made, conditions=replace(made.conditions, memory_bytes=1000))
     network = small_space(block="fused", expansion=1).sample(1)[0]
     assert api.bench(network, profile=cramped).results[0].status == "out of memory"
+
+
+def test_a_profile_of_the_other_kind_is_refused(profile_file):
+    with pytest.raises(UserError, match="a latency-profile is needed here"):
+        api.bench("efficientnet-b0", profile=Profile.load(profile_file), runtime="onnxruntime")

@@ -40,7 +40,7 @@ def supervise(folder, make_device, trials, pool):
     plan, budget = fake_plan("random", finalist_seeds=2), Budget(trials=trials)
     schedule, study = Schedule(plan, budget, None), Study(file_journal(folder), plan)
     reporter = Reporter(SearchRecord(plan=plan, budget=budget), folder, schedule, study, time.time())
-    job = WorkerSpec(schedule, partial(file_journal, folder), make_device, f"test-{os.getpid()}")
+    job = WorkerSpec(schedule, file_journal(folder), make_device, f"test-{os.getpid()}")
     Supervisor(pool, dict.fromkeys(range(len(pool.executors)), job), FolderStorage(folder), study, reporter).run()
     reporter.update(finished=True)
     return reporter.record

@@ -13,6 +13,7 @@ from nas.architecture.specs import ModelSpec, UserModule, is_pretrained, is_timm
 from nas.common.errors import require
 from nas.common.files import PathLike
 from nas.common.progress import log
+from nas.common.units import is_none
 from nas.data.catalog import Catalog
 from nas.data.options import DataOptions
 from nas.data.pictures.pixels import Shape
@@ -55,7 +56,7 @@ def donor_for(arch: Arch, options: TrainOptions) -> Donor | None:
             donor is None or is_pretrained(donor),
             f"its search used your own {donor} as donor. Pass that again, or none",
         )
-    require(options.init is None or donor in (None, "none"), "give --init or --donor, not both")
+    require(options.init is None or donor is None or is_none(donor), "give --init or --donor, not both")
     return load_model(donor).as_donor(os.fspath(donor)) if ModelRecord.is_in(donor) else load_donor(donor)
 
 

@@ -120,7 +120,9 @@ def scale(
     else:
         from nas.timing.step_cost import step_cost  # needs torch, which plain scaling does not
 
-        batch_size = batch_size or (run[0].record.plan.target.batch_size if run and not profile else None)
+        batch_size = parsed("--batch-size", units.count, batch_size) or (
+            run[0].record.plan.target.batch_size if run and not profile else None
+        )
         cost, conditions = step_cost(base, classes, batch_size, device, precision, mode, profile)
         sizes = scale_to_budgets(base, units.numbers(step_ms), cost, max_resolution, broken_limit)
         family = Family(sizes, {size: cost(network) for size, network in sizes.items()}, conditions)

@@ -76,6 +76,6 @@ def check_proxy(
         data,
         DataOptions.merged(settings),
         SearchOptions.merged(settings),
-        networks,
+        parsed("--networks", units.count, networks),
         parsed("--budgets", units.numbers, budgets),
     )

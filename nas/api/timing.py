@@ -5,9 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from nas.api.resolving import Arch, at_resolution, classes_for, resolve, resolve_architecture, run_behind
+from nas.blocks import choices
 from nas.common import units
 from nas.common.errors import require
-from nas.common.files import PathLike
+from nas.common.files import PathLike, to_plain
 from nas.common.options import parsed
 from nas.common.overwriting import refuse_to_destroy
 from nas.common.progress import log
@@ -24,8 +25,8 @@ from nas.timing.bench import Bench, Case, measure, predict
 from nas.timing.latency.bench import measure_latencies, predict_latency
 from nas.timing.latency.kit import FitLatencies, write_kit
 from nas.timing.latency.profile import LatencyProfile
-from nas.timing.latency.profiling import manifest_for, measure_profile, write_profile_kit
-from nas.timing.latency.timer import model_for_timing, provider_named, serving_here
+from nas.timing.latency.profiling import manifest_for, measure_profile
+from nas.timing.latency.timer import serving_here
 from nas.timing.profile import Profile
 from nas.timing.profiling import HELD_OUT_NETWORKS, make_profile
 from nas.timing.serving import ServingOptions
@@ -127,18 +128,18 @@ def profile(
 
     `family` also covers what `scale` derives from the space's networks.
     """
-    require(held_out >= 3, "--held-out must be at least 3")
+    held_out = parsed("--held-out", units.within(units.whole_number, 3), held_out)
+    max_resolution = parsed("--max-resolution", choices.resolution, max_resolution)
     serving, space = _serving(runtime, provider, threads), _space(space, donor, resolution)
     path = None if out is None else Path(out).expanduser()
     if path:
         refuse_to_destroy(path, (LatencyProfile if serving.given() else Profile).KIND, force)
+    workload = Workload(resolution=space.resolution, batch_size=batch_size, classes=classes)
     made: Profile | LatencyProfile
     if serving.given():
-        manifest = replace(manifest_for(space, classes, held_out), donor=donor)
-        made = measure_profile(manifest, serving_here(serving))
+        made = measure_profile(manifest_for(space, workload.classes, held_out, donor=donor), serving_here(serving))
     else:
         space = replace(space, overall=())  # a profile of step times is for one resolution, stem and head
-        workload = Workload(resolution=space.resolution, batch_size=batch_size, classes=classes)
         made = make_profile(space, workload, choose_runtime(device, precision, mode), family, max_resolution, held_out)
     if path:
         made.save(path)
@@ -157,10 +158,11 @@ def profile_kit(
     runtime: str = "onnxruntime",
 ) -> Path:
     """Write a folder whose measure.py makes a latency profile on a machine with only that runtime and numpy."""
-    serving = _serving(runtime, provider, threads)
-    manifest = manifest_for(_space(space, donor, resolution), classes, HELD_OUT_NETWORKS)
-    path = Path(folder).expanduser()
-    write_profile_kit(replace(manifest, donor=donor), path, serving)
+    serving, path = _serving(runtime, provider, threads), Path(folder).expanduser()
+    manifest = manifest_for(
+        _space(space, donor, resolution), parsed("--classes", choices.classes, classes), HELD_OUT_NETWORKS, donor=donor
+    )
+    write_kit(path, manifest.subjects, serving, LatencyProfile, to_plain(manifest))
     return path
 
 
@@ -180,8 +182,8 @@ def fit_kit(
     require(bool(result.models), f"{result.folder} has no model yet. Resume it")
     serving, path = _serving(runtime, provider, threads), Path(folder).expanduser()
     records = (ModelRecord.load(result.folder / model.folder) for model in result.models)
-    graphs = (model_for_timing(record.spec, len(record.classes), provider_named(serving)) for record in records)
-    write_kit(path, graphs, serving, FitLatencies, {"models": [(m.name, m.macs) for m in result.models]})
+    subjects = ((record.spec, len(record.classes)) for record in records)
+    write_kit(path, subjects, serving, FitLatencies, {"models": [(m.name, m.macs) for m in result.models]})
     return path
 
 

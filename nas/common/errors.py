@@ -33,8 +33,15 @@ def located(where: str) -> Iterator[None]:
         raise UserError(f"{where} {error}") from None
 
 
-def import_extra(module: str, extra: str) -> ModuleType:
+@contextmanager
+def explaining(kinds: type[Exception] | tuple[type[Exception], ...], cause: str, advice: str = "") -> Iterator[None]:
+    """Raise a library's errors of these kinds as a UserError, with their own text between `cause` and `advice`."""
     try:
+        yield
+    except kinds as error:
+        raise UserError(f"{cause}: {str(error)[:300]}" + f". {advice}" * bool(advice)) from None
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    with explaining(ImportError, f"this needs {module}", f"In the stepnas folder run: pip install '.[{extra}]'"):
         return importlib.import_module(module)
-    except ImportError as error:
-        raise UserError(f"this needs {module} ({error}). In the stepnas folder run: pip install '.[{extra}]'") from None

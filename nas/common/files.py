@@ -16,7 +16,7 @@ import pydantic
 import yaml
 from platformdirs import user_cache_path
 
-from nas.common.errors import UserError, allowed
+from nas.common.errors import UserError, allowed, explaining
 
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
@@ -120,10 +120,8 @@ def write_document(path: Path, kind: str, version: int, value: object, indent: i
 
 def read_document(path: Path, kind: str, version: int, *, hand_edited: bool = False) -> dict[str, Any]:
     """The body of a versioned JSON file. If people edit it, its size is limited and its keys ignore case."""
-    try:
+    with explaining((UnicodeDecodeError, json.JSONDecodeError, RecursionError), f"{path} is not valid UTF-8 JSON"):
         document = json.loads(_read_small(path) if hand_edited else path.read_bytes())
-    except (UnicodeDecodeError, json.JSONDecodeError, RecursionError) as error:
-        raise UserError(f"{path} is not valid UTF-8 JSON: {error}") from None
     if hand_edited:
         document = lower_keys(document, path)
     found = document.pop("format", None) if isinstance(document, dict) else None

@@ -121,6 +121,11 @@ def letters(name: object) -> str:
     return re.sub(r"[\W_]", "", str(name).lower())
 
 
+def is_none(value: object) -> bool:
+    """Whether the user wrote `none`, as for a donor or a column."""
+    return isinstance(value, str) and value.strip().lower() == "none"
+
+
 def text(value: object) -> str:
     require(not isinstance(value, dict | list), f"{value!r} must be one value")
     return str(value)

@@ -90,25 +90,35 @@ class PictureFiles:
 
 
 @dataclass(frozen=True)
-class Subset:
-    whole: Pictures
-    indices: Sequence[int]
+class Selection:
+    """Some or all of the pictures of several parts, taken in a row."""
 
-    @property
-    def origin(self) -> str | None:
-        return self.whole.origin
+    parts: Sequence[tuple[str, Pictures]]  # each with a prefix for its pictures' names
+    indices: Sequence[int]
+    origin: str | None = None
 
     def __len__(self) -> int:
         return len(self.indices)
 
+    def _locate(self, index: int) -> tuple[str, Pictures, int]:
+        index = self.indices[index]
+        for prefix, pictures in self.parts:
+            if index < len(pictures):
+                return prefix, pictures, index
+            index -= len(pictures)
+        raise IndexError(index)
+
     def open(self, index: int, as_8_bits: bool = False) -> np.ndarray:
-        return self.whole.open(self.indices[index], as_8_bits)
+        _, pictures, index = self._locate(index)
+        return pictures.open(index, as_8_bits)
 
     def name(self, index: int) -> str:
-        return self.whole.name(self.indices[index])
+        prefix, pictures, index = self._locate(index)
+        return prefix + pictures.name(index)
 
     def stamp(self) -> str:
-        return self.whole.stamp() + hashlib.sha256(np.array(self.indices).tobytes()).hexdigest()
+        stamps = [pictures.stamp() for _, pictures in self.parts] if self.origin else []
+        return "".join(stamps) + hashlib.sha256(np.array(self.indices).tobytes()).hexdigest()
 
 
 @dataclass
@@ -144,33 +154,6 @@ class Catalog:
         return survey
 
 
-@dataclass(frozen=True)
-class Concatenated:
-    parts: Sequence[tuple[str, Pictures]]  # each with a prefix for its pictures' names
-    origin: str | None = None
-
-    def __len__(self) -> int:
-        return sum(len(pictures) for _, pictures in self.parts)
-
-    def _locate(self, index: int) -> tuple[str, Pictures, int]:
-        for prefix, pictures in self.parts:
-            if index < len(pictures):
-                return prefix, pictures, index
-            index -= len(pictures)
-        raise IndexError(index)
-
-    def open(self, index: int, as_8_bits: bool = False) -> np.ndarray:
-        _, pictures, index = self._locate(index)
-        return pictures.open(index, as_8_bits)
-
-    def name(self, index: int) -> str:
-        prefix, pictures, index = self._locate(index)
-        return prefix + pictures.name(index)
-
-    def stamp(self) -> str:
-        return "".join(pictures.stamp() for _, pictures in self.parts) if self.origin else ""
-
-
 def concatenate(catalogs: Mapping[str, Catalog]) -> Catalog:
     """One catalog from one for each split."""
     parts = list(catalogs.values())
@@ -179,15 +162,17 @@ def concatenate(catalogs: Mapping[str, Catalog]) -> Catalog:
             len(set(part.splits)) == 1,
             f"the {split} data has splits of its own. Give it by itself, or give one of them",
         )
+    labels, column = [label for part in parts for label in part.labels], max(part.group_column or "" for part in parts)
     return Catalog(
-        Concatenated([(f"{split}: ", part.pictures) for split, part in catalogs.items()]),
-        labels=[label for part in parts for label in part.labels],
+        Selection([(f"{split}: ", part.pictures) for split, part in catalogs.items()], range(len(labels))),
+        labels=labels,
         splits=[split for split, part in catalogs.items() for _ in part.labels],
-        groups=[group for part in parts for group in part.groups or ()] or None,
-        group_column=parts[0].group_column,
+        groups=[group for part in parts for group in part.groups or [""] * len(part.labels)] if column else None,
+        group_column=column or None,
         unlabelled=sum(part.unlabelled for part in parts),
         ignored=sum(part.ignored for part in parts),
         missing=[entry for part in parts for entry in part.missing],
+        left_out=[entry for part in parts for entry in part.left_out],
         doubts=[doubt for part in parts for doubt in part.doubts],
         task=next((part.task for part in parts if part.task), None),
         label_titles=parts[0].label_titles,

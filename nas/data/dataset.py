@@ -55,10 +55,15 @@ class Examples:
         return len(self.rows)
 
     def read(self, positions: np.ndarray) -> np.ndarray:
-        return self.store[self.rows[positions]]
+        return np.asarray(self.store[self.rows[positions]])
 
     def part(self, positions: slice | np.ndarray) -> "Examples":
         return replace(self, rows=self.rows[positions], labels=self.labels[positions])
+
+    def in_memory(self) -> "Examples":
+        """For a process that cannot see the cache."""
+        rows = np.arange(len(self))
+        return replace(self, store=self.read(rows), rows=rows)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from os import PathLike
 from typing import Any
 
 from nas.common.errors import require
+from nas.common.units import is_none
 from nas.data.catalog import SPLITS, Catalog, concatenate, split_named
 from nas.data.labels.arrays import label_arrays
 from nas.data.labels.layout import label_listing
@@ -25,7 +26,7 @@ def source_name(source: DataSource) -> str:
 def discover(source: DataSource, options: DataOptions, classes: Collection[str] = ()) -> Catalog:
     """`classes` are a trained model's, when there is one."""
     catalog = with_task(_labelled(source, options, classes), options.task)
-    has_groups = catalog.groups is not None or (options.group or "none").lower() == "none"
+    has_groups = catalog.groups is not None or is_none(options.group or "none")
     require(has_groups, "--group names a column, so it needs a labels file")
     catalog.source = source_name(source)
     return catalog

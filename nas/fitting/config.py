@@ -9,6 +9,7 @@ from nas.common import config, units
 from nas.common.errors import require
 from nas.common.files import PathLike
 from nas.common.options import option
+from nas.common.units import is_none
 from nas.costs.reward import Objective
 from nas.data.options import DataOptions
 from nas.runs.folders import changes, refuse_changes
@@ -76,10 +77,10 @@ class FitOptions(SearchOptions):
             from nas.timing.latency.profile import LatencyProfile  # slow to import
 
             require(LatencyProfile.accepts(self.profile), "fit trains here, so its --profile must be a latency profile")
-        is_named = self.donor is None or str(self.donor).lower() == "none" or is_pretrained(self.donor)
+        is_named = self.donor is None or is_none(self.donor) or is_pretrained(self.donor)
         require(is_named, f"fit's --donor is {DONOR_FORMS}")
         for name in self.references or ():
-            is_known = is_timm(name) or self.references == ["none"]
+            is_known = is_timm(name) or (is_none(name) and len(self.references or ()) == 1)
             require(is_known, f"--reference {name} must be timm:NAME, or none by itself")
 
     def objective_of_cuts(self) -> Objective:

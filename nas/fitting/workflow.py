@@ -8,6 +8,7 @@ from nas.architecture.specs import is_timm
 from nas.common.config import absolute
 from nas.common.errors import UserError, require
 from nas.common.progress import without_repeated_messages
+from nas.common.units import is_none
 from nas.data.dataset import load
 from nas.data.discovery import DataSource, discover
 from nas.data.options import DataOptions
@@ -90,8 +91,8 @@ def run_fit(
 
 
 def _new(data: DataSource, options: FitOptions, target: LatencyProfile | None, command: str) -> FitRecord:
-    notes, references = [], [name for name in dict.fromkeys(options.references or ()) if name.lower() != "none"]
-    donors = [name for name in ([options.donor] if options.donor else DEFAULT_DONORS) if name.lower() != "none"]
+    notes, references = [], [name for name in dict.fromkeys(options.references or ()) if not is_none(name)]
+    donors = [name for name in ([options.donor] if options.donor else DEFAULT_DONORS) if not is_none(name)]
     if target and donors and not options.space:
         covered = target.donor or ("timm:efficientnet_b0.ra_in1k" if target.space == "donor" else None)  # version 1's
         advice = f"Make it with --donor {donors[0]}, or pass its --space"

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nas.common.errors import UserError, require
+from nas.common.errors import UserError, explaining, require
 from nas.common.progress import counted, log
 from nas.data.catalog import TEST
 from nas.data.dataset import Dataset, load
@@ -32,12 +32,10 @@ class HeldOut:
     def outputs(self, model: Predictor) -> np.ndarray:
         pictures = self.images.catalog.pictures
         read = partial(open_as, pictures, format=model.shape.pixels)
-        try:
+        with explaining(UnreadableError, "one of the models cannot take these pictures"):
             return np.stack(
                 [found for _, found in model.outputs_for(read, self.indices.tolist(), pictures.origin is not None)]
             )
-        except UnreadableError as error:
-            raise UserError(f"one of the models cannot take these pictures: {error}") from None
 
     def scores(self, model: Predictor) -> Scores:
         return Scores(self.images.targets[self.indices], self.outputs(model), model.task)

@@ -84,7 +84,8 @@ def torch_predictor(
     aspect = getattr(resolution, "sides", None) or shape.aspect
     shape = shape._replace(size=int(resolution or shape.size), aspect=aspect, fit=fit or shape.fit)
     require(
-        shape == trained.shape or not getattr(record.spec, "fixed_size", False), "this model takes only its own size"
+        shape.input == trained.shape.input or not getattr(record.spec, "fixed_size", False),
+        "this model takes only its own size",
     )
 
     def outputs(pictures: Sequence[np.ndarray]) -> np.ndarray:

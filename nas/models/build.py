@@ -15,7 +15,7 @@ from nas.architecture.specs import ModelSpec, ResNet, TimmModel, UserModule
 from nas.blocks import registry
 from nas.blocks.block import Block
 from nas.blocks.choices import MAX_PARAMS
-from nas.common.errors import UserError, import_extra, require
+from nas.common.errors import UserError, explaining, import_extra, require
 from nas.common.progress import inform_once
 from nas.costs.counts import count
 from nas.models import hub, resnet
@@ -168,13 +168,11 @@ def timm_spec(given: str) -> TimmModel:
     """From timm:NAME."""
     timm, name = import_extra("timm", "timm"), given.partition(":")[2]
     # Only timm's own registry: its hf-hub: and local-dir: sources can point at pickles.
-    if ":" in name or not timm.ModelRecord.is_in(name):
+    if ":" in name or not timm.is_model(name):
         similar = ", ".join(timm.list_models(f"*{name[:6]}*")[:8]) or "none"
         raise UserError(f"timm has no model named {name!r}. Similar names: {similar}")
-    try:
+    with explaining(RuntimeError, f"timm:{name}"):
         config = timm.get_pretrained_cfg(name)
-    except RuntimeError as error:
-        raise UserError(f"timm:{name}: {error}") from None
     size, fixed = (config.input_size[-1], config.fixed_input_size) if config else (224, False)
     return TimmModel(name=f"timm:{name}", timm_name=name, resolution=size, fixed_size=fixed)
 

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from nas.architecture.specs import UserModule
-from nas.common.errors import UserError, require
+from nas.common.errors import explaining, require
 
 
 def module_spec(module: nn.Module) -> UserModule:
@@ -40,12 +40,12 @@ def with_classes(spec: UserModule, classes: int) -> nn.Module:
 
 @torch.no_grad()
 def _output_shape(module: nn.Module, spec: UserModule) -> tuple[int, ...]:
-    try:
+    with explaining(
+        RuntimeError,
+        f"{spec.name} cannot take pictures of shape {spec.input.shape}",
+        "Give the resolution that it takes",
+    ):
         return tuple(getattr(module.eval()(torch.zeros(2, *spec.input.shape)), "shape", ()))
-    except RuntimeError as error:
-        raise UserError(
-            f"{spec.name} cannot take pictures of shape {spec.input.shape}: {error}. Give the resolution that it takes"
-        ) from None
 
 
 def takes_rgb(module: object) -> bool:

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from nas.blocks import choices
-from nas.common.errors import require
 from nas.common.files import omitting_defaults
-from nas.common.options import parse_fields
+from nas.common.options import parse_fields, parsed
 from nas.common.progress import counted
+from nas.common.units import whole_number, within
 
 DEFAULT_BATCH_SIZE = 64
 
@@ -19,7 +19,7 @@ class Workload:
 
     def __post_init__(self) -> None:
         parse_fields(self, resolution=choices.resolution, classes=choices.classes)
-        require(self.batch_size >= 2, f"--batch-size must be at least 2 for batch norm, not {self.batch_size}")
+        vars(self).update(batch_size=parsed("--batch-size", within(whole_number, 2), self.batch_size))  # for batch norm
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,6 +15,7 @@ from nas.common.units import (
     boolean,
     count,
     duration,
+    is_none,
     named,
     one_of,
     path,
@@ -53,7 +54,7 @@ def _sampler(value: Any) -> Any:
 
 def donor_name(value: Any) -> Any:
     """A file is kept as a path that works from any folder."""
-    return absolute(value) if isinstance(value, str | os.PathLike) and value != "none" else value
+    return "none" if is_none(value) else absolute(value) if isinstance(value, str | os.PathLike) else value
 
 
 def _python_object(method: str, what: str) -> Callable[[Any], Any]:

@@ -10,15 +10,11 @@ from dataclasses import replace
 from functools import partial
 from json import JSONDecodeError
 from pathlib import Path
-from typing import TypeVar
 
-from optuna.storages.journal import BaseJournalBackend
-
-from nas.common.errors import UserError, require
+from nas.common.errors import explaining, require
 from nas.common.progress import duration, log
 from nas.data.discovery import DataSource
 from nas.data.options import DataOptions
-from nas.data.portable import in_memory, memory_mapped
 from nas.device.memory import available_bytes
 from nas.device.runtime import Runtime
 from nas.executors import device_lock, ray
@@ -29,7 +25,7 @@ from nas.search.config import SearchOptions
 from nas.search.estimate import estimate_seconds, measure_speed
 from nas.search.prepare import PreparedSearch, prepare
 from nas.search.samplers.choosing import Strategy
-from nas.search.storage.folder import JOURNAL, FolderStorage, RayJournal, file_journal
+from nas.search.storage.folder import JOURNAL, FolderStorage, RayJournal
 from nas.search.storage.postgres import open_postgres
 from nas.search.storage.study import Study
 from nas.search.workers.evaluator import Evaluator, make_evaluator
@@ -41,7 +37,6 @@ from nas.timing.serving import costs_of_run
 from nas.training.proxies.pack_size import Packing, choose_packing
 from nas.training.proxies.proxy import ProxyData, ProxyTrainer
 
-T = TypeVar("T")
 _LEAST_ROUNDS = 4
 _SAMPLE_PICTURES = 512
 
@@ -84,13 +79,12 @@ def _run_workers(
     search: PreparedSearch, options: SearchOptions, storage: FolderStorage, pool: WorkerPool, started: float
 ) -> SearchRecord:
     record, workers = search.record, len(search.devices)
-    try:
+    with explaining(
+        (JSONDecodeError, UnicodeError, KeyError, TypeError),
+        f"{storage.folder / JOURNAL} is damaged",
+        f"The run can be shown but not resumed. Start another with {storage.new_run_flags}",
+    ):
         study, budget = Study(storage.journal(), record.plan), record.budget
-    except (JSONDecodeError, UnicodeError, KeyError, TypeError) as error:
-        raise UserError(
-            f"{storage.folder / JOURNAL} is damaged ({error}), so the run can be shown but not resumed. Start another "
-            f"with {storage.new_run_flags}"
-        ) from None
     packing = Packing() if options.evaluator else _test_device(search, options.pack, pool, started)
     deadline = started + budget.seconds - record.seconds if budget.seconds else None
     if search.adds_seeds and stopped_by(study.search, Schedule(record.plan, budget, None)):
@@ -108,9 +102,9 @@ def _run_workers(
         search.profile,
         search.latency_table,
     )
-    evaluators = _evaluators(search, options, packing, storage.folder, in_process=not pool.executors)
+    evaluators = _evaluators(search, options, packing, storage.folder)
     if pool.executors:
-        journal = _journal_opener(storage, through_ray=options.ray is not None)
+        journal = RayJournal(storage.folder) if options.ray is not None and not storage.is_shared else storage.journal()
         specs = {
             index: WorkerSpec(schedule, journal, evaluators[index], _device_key(record.plan, device), strategy)
             for index, device in search.devices.items()
@@ -133,7 +127,7 @@ def _test_device(search: PreparedSearch, pack: int | None, pool: WorkerPool, sta
     plan, budget, (index, device) = search.record.plan, search.record.budget, next(iter(search.devices.items()))
     done, packing = sum(trial.state in COUNTED for trial in search.record.trials), Packing(pack or 1)
     if device.uuid != "cpu" and plan.proxy.steps:  # probes wait for the device, so they gain nothing in a pack
-        sample = search.data.first(_SAMPLE_PICTURES)
+        sample = search.data.in_memory(_SAMPLE_PICTURES)
         packing = pool.call(partial(_choose_packing, device.conditions, plan, sample, pack), index)
     if packing.size > 1:
         gain = f", {packing.speedup:.1f} times as fast as one at a time" if packing.concurrent else ", in turn"
@@ -156,44 +150,25 @@ def _choose_packing(conditions: Conditions, plan: Plan, sample: ProxyData, size:
 
 
 def _evaluators(
-    search: PreparedSearch, options: SearchOptions, packing: Packing, folder: Path, in_process: bool
+    search: PreparedSearch, options: SearchOptions, packing: Packing, folder: Path
 ) -> dict[int, Callable[[], Evaluator]]:
     """For each worker, a function that makes its evaluator in its own process."""
     plan, data = search.record.plan, search.data
-    fetch: Callable[[], ProxyData] = partial(_identity, data if in_process else data.map(memory_mapped))
     if options.ray is not None:
         require(
             data.bytes < available_bytes() / 3,
             f"{data.bytes / 1e9:.0f} GB of pictures is too much to send through Ray from this machine. "
             "Lower --subset or --proxy-resolution, or start the nodes with --storage instead",
         )
-        fetch = ray.put_in_object_store(data.map(in_memory))
+    fetch = ray.put_in_object_store(data.in_memory()) if options.ray is not None else lambda: data
     sharers = Counter((device.machine, device.uuid) for device in search.devices.values())
-    shared = (
-        plan,
-        fetch,
-        search.profile,
-        packing,
-        costs_of_run(plan, folder),
-        options.evaluator,
-        search.donor,
-    )
+    shared = (plan, fetch, search.profile, packing, costs_of_run(plan, folder), options.evaluator, search.donor)
     return {
         index: partial(make_evaluator, device.conditions, *shared, sharers[device.machine, device.uuid])
         for index, device in search.devices.items()
     }
 
 
-def _journal_opener(storage: FolderStorage, through_ray: bool) -> Callable[[], BaseJournalBackend]:
-    if storage.is_shared:
-        return partial(_identity, storage.journal())
-    return partial(_identity, RayJournal(storage.folder)) if through_ray else partial(file_journal, storage.folder)
-
-
 def _device_key(plan: Plan, device: WorkerDevice) -> str:
     """The same for all the workers of this run that share a device, even those of another command."""
     return hashlib.sha256(f"{plan.data.fingerprint} {plan.reference_ms} {device.uuid}".encode()).hexdigest()[:12]
-
-
-def _identity(value: T) -> T:
-    return value

@@ -8,6 +8,7 @@ from functools import partial
 from nas.architecture.input import PixelFormat
 from nas.common.errors import require
 from nas.common.progress import log
+from nas.common.units import is_none
 from nas.costs.counts import count
 from nas.costs.reward import Cost
 from nas.data.catalog import TRAIN, Catalog
@@ -124,7 +125,7 @@ def resolve_proxy(options: SearchOptions, images: Dataset, shape: Shape, on_gpu:
 
 
 def is_probe_only(options: SearchOptions) -> bool:
-    has_donor = options.donor is not None and options.as_recorded("donor").lower() != "none"
+    has_donor = options.donor is not None and not is_none(options.donor)
     require(
         has_donor or options.proxy_steps != 0, "--proxy-steps 0 needs a --donor, whose weights stand in for training"
     )
@@ -180,7 +181,7 @@ def make_plan(
         profile_id=profile.id if profile else None,
         reference_ms=timer.reference_ms,
         baseline=Cost(baseline_ms, count(baseline, classes).params, measure_costs(costs, baseline, target)),
-        donor=None if str(options.donor).lower() == "none" else options.as_recorded("donor"),
+        donor=None if is_none(options.donor) else options.as_recorded("donor"),
         front=front,
         pruner=options.as_recorded("pruner"),
         evaluator=options.as_recorded("evaluator"),

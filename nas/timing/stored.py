@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, Self
 
+from nas.common.errors import require
 from nas.common.files import PathLike, from_plain, read_document, to_plain, write_document
 from nas.common.overwriting import is_of_kind
 
@@ -24,6 +25,7 @@ class StoredProfile:
     @classmethod
     def load(cls, profile: Self | PathLike) -> Self:
         if isinstance(profile, StoredProfile):
+            require(isinstance(profile, cls), f"a {cls.KIND} is needed here, and this is a {profile.KIND}")
             return profile
         return from_plain(cls, read_document(Path(profile).expanduser(), cls.KIND, cls.VERSION), profile)
 

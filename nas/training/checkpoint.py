@@ -10,7 +10,7 @@ import safetensors.torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
-from nas.common.errors import UserError
+from nas.common.errors import explaining
 from nas.common.files import replacing
 from nas.training.step.optimisation import weights_in_order
 from nas.training.step.training_step import TrainingStep
@@ -23,11 +23,8 @@ def save_tensors(tensors: Mapping[str, Tensor], path: Path, notes: dict[str, str
 
 
 def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
-    try:
-        with safe_open(path, "pt") as file:
-            return {name: file.get_tensor(name).clone() for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
-    except SafetensorError as error:
-        raise UserError(f"{path} is damaged: {error}") from None
+    with explaining(SafetensorError, f"{path} is damaged"), safe_open(path, "pt") as file:
+        return {name: file.get_tensor(name).clone() for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
 
 
 def save_checkpoint(path: Path, step: TrainingStep, average: nn.Module | None, history: list[dict[str, Any]]) -> None:

@@ -6,16 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nas.architecture.value import Architecture
 from nas.data.augment import as_float, resize
 from nas.data.batches import Batches
 from nas.data.dataset import Examples
 from nas.device.runtime import Runtime
 from nas.models.build import Classifier
 from nas.models.user_module import classifier_of
-from nas.runs.data_record import Statistics
-from nas.transfer.donor import Donor
-from nas.transfer.inheritance import inherit
 from nas.transfer.probe import classifier, features_of, fit_probe
 
 _PIXELS = 128 * 128**2  # in all. Refitting a mobile network to them takes about half a second on one core
@@ -28,19 +24,6 @@ def first_pictures(training: Examples, device: torch.device, size: int | None = 
     wanted = np.clip(_PIXELS // (input.height * input.width), _FEWEST_PICTURES, _MOST_PICTURES)
     pictures = torch.from_numpy(training.read(np.arange(min(wanted, len(training))))).permute(0, 3, 1, 2)
     return as_float(resize(pictures, size or training.shape.size).to(device))
-
-
-def start_from_donor(
-    model: Classifier,
-    network: Architecture,
-    donor: Donor,
-    training: Examples,
-    statistics: Statistics,
-    device: torch.device,
-    size: int | None = None,
-) -> tuple[Classifier, float]:
-    """The model, and the share of its parameters that came from the donor."""
-    return inherit(model, network, donor, first_pictures(training, device, size), statistics)
 
 
 @torch.no_grad()

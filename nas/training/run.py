@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +12,7 @@ from torch import Tensor
 
 from nas.architecture.file import save_architecture
 from nas.architecture.value import Architecture
-from nas.common.errors import UserError
+from nas.common.errors import explaining
 from nas.common.files import replacing
 from nas.common.progress import log
 from nas.data.batches import Batches
@@ -29,7 +28,6 @@ from nas.runs.model_record import (
     SEEN,
     TRAINED,
     WEIGHTS,
-    Epoch,
     ModelRecord,
 )
 from nas.training.checkpoint import load_tensors, save_tensors
@@ -144,8 +142,11 @@ def _train(
     if checkpoint := ranks.broadcast(load_tensors(folder / CHECKPOINT) if has_checkpoint else None):
         trainer.restore(*checkpoint)
     record, saved_at = replace(record, history=list(trainer.history)), -math.inf
-    with Monitor(record, folder, tensorboard and ranks.is_main) as monitor:
-        for epoch in _epochs(trainer):
+    with (
+        Monitor(record, folder, tensorboard and ranks.is_main) as monitor,
+        explaining(DivergedError, "training diverged", "Try a lower --learning-rate, or --precision fp32"),
+    ):
+        for epoch in trainer.epochs():
             record = replace(record, history=list(trainer.history), conditions=trainer.runtime.conditions())
             if ranks.is_main and time.perf_counter() - saved_at >= record.params / _PARAMS_SAVED_A_SECOND:
                 trainer.save(folder / CHECKPOINT)
@@ -154,13 +155,6 @@ def _train(
                 saved_at = time.perf_counter()
             monitor.epoch_ended(epoch, trainer.seconds_left())
     return record
-
-
-def _epochs(trainer: Trainer) -> Iterator[Epoch]:
-    try:
-        yield from trainer.epochs()
-    except DivergedError as error:
-        raise UserError(f"training diverged: {error}. Try a lower --learning-rate, or --precision fp32") from None
 
 
 def _start_folder(record: ModelRecord, seen: Seen, folder: Path) -> None:

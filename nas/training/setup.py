@@ -30,12 +30,13 @@ from nas.runs.folders import changes, refuse_changes
 from nas.runs.model_record import ARCHITECTURE, Inheritance, ModelRecord, Preprocessing
 from nas.tasks import CLASSIFICATION
 from nas.training.config import TrainOptions
-from nas.training.initialisation import start_from_donor
+from nas.training.initialisation import first_pictures
 from nas.training.progressive import plan_phases
 from nas.training.ranks import Ranks
 from nas.training.recipe_files import resolve_recipe
 from nas.training.trained import ModelFolder
 from nas.transfer.donor import Donor
+from nas.transfer.inheritance import inherit
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ def set_up(
         if not isinstance(spec, Architecture):
             raise UserError(f"--donor needs a network made of stepnas's stages, which {spec.name} is not. Use --init")
         examples = images.examples(TRAIN, shape)
-        model, share = start_from_donor(model, spec, donor, examples, images.statistics, runtime.device)
+        model, share = inherit(model, spec, donor, first_pictures(examples, runtime.device), images.statistics)
         inheritance = Inheritance(donor=donor.name, licence=donor.licence, share=share)
         log.info("%.0f%% of the parameters start from %s", 100 * share, donor.name)
     model = model.for_data(images.statistics)

@@ -9,7 +9,7 @@ import numpy as np
 from nas.architecture.input import InputSpec
 from nas.architecture.value import Architecture
 from nas.common.display import Tabular
-from nas.common.errors import UserError, require
+from nas.common.errors import UserError, explaining, require
 from nas.common.files import to_plain
 from nas.data.dataset import Dataset
 from nas.data.pictures.pixels import Shape
@@ -56,10 +56,8 @@ class ModelFolder(Tabular):
         record, path = self.record, self.folder / WEIGHTS
         require(path.exists(), f"{self.folder} has no {WEIGHTS}: its training has not finished an epoch")
         network = build_model(record.spec, len(record.classes)).network
-        try:
+        with explaining(RuntimeError, f"{path} is not of this folder's network"):
             network.load_state_dict(load_tensors(path)[0])
-        except RuntimeError as error:
-            raise UserError(f"{path} is not of this folder's network: {str(error)[:300]}") from None
         model = Classifier(network, record.preprocessing.mean, record.preprocessing.std).for_data(
             record.data.statistics
         )

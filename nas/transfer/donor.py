@@ -10,6 +10,7 @@ from nas.architecture.value import Architecture
 from nas.common.config import absolute
 from nas.common.errors import require
 from nas.common.files import PathLike
+from nas.common.units import is_none
 from nas.models.build import Classifier, pretrained_timm
 from nas.transfer.from_timm import from_timm
 from nas.transfer.weights_file import timm_from_file
@@ -27,7 +28,7 @@ def load_donor(donor: PathLike | nn.Module | Donor | None) -> Donor | None:
     """From timm:NAME, a file of a timm model's weights, or the model itself. `none` gives None."""
     if isinstance(donor, Donor):
         return donor
-    if donor is None or str(donor).lower() == "none":
+    if donor is None or is_none(donor):
         return None
     name = f"<{type(donor).__name__}>" if isinstance(donor, nn.Module) else str(absolute(donor))
     if is_timm(name):

@@ -8,7 +8,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import nn
 
-from nas.common.errors import UserError, import_extra, require
+from nas.common.errors import explaining, import_extra, require
 
 # Tried in turn when no config.json names the model.
 _USUAL = """mobilenetv3_small_100 mobilenetv3_large_100 mobilenetv4_conv_small mobilenetv4_conv_medium mobilenetv2_100
@@ -17,10 +17,10 @@ efficientnet_lite0 efficientnet_b0 resnet18 resnet34"""
 
 def timm_from_file(path: Path) -> nn.Module:
     timm, config = import_extra("timm", "timm"), path.with_name("config.json")
-    try:
+    with explaining(
+        (SafetensorError, OSError, ValueError), f"--donor {path}, or the config.json beside it, is missing or damaged"
+    ):
         weights, stated = load_file(path), json.loads(config.read_bytes()) if config.exists() else {}
-    except (SafetensorError, OSError, ValueError) as error:
-        raise UserError(f"--donor {path}, or the config.json beside it, is missing or damaged: {error}") from None
     shapes = {name: tensor.shape for name, tensor in weights.items()}
     biases = (weights[name] for name in ("classifier.bias", "fc.bias") if name in weights)
     options = {"num_classes": len(next(biases, ()))}

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from nas.common.errors import require
-from nas.common.units import letters
+from nas.common.units import is_none, letters
 from nas.data.catalog import SEPARATOR, TEST, TRAIN, VALIDATION, split_named
 from nas.data.doubt import Doubt
 from nas.data.labels.targets import IF_QUANTITIES, has_several_labels, is_missing, joined
@@ -65,9 +65,7 @@ def file_column(table: Table, index: PictureIndex, options: DataOptions) -> int:
 def split_column(table: Table, options: DataOptions) -> int | None:
     """The split column's index, if any. Not every cell need name a split, so that a misspelt one gets reported."""
     if options.split_column:
-        return (
-            None if options.split_column.lower() == "none" else table.place_of(options.split_column, "--split-column")
-        )
+        return None if is_none(options.split_column) else table.place_of(options.split_column, "--split-column")
 
     def share_of_splits(place: int) -> float:
         cells = [cell for cell in table.column(place) if cell and not is_missing(cell)]
@@ -118,7 +116,7 @@ def read_splits(table: Table, place: int) -> list[str | None]:
 def group_column(table: Table, taken: Collection[int | None], options: DataOptions) -> int | None:
     """The column that --group names, or else the one that clearly is a group, such as a patient's id."""
     if options.group:
-        has_it = options.group.lower() != "none" and letters(options.group) in map(letters, table.header)
+        has_it = not is_none(options.group) and letters(options.group) in map(letters, table.header)
         return table.place_of(options.group, "--group") if has_it else None
     labels = set(map(letters, (options.label_column or "").split(",")))
     free = [place for place in free_columns(table, taken) if letters(table.header[place]) not in labels]

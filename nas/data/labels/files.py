@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nas.common.errors import UserError, allowed, require
-from nas.common.units import letters
+from nas.common.units import is_none, letters
 from nas.data.catalog import SEPARATOR, TRAIN, UNLABELLED, Catalog, PictureFiles, clean_name, split_named
 from nas.data.doubt import Doubt
 from nas.data.labels import columns
@@ -72,7 +72,7 @@ def read_labels_files(listing: Listing, options: DataOptions, named: Path | None
             found.doubts.append(Doubt(f"{path.name} is not used: {error}"))
     if unclear and not any(row.label for row in rows):
         raise unclear[0]
-    if options.group and options.group.lower() != "none" and found.header and not found.groups:
+    if options.group and not is_none(options.group) and found.header and not found.groups:
         raise UserError(f"--group: no labels file has a column {options.group}. {allowed(options.group, found.header)}")
     if named and not found.splits and not any(row.split for row in rows):
         found.splits = _split_lists(listing, index, named)

@@ -8,7 +8,7 @@ from unicodedata import normalize
 
 from nas.common.errors import UserError, require
 from nas.common.progress import counted
-from nas.data.catalog import SEPARATOR, Catalog, Subset
+from nas.data.catalog import SEPARATOR, Catalog, Selection
 from nas.data.doubt import Doubt
 from nas.tasks import CLASSIFICATION, MULTILABEL, REGRESSION
 
@@ -96,7 +96,7 @@ def _keeping(catalog: Catalog, wanted: Sequence[bool]) -> Catalog:
     indices = [index for index, is_wanted in enumerate(wanted) if is_wanted]
     return replace(
         catalog,
-        pictures=Subset(catalog.pictures, indices),
+        pictures=Selection([("", catalog.pictures)], indices, catalog.pictures.origin),
         labels=[catalog.labels[index] for index in indices],
         splits=[catalog.splits[index] for index in indices],
         groups=catalog.groups and [catalog.groups[index] for index in indices],
@@ -117,7 +117,8 @@ def _infer(catalog: Catalog) -> str:
         require(
             len(distinct) <= max(_MANY_VALUES / 2, len(catalog.labels) / 1.5),
             Doubt(
-                f"nearly every picture has a label of its own, such as {min(distinct)!r}, and no plain number",
+                f"nearly every picture has a label of its own, such as {min(distinct)!r}. Quantities must be written "
+                "as plain numbers",
                 {"--label-column NAME": "if the labels are in another column", **IF_CLASSES},
             ),
         )

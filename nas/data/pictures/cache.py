@@ -8,11 +8,12 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from nas.architecture.input import PixelFormat
-from nas.common.errors import UserError
+from nas.common.errors import UserError, explaining
 from nas.common.files import replacing
 from nas.common.progress import bar, log
 from nas.data.catalog import Pictures
@@ -56,16 +57,20 @@ class Decoded:
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         """N × height × width × channels."""
         if self.pixels is not None:
-            return np.asarray(self.pixels[rows])
+            return self.pixels[rows]
         with ThreadPoolExecutor(_THREADS) as pool:
             return np.stack(list(pool.map(self._decode_now, self.indices[rows].tolist())))
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A worker needs only the pixels, so it is sent their file's name, and every process maps that one file."""
+        if isinstance(self.pixels, np.memmap):
+            return np.load, (self.pixels.filename, "r")
+        return super().__reduce_ex__(protocol)
+
     def _decode_now(self, index: int) -> np.ndarray:
         assert self.shape is not None
-        try:
+        with explaining(UnreadableError, f"{self.pictures.name(index)} can no longer be read"):
             return fit_picture(open_as(self.pictures, index, self.format), self.shape)
-        except UnreadableError as error:
-            raise UserError(f"{self.pictures.name(index)} can no longer be read: {error}") from None
 
 
 def open_as(pictures: Pictures, index: int, format: PixelFormat) -> np.ndarray:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from nas.common.errors import UserError
+from nas.common.errors import explaining
 
 CACHE_TAG = ".stepnas-cache"  # marks a cache that lies inside a dataset's folder
 _LAYOUT_VERSION = 3
@@ -26,11 +26,9 @@ def cache_folder(cache: Path, purpose: str, stamp: str) -> Iterator[Path]:
     """Holds a file lock during the `with` block, so that only one process fills the folder."""
     family = _short_hash(f"{_LAYOUT_VERSION} {purpose}")
     folder = cache / f"{family}-{_short_hash(stamp)}"
-    try:
+    with explaining(OSError, "the cache folder cannot be used", "Pass --cache-dir"):
         cache.mkdir(parents=True, exist_ok=True)
         (cache / CACHE_TAG).touch()
-    except OSError as error:
-        raise UserError(f"cannot use the cache folder {cache}: {error.strerror}. Pass --cache-dir") from None
     with FileLock(cache / f"{family}.lock"):
         if earlier := _IN_USE.pop(cache / family, None):
             earlier.release()

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from nas.common.errors import UserError, require
+from nas.common.errors import explaining, require
 from nas.common.units import letters
-from nas.data.catalog import SPLITS, TRAIN, Concatenated, PictureFiles, Pictures, split_named
+from nas.data.catalog import SPLITS, TRAIN, PictureFiles, Pictures, Selection, split_named
 from nas.data.pictures.decoding import UnreadableError, channels_last, from_pillow
 
 _ROLES = {"images": r"x|images?|imgs?|data|features|arr0", "labels": r"y|labels?|targets?|arr1"}
@@ -59,10 +59,8 @@ class PictureArray:
 
 
 def _channels(picture: np.ndarray, name: str) -> int:
-    try:
+    with explaining(UnreadableError, f"{name} holds something that is no picture"):
         return channels_last(picture).shape[2]
-    except UnreadableError as error:
-        raise UserError(f"{name}: a picture is {error}") from None
 
 
 @dataclass
@@ -108,13 +106,12 @@ def read_npy_folder(folder: Path, archive: Path | None = None) -> Arrays:
     arrays, source = {}, archive or folder
     for path in sorted(folder.glob("*.npy")):
         if _role(path.stem) or path.stem.lower() in _CLASS_KEYS:
-            try:
+            with explaining(
+                ValueError,
+                f"{source}: {path.stem} is damaged or holds Python objects, which are never unpickled",
+                "Save it as an array of numbers or strings",
+            ):
                 arrays[path.stem] = np.load(path, mmap_mode="r", allow_pickle=False)
-            except ValueError as error:
-                raise UserError(
-                    f"{source}: {path.stem} is damaged or holds Python objects, which are never unpickled ({error}). "
-                    "Save it as an array of numbers or strings"
-                ) from None
         else:
             arrays[path.stem] = np.empty(0)
     stamp = PictureFiles(str(folder), [f"{key}.npy" for key in arrays]).stamp()
@@ -162,7 +159,9 @@ def read_arrays(
         "x_train and y_train, or train_images and train_labels",
     )
     require(len({each.shape[1] for each in labels}) == 1, f"{source}: the splits' labels have different shapes")
-    joined = Concatenated([("", PictureArray(*part, values.factor, origin, version)) for part in parts], origin)
+    joined = Selection(
+        [("", PictureArray(*part, values.factor, origin, version)) for part in parts], range(len(splits)), origin
+    )
     return Arrays(joined, np.concatenate(labels), splits, names, source, values.holds_8_bits, unlabelled)
 
 

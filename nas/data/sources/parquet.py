@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from nas.common.errors import UserError, import_extra, require
+from nas.common.errors import explaining, import_extra, require
 from nas.data.pictures.decoding import has_picture_signature
 from nas.data.sources.archives import unpacked_once
 from nas.data.sources.json_labels import table_of
@@ -59,13 +59,13 @@ def _take_picture(row: dict[str, Any], path: Path) -> bytes:
 
 def _rows(path: Path) -> Iterator[dict[str, Any]]:
     pyarrow, parquet = import_extra("pyarrow", "parquet"), import_extra("pyarrow.parquet", "parquet")
-    try:
-        with parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
-            notes = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
-            for batch in file.iter_batches(_ROWS_AT_ONCE):
-                yield from (dict(_cells(row, notes.get("info", {}).get("features", {}))) for row in batch.to_pylist())
-    except (pyarrow.ArrowException, OSError, ValueError, IndexError) as error:
-        raise UserError(f"{path} is damaged or incomplete: {error}") from None
+    with (
+        explaining((pyarrow.ArrowException, OSError, ValueError, IndexError), f"{path} is damaged or incomplete"),
+        parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file,
+    ):
+        notes = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+        for batch in file.iter_batches(_ROWS_AT_ONCE):
+            yield from (dict(_cells(row, notes.get("info", {}).get("features", {}))) for row in batch.to_pylist())
 
 
 def _cells(record: dict[str, Any], features: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:

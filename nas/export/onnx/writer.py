@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from nas.common.errors import UserError, import_extra, require
+from nas.common.errors import explaining, import_extra, require
 from nas.export.layers import can_write
 from nas.export.onnx.graph import DEFAULT_OPSET, network_model
 from nas.export.onnx.preprocessing import with_preprocessing
@@ -51,10 +51,8 @@ def onnx_model(source: Source) -> Any:
 def _scripted(source: Source, names: dict[str, Any]) -> bytes:
     file, example = io.BytesIO(), (torch.zeros(2, *source.spec.input.shape),)
     names = {**names, "dynamic_axes": {"images": {0: "batch"}, "logits": {0: "batch"}}}
-    try:
+    with explaining(RuntimeError, f"{source.spec.name} needs a newer --opset"):
         torch.onnx.export(source.model, example, file, opset_version=source.opset, dynamo=False, **names)  # type: ignore[arg-type]
-    except RuntimeError as error:
-        raise UserError(f"{source.spec.name} needs a newer --opset: {str(error)[:200]}") from None
     return file.getvalue()
 
 

@@ -69,6 +69,9 @@ class _JournalLock:
         self._journal = journal
         self._lock = FileLock(journal.with_name(_LOCK))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _JournalLock, (self._journal,)
+
     def acquire(self) -> bool:
         while not self._try():
             heartbeat()  # the holder may have hung, but this worker has not

@@ -65,7 +65,8 @@ class Schedule:
 
     def seconds_left(self, trials: Sequence[Trial], retrainings: Sequence[Trial]) -> float:
         recent = [trial.seconds for trial in trials if trial.state in COUNTED][-10:] or [0.0]
-        work = max(0, self.trials_left(trials)) * (fmean(recent) or 1) + finals_seconds(trials, retrainings, self.plan)
+        left = max(0, self.trials_left(trials)) if self.budget.trials or self.deadline else 0  # only finalists remain
+        work = left * (fmean(recent) or 1) + finals_seconds(trials, retrainings, self.plan)
         return min(work / self.workers, self.deadline - time.time() if self.deadline else float("inf"))
 
     def calibration(

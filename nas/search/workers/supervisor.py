@@ -32,13 +32,13 @@ class WorkerSpec:
     """All that a worker needs. It is pickled and sent to an executor."""
 
     schedule: Schedule
-    open_journal: Callable[[], BaseJournalBackend]
+    journal: BaseJournalBackend
     make_evaluator: Callable[[], Evaluator]
     device_key: str  # the same for the workers that share a device
     strategy: Strategy = field(default_factory=Strategy)
 
     def run(self, name: str, earlier_trials: int) -> None:
-        study = Study(self.open_journal(), self.schedule.plan)
+        study = Study(self.journal, self.schedule.plan)
         if self.strategy.sampler:
             self.strategy.sampler.reseed_rng()  # otherwise every worker's copy would propose the same networks
         Worker(name, self.schedule, study.search, study.finals, self.make_evaluator(), self.strategy).run(

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from nas.architecture.specs import ModelSpec
+from nas.blocks.block import Block
 from nas.common.errors import require
 from nas.common.files import write_text
 from nas.runs.conditions import Serving
 from nas.timing.latency import measure
-from nas.timing.latency.timer import provider_named
+from nas.timing.latency.timer import model_for_timing, provider_named
 from nas.timing.serving import ServingOptions
 from nas.timing.stored import StoredProfile
 
@@ -32,14 +34,18 @@ class FitLatencies(StoredProfile):
 
 
 def write_kit(
-    folder: Path, models: Iterable[bytes], serving: ServingOptions, kind: type[StoredProfile], body: dict[str, Any]
+    folder: Path,
+    subjects: Iterable[tuple[ModelSpec | Block, int]],
+    serving: ServingOptions,
+    kind: type[StoredProfile],
+    body: dict[str, Any],
 ) -> None:
-    """Its measure.py adds the times to `body`, and saves that as a file of this kind."""
+    """Its measure.py times the subjects, each with its classes, and saves `body` and the times as this kind."""
     require(not folder.is_file() and not any(folder.glob("*")), f"--kit {folder} must be a new or empty folder")
     provider = provider_named(serving)
     (folder / "models").mkdir(parents=True)
     is_litert = provider == measure.XNNPACK  # those files hold constant weights, which compress to almost nothing
-    for number, model in enumerate(models, 1):
+    for number, model in enumerate((model_for_timing(*subject, provider) for subject in subjects), 1):
         file = folder / "models" / f"{number:05}.{'tflite.gz' if is_litert else 'onnx'}"
         file.write_bytes(gzip.compress(model, 1) if is_litert else model)
     shutil.copyfile(measure.__file__, folder / "measure.py")

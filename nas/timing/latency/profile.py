@@ -41,6 +41,11 @@ class Manifest:
     donor: str | None = None  # whose cuts the space holds
     _serialise = omitting_defaults("donor")
 
+    @property
+    def subjects(self) -> list[tuple[Architecture | Block, int]]:
+        """In the order of their times, each with its classes."""
+        return [(each, self.classes) for each in self.networks] + [(each, self.classes) for each in self.blocks]
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class LatencyProfile(Manifest, StoredProfile, Tabular):

@@ -1,29 +1,29 @@
 """Making a latency profile, here or with a kit."""
 
 import random
-from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from nas.common.errors import require
-from nas.common.files import to_plain
 from nas.common.progress import bar
 from nas.export.layers import is_described
 from nas.runs.conditions import Serving
 from nas.scaling.coverage import blocks_of
 from nas.space.space import SearchSpace
 from nas.timing.latency import measure
-from nas.timing.latency.kit import write_kit
 from nas.timing.latency.profile import LatencyProfile, Manifest
-from nas.timing.latency.timer import model_for_timing, provider_named
-from nas.timing.serving import ServingOptions
+from nas.timing.latency.timer import model_for_timing
 
 MOST_BLOCKS = 3000  # beyond a sample of this many, a block's time is predicted from its counts
 FITTED_NETWORKS = 40
 
 
 def manifest_for(
-    space: SearchSpace, classes: int, held_out: int, fitted: int = FITTED_NETWORKS, most_blocks: int = MOST_BLOCKS
+    space: SearchSpace,
+    classes: int,
+    held_out: int,
+    fitted: int = FITTED_NETWORKS,
+    most_blocks: int = MOST_BLOCKS,
+    donor: str | None = None,
 ) -> Manifest:
     baseline = space.architecture(space.baseline_picks)
     # Random cuts are all far smaller than their donor, so that is timed at every resolution too.
@@ -33,19 +33,12 @@ def manifest_for(
     require(bool(blocks), "a latency profile needs some built-in blocks in the space")
     blocks = random.Random(0).sample(blocks, min(most_blocks, len(blocks)))
     held_out = min(held_out, len(networks) // 2)
-    return Manifest(space=space.name, classes=classes, held_out=held_out, networks=networks, blocks=blocks)
-
-
-def _models(manifest: Manifest, provider: str) -> Iterator[bytes]:
-    return (model_for_timing(each, manifest.classes, provider) for each in (*manifest.networks, *manifest.blocks))  # type: ignore[arg-type]
+    return Manifest(space=space.name, classes=classes, held_out=held_out, networks=networks, blocks=blocks, donor=donor)
 
 
 def measure_profile(manifest: Manifest, serving: Serving, passes: int | None = None) -> LatencyProfile:
-    models, passes = list(_models(manifest, serving.provider)), passes or measure.PASSES
+    models = [model_for_timing(*subject, serving.provider) for subject in manifest.subjects]
+    passes = passes or measure.PASSES
     with bar("Timing latency", passes, "passes") as progress:
         ms = measure.time_all(lambda: models, serving.provider, serving.threads, passes, progress.update)
     return LatencyProfile(**vars(manifest), serving=serving, ms=ms)
-
-
-def write_profile_kit(manifest: Manifest, folder: Path, serving: ServingOptions) -> None:
-    write_kit(folder, _models(manifest, provider_named(serving)), serving, LatencyProfile, to_plain(manifest))

@@ -1,7 +1,6 @@
 """The short training that scores a candidate."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 
@@ -13,14 +12,13 @@ from nas.data.batches import Batches
 from nas.data.catalog import TEST, TRAIN, VALIDATION
 from nas.data.dataset import Dataset, Examples
 from nas.data.pictures.pixels import Shape
-from nas.data.portable import in_memory
 from nas.device.runtime import Runtime
 from nas.device.streams import Stream
 from nas.models.build import Classifier, build_model
 from nas.runs.conditions import Workload
 from nas.runs.data_record import Statistics
 from nas.runs.search_record import CurvePoint, Proxy
-from nas.training.initialisation import first_pictures, start_from_donor
+from nas.training.initialisation import first_pictures
 from nas.training.proxies.job import TrainingJob
 from nas.training.scoring import DivergedError, Scores, Scoring
 from nas.training.step.batch_norm import adopt_batch_norm_statistics
@@ -28,6 +26,7 @@ from nas.training.step.memory import SEARCH_SHARE, passes_for
 from nas.training.step.optimisation import Optimisation, learning_rate_at
 from nas.training.step.training_step import TrainingStep, prepare_model
 from nas.transfer.donor import Donor
+from nas.transfer.inheritance import inherit
 from nas.transfer.probe import features_of, fit_probe, outputs_of
 
 PROBE = "probe"  # among the splits: the training pictures that a probe is fitted to
@@ -69,12 +68,9 @@ class ProxyData:
     def bytes(self) -> int:
         return sum(len(examples) * examples.shape.bytes for examples in self.splits.values())
 
-    def first(self, pictures: int) -> "ProxyData":
-        """A sample of each split, small enough to send to another process."""
-        return self.map(lambda examples: in_memory(examples.part(slice(pictures))))
-
-    def map(self, change: Callable[[Examples], Examples]) -> "ProxyData":
-        return replace(self, splits={split: change(examples) for split, examples in self.splits.items()})
+    def in_memory(self, most: int | None = None) -> "ProxyData":
+        """To be sent whole to another process, with so many pictures of each split."""
+        return replace(self, splits={split: each.part(slice(most)).in_memory() for split, each in self.splits.items()})
 
 
 @dataclass
@@ -110,8 +106,8 @@ class ProxyTrainer:
             model = build_model(network, self.data.classes)
         if self.donor is None:
             return model.for_data(statistics)
-        model, job.inherited = start_from_donor(
-            model, network, self.donor, examples, statistics, self.runtime.device, size
+        model, job.inherited = inherit(
+            model, network, self.donor, first_pictures(examples, self.runtime.device, size), statistics
         )
         features = features_of(prepare_model(model, self.runtime), self.probed, self.runtime, size)  # type: ignore[arg-type]
         fit_probe(model, features, self.probed.labels, examples.task, self.proxy.balanced)

@@ -14,8 +14,7 @@ from nas.data.augment import Augmentation, augment, mix, resize
 from nas.device.runtime import Runtime
 from nas.device.streams import CudaStream
 from nas.models.build import at_least_fp32
-from nas.models.depthwise import use_depthwise_kernel
-from nas.models.strided import guard_strided
+from nas.models.convolutions import adapt_convolutions
 from nas.models.user_module import classifier_of
 from nas.tasks import CLASSIFICATION, TASKS
 from nas.tasks.task import Task
@@ -27,10 +26,7 @@ from nas.training.step.optimisation import Optimisation, make_optimizer
 
 def prepare_model(model: nn.Module, runtime: Runtime) -> nn.Module:
     model.to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    if runtime.depthwise:
-        use_depthwise_kernel(model, runtime.depthwise)
-    if runtime.device.type == "cpu":
-        guard_strided(model)
+    adapt_convolutions(model, runtime.depthwise)
     return model
 
 
