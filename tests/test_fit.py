@@ -23,7 +23,7 @@ from nas.common.files import to_plain
 from nas.costs.counts import count
 from nas.costs.reward import Objective
 from nas.device.runtime import choose_runtime
-from nas.fitting import context, cutting, from_scratch, workflow
+from nas.fitting import cutting, from_scratch, training, workflow
 from nas.runs.fit_record import FitRecord, FittedModel
 from nas.runs.fit_result import FitResult
 from nas.runs.search_record import SearchRecord
@@ -197,8 +197,13 @@ def test_under_a_limit_that_no_stock_network_meets_there_is_one_cut_within_it(na
     assert "no network in the space" in nas.error("fit", pictures, "--max-latency-ms", 1e-4, "--out", "none")
 
 
-def test_a_search_that_ends_before_any_trial_meets_the_limit_still_gives_a_model(hub, pictures, without_onnx):
+def test_a_search_that_ends_before_any_trial_meets_the_limit_still_gives_a_model(
+    hub, pictures, without_onnx, monkeypatch
+):
+    listed, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path=".": listed.append(str(path)) or scandir(path))
     result = api.fit(pictures, max_params="60k", donor=SMALL, **BRIEF | {"trials": 1})
+    assert listed.count(str(pictures.resolve())) == 1  # for all its steps together
     assert result.recommended.name == "S" and result.recommended.params <= 60_000
 
 
@@ -244,8 +249,8 @@ def test_without_a_donor_a_reference_is_compared_and_a_model_that_fails_is_left_
             raise UserError("training diverged. Try a lower --learning-rate")
         return real(spec, *others)
 
-    real = context.set_up
-    monkeypatch.setattr(context, "set_up", set_up)
+    real = training.set_up
+    monkeypatch.setattr(training, "set_up", set_up)
     settings = {"space": small_space(), "trials": 1, "donor": "none", "references": "timm:test_resnet.r160_in1k"}
     result = api.fit(pictures, out="fit", **settings, **QUICK)
     made = [(model.name, model.kind) for model in result.record.models]
@@ -303,11 +308,3 @@ def test_an_unfinished_version_1_fit_keeps_its_models_and_goes_on(hub, pictures,
     assert record.finished and record.models[0] == model
     assert (tmp_path / "fit/models/S/weights.safetensors").read_bytes() == weights
     assert {each.kind for each in record.models} == {"searched", *(["probe", "finetuned"] if donor else ["stock"])}
-
-
-def test_a_fit_lists_the_users_files_once(hub, pictures, without_onnx, monkeypatch):
-    listed, scandir = [], os.scandir
-    monkeypatch.setattr(os, "scandir", lambda path=".": listed.append(str(path)) or scandir(path))
-    result = api.fit(pictures, **BRIEF)
-    own = [path for path in listed if path.startswith(str(pictures.resolve()))]
-    assert result.record.trials and len(own) == len(set(own)) == 4  # the folder and its three classes

@@ -41,7 +41,7 @@ def data():
     demo = discover("demo", DataOptions())
     some = [(demo.pictures.open(index), demo.labels[index]) for index in range(0, len(demo.labels), 16)]
     images = load(discover(some, DataOptions()), DataOptions(), Shape(16))
-    return ProxyData.of(images, PROXY).first(27)
+    return ProxyData.of(images, PROXY).in_memory(27)
 
 
 def jobs():

@@ -8,7 +8,8 @@ from itertools import islice, pairwise
 
 from nas.architecture.file import save_architecture
 from nas.architecture.value import Architecture
-from nas.costs.reward import LATENCY, MACS
+from nas.costs.counts import count
+from nas.costs.reward import LATENCY
 from nas.fitting.context import FitContext
 from nas.fitting.scouting import most_accurate, probes_of, resolutions
 from nas.fitting.training import train
@@ -22,7 +23,6 @@ from nas.search.limits import least
 from nas.space.derived import space_from
 from nas.space.library import load_space
 from nas.space.space import SearchSpace
-from nas.timing.custom import ARITHMETIC
 
 SIZES = ("S", "M", "L")
 _SEARCH_SHARE, _SIZES_SHARE = 0.28, 0.68  # of the time that is left when each begins
@@ -125,7 +125,7 @@ def _best_under(fit: FitContext, ceilings: list[float], parent: Architecture) ->
 def _last_resorts(fit: FitContext, trials: list[Trial], plan: Plan) -> Iterator[Architecture]:
     """If no trial met the limits: the cheapest trial and then the smallest cut, each on ever fewer pixels."""
     space, cheapest = plan.search_space, sorted(trials, key=lambda trial: trial.custom_costs[fit.costs.front_cost])[:1]
-    smallest = least(space, ARITHMETIC[MACS], plan.target)
+    smallest = least(space, lambda network: count(network, plan.target.classes).macs)
     for network in (*(space.architecture(t.picks) for t in cheapest), replace(smallest, resolution=space.resolution)):
         yield from (fit.at(network, size) for size in reversed(space.resolutions) if size <= network.resolution)
 

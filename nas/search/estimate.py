@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nas.architecture.value import Architecture
-from nas.costs.reward import MACS
+from nas.costs.counts import count
 from nas.device.runtime import Runtime, unless_out_of_memory
 from nas.runs.calibration import CALIBRATE_AFTER
 from nas.runs.conditions import Conditions
@@ -20,7 +20,6 @@ from nas.search.samplers.cost_model import CostModel
 from nas.search.samplers.guided import RANDOM_TRIALS
 from nas.search.workers.evaluator import proxy_workload, step_timer_for
 from nas.search.workers.stopping import rung_steps
-from nas.timing.custom import ARITHMETIC
 from nas.training.step.graph import CaptureError
 
 # Typical step times, as positions on a log scale from the space's fastest network (0) to its baseline (1).
@@ -57,7 +56,7 @@ def measure_speed(conditions: Conditions, plan: Plan) -> DeviceSpeed:
         sample = [space.random_picks(random.Random(seed)) for seed in range(64)]
         predicted = CostModel(plan, [])(sample).cost.step_ms
         random_ms = step_ms(space.architecture(sample[np.abs(predicted - predicted.mean()).argmin()]))
-    fastest, started = least(space, ARITHMETIC[MACS], workload), time.perf_counter()
+    fastest, started = least(space, lambda network: count(network, workload.classes).macs), time.perf_counter()
     return DeviceSpeed(step_ms(fastest), random_ms, time.perf_counter() - started)
 
 
