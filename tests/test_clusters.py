@@ -30,7 +30,7 @@ from nas.common.passwords import hide_passwords
 from nas.runs.search_record import SearchRecord
 from nas.search.storage import postgres as storage_module
 from nas.search.storage.database import Database, connection_settings
-from nas.search.storage.postgres import PostgresJournal, PostgresStorage
+from nas.search.storage.postgres import _TABLES, PostgresJournal, PostgresStorage
 from nas.search.storage.study import Study
 
 
@@ -43,7 +43,7 @@ def server(needs):
 
 def open_study(server, name):
     study = PostgresJournal(Database(connection_settings(server.url), retry_seconds=60), name)
-    study.create_tables()
+    study.database.run(_TABLES)
     return study
 
 

@@ -16,7 +16,7 @@ import pydantic
 import yaml
 from platformdirs import user_cache_path
 
-from nas.common.errors import UserError, allowed, explaining
+from nas.common.errors import UserError, allowed, explaining, require
 
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
@@ -125,17 +125,23 @@ def read_document(path: Path, kind: str, version: int, *, hand_edited: bool = Fa
     if hand_edited:
         document = lower_keys(document, path)
     found = document.pop("format", None) if isinstance(document, dict) else None
-    if str(found).lower() != f"stepnas-{kind}":
-        raise UserError(f'{path} is no {kind} file: its "format" is {found!r}, not "stepnas-{kind}"')
+    require(
+        str(found).lower() == f"stepnas-{kind}",
+        f'{path} is no {kind} file: its "format" is {found!r}, not "stepnas-{kind}"',
+    )
     check_version(document.pop("version", None), version, path)
     return document
 
 
 def check_version(found: object, newest: int, source: object) -> None:
-    if not str(found).isdecimal() or int(str(found)) < 1:
-        raise UserError(f"{source}: version must be a whole number from 1 to {newest}, not {found!r}")
-    if int(str(found)) > newest:
-        raise UserError(f"{source} has format version {found}; this release reads up to {newest}. Upgrade stepnas")
+    require(
+        str(found).isdecimal() and int(str(found)) >= 1,
+        f"{source}: version must be a whole number from 1 to {newest}, not {found!r}",
+    )
+    require(
+        int(str(found)) <= newest,
+        f"{source} has format version {found}; this release reads up to {newest}. Upgrade stepnas",
+    )
 
 
 class _StrictLoader(yaml.SafeLoader):
@@ -164,10 +170,10 @@ def read_yaml(path: Path) -> Any:
 
 
 def _read_small(path: Path) -> bytes:
-    if path.stat().st_size > MAX_EDITED_FILE_BYTES:
-        raise UserError(
-            f"{path} is over the {MAX_EDITED_FILE_BYTES:,}-byte limit for such a file. Is it the right one?"
-        )
+    require(
+        path.stat().st_size <= MAX_EDITED_FILE_BYTES,
+        f"{path} is over the {MAX_EDITED_FILE_BYTES:,}-byte limit for such a file. Is it the right one?",
+    )
     return path.read_bytes()
 
 

@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from nas.common.errors import UserError, allowed, require
@@ -86,7 +87,9 @@ def one_of(values: Iterable[Any]) -> Callable[[object], Any]:
 
 
 def _spelling(value: object) -> str:
-    return str(value).strip().lower().removesuffix(".0")
+    with suppress(ValueError):
+        return str(float(str(value)))
+    return str(value).strip().lower()
 
 
 def listed(value: object) -> list[Any]:

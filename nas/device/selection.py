@@ -4,7 +4,7 @@ import re
 
 import torch
 
-from nas.common.errors import UserError, require
+from nas.common.errors import require
 from nas.common.progress import counted, log, warn_once
 from nas.device import nvml
 
@@ -25,8 +25,7 @@ def choose_device(name: str | None) -> torch.device:
     if torch.cuda.is_available():
         return _choose_gpu(name)
     cause = "check the driver and CUDA_VISIBLE_DEVICES" if torch.version.cuda else "this torch was built without CUDA"
-    if name != "auto":
-        raise UserError(f"--device {name}: torch can use no GPU ({cause}). Use --device cpu to run on the CPU")
+    require(name == "auto", f"--device {name}: torch can use no GPU ({cause}). Use --device cpu to run on the CPU")
     if nvml.gpu_count():
         log.warning("this machine has an NVIDIA GPU that torch cannot use (%s), so the CPU is used", cause)
     return torch.device("cpu")

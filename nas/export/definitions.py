@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
-from nas.common.errors import UserError, require
+from nas.common.errors import require
 
 _ADVICE = "Use --format onnx or pt2 instead"
 
@@ -31,8 +31,10 @@ class _Collector:
 
     def add_object(self, thing: Any) -> None:
         name = getattr(thing, "__qualname__", repr(thing))
-        if not self._add(_source_file(thing), name):
-            raise UserError(f"{name} cannot be copied, since it is not defined at the top level of a file. {_ADVICE}")
+        require(
+            self._add(_source_file(thing), name),
+            f"{name} cannot be copied, since it is not defined at the top level of a file. {_ADVICE}",
+        )
 
     def _add(self, file: str, name: str) -> bool:
         """Copy the definition of `name` and its dependencies. False if the file's top level does not bind it."""

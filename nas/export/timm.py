@@ -191,6 +191,8 @@ def _block_arguments(block: Block) -> dict[str, Any]:
 def rename_for_timm(ours: nn.Module, theirs: nn.Module) -> dict[str, Tensor]:
     """Our tensors under timm's names. Both networks list theirs in the order of the forward pass."""
     source, target = ours.state_dict(), theirs.state_dict()
-    if [tensor.numel() for tensor in source.values()] != [tensor.numel() for tensor in target.values()]:
-        raise UserError("this version of timm builds another network from that description. Use --format python")
+    require(
+        [tensor.numel() for tensor in source.values()] == [tensor.numel() for tensor in target.values()],
+        "this version of timm builds another network from that description. Use --format python",
+    )
     return {name: tensor.reshape(target[name].shape) for name, tensor in zip(target, source.values(), strict=True)}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from nas.architecture.value import Architecture, Regularisation
-from nas.common.errors import UserError
+from nas.common.errors import require
 
 MAX_RESOLUTION = 480
 GROWTH = {"S": 0.0, "M": 1.0, "L": 2.5}
@@ -93,13 +93,15 @@ def scale_to_budgets(
     broken_limit: Callable[[Architecture], str | None] = lambda _: None,
 ) -> dict[str, Architecture]:
     """For each step-time budget, the largest scaled network within it."""
-    if len(budgets) != len(GROWTH) or list(budgets) != sorted(set(budgets)):
-        raise UserError("--step-ms takes three rising budgets, for S, M and L, such as 20,40,80")
-    if (smallest := step_ms(grow(base, 0, max_resolution))) > budgets[0]:
-        raise UserError(
-            f"{base.name} already takes {smallest:.1f} ms a step, over the {budgets[0]:g} ms budget, and scaling only "
-            "grows a network. Raise the budget, or search with --max-step-ms"
-        )
+    require(
+        len(budgets) == len(GROWTH) and list(budgets) == sorted(set(budgets)),
+        "--step-ms takes three rising budgets, for S, M and L, such as 20,40,80",
+    )
+    require(
+        (smallest := step_ms(grow(base, 0, max_resolution))) <= budgets[0],
+        f"{base.name} already takes {smallest:.1f} ms a step, over the {budgets[0]:g} ms budget, and scaling only "
+        "grows a network. Raise the budget, or search with --max-step-ms",
+    )
     _refuse_if_over(base, broken_limit, max_resolution)
 
     def cost(network: Architecture) -> float:
@@ -112,8 +114,10 @@ def scale_to_budgets(
 def _refuse_if_over(
     base: Architecture, broken_limit: Callable[[Architecture], str | None], max_resolution: int | None
 ) -> None:
-    if broken := broken_limit(grow(base, 0, max_resolution)):
-        raise UserError(f"{base.name} cannot grow: {broken}. Raise the limit, or search with it")
+    require(
+        not (broken := broken_limit(grow(base, 0, max_resolution))),
+        f"{base.name} cannot grow: {broken}. Raise the limit, or search with it",
+    )
 
 
 def _largest_within(

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from nas.common.errors import UserError, allowed
+from nas.common.errors import allowed, require
 from nas.common.files import PathLike, read_yaml
 from nas.space.parse import parse_space
 from nas.space.space import SearchSpace
@@ -25,8 +25,7 @@ def load_space(space: SearchSpace | Mapping[str, Any] | PathLike) -> SearchSpace
     if isinstance(space, Mapping):
         return parse_space(dict(space))
     path = _FOLDER / f"{str(space).lower()}.yaml" if is_built_in(space) else Path(space).expanduser()
-    if not path.is_file():
-        raise UserError(f"there is no space or file named {space}. {allowed(space, BUILT_IN)}, or a YAML file")
+    require(path.is_file(), f"there is no space or file named {space}. {allowed(space, BUILT_IN)}, or a YAML file")
     return parse_space(read_yaml(path), str(path), path.stem)
 
 

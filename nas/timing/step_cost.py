@@ -1,5 +1,6 @@
 """Step time as a function of the network, for sizing a family to budgets."""
 
+import math
 from collections.abc import Callable
 from functools import cache
 
@@ -39,13 +40,10 @@ def step_cost(
             runtime.release_memory()
             return timer().step_ms(network, workload, CAREFUL)
 
-    known: dict[str, float] = {}
-
+    @cache
     def cost(network: Architecture) -> float:
-        if network.id not in known:
-            known[network.id] = float("inf")
-            with unless_out_of_memory():
-                known[network.id] = step_ms(network)
-        return known[network.id]
+        with unless_out_of_memory():
+            return step_ms(network)
+        return math.inf
 
     return cost, conditions

@@ -9,7 +9,7 @@ from typing import Any
 
 from nas.architecture.specs import ModelSpec, TimmModel
 from nas.architecture.value import Architecture
-from nas.common.errors import UserError, allowed, require
+from nas.common.errors import allowed, require
 from nas.common.files import PathLike, check_keys, check_version, from_plain, read_yaml
 from nas.common.progress import log
 from nas.costs.counts import count
@@ -29,8 +29,7 @@ _PEAK_RATES = {"adamw": 0.005, "muon": 0.0125, "sgd": 0.1, "rmsprop": 0.004}  # 
 def read_recipe(recipe: PathLike, overrides: Mapping[str, Any]) -> ChainMap[str, Any]:
     """Two layers: the user's own values, and under them those of the built-in recipes, which the data may overrule."""
     path = _FOLDER / f"{recipe}.yaml" if recipe in BUILT_IN else Path(recipe).expanduser()
-    if not path.is_file():
-        raise UserError(f"there is no recipe or file named {recipe}. {allowed(recipe, BUILT_IN)}, or a YAML file")
+    require(path.is_file(), f"there is no recipe or file named {recipe}. {allowed(recipe, BUILT_IN)}, or a YAML file")
     default, named, own = _layer(read_yaml(_FOLDER / "default.yaml")), _layer(read_yaml(path), path), _layer(overrides)
     if "epochs" in own:
         own.setdefault("min_steps", 0)  # epochs that the user asked for are not raised

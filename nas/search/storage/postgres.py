@@ -47,10 +47,6 @@ class PostgresJournal(BaseJournalBackend):
     def __init__(self, database: Database, name: str) -> None:
         self.database, self.name = database, name
 
-    def create_tables(self) -> None:
-        with self.database.advisory_lock():
-            self.database.run(_TABLES)
-
     def read_logs(self, log_number_from: int) -> list[dict[str, Any]]:
         statement = "SELECT entry FROM stepnas_journal WHERE study = %s AND number >= %s ORDER BY number"
         return [json.loads(entry) for (entry,) in self.database.run(statement, self.name, log_number_from)]
@@ -145,7 +141,8 @@ class PostgresStorage(FolderStorage):
 def open_postgres(folder: Path, url: str, study: str | None, hang_timeout: float) -> Iterator[PostgresStorage]:
     database, name = Database(connection_settings(url)), study or DEFAULT_STUDY
     try:
-        PostgresJournal(database, name).create_tables()
+        with database.advisory_lock():
+            database.run(_TABLES)
         database.retry_seconds = _OUTAGE_SECONDS  # only now, so that a wrong address or password fails at once
         yield PostgresStorage(folder, database, name, hang_timeout)
     finally:
