@@ -8,10 +8,13 @@ import pytest
 import torch
 import yaml
 from helpers import SAMPLES
+from hypothesis import given
+from hypothesis import strategies as st
 
 import nas as package
 from nas import DataOptions, UserError, api
 from nas.cli import build_parser
+from nas.cli.output import table
 from nas.common.config import read_config
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -156,3 +159,16 @@ def test_two_numbers_are_never_read_as_one(typed):
     with pytest.raises(UserError, match="is not understood"):
         api.SearchOptions(max_step_ms=typed)
     assert api.SearchOptions(time=" 1h 30 m", max_params="1 500 k").given() == {"time": 5400, "max_params": 1.5e6}
+
+
+@given(st.lists(st.integers(1, 25), min_size=1, max_size=15), st.booleans())
+def test_a_table_fits_100_columns_and_loses_no_cell(widths, ends_in_text):
+    row = [chr(ord("a") + place) * width for place, width in enumerate(widths)] + ["one two-three " * 9] * ends_in_text
+    text = table(list(map(str, range(len(row)))), [row], (0, -1) if ends_in_text else (0,))
+    assert max(map(len, text.splitlines())) <= 100
+    assert set(" ".join(row).split()) <= set(text.split()) and text.count("two-three") == 9 * ends_in_text
+
+
+def test_the_help_of_fit_begins_with_its_main_flags():
+    lines = build_parser()._subparsers._group_actions[0].choices["fit"].format_help().splitlines()
+    assert lines[:2] == ["usage: nas fit [DATA] [options]", ""] and "--max-latency-ms" in "".join(lines[:20])

@@ -141,18 +141,20 @@ class Stage:
     def _blocks_by_input(self) -> dict[tuple[int, int, int | None], list[Block]]:
         return {}
 
+    def text(self, key: str) -> str:
+        """One of its values or, if its blocks differ in that, each of theirs, as in 5/3/3."""
+        values = [own[key] if key in own else getattr(self, key) for own in self.values_by_block()]
+        texts = [f"{value:.3g}" if isinstance(value, float) else str(value) for value in values]
+        return "/".join(texts) if len(set(texts)) > 1 else texts[0]
+
     def __str__(self) -> str:
         """Such as MB4k3-24x2: the block, expansion, kernel, channels and layers. Unusual choices follow in brackets."""
         kind = registry.find(self.block)
         blocks, usual = self.values_by_block(), {"se": kind.default_se} | {k: v[0] for k, v in kind.choices.items()}
 
-        def text(key: str) -> str:
-            values = [f"{own[key]:.3g}" if isinstance(own[key], float) else str(own[key]) for own in blocks]
-            return "/".join(values) if len(set(values)) > 1 else values[0]
-
-        unusual = [f"{key}={text(key)}" for key in usual if any(own[key] != usual[key] for own in blocks)]
+        unusual = [f"{key}={self.text(key)}" for key in usual if any(own[key] != usual[key] for own in blocks)]
         unusual += [str(self.activation)] * (self.activation != kind.default_activation)
-        name = f"{kind.short_name}{text('expansion') if kind.has_expansion else '-'}k{text('kernel')}"
+        name = f"{kind.short_name}{self.text('expansion') if kind.has_expansion else '-'}k{self.text('kernel')}"
         return f"{name}-{self.channels}x{self.layers}" + (f"({','.join(unusual)})" if unusual else "")
 
 

@@ -28,7 +28,7 @@ from nas.cli import (
     show,
     train,
 )
-from nas.cli.arguments import add_arguments
+from nas.cli.arguments import add_arguments, usage
 from nas.common import shell
 from nas.common.errors import UserError
 from nas.common.passwords import hide_passwords
@@ -87,6 +87,7 @@ def build_parser() -> argparse.ArgumentParser:
         name = module.__name__.rpartition(".")[2].replace("_", "-")
         command = commands.add_parser(
             name,
+            usage=usage(module.ARGUMENTS),
             help=module.__doc__,
             description=module.__doc__,
             epilog=f"Example: {module.EXAMPLE}",

@@ -38,6 +38,13 @@ RUNTIME = {
 }
 
 
+def usage(arguments: Mapping[str, Option]) -> str:
+    """One line. argparse's own would list every flag before the help does."""
+    forms = {1: "{}", "?": "[{}]", "+": "{}..."}
+    words = [forms[each.positional].format(each.metavar) for each in arguments.values() if each.positional]
+    return " ".join(["%(prog)s", *words, "[options]"])
+
+
 def add_arguments(parser: argparse.ArgumentParser, arguments: Mapping[str, Option]) -> None:
     """One that is left out gives None."""
     groups: dict[str | None, Any] = {None: parser}

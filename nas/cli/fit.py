@@ -6,8 +6,10 @@ from pathlib import Path
 from nas import api
 from nas.cli import arguments as flags
 from nas.cli.output import Output, paragraphs, table
+from nas.common.options import Option
 from nas.common.progress import count, counted, duration
 from nas.common.shell import command
+from nas.common.units import resolution
 from nas.fitting.config import SEARCH_ONLY, FitOptions
 from nas.runs.fit_record import ONNX_FILE
 from nas.runs.fit_result import FitResult
@@ -24,6 +26,9 @@ ARGUMENTS = {
         for name, each in FitOptions.declared().items()
         if name not in (*_FIRST, *SEARCH_ONLY)
     },
+    "resolution": Option(
+        "the short side, or height x width as in 64x256 (default: several are tried)", resolution, "PX"
+    ),
     **flags.DATA_OR_CONFIG,
 }
 

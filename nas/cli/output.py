@@ -1,10 +1,16 @@
 """What a command prints."""
 
+from bisect import bisect
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 from pathlib import Path
+from textwrap import fill
 from typing import Any, NamedTuple
 
-from tabulate import tabulate
+import tabulate
+
+_GAP, _NARROWEST_WRAPPED = 2, 30
+tabulate.MIN_PADDING = 0
 
 
 class Output(NamedTuple):
@@ -12,10 +18,25 @@ class Output(NamedTuple):
     text: str
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: Iterable[int] = (0,)) -> str:
-    rows, left = list(rows), {column % len(header) for column in text_columns}
+def table(
+    header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: Iterable[int] = (0,), width: int = 100
+) -> str:
+    """If it is too wide, a last column of text is wrapped, or else the columns go on in another table."""
+    left = {column % len(header) for column in text_columns}
+    cells = [["-" if cell is None else str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(header, *cells, strict=True)]
+    ends = [end - _GAP for end in accumulate(each + _GAP for each in widths)]
+    room, fitting = width - ends[-1] + widths[-1], bisect(ends, width)
+    if len(header) - 1 in left and room >= _NARROWEST_WRAPPED:
+        cells = [[*row[:-1], fill(row[-1], room, break_long_words=False, break_on_hyphens=False)] for row in cells]
+    elif 1 < fitting < len(header):
+        tables = []
+        for part in (range(fitting), [0, *range(fitting, len(header))]):
+            titles, *own = ([row[n] for n in part] for row in (header, *cells))
+            tables.append(table(titles, own, [place for place, n in enumerate(part) if n in left], width))
+        return paragraphs(*tables)
     alignment = ["left" if column in left else "right" for column in range(len(header))]
-    return tabulate(rows, header, colalign=alignment if rows else None, disable_numparse=True, missingval="-")
+    return tabulate.tabulate(cells, header, colalign=alignment if cells else None, disable_numparse=True)
 
 
 def paragraphs(*parts: str | None) -> str:

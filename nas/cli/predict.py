@@ -1,5 +1,7 @@
 """Label pictures with a trained model."""
 
+import sys
+
 from nas import api
 from nas.cli import arguments as flags
 from nas.cli.output import Output, table
@@ -39,4 +41,5 @@ def execute(values: flags.Values) -> Output:
         )[: len(header)]
         for entry in found.predictions
     ]
-    return Output(to_plain(found), f"{table(header, rows, (0, 1, 3))}\n\nPredicted on {found.device}")
+    text = table(header, rows, (0, 1, 3), sys.maxsize)  # each picture keeps to one line, for grep
+    return Output(to_plain(found), f"{text}\n\nPredicted on {found.device}")
