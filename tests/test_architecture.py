@@ -3,6 +3,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from helpers import SAMPLES, small_network, write_classes
 from hypothesis import given
@@ -121,3 +122,11 @@ def test_light_commands_import_neither_torch_nor_optuna(tmp_path, words):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0
     assert "nas.cli" in imported and not imported & {"torch", "optuna"}
+
+
+def test_numpy_numbers_name_the_same_network():
+    assert Stage("mbconv", np.int64(3), np.float32(2.3), 1, 8, 1, np.float32(0.1)) == Stage(
+        "mbconv", 3, 2.3, 1, 8, 1, 0.1
+    )
+    with pytest.raises(UserError, match="se: this takes a ratio"):
+        Stage("mbconv", 3, 1, 1, 8, 1, np.True_)

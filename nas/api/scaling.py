@@ -124,7 +124,7 @@ def scale(
             run[0].record.plan.target.batch_size if run and not profile else None
         )
         cost, conditions = step_cost(base, classes, batch_size, device, precision, mode, profile)
-        sizes = scale_to_budgets(base, units.numbers(step_ms), cost, max_resolution, broken_limit)
+        sizes = scale_to_budgets(base, parsed("--step-ms", units.numbers, step_ms), cost, max_resolution, broken_limit)
         family = Family(sizes, {size: cost(network) for size, network in sizes.items()}, conditions)
     for size, path in paths.items():
         save_architecture(family[size], path)

@@ -77,5 +77,5 @@ def check_proxy(
         DataOptions.merged(settings),
         SearchOptions.merged(settings),
         parsed("--networks", units.count, networks),
-        parsed("--budgets", units.numbers, budgets),
+        [parsed("--budgets", units.positive, each) for each in units.listed(budgets)],
     )

@@ -134,12 +134,15 @@ def profile(
     path = None if out is None else Path(out).expanduser()
     if path:
         refuse_to_destroy(path, (LatencyProfile if serving.given() else Profile).KIND, force)
-    workload = Workload(resolution=space.resolution, batch_size=batch_size, classes=classes)
     made: Profile | LatencyProfile
     if serving.given():
-        made = measure_profile(manifest_for(space, workload.classes, held_out, donor=donor), serving_here(serving))
+        made = measure_profile(
+            manifest_for(space, parsed("--classes", choices.classes, classes), held_out, donor=donor),
+            serving_here(serving),
+        )
     else:
         space = replace(space, overall=())  # a profile of step times is for one resolution, stem and head
+        workload = Workload(resolution=space.resolution, batch_size=batch_size, classes=classes)
         made = make_profile(space, workload, choose_runtime(device, precision, mode), family, max_resolution, held_out)
     if path:
         made.save(path)

@@ -182,13 +182,13 @@ class Regularisation:
     mixup: float = 0.0
 
     def __post_init__(self) -> None:
-        share = units.within(units.number, 0, 0.999)
+        share = units.within(float, 0, 0.999)
         parse_fields(
             self,
             dropout=share,
             stochastic_depth=share,
-            randaugment=units.within(units.number, 0, 30),
-            mixup=units.within(units.number, 0, 10),
+            randaugment=units.within(float, 0, 30),
+            mixup=units.within(float, 0, 10),
         )
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from nas.common.errors import require
+from nas.common.errors import UserError, explaining, require
 from nas.common.units import letters, number, one_of, whole_number, within
 
 ACTIVATIONS = ("silu", "relu", "relu6", "gelu", "hardswish")
@@ -35,7 +35,8 @@ def se(value: object) -> float | None:
     """The squeeze-excite ratio. None leaves it to the block kind."""
     if value is None or str(value).lower() == "auto":
         return None
-    return DEFAULT_SE * value if isinstance(value, bool) else within(number, 0, MAX_SE)(value)
+    with explaining(UserError, "this takes a ratio such as 0.25, true, false or auto"):
+        return DEFAULT_SE * value if isinstance(value, bool) else within(number, 0, MAX_SE)(value)
 
 
 def activation(value: object) -> str | None:

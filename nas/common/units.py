@@ -7,16 +7,18 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from nas.common.errors import UserError, allowed, require
+import numpy as np
+
+from nas.common.errors import UserError, allowed, located, require
 
 ABOVE_ZERO = math.ulp(0)
 
 
 def _with_units(value: object, units: dict[str, float], example: str) -> float:
-    if hasattr(value, "__float__") and not isinstance(value, bool):
+    if hasattr(value, "__float__") and not isinstance(value, bool | np.generic):  # float32's 0.1 is read as 0.1
         return float(value)  # type: ignore[arg-type]
     compact = re.sub(r"(?<![\d\s])\s+|\s+(?![\d\s])|_", "", str(value).strip().lower())  # "16 24" is not 1624
-    terms = re.findall(r"((?:^-)?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)([a-z%]*)", compact)
+    terms = re.findall(r"((?:^[-+])?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)([a-z%]*)", compact)
     is_whole = terms and "".join(map("".join, terms)) == compact and all(unit for _, unit in terms[:-1])
     if not is_whole or any(unit not in units for _, unit in terms):
         raise UserError(f"{value!r} is not understood. Write it as {example}")
@@ -35,7 +37,7 @@ def whole_number(value: object) -> int:
     return int(found)
 
 
-def within(read: Callable[[Any], Any], low: float, high: float = math.inf) -> Callable[[Any], Any]:
+def within(read: Callable[[Any], Any], low: float, high: float = math.inf, why: str = "") -> Callable[[Any], Any]:
     """A reader that also checks a range. With a `low` of ABOVE_ZERO, 0 itself is left out."""
     if low == ABOVE_ZERO:
         bounds = "above 0" if math.isinf(high) else f"above 0 and at most {high:,}"
@@ -43,7 +45,7 @@ def within(read: Callable[[Any], Any], low: float, high: float = math.inf) -> Ca
         bounds = f"{low:,} or more" if math.isinf(high) else f"{low:,} to {high:,}"
 
     def checked(value: object) -> Any:
-        require(low <= (found := read(value)) <= high and math.isfinite(found), f"must be {bounds}, not {value}")
+        require(low <= (found := read(value)) <= high and math.isfinite(found), f"must be {bounds}, not {value}{why}")
         return found
 
     return checked
@@ -97,7 +99,7 @@ def listed(value: object) -> list[Any]:
 
 
 def numbers(value: object) -> list[float]:
-    return [positive(item) for item in listed(value)]
+    return [_with_units(item, {"": 1}, "20,40,80") for item in listed(value)]
 
 
 def whole_numbers(value: object) -> list[int]:
@@ -148,7 +150,7 @@ def assignments(value: object) -> dict[str, Any]:
 
 def named(read: Callable[[Any], Any]) -> Callable[[object], dict[str, Any]]:
     """A reader of NAME=VALUE words, or of a mapping."""
-    return lambda value: {name: read(given) for name, given in assignments(value).items()}
+    return lambda value: {name: located(name)(read)(given) for name, given in assignments(value).items()}
 
 
 class Resolution(int):

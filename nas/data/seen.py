@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nas.common.errors import explaining
+from nas.common.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,9 @@ def group_digest(column: str, name: str) -> int:
 
 
 def load_seen(path: Path) -> np.ndarray:
-    with explaining(
-        (OSError, ValueError, EOFError),
-        f"{path} is missing or damaged",
-        "It lists the pictures that the model has seen, so restore it from a copy",
-    ):
+    try:
         return np.load(path, allow_pickle=False)
+    except (OSError, ValueError, EOFError):
+        raise UserError(
+            f"{path} is missing or damaged. It lists the pictures that the model has seen, so restore it from a copy"
+        ) from None

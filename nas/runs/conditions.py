@@ -9,6 +9,7 @@ from nas.common.progress import counted
 from nas.common.units import whole_number, within
 
 DEFAULT_BATCH_SIZE = 64
+read_batch_size = within(whole_number, 2, why=", since batch norm needs two pictures")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +20,7 @@ class Workload:
 
     def __post_init__(self) -> None:
         parse_fields(self, resolution=choices.resolution, classes=choices.classes)
-        vars(self).update(batch_size=parsed("--batch-size", within(whole_number, 2), self.batch_size))  # for batch norm
+        vars(self).update(batch_size=parsed("--batch-size", read_batch_size, self.batch_size))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -29,6 +29,7 @@ from nas.common.units import (
 )
 from nas.costs.reward import Objective
 from nas.data.options import DataOptions
+from nas.runs.conditions import read_batch_size
 from nas.runs.search_record import Budget, Plan
 from nas.space.library import BUILT_IN
 from nas.timing.serving import ServingOptions, exponent
@@ -153,7 +154,7 @@ class SearchOptions(ServingOptions, DeviceOptions):
     )
     batch_size: int | None = _target(
         "the batch size that step times are measured at (default 64)",
-        within(whole_number, 2),
+        read_batch_size,
         "N",
         recorded="target.batch_size",
     )

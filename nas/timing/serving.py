@@ -13,7 +13,7 @@ from nas.runs.search_record import Plan, Trial
 from nas.timing.custom import CostFunction, cost_functions, measure_costs
 
 _serving = partial(option, group="the cost of serving the model")
-exponent = within(number, -10, 0)  # above 0, a cost would be rewarded
+exponent = within(number, -10, 0, ". Above 0, it would reward cost")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,5 @@
 """Step time as a function of the network, for sizing a family to budgets."""
 
-import math
 from collections.abc import Callable
 from functools import cache
 
@@ -40,10 +39,13 @@ def step_cost(
             runtime.release_memory()
             return timer().step_ms(network, workload, CAREFUL)
 
-    @cache
+    known: dict[str, float] = {}
+
     def cost(network: Architecture) -> float:
-        with unless_out_of_memory():
-            return step_ms(network)
-        return math.inf
+        if network.id not in known:
+            known[network.id] = float("inf")
+            with unless_out_of_memory():
+                known[network.id] = step_ms(network)
+        return known[network.id]
 
     return cost, conditions

@@ -14,10 +14,11 @@ from nas.timing.custom import CostFunction, measure_costs
 from nas.timing.profile import Profile
 from nas.timing.step_time import QUICK, ROUGH, StepTimer
 from nas.training.proxies.job import TrainingJob
-from nas.training.proxies.pack import Pack, UserTrainer
+from nas.training.proxies.pack import Pack
 from nas.training.proxies.pack_size import Packing
 from nas.training.proxies.proxy import ProxyData, ProxyTrainer
 from nas.training.proxies.timeline import Timeline
+from nas.training.recipe_files import field
 from nas.transfer.donor import Donor
 
 
@@ -28,6 +29,32 @@ def proxy_workload(proxy: Proxy, classes: int) -> Workload:
 def step_timer_for(plan: Plan, runtime: Runtime) -> StepTimer:
     workload = proxy_workload(plan.proxy, plan.target.classes)
     return StepTimer(runtime, plan.baseline_architecture, workload, plan.reference_ms)
+
+
+@dataclass
+class UserPack:
+    """In place of a Pack, for the user's own training function, which returns only when it is done."""
+
+    function: Callable[[TrainingJob], float]
+    timeline: Timeline
+    _jobs: list[TrainingJob] = field(default_factory=list)
+
+    def add(self, job: TrainingJob) -> None:
+        self._jobs.append(job)
+
+    def top_up(self) -> None:
+        """Nothing trains in the background."""
+
+    def take_finished(self, wait: bool) -> list[TrainingJob]:
+        jobs = [self._jobs.pop(0) for _ in range(len(self._jobs) if wait else 0)]
+        for job in jobs:
+            before = self.timeline.totals()["training"]
+            with self.timeline.during("training"), job.catching_failure():
+                accuracy = self.function(job)
+                if not job.was_stopped:
+                    job.add_point(job.steps, accuracy)
+            job.training_seconds = self.timeline.totals()["training"] - before
+        return jobs
 
 
 @dataclass
@@ -49,9 +76,9 @@ class Evaluator:
         self._timer = step_timer_for(self.plan, self.runtime)
 
     @cached_property
-    def _pack(self) -> Pack:
+    def _pack(self) -> Pack | UserPack:
         if self.function:
-            return Pack(UserTrainer(self.function, self.runtime), timeline=self.timeline)
+            return UserPack(self.function, self.timeline)
         concurrent = self.packing.concurrent and self.runtime.cuda_graph
         return Pack(ProxyTrainer(self.data, self.plan.proxy, self.runtime, self.donor), concurrent, self.timeline)
 

@@ -6,10 +6,8 @@ every stream, and is free for other work while the GPU runs them. On a CPU the m
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 
-from nas.device.runtime import Runtime
 from nas.device.streams import ConcurrentStream, Event, Stream
 from nas.training.proxies.job import TrainingJob
 from nas.training.proxies.proxy import ProxyTrainer, ProxyTraining
@@ -22,24 +20,10 @@ _POLL_SECONDS = 0.0005
 _SET_UP, _READ_RESULTS = "set up", "read results"
 
 
-@dataclass(frozen=True)
-class UserTrainer:
-    """The user's own training function, which returns only when it is done."""
-
-    function: Callable[[TrainingJob], float]
-    runtime: Runtime
-
-    def work(self, job: TrainingJob) -> Iterator[str]:
-        accuracy = self.function(job)
-        if not job.was_stopped:
-            job.add_point(job.steps, accuracy)
-        yield "training"
-
-
 class _Member:
-    def __init__(self, job: TrainingJob, stream: Stream, trainer: ProxyTrainer | UserTrainer) -> None:
+    def __init__(self, job: TrainingJob, stream: Stream, trainer: ProxyTrainer) -> None:
         self.job, self.stream = job, stream
-        self.work = trainer.work(job) if isinstance(trainer, UserTrainer) else _work(job, stream, trainer)
+        self.work = _work(job, stream, trainer)
         self.queued: deque[tuple[str, Event, Event]] = deque()  # an activity, its start and its end
         self.awaits_results = False
         self.has_ended = False
@@ -78,9 +62,7 @@ def _work(job: TrainingJob, stream: Stream, trainer: ProxyTrainer) -> Iterator[s
 class Pack:
     """A job's result is the same whichever others it trains beside, and whenever it joins."""
 
-    def __init__(
-        self, trainer: ProxyTrainer | UserTrainer, concurrent: bool = False, timeline: Timeline | None = None
-    ) -> None:
+    def __init__(self, trainer: ProxyTrainer, concurrent: bool = False, timeline: Timeline | None = None) -> None:
         self._trainer, self._concurrent, self._timeline = trainer, concurrent, timeline or Timeline()
         self._members: list[_Member] = []
 
