@@ -14,7 +14,7 @@ from nas.data.dataset import load
 from nas.data.discovery import discover
 from nas.data.pictures.pixels import Shape
 from nas.data.sources import archives
-from nas.data.sources.arrays import Arrays, PictureArray
+from nas.data.sources.arrays import read_arrays
 from nas.data.sources.readers import READERS
 
 EIGHT_EACH = dict.fromkeys(CLASSES, 8)
@@ -243,8 +243,8 @@ def test_a_new_source_is_one_reader_and_one_line(monkeypatch, tmp_path):
     def read_records(path, cache):
         """Each record is a label's byte, and then 8 x 8 grey pixels."""
         records = np.fromfile(path, np.uint8).reshape(-1, 65)
-        pictures = PictureArray(path.name, records[:, 1:].reshape(-1, 8, 8))
-        return Arrays(pictures, records[:, :1], ["train"] * len(records), names=["even", "odd"])
+        arrays = {"images": records[:, 1:].reshape(-1, 8, 8), "labels": records[:, 0], "classes": ["even", "odd"]}
+        return read_arrays(arrays, origin=str(path), version=str(path.stat().st_mtime_ns))
 
     monkeypatch.setitem(READERS, ".records", read_records)
     pixels = np.random.default_rng(0).integers(256, size=(40, 64))

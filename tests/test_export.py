@@ -1,4 +1,5 @@
 import json
+import re
 import runpy
 import subprocess
 import sys
@@ -15,9 +16,9 @@ from hypothesis import given, settings
 from strategies import architectures
 
 import nas as package
-from nas import Stage, UserError, api, load_space
+from nas import Stage, UserError, api, cli, load_space
 from nas.export import formats
-from nas.export.formats import write_verified
+from nas.export.formats import FORMATS, write_verified
 from nas.export.source import Source
 from nas.models.build import IMAGENET_MEAN, IMAGENET_STD, Classifier, build_model
 
@@ -141,3 +142,7 @@ def test_what_cannot_be_exported_is_explained_and_overwrites_nothing(tmp_path, m
     with pytest.raises(UserError, match="differs from its source"):
         api.export(small_network(), out=out, force=True)
     assert list(tmp_path.iterdir()) == [out] and out.read_text() == "precious"
+
+
+def test_the_help_names_every_format():
+    assert set(FORMATS) <= set(re.findall(r"\w+", cli.export.ARGUMENTS["format"].help))

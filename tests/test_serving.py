@@ -12,6 +12,7 @@ from fakes import FakeDevice, fake_plan, replay
 from helpers import QUICK_FLAGS, SAMPLES, SMALL_SPACE, small_network
 
 from nas import api, load_architecture, load_space
+from nas.costs.built_in import BUILT_IN_COSTS
 from nas.costs.counts import count, serving_memory_mb
 from nas.export.onnx.graph import network_model
 from nas.runs.conditions import Serving
@@ -139,3 +140,11 @@ def test_a_provider_that_does_not_start_is_not_replaced_by_the_cpu(nas, monkeypa
     listed = [*onnxruntime.get_available_providers(), "CUDAExecutionProvider"]
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: listed)  # as when cuDNN is missing
     assert "could not start CUDAExecutionProvider" in nas.error("bench", "efficientnet-b0", "--provider", "cuda")
+
+
+@pytest.mark.parametrize("name", BUILT_IN_COSTS)
+def test_each_built_in_cost_has_a_flag_that_limits_it(name):
+    option = BUILT_IN_COSTS[name].limit
+    objective = api.SearchOptions(**{option: 2}).objective()
+    assert objective.limits == {name: 2} and not objective.broken_limit(0, None, {name: 2})
+    assert objective.broken_limit(0, None, {name: 3}).endswith(f"is over {api.SearchOptions.flag(option)} 2")

@@ -11,8 +11,9 @@ from nas.architecture.value import Architecture
 from nas.common.display import Tabular
 from nas.common.errors import require
 from nas.common.files import PathLike, to_plain
-from nas.costs.counts import count, serving_memory_mb
-from nas.costs.reward import LATENCY, MACS, MEMORY, Objective
+from nas.costs.built_in import COUNTED_COSTS, LATENCY, MACS, SERVING_COSTS
+from nas.costs.counts import count
+from nas.costs.reward import Objective
 from nas.runs.fit_record import FitRecord, FittedModel
 from nas.runs.fit_result import FitResult
 from nas.runs.model_record import ModelRecord
@@ -91,7 +92,9 @@ def _chosen_again(result: FitResult, objective: Objective, profile: PathLike | N
     def with_costs(model: FittedModel) -> FittedModel:
         costs, own = {MACS: model.macs, **model.costs}, ModelRecord.load(result.folder / model.folder)
         if isinstance(own.spec, Architecture):
-            costs[MEMORY] = serving_memory_mb(own.spec, len(own.classes))
+            costs |= {
+                name: COUNTED_COSTS[name](own.spec, len(own.classes)) for name in SERVING_COSTS if name != LATENCY
+            }
         if latencies:
             model = replace(model, latency_ms=(ms := latencies[model.name, model.macs]))
             costs[LATENCY] = ms

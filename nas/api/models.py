@@ -13,7 +13,7 @@ from nas.common import units
 from nas.common.errors import UserError, require
 from nas.common.files import PathLike
 from nas.common.options import parsed
-from nas.common.overwriting import refuse_to_destroy, remember
+from nas.common.overwriting import is_remembered, refuse_to_destroy, remember
 from nas.data.discovery import DataSource
 from nas.data.options import DataOptions
 from nas.device.runtime import exact_runtime
@@ -105,7 +105,7 @@ def predict(
     top = parsed("--top", units.count, top)
     threshold = parsed("--min-confidence", units.probability, min_confidence)
     if out is not None:
-        refuse_to_destroy(Path(out).expanduser(), "predictions", force)
+        refuse_to_destroy(Path(out).expanduser(), is_remembered, force)
     result = predict_pictures(predictor(model, device), pictures, strict, top, threshold)
     if out is not None:
         result.save(Path(out).expanduser())

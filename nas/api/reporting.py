@@ -51,7 +51,7 @@ def report(
         page = run_page(
             SearchResult.open(folder), {size: load_architecture(path) for size, path in files.items() if path.exists()}
         )
-    refuse_to_destroy(path, "report", force)
+    refuse_to_destroy(path, lambda head, _: b"<footer>Written by stepnas" in head, force)
     write_text(path, page)
     return path
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Union
@@ -91,9 +92,8 @@ def _own_classes(arch: Arch) -> int | None:
         runs = (
             SearchRecord.load(folder).plan.target.classes for folder in path.parents[:2] if SearchRecord.is_in(folder)
         )
-        return (
-            None if path.suffix in (".onnx", ".tflite", ".pte") else load_architecture(path).classes or next(runs, None)
-        )
+        with suppress(UserError):  # an exported file
+            return load_architecture(path).classes or next(runs, None)
     return arch.classes if isinstance(arch, Architecture) else None
 
 

@@ -15,8 +15,9 @@ from nas.common.display import Tabular
 from nas.common.errors import UserError, require
 from nas.common.files import PathLike
 from nas.common.options import parsed
-from nas.common.overwriting import refuse_to_destroy
-from nas.costs.reward import LATENCY, SERVING_COSTS, Objective
+from nas.common.overwriting import document_of, refuse_to_destroy
+from nas.costs.built_in import LATENCY, SERVING_COSTS
+from nas.costs.reward import Objective
 from nas.data.dataset import load
 from nas.data.discovery import DataSource, discover
 from nas.data.options import DataOptions
@@ -90,7 +91,7 @@ def scale(
     require(serving.latency_weight is None or bool(run), "--latency-weight chooses among a search's trials. Give a RUN")
     paths = {size: Path(out).expanduser() / f"{size}.json" for size in GROWTH} if out is not None else {}
     for path in paths.values():
-        refuse_to_destroy(path, "architecture", force)
+        refuse_to_destroy(path, document_of("architecture"), force)
     classes = classes_for(arch, classes)
     broken_limit = _serving_limits(base, run[0] if run else None, serving, classes)
     max_resolution = parsed("--max-resolution", choices.resolution, max_resolution)

@@ -10,7 +10,7 @@ from nas.common import units
 from nas.common.errors import require
 from nas.common.files import PathLike, to_plain
 from nas.common.options import parsed
-from nas.common.overwriting import refuse_to_destroy
+from nas.common.overwriting import document_of, refuse_to_destroy
 from nas.common.progress import log
 from nas.device.runtime import choose_runtime
 from nas.inference.predictors import is_exported
@@ -133,7 +133,7 @@ def profile(
     serving, space = _serving(runtime, provider, threads), _space(space, donor, resolution)
     path = None if out is None else Path(out).expanduser()
     if path:
-        refuse_to_destroy(path, (LatencyProfile if serving.given() else Profile).KIND, force)
+        refuse_to_destroy(path, document_of((LatencyProfile if serving.given() else Profile).KIND), force)
     made: Profile | LatencyProfile
     if serving.given():
         made = measure_profile(

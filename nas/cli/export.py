@@ -14,8 +14,7 @@ EXAMPLE = "nas export model --out model.onnx --preprocess"
 ARGUMENTS = {
     "arch": replace(flags.ARCH, metavar="ARCH|MODEL"),
     "format": Option(
-        "the kind of file (default: by --out's suffix, else python)",
-        choices=("python", "onnx", "litert", "coreml", "executorch", "pt2", "safetensors", "timm"),
+        "python, onnx, litert, coreml, executorch, pt2, safetensors or timm (default: by --out's suffix, else python)"
     ),
     "out": Option("the file to write (default: model.py, model.onnx and so on)", metavar="FILE"),
     "classes": flags.CLASSES,

@@ -4,7 +4,6 @@ import hashlib
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 from nas.common.errors import require
@@ -12,36 +11,20 @@ from nas.common.files import default_cache, write_text
 
 _SIGNATURE = "# Written by stepnas, which will not replace this file once you edit it. Checksum: "
 _PEEK_BYTES = 2**24
-# In the metadata of ONNX and Core ML, in that which is JSON, and in the Python and timm files.
-_TRAINED = rb'\x07trained\x12\x04true|"trained": ?"true"|\nCLASSES = |\nCONFIG\["file"\] = '
+Recogniser = Callable[[bytes, bytes], bool]  # whether a file is of one kind, given its first and last bytes
 
 
 def signed(code: str) -> str:
     return f"{code}{_SIGNATURE}{hashlib.sha256(code.encode()).hexdigest()[:12]}\n"
 
 
-def _is_unedited_code(head: bytes, _tail: bytes) -> bool:
+def is_unedited_code(head: bytes, _tail: bytes) -> bool:
     text = head.decode(errors="replace")
     return text == signed(text.rpartition(_SIGNATURE)[0])
 
 
-def _is_document(kind: str, head: bytes, _tail: bytes) -> bool:
-    return bool(re.search(rb'"format"\s*:\s*"stepnas-%s"' % kind.encode(), head))
-
-
-_RECOGNISERS: dict[str, Callable[[bytes, bytes], bool]] = {
-    "code": _is_unedited_code,
-    "onnx": lambda _, tail: b"input_size" in tail and b"\n\x07trained\x12" in tail,  # our metadata comes last
-    "coreml": lambda head, _: b"input_size" in head and b"\n\x07trained\x12" in head,
-    "litert": lambda head, tail: head[4:8] == b"TFL3" and b'"trained": "' in tail,
-    "executorch": lambda head, _: head[4:6] == b"ET" and b'"trained": "' in head,
-    "pt2": lambda _, tail: b'"trained": "' in tail and b"extra/metadata.json" in tail,
-    "safetensors": lambda head, _: b'"trained":"' in head[: 8 + int.from_bytes(head[:8], "little")],
-    "trained export": lambda head, tail: bool(re.search(_TRAINED, head) or re.search(_TRAINED, tail)),
-    "report": lambda head, _: b"<footer>Written by stepnas" in head,
-    "predictions": lambda head, tail: _mark_of(head, tail).exists(),
-    **{kind: partial(_is_document, kind) for kind in ("architecture", "profile", "latency-profile")},
-}
+def document_of(kind: str) -> Recogniser:
+    return lambda head, _: bool(re.search(rb'"format"\s*:\s*"stepnas-%s"' % kind.encode(), head))
 
 
 def _main_file(path: Path) -> Path:
@@ -66,15 +49,19 @@ def remember(path: Path) -> None:
         write_text(_mark_of(*_ends_of(path)), "")
 
 
-def is_of_kind(path: Path, kind: str) -> bool:
-    return _main_file(path).is_file() and _RECOGNISERS[kind](*_ends_of(_main_file(path)))
+def is_remembered(head: bytes, tail: bytes) -> bool:
+    return _mark_of(head, tail).exists()
 
 
-def may_replace(path: Path, kind: str) -> bool:
+def is_of_kind(path: Path, kind: Recogniser) -> bool:
+    return _main_file(path).is_file() and kind(*_ends_of(_main_file(path)))
+
+
+def may_replace(path: Path, kind: Recogniser) -> bool:
     return not path.exists() or (path.is_file() and not path.stat().st_size) or is_of_kind(path, kind)
 
 
-def refuse_to_destroy(path: Path, kind: str, force: bool = False) -> None:
+def refuse_to_destroy(path: Path, kind: Recogniser, force: bool = False) -> None:
     require(not path.is_dir() or _main_file(path).is_file(), f"--out {path} is a folder. Name a file")
     require(
         force or may_replace(path, kind),

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-# The costs of serving a network. They are optional, so they are kept in Cost.custom with the user's own.
-LATENCY, MACS, MEMORY = SERVING_COSTS = ("latency_ms", "macs", "serving_memory_mb")
+from nas.costs.built_in import BUILT_IN_COSTS, LATENCY
 
 
 @dataclass(frozen=True)
@@ -45,8 +44,7 @@ class Objective:
 
     @property
     def limits(self) -> dict[str, float]:
-        serving = {LATENCY: self.max_latency_ms, MACS: self.max_macs, MEMORY: self.max_memory_mb}
-        limits = {"params": self.max_params, "step_ms": self.max_step_ms, **serving, **self.cost_limits}
+        limits = {name: getattr(self, cost.limit) for name, cost in BUILT_IN_COSTS.items()} | self.cost_limits
         return {name: limit for name, limit in limits.items() if limit is not None}
 
     @property
@@ -84,15 +82,10 @@ class Objective:
     def broken_limit(
         self, params: float, step_ms: float | None = None, custom: dict[str, float] | None = None
     ) -> str | None:
-        wording = {
-            "params": "{value:,.0f} parameters is over --max-params {limit:,.0f}",
-            "step_ms": "{value:.3g} ms a step is over --max-step-ms {limit:g}",
-            LATENCY: "a latency of {value:.3g} ms is over --max-latency-ms {limit:g}",
-            MACS: "{value:,.0f} MACs is over --max-macs {limit:,.0f}",
-            MEMORY: "{value:.3g} MB is over --max-memory-mb {limit:g}",
-        }
         for name, value in Cost(step_ms, params, custom or {}).by_name().items():
             if value > (limit := self.limits.get(name, math.inf)):
-                text = wording.get(name, "{name} {value:.4g} is over --cost-limit {name}={limit:g}")
-                return text.format(name=name, value=value, limit=limit)
+                if name in self.cost_limits:
+                    return f"{name} {value:.4g} is over --cost-limit {name}={limit:g}"
+                cost = BUILT_IN_COSTS[name]
+                return f"{cost.phrase.format(value)} is over --{cost.limit.replace('_', '-')} {limit:,.12g}"
         return None

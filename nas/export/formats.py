@@ -2,10 +2,12 @@
 
 import copy
 import json
+import re
 import shutil
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +16,7 @@ import torch
 
 from nas.common.errors import UserError, import_extra, require
 from nas.common.files import move_into_place, naming_failures, replacing, write_text
-from nas.common.overwriting import is_of_kind, may_replace, refuse_to_destroy, signed
+from nas.common.overwriting import Recogniser, is_of_kind, is_unedited_code, may_replace, refuse_to_destroy, signed
 from nas.export import timm as timm_text
 from nas.export.coreml import with_probabilities, write_coreml
 from nas.export.executorch import write_executorch
@@ -84,31 +86,39 @@ def _write_onnx(source: Source, path: Path) -> Reloaded:
 
 
 class _Format(NamedTuple):
-    write: Callable[[Source, Path], Reloaded | None]  # None if this machine cannot run it
+    write: Callable[[Source, Path], Reloaded | None]  # it gives None if this machine cannot run the file
     suffix: str
-    kind: str  # of its main file, for nas.common.overwriting
-    tolerance: float = TOLERANCE
+    is_ours: Recogniser  # only such a file is replaced without --force
+    tolerance: float = TOLERANCE  # more, for one that is in half precision
 
 
+# Every export's metadata has the key `trained`, here as protobuf and as JSON write it.
+_PROTOBUF_KEY, _JSON_KEY = b"\n\x07trained\x12", b'"trained": "'
+_TRAINED = re.compile(rb'\x07trained\x12\x04true|"trained": ?"true"|\nCLASSES = |\nCONFIG\["file"\] = ')
 FORMATS = {
-    "python": _Format(_write_python, ".py", "code"),
-    "onnx": _Format(_write_onnx, ".onnx", "onnx"),
-    "litert": _Format(write_litert, ".tflite", "litert"),
-    "coreml": _Format(write_coreml, ".mlpackage", "coreml", 0.05),  # in half precision
-    "executorch": _Format(write_executorch, ".pte", "executorch"),
-    "pt2": _Format(write_pt2, ".pt2", "pt2"),
-    "safetensors": _Format(_write_safetensors, ".safetensors", "safetensors"),
-    "timm": _Format(_write_timm, ".py", "code"),
+    "python": _Format(_write_python, ".py", is_unedited_code),
+    "onnx": _Format(_write_onnx, ".onnx", lambda _, tail: b"input_size" in tail and _PROTOBUF_KEY in tail),
+    "litert": _Format(write_litert, ".tflite", lambda head, tail: head[4:8] == b"TFL3" and _JSON_KEY in tail),
+    "coreml": _Format(
+        write_coreml, ".mlpackage", lambda head, _: b"input_size" in head and _PROTOBUF_KEY in head, 0.05
+    ),
+    "executorch": _Format(write_executorch, ".pte", lambda head, _: head[4:6] == b"ET" and _JSON_KEY in head),
+    "pt2": _Format(write_pt2, ".pt2", lambda _, tail: _JSON_KEY in tail and b"extra/metadata.json" in tail),
+    "safetensors": _Format(
+        _write_safetensors,
+        ".safetensors",
+        lambda head, _: b'"trained":"' in head[: 8 + int.from_bytes(head[:8], "little")],
+    ),
+    "timm": _Format(_write_timm, ".py", is_unedited_code),
 }
 _SCRIPT = "predict.py"
-_COMPANIONS = {".py": "code", ".safetensors": "safetensors"}
 
 
 def write_verified(source: Source, format: str, path: Path, force: bool = False) -> tuple[list[Path], float | None]:
     """Returns the files and the largest difference in logits. Nothing is written if that is too large."""
-    refuse_to_destroy(path, FORMATS[format].kind, force)
+    refuse_to_destroy(path, FORMATS[format].is_ours, force)
     require(
-        force or source.is_trained or not is_of_kind(path, "trained export"),
+        force or source.is_trained or not is_of_kind(path, lambda *ends: any(map(_TRAINED.search, ends))),
         f"{path} is a trained model, and {source.spec.name} has random weights. Choose another --out, or pass --force",
     )
     if FORMATS[format].suffix == ".py" and not source.is_trained:
@@ -122,7 +132,7 @@ def write_verified(source: Source, format: str, path: Path, force: bool = False)
             raise UserError(f"the {format} export differs from its source by {difference:.2g}, so it was not written")
         targets = {draft: _target(draft.name, path) for draft in sorted(Path(drafts).iterdir())}
         for target in set(targets.values()) - {path}:
-            refuse_to_destroy(target, _COMPANIONS[target.suffix], force)
+            refuse_to_destroy(target, partial(_is_any_export, target.suffix), force)
         for draft, target in targets.items():
             if target.is_dir():  # an earlier package
                 shutil.rmtree(target)
@@ -133,10 +143,16 @@ def write_verified(source: Source, format: str, path: Path, force: bool = False)
     return list(targets.values()), difference
 
 
+def _is_any_export(suffix: str, head: bytes, tail: bytes) -> bool:
+    return any(each.is_ours(head, tail) for each in FORMATS.values() if each.suffix == suffix)
+
+
 def _target(name: str, main: Path) -> Path:
     """Beside a predict.py that is the user's, or another model's, ours takes the model's name."""
     script = main.with_name(_SCRIPT)
-    is_own = not script.exists() or (may_replace(script, "code") and repr(main.name).encode() in script.read_bytes())
+    is_own = not script.exists() or (
+        may_replace(script, is_unedited_code) and repr(main.name).encode() in script.read_bytes()
+    )
     is_taken = name == _SCRIPT != main.name and not is_own
     return main.with_name(f"{main.stem}_{name}" if is_taken else name)
 

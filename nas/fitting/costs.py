@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 from nas.architecture.specs import ModelSpec
 from nas.architecture.value import Architecture, Stage, Stem
-from nas.costs.reward import LATENCY, MACS
+from nas.costs.built_in import LATENCY, MACS
 from nas.device.runtime import Runtime, unless_out_of_memory
 from nas.fitting.config import FitOptions
 from nas.fitting.progress import FitProgress

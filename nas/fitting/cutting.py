@@ -8,8 +8,8 @@ from itertools import islice, pairwise
 
 from nas.architecture.file import save_architecture
 from nas.architecture.value import Architecture
+from nas.costs.built_in import LATENCY
 from nas.costs.counts import count
-from nas.costs.reward import LATENCY
 from nas.fitting.context import FitContext
 from nas.fitting.scouting import most_accurate, probes_of, resolutions
 from nas.fitting.training import train

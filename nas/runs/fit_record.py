@@ -7,7 +7,8 @@ from typing import Any, Literal, NamedTuple
 
 from nas.architecture.input import RGB, InputSpec
 from nas.architecture.value import Architecture
-from nas.costs.reward import LATENCY, MACS, MEMORY, Objective
+from nas.costs.built_in import LATENCY, MACS, MEMORY
+from nas.costs.reward import Objective
 from nas.runs.conditions import Serving
 from nas.runs.data_record import DataSummary
 from nas.runs.folders import FolderRecord

@@ -9,7 +9,8 @@ from nas.common.display import Tabular
 from nas.common.errors import allowed, require
 from nas.common.files import to_plain
 from nas.common.progress import counted, duration
-from nas.costs.reward import LATENCY, Objective
+from nas.costs.built_in import LATENCY
+from nas.costs.reward import Objective
 from nas.runs.agreement import Interval, paired_difference
 from nas.runs.fit_record import ONNX_FILE, SUSPECTS, FitRecord, FittedModel
 from nas.runs.model_record import WEIGHTS

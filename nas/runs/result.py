@@ -13,7 +13,8 @@ from nas.common.display import Tabular
 from nas.common.errors import UserError, require
 from nas.common.files import to_plain
 from nas.common.progress import counted
-from nas.costs.reward import LATENCY, Cost, Objective
+from nas.costs.built_in import LATENCY
+from nas.costs.reward import Cost, Objective
 from nas.runs.calibration import proxy_bar
 from nas.runs.search_record import COUNTED, SearchRecord, Trial
 

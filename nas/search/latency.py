@@ -6,7 +6,7 @@ from pathlib import Path
 from nas.blocks import registry
 from nas.common.errors import require
 from nas.common.progress import log
-from nas.costs.reward import LATENCY
+from nas.costs.built_in import LATENCY
 from nas.runs.conditions import Serving
 from nas.runs.search_record import Plan
 from nas.search.config import SearchOptions

@@ -1,11 +1,12 @@
 """Refusing, before any training, limits that no network of the space can meet."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from nas.architecture.value import Architecture
 from nas.common.errors import require
-from nas.costs.counts import count, serving_memory_mb
-from nas.costs.reward import LATENCY, MACS, MEMORY, SERVING_COSTS, Objective
+from nas.costs.built_in import BUILT_IN_COSTS, COUNTED_COSTS, LATENCY, MACS, MEMORY
+from nas.costs.reward import Objective
 from nas.device.runtime import unless_out_of_memory
 from nas.runs.conditions import Workload
 from nas.space.space import SearchSpace
@@ -31,15 +32,13 @@ def refuse_impossible_limits(
     costs: Mapping[str, CostFunction],
 ) -> None:
     counts: dict[str, Callable[[Architecture], float]] = {
-        "params": lambda network: count(network, target.classes).params,
-        MACS: lambda network: count(network, target.classes).macs,
-        MEMORY: lambda network: serving_memory_mb(network, target.classes),
+        **{name: partial(counted, classes=target.classes) for name, counted in COUNTED_COSTS.items()},
         "layers": lambda network: sum(b.expansion * (2 if b.se else 1) * b.kernel for b in network.blocks()),
     }
     # A measured cost is judged on the networks that are least by two counts. Which is better depends on the device.
     stand_ins = {"step_ms": (MACS, "layers"), LATENCY: (MACS, MEMORY)}
     measures = {**counts, "step_ms": step_ms, LATENCY: lambda network: costs[LATENCY](network, target)}
-    for name in filter(objective.limits.__contains__, ("params", *SERVING_COSTS, "step_ms")):
+    for name in filter(objective.limits.__contains__, BUILT_IN_COSTS):
         networks = {least(space, counts[each]) for each in stand_ins.get(name, (name,))}
         with unless_out_of_memory():
             value, _, closest = min((measures[name](network), network.id, network) for network in networks)

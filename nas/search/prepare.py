@@ -8,7 +8,7 @@ from nas.architecture.specs import is_pretrained
 from nas.blocks import registry
 from nas.common import config
 from nas.common.progress import count, log
-from nas.costs.reward import LATENCY, SERVING_COSTS
+from nas.costs.built_in import LATENCY, SERVING_COSTS
 from nas.data.catalog import TRAIN
 from nas.data.dataset import Dataset
 from nas.data.discovery import DataSource, discover

@@ -3,22 +3,16 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 
 from nas.architecture.value import Architecture
 from nas.common.errors import require
-from nas.costs.counts import count, serving_memory_mb
-from nas.costs.reward import LATENCY, MACS, MEMORY, SERVING_COSTS
+from nas.costs.built_in import BUILT_IN_COSTS, COUNTED_COSTS, LATENCY, SERVING_COSTS
 from nas.runs.conditions import Workload
 
 CostFunction = Callable[[Architecture, Workload], float]
 
 _COSTS: dict[str, CostFunction] = {}
-
-
-ARITHMETIC: dict[str, CostFunction] = {
-    MACS: lambda network, workload: count(network, workload.classes).macs,
-    MEMORY: lambda network, workload: serving_memory_mb(network, workload.classes),
-}
 
 
 def register_cost(name: str, measure: CostFunction) -> None:
@@ -27,13 +21,14 @@ def register_cost(name: str, measure: CostFunction) -> None:
     `measure` is called for each candidate before training, while the device is idle. It gives a number above 0.
     """
     require(bool(re.fullmatch(r"[a-z][a-z0-9_]*", name)), f"{name!r} must be in lower case, such as memory_mb")
-    require(name not in ("step_ms", "params", *SERVING_COSTS), f"{name} is a built-in cost. Choose another name")
+    require(name not in BUILT_IN_COSTS, f"{name} is a built-in cost. Choose another name")
     require(callable(measure), f"the cost {name} needs a function that takes an Architecture and a Workload")
     _COSTS[name] = measure
 
 
 def cost_functions(names: Iterable[str], latency: CostFunction | None = None) -> dict[str, CostFunction]:
-    known = {**_COSTS, **ARITHMETIC, **({LATENCY: latency} if latency else {})}
+    counted = {name: partial(_counted, name) for name in SERVING_COSTS if name in COUNTED_COSTS}
+    known: dict[str, CostFunction] = {**_COSTS, **counted, **({LATENCY: latency} if latency else {})}
     for name in names:
         require(
             name in known,
@@ -41,6 +36,10 @@ def cost_functions(names: Iterable[str], latency: CostFunction | None = None) ->
             "first, or pass the Python file that does so as --plugin FILE",
         )
     return {name: known[name] for name in names}
+
+
+def _counted(name: str, network: Architecture, workload: Workload) -> float:
+    return COUNTED_COSTS[name](network, workload.classes)
 
 
 def measure_costs(

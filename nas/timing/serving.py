@@ -7,7 +7,8 @@ from pathlib import Path
 from nas.common.options import Options, option
 from nas.common.progress import log
 from nas.common.units import count, number, positive, positive_amount, text, within
-from nas.costs.reward import LATENCY, SERVING_COSTS, Objective
+from nas.costs.built_in import LATENCY, SERVING_COSTS
+from nas.costs.reward import Objective
 from nas.runs.result import SearchResult
 from nas.runs.search_record import Plan, Trial
 from nas.timing.custom import CostFunction, cost_functions, measure_costs

@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 
 from nas.common.errors import require
 from nas.common.files import PathLike, from_plain, read_document, to_plain, write_document
-from nas.common.overwriting import is_of_kind
+from nas.common.overwriting import document_of, is_of_kind
 
 
 class StoredProfile:
@@ -33,4 +33,6 @@ class StoredProfile:
     def accepts(cls, profile: object) -> bool:
         """Whether it is a profile of this kind, or the file of one."""
         is_path = isinstance(profile, str | Path)
-        return is_of_kind(Path(str(profile)).expanduser(), cls.KIND) if is_path else isinstance(profile, cls)
+        return (
+            is_of_kind(Path(str(profile)).expanduser(), document_of(cls.KIND)) if is_path else isinstance(profile, cls)
+        )

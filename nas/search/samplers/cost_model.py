@@ -10,12 +10,12 @@ import numpy as np
 from nas.blocks import registry
 from nas.blocks.block import Block
 from nas.blocks.work import Work
+from nas.costs.built_in import COUNTED_COSTS, LATENCY
 from nas.costs.counts import work_of_ends
 from nas.costs.regression import fit_weights
-from nas.costs.reward import LATENCY, Cost
+from nas.costs.reward import Cost
 from nas.runs.search_record import Plan, Trial
 from nas.space.space import OVERALL, Picks
-from nas.timing.custom import ARITHMETIC, measure_costs
 from nas.timing.latency.profile import LatencyProfile
 from nas.timing.profile import Profile
 
@@ -50,11 +50,11 @@ class CostModel:
         self._overall = [name for name in self._space.choices if name.startswith(OVERALL)]
         self._stages, self._ends = dict[tuple[Any, ...], _Part](), dict[tuple[Any, ...], Any]()
         known = [(self._space.baseline_picks, plan.baseline), *((t.picks, t.cost) for t in trials if t.step_ms)]
-        arithmetic = {name: ARITHMETIC[name] for name in plan.baseline.custom if name in ARITHMETIC}
+        arithmetic = [name for name in plan.baseline.custom if name in COUNTED_COSTS]
         rng = random.Random(0)
         for _ in range(_SAMPLES if profile or arithmetic else 0):
             network = self._space.architecture(picks := self._space.random_picks(rng))
-            costs = measure_costs(arithmetic, network, plan.target)
+            costs = {name: COUNTED_COSTS[name](network, self._classes) for name in arithmetic}
             known.append((picks, Cost(profile and profile.step_ms(network), None, costs)))
         self._baseline = plan.baseline.by_name()
         self._weights = {

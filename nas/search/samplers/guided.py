@@ -7,6 +7,7 @@ from scipy.special import log_ndtr
 from threadpoolctl import ThreadpoolController
 
 from nas.architecture.value import Architecture
+from nas.costs.built_in import COUNTED_COSTS
 from nas.runs.search_record import Plan, Trial
 from nas.runs.smoothing import AccuracyEstimator
 from nas.search.samplers.cost_model import Predicted
@@ -14,7 +15,6 @@ from nas.search.samplers.encoding import CostPredictor, Encoding
 from nas.search.samplers.surrogate import Surrogate
 from nas.search.workers.stopping import RUNGS, forecast
 from nas.space.space import Picks
-from nas.timing.custom import ARITHMETIC
 
 RANDOM_TRIALS = 5
 _UCB_DEVIATIONS = 2.0  # added to the predicted accuracy, to reward exploring
@@ -61,7 +61,7 @@ def _is_eligible(network: Architecture, plan: Plan, seen: set[str]) -> bool:
     """MACs and memory are counted here, since the cost model's optimum tends to lie just over such a limit."""
     limits, target = plan.objective.limits, plan.target
     return network.id not in seen and all(
-        cost(network, target) <= limits[name] for name, cost in ARITHMETIC.items() if name in limits
+        cost(network, target.classes) <= limits[name] for name, cost in COUNTED_COSTS.items() if name in limits
     )
 
 

@@ -1,7 +1,7 @@
 """Timing and training candidates for a worker."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from nas.architecture.value import Architecture
@@ -18,7 +18,6 @@ from nas.training.proxies.pack import Pack
 from nas.training.proxies.pack_size import Packing
 from nas.training.proxies.proxy import ProxyData, ProxyTrainer
 from nas.training.proxies.timeline import Timeline
-from nas.training.recipe_files import field
 from nas.transfer.donor import Donor
 
 

@@ -1,0 +1,25 @@
+"""The costs that stepnas knows by name. Limits, their messages, the sampler and `nas show` all read this table."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from nas.costs.counts import count, serving_memory_mb
+
+
+class BuiltInCost(NamedTuple):
+    limit: str  # the field of Objective that limits it, which also names the flag
+    phrase: str  # for a value, in a message
+    counted: Callable[..., float] | None = None  # from a `network` and its `classes`, unless it is timed
+
+
+LATENCY, MACS, MEMORY = "latency_ms", "macs", "serving_memory_mb"
+BUILT_IN_COSTS = {
+    "params": BuiltInCost("max_params", "{:,.0f} parameters", lambda network, classes: count(network, classes).params),
+    LATENCY: BuiltInCost("max_latency_ms", "a latency of {:.3g} ms"),
+    MACS: BuiltInCost("max_macs", "{:,.0f} MACs", lambda network, classes: count(network, classes).macs),
+    MEMORY: BuiltInCost("max_memory_mb", "{:.3g} MB", serving_memory_mb),
+    "step_ms": BuiltInCost("max_step_ms", "{:.3g} ms a step"),
+}
+COUNTED_COSTS = {name: cost.counted for name, cost in BUILT_IN_COSTS.items() if cost.counted}
+# These are worked out only on request, so they are kept in Cost.custom with the user's own.
+SERVING_COSTS = [name for name in BUILT_IN_COSTS if name not in ("params", "step_ms")]
