@@ -17,7 +17,7 @@ from nas.data.unlabelled import read_unlabelled
 from nas.device.runtime import choose_runtime
 from nas.models.build import build_model
 from nas.training.step.distillation import Teacher
-from nas.training.step.muon import Muon
+from nas.training.step.muon import Muon, orthogonalised
 from nas.training.step.optimisation import Optimisation
 from nas.training.step.training_step import TrainingStep
 
@@ -93,3 +93,12 @@ def test_muon_skips_a_step_that_overflowed():
         scaler.step(optimizer)
         scaler.update()
         assert conv.weight.isfinite().all() and torch.equal(conv.weight, before) != moves
+
+
+@pytest.mark.parametrize(("rows", "dtype"), [(24, torch.float32), (96, torch.bfloat16)])
+def test_on_a_cpu_muon_uses_bf16_only_for_large_matrices(rows, dtype):
+    matrix = torch.randn(rows, 9 * rows, generator=torch.Generator().manual_seed(0))
+    with torch.autocast("cpu"):
+        result = orthogonalised(matrix)
+    assert result.dtype == dtype and orthogonalised(matrix).dtype == torch.float32
+    assert (torch.linalg.svdvals(result.float()) - 1).abs().max() < 0.35

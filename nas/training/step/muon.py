@@ -12,6 +12,7 @@ from torch import Tensor
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _ITERATIONS = 5
 _ADAMW_RMS = 0.2  # updates are scaled to AdamW's usual size, so that one learning rate serves both
+_FEWEST_BF16_MACS = 2e6  # in one product. On a CPU, smaller ones are up to five times as fast in fp32
 _WIDEST = 192  # the cost grows with the square of a matrix's shorter side
 
 
@@ -21,9 +22,11 @@ def orthogonalised(matrix: Tensor) -> Tensor:
         return orthogonalised(matrix.T).T
     a, b, c = _NEWTON_SCHULZ
     matrix = matrix / matrix.norm().clamp(min=1e-7)
-    for _ in range(_ITERATIONS):
-        gram = matrix @ matrix.T
-        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=b, alpha=c), matrix, beta=a)
+    is_large = len(matrix) * matrix.numel() >= _FEWEST_BF16_MACS
+    with torch.autocast("cpu", enabled=is_large and torch.is_autocast_enabled("cpu")):
+        for _ in range(_ITERATIONS):
+            gram = matrix @ matrix.T
+            matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=b, alpha=c), matrix, beta=a)
     return matrix
 
 
