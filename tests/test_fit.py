@@ -182,6 +182,8 @@ def test_the_default_fit_serves_after_a_kill_resumes_elsewhere_and_goes_on_with_
     more = nas("fit", pictures, "--out", moved, "--time", "2h", "--trials", 5)
     assert FitRecord.load(moved).models[: len(record.models)] == record.models and more["trials"] == 5
     assert "S-2" in [model["name"] for model in more["models"]]
+    latencies = {(api.resolve(model["path"]), model["latency_ms"]) for model in more["models"]}
+    assert len(latencies) == len(dict(latencies)) < len(more["models"])  # one for each network, over all the starts
     student = api.train(small_network(), pictures, teacher=moved, split_seed=1, epochs=1, out="student")
     assert any("learns from" in leak for leak in student.record.data.leaks)
 
@@ -270,6 +272,7 @@ def test_from_scratch_the_better_line_is_trained_on_and_cut_also_after_a_move(na
     assert models["L"].macs == models["mobile" if is_clear else "residual"].macs
     assert models["S"].params < models["L"].params and models["S"].teacher and not models["S"].donor
     assert api.resolve("moved/family/L.json") == api.resolve("moved:L")
+    assert "but that trained for only" in api.show("moved").summary
     assert "L-2" in [model["name"] for model in nas("fit", pictures, "--out", "moved", "--time", "2h")["models"]]
 
 

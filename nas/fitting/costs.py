@@ -12,6 +12,7 @@ from nas.device.runtime import Runtime, unless_out_of_memory
 from nas.fitting.config import FitOptions
 from nas.fitting.progress import FitProgress
 from nas.runs.conditions import Workload
+from nas.runs.model_record import ModelRecord
 from nas.search.estimate import FORWARD_SHARE
 from nas.timing.benchmark_step import BenchmarkStep
 from nas.timing.custom import cost_functions, measure_costs
@@ -56,18 +57,20 @@ class Costs:
             progress.update(serving=target.predicts_for if target else serving)
         self.front_cost = LATENCY if target or self._timer else MACS  # what the models are ranked along
         self.functions = cost_functions({*self.objective.custom_names, self.front_cost}, target or self._latency)  # type: ignore[arg-type]
-        self.step_ms, self.latency_ms = cache(self._step_ms), cache(self._latency_ms)
+        self.step_ms = cache(self._step_ms)
+        # A resumed fit keeps its latencies, or a probe and its own fine-tune would seem to differ in speed.
+        timed = (model for model in progress.record.models if model.latency_ms and progress.record.reference_ms)
+        self._latencies = {ModelRecord.load(progress.folder / model.folder).spec: model.latency_ms for model in timed}
 
     def _latency(self, network: Architecture, _: Workload) -> float | None:
-        return self.latency_ms(replace(network, name=""))
+        return self.latency_ms(network)
 
-    def _latency_ms(self, spec: ModelSpec) -> float | None:
+    def latency_ms(self, spec: ModelSpec) -> float | None:
         """On this machine."""
-        if self._timer is None:
-            return None
-        ms = self._timer(spec, self.workload, _LATENCY_SECONDS)
-        self._progress.update(reference_ms=self._timer.reference_ms)
-        return ms
+        if self._timer and spec not in self._latencies:
+            self._latencies[spec] = self._timer(spec, self.workload, _LATENCY_SECONDS)
+            self._progress.update(reference_ms=self._timer.reference_ms)
+        return self._latencies.get(spec)
 
     def _step_ms(self, spec: ModelSpec) -> float:
         """A rough timing, since a careful one would take as long as a probe. It is infinite if memory runs out."""

@@ -131,6 +131,8 @@ class FitResult(Tabular):
             if rival := self.rival(model):
                 gain, ratio = self.gap(model, rival), self.cost(model) / self.cost(rival)
                 verdict = "a gain" if gain.low > 0 else "a loss" if gain.high < 0 else "within noise"
+                if rival.kind == "stock":  # from scratch, where a short training can leave it near chance
+                    verdict += f", but that trained for only {duration(rival.seconds)}"
                 lines.append(
                     f"{model.name} against {rival.name}, at {ratio:.2f}x its {self.cost_name}: {100 * gain.value:+.1f} "
                     f"points ({100 * gain.low:+.1f} to {100 * gain.high:+.1f}), {verdict}."
