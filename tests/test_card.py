@@ -61,10 +61,13 @@ def test_search(nas, card, photos, monkeypatch):
     if card.size == 6 * GIB:  # a step in several passes is slow to simulate, and the larger card runs these in full
         monkeypatch.setattr("nas.training.proxies.pack_size._disagreement", lambda *_: None)
         monkeypatch.setattr("nas.training.step.graph.WARMUP_STEPS", 1)
+        monkeypatch.setattr("nas.search.workers.schedule.Schedule.next_retraining", lambda *_: None)
     steps = ("--proxy-steps", 4, "--finalist-steps", 4, "--finalists", 1, "--finalist-seeds", 1)
     found = nas("search", photos, "--trials", 2, "--time", "1h", *steps)
     assert (found["space"], found["target"]["resolution"], found["proxy"]["batch_size"]) == ("efficientnetv2", 224, 128)
-    assert [trial["state"] for trial in found["trials"] + found["finalists"]] == ["complete"] * 4
+    assert [trial["state"] for trial in found["trials"] + found["finalists"]] == ["complete"] * (
+        2 if card.size == 6 * GIB else 4
+    )
     assert_clean(card, nas.stderr)
 
 

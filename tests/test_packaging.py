@@ -18,7 +18,7 @@ def python(*words, **options):
     return done.stdout
 
 
-def test_a_wheel_built_from_the_sdist_searches_the_demo_from_another_folder(tmp_path):
+def test_a_wheel_built_from_the_sdist_searches_from_another_folder(tmp_path, pictures):
     source, site = tmp_path / "source", tmp_path / "site"
     source.mkdir()
     for name in ("nas", "search_spaces"):
@@ -33,8 +33,8 @@ def test_a_wheel_built_from_the_sdist_searches_the_demo_from_another_folder(tmp_
 
     options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     assert python("-c", "import nas; print(nas.__file__)", **options).startswith(str(site))
-    quick = ("--trials", 1, "--resolution", 16, "--subset", 200, *QUICK_FLAGS)
-    found = json.loads(python("-m", "nas", "search", "demo", *quick, "--json", **options))
+    quick = ("--trials", 1, *QUICK_FLAGS)
+    found = json.loads(python("-m", "nas", "search", pictures, *quick, "--json", **options))
     assert found["space"] == "tiny" and (tmp_path / found["run"] / "report.html").exists()
 
 

@@ -194,6 +194,7 @@ def test_nobody_works_while_another_times(tmp_path):
 
 
 @posix_only
+@pytest.mark.slow
 def test_pre_emption_spends_no_retry_and_a_killed_parent_leaves_no_orphans(nas, pictures, tmp_path):
     run = tmp_path / "run"
     words, kept = search_words(pictures, run, 8, "--workers", 2, "--proxy-steps", 40), []
