@@ -2,8 +2,8 @@
 
 At 64, 96 and 128 px it fits a ridge classifier to the frozen features, and fine-tunes from that for 15 epochs. It then
 fine-tunes once more, at the size with the best validation accuracy, for as many steps as this machine takes in
---seconds. Only the lists of files in each split come from stepnas. `ratio` is the long run's test accuracy over the
-best frozen one's. The same command resumes.
+--seconds. It trains in bf16 if that is faster here. Only the lists of files in each split come from stepnas. `ratio` is
+the long run's test accuracy over the best frozen one's. The same command resumes.
 """
 
 import timeit
@@ -20,6 +20,7 @@ from torch.nn import functional as F
 from nas.data.dataset import load
 from nas.data.discovery import discover
 from nas.data.options import DataOptions
+from nas.device.allocator import keep_freed_memory
 
 NAME, SIZES, EPOCHS, BATCH, RATE = "mobilenetv3_small_100.lamb_in1k", (64, 96, 128), 15, 32, 5e-4
 MEAN, STD = (torch.tensor(each).view(3, 1, 1) for each in ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)))
@@ -30,6 +31,7 @@ parser.add_argument("--seconds", type=float, default=600)
 parser.add_argument("--work", type=Path, required=True, help="finished parts are kept here")
 parser.add_argument("--time-only", action="store_true", help="only time the steps, which needs an idle machine")
 arguments = parser.parse_args()
+keep_freed_memory()  # as our own training does
 listed = load(discover(arguments.data, DataOptions()), DataOptions())
 classes = len(listed.classes)
 
@@ -96,7 +98,7 @@ def adopt_statistics(model, pictures):
         hook.remove()
 
 
-def train(model, size, steps):
+def train(model, size, steps, bf16):
     """AdamW and one cycle, with label smoothing, mirroring and shifts of up to an eighth."""
     (pictures, labels), reach = split("train", size), size // 8
     optimizer = torch.optim.AdamW(model.train().parameters(), RATE, fused=True)
@@ -107,28 +109,33 @@ def train(model, size, steps):
         batch = torch.stack([p[:, y : y + size, x : x + size] for p, (y, x) in zip(padded, corners, strict=True)])
         batch = torch.where(torch.rand(BATCH, 1, 1, 1) < 0.5, batch.flip(3), batch)
         optimizer.zero_grad()
-        F.cross_entropy(model(normalised(batch)), labels[rows], label_smoothing=0.1).backward()
+        with torch.autocast("cpu", enabled=bf16):
+            loss = F.cross_entropy(model(normalised(batch)), labels[rows], label_smoothing=0.1)
+        loss.backward()
         optimizer.step()
         schedule.step()
 
 
-def step_seconds(size):
+def step_seconds(size, bf16):
     """The fastest of several timings, so that a slow spell of the machine does not count against the script."""
-    return min(timeit.repeat(partial(train, pretrained(), size, 12), number=1, repeat=5)) / 12
+    return min(timeit.repeat(partial(train, pretrained(), size, 12, bf16), number=1, repeat=3)) / 12
+
+
+def time_steps():
+    bf16 = step_seconds(SIZES[0], True) < step_seconds(SIZES[0], False)
+    seconds = {str(size): step_seconds(size, bf16) for size in SIZES}
+    return {"bf16": bf16, "step_seconds": seconds, "conditions": common.conditions()}
 
 
 def fine_tuned(size, steps):
     torch.manual_seed(0)
     frozen = accuracies(model := probed(size), size)
     adopt_statistics(model, split("train", size)[0][:256])
-    train(model, size, steps)
+    train(model, size, steps, timing["bf16"])
     return {"size": size, "steps": steps, "frozen": frozen, "tuned": accuracies(model, size)}
 
 
-timing = common.remembered(
-    arguments.work / "timing.json",
-    lambda: {"step_seconds": {str(size): step_seconds(size) for size in SIZES}, "conditions": common.conditions()},
-)
+timing = common.remembered(arguments.work / "timing.json", time_steps)
 if not arguments.time_only:
     steps = EPOCHS * len(listed.splits["train"]) // BATCH
     work = arguments.work / Path(arguments.data).name
