@@ -38,7 +38,7 @@ PARTS = {
         {"training_share": "0.75 or more", "trials_per_second": "2 on an H100"},
     ),
     "recipe-tests": ("-m pytest -q --durations=5 tests/test_gpu.py -k every_trick", {}),
-    "repeatability": ("benchmarks/repeatability.py --runs 4 --max-seconds 1", {"ratio": "0.01 or less"}),
+    "repeatability": ("benchmarks/bench_repeatability.py --runs 4 --max-seconds 1", {"ratio": "0.01 or less"}),
     "profile": ("-m nas profile --held-out 15 --out SCRATCH", {"error": "under 0.03"}),
     "compile": ("benchmarks/compile_gain.py", {"ratio": "above 1.1"}),
     "fused-stages": ("benchmarks/fused_stages.py", {"ratio": "1.39 in the paper, on a V100"}),

@@ -1,44 +1,98 @@
-"""How far the ratio of two networks' step times moves between separate `nas bench` runs.
+"""Whether the times that a fit and a search record can be trusted on a busy machine. It needs Linux.
 
-`ratio` is its standard deviation over its mean. The networks are the first two sampled from a space, unless named.
+Ten networks are timed as a fit and as a search time them: on a quiet core, and then beside two busy processes on that
+core. Each figure is compared with a careful one, for which all ten take turns for longer. That is done before and
+after the quiet timings, and the lower counts. `ratio` is the largest relative error. With --fit, `timing_share` is
+how much of that fit went on timing.
 """
 
-import statistics
-import tempfile
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import common
+import torch
 
-from nas import load_space, save_architecture
+from nas.device.runtime import choose_runtime
+from nas.fitting.timing import FitTimer
+from nas.runs.conditions import Workload
+from nas.runs.fit_record import FitRecord
+from nas.space.derived import space_from
+from nas.timing.benchmark_step import BenchmarkStep
+from nas.timing.latency.timer import LatencyTimer, model_for_timing, serving_here, time_models
+from nas.timing.serving import ServingOptions
+from nas.timing.step_time import StepTimer
+from nas.timing.timer import Sampling, time_interleaved
+from nas.transfer.donor import load_donor
+
+CLASSES, BUSY_PROCESSES = 10, 2
 
 parser = common.parser(__doc__)
-parser.add_argument("archs", metavar="ARCH", nargs="*")
-parser.add_argument("--space", default="tiny")
-parser.add_argument("--runs", type=int, default=10)
-parser.add_argument("--device", default="auto")
-parser.add_argument("--max-seconds", default="10")
+parser.add_argument("--donor", default="timm:mobilenetv3_small_100.lamb_in1k", help="the networks are cuts of this")
+parser.add_argument("--networks", type=int, default=10)
+parser.add_argument("--fit", type=Path, action="append", default=[], help="a finished fit; may be repeated")
 arguments = parser.parse_args()
 
-with tempfile.TemporaryDirectory() as folder:
-    archs = arguments.archs or [Path(folder, f"{number}.json") for number in range(2)]
-    if not arguments.archs:
-        for architecture, path in zip(load_space(arguments.space).sample(2), archs, strict=True):
-            save_architecture(architecture, path)
-    flags = ("--json", "--classes", 10, "--device", arguments.device, "--max-seconds", arguments.max_seconds)
-    runs = [common.run_for_json("-m", "nas", "bench", *archs, *flags) for _ in range(arguments.runs)]
-
-times = [[result["step_ms"] for result in run["results"][:2]] for run in runs]
+os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # which the busy processes inherit
+torch.set_num_threads(1)
+runtime, serving = choose_runtime("cpu"), serving_here(ServingOptions())
+space = space_from(load_donor(arguments.donor).architecture, [96, 64, 128])
+baseline, networks = space.architecture(space.baseline_picks), space.sample(arguments.networks)
+workload = Workload(resolution=baseline.resolution, batch_size=32, classes=CLASSES)
 
 
-def spread(values):
-    return statistics.stdev(values) / statistics.fmean(values)
+def careful():
+    steps = [BenchmarkStep(each, replace(workload, resolution=each.resolution), runtime) for each in networks]
+    timings = {
+        "step_ms": time_interleaved(steps, runtime, Sampling(tolerance=0.015, seconds=10, min_rounds=12)),
+        "latency_ms": time_models([model_for_timing(each, CLASSES, serving.provider) for each in networks], serving, 3),
+    }
+    return {name: [found.relative(n).value * found.quiet_ms() for n in range(len(networks))] for name, found in timings.items()}
 
 
-result = {
-    "ratio": spread([second / first for first, second in times]),
-    "spread_of_raw_times": spread([first for first, _ in times]),
-    "step_ms": times,
-    "conditions": runs[0]["conditions"],
+def as_a_fit():
+    timer = FitTimer(runtime, workload, serving)
+    return {"step_ms": list(map(timer.step_ms, networks)), "latency_ms": list(map(timer.latency_ms, networks))}
+
+
+def as_a_search():
+    steps, latency = StepTimer(runtime, baseline, workload), LatencyTimer(serving, baseline)
+    return {
+        "step_ms": [steps.step_ms(each, workload) for each in networks],
+        "latency_ms": [latency(each, workload) for each in networks],
+    }
+
+
+@contextmanager
+def busy_core():
+    others = [subprocess.Popen([sys.executable, "-S", "-c", "while True: pass"]) for _ in range(BUSY_PROCESSES)]
+    try:
+        yield
+    finally:
+        for other in others:
+            other.kill()
+            other.wait()
+
+
+before = careful()
+found = {"fit, quiet": as_a_fit(), "search, quiet": as_a_search()}
+after = careful()
+with busy_core():
+    found |= {"fit, busy": as_a_fit(), "search, busy": as_a_search()}
+
+truth = {name: list(map(min, before[name], after[name])) for name in before}
+errors = {
+    f"{way}, {name}": [round(ms / true - 1, 4) for ms, true in zip(times[name], truth[name], strict=True)]
+    for way, times in found.items()
+    for name in truth
 }
-text = f"The ratio varies by {result['ratio']:.1%} and one network's raw time by {result['spread_of_raw_times']:.1%}"
-common.finish(arguments, result, text)
+worst = {way: max(map(abs, each)) for way, each in errors.items()}
+records = [FitRecord.load(folder) for folder in arguments.fit]
+shares = {f"{record.budget_seconds:.0f} s": record.timing_seconds / record.seconds for record in records}
+result = {"ratio": max(worst.values()), "worst": worst, "timing_share": shares, "errors": errors, "careful": truth}
+lines = [f"{way}: at most {error:.1%} off" for way, error in worst.items()]
+lines += [f"timing took {share:.1%} of a fit of {budget}" for budget, share in shares.items()]
+common.finish(arguments, result | {"conditions": common.conditions("cpu")}, "\n".join(lines))

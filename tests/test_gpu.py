@@ -18,7 +18,7 @@ from nas.device.depthwise import GPU_KERNELS
 from nas.device.runtime import DTYPES, choose_runtime
 from nas.models.build import build_model
 from nas.runs.search_record import Proxy
-from nas.timing.timer import elapsed_ms
+from nas.timing.timer import sample
 from nas.training.proxies.job import TrainingJob
 from nas.training.proxies.pack import Pack
 from nas.training.proxies.proxy import ProxyData, ProxyTrainer
@@ -79,9 +79,9 @@ def test_the_timer_covers_queued_work():
     def spin():
         torch.cuda._sleep(200_000_000)
 
-    elapsed_ms(spin, runtime, 3)
+    sample(spin, runtime, 3)
     started = time.perf_counter()
-    timed = elapsed_ms(spin, runtime)
+    timed = sample(spin, runtime).ms
     assert timed > 40  # 200 million cycles, at under 5 GHz
     assert timed == pytest.approx(1000 * (time.perf_counter() - started), rel=0.05)
 

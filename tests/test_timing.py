@@ -17,6 +17,7 @@ from nas.scaling.coverage import blocks_of, widened_spaces
 from nas.scaling.rule import MAX_GROWTH, grow
 from nas.timing import timer
 from nas.timing.benchmark_step import BenchmarkStep
+from nas.timing.latency.measure import Sample
 from nas.timing.profile import BlockTable, Profile
 from nas.timing.timer import Sampling, median_of, time_interleaved
 from nas.training.step.memory import estimate_training_bytes
@@ -27,7 +28,7 @@ needs_no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="describes a
 @pytest.fixture
 def fake_time(monkeypatch):
     """Actions return how long they pretend to take."""
-    monkeypatch.setattr(timer, "elapsed_ms", lambda action, *_: action())
+    monkeypatch.setattr(timer, "sample", lambda action, *_: Sample(action(), False))
 
 
 @pytest.mark.parametrize("size", [6, 7, 20, 101])
@@ -178,3 +179,12 @@ def test_a_profile_knows_the_targets_memory(profile_file):
 def test_a_profile_of_the_other_kind_is_refused(profile_file):
     with pytest.raises(UserError, match="a latency-profile is needed here"):
         api.bench("efficientnet-b0", profile=Profile.load(profile_file), runtime="onnxruntime")
+
+
+def test_a_named_network_is_timed_at_the_size_of_the_others(trained):
+    named = ("timm:test_resnet", "resnet18")
+    timed = api.bench(named[0], trained.folder, named[1], batch_size=2, max_seconds=0.1, device="cpu").results
+    assert [result.input for result in timed] == [trained.input] * 3
+    file = api.export(trained, out="model.onnx").path
+    timed = api.bench("efficientnet-b0", file, max_seconds=0.1).results
+    assert [result.resolution for result in timed] == [trained.input.height] * 2

@@ -51,11 +51,12 @@ def compare(
         bench(*(subjects[place] for place in trainable), device=device, max_seconds=max_seconds) if trainable else None
     )
     for place, result in zip(trainable, steps.results if steps else (), strict=True):
-        rows[place] = replace(rows[place], step_ms=result.step_ms)
+        rows[place] = replace(rows[place], step_ms=result.step_ms, intervals=result.intervals)
     timed = [place for place, row in enumerate(rows) if row.kind not in ("tflite", "pte") and find_spec("onnxruntime")]
     latencies = bench(*(subjects[n] for n in timed), runtime="onnxruntime", max_seconds=max_seconds) if timed else None
     for place, result in zip(timed, latencies.results if latencies else (), strict=True):
-        rows[place] = replace(rows[place], latency_ms=result.latency_ms)
+        intervals = rows[place].intervals | result.intervals
+        rows[place] = replace(rows[place], latency_ms=result.latency_ms, intervals=intervals)
     for warning in warnings:
         log.warning("%s", warning)
     return Comparison(rows, steps.conditions if steps else None, latencies.serving if latencies else None, warnings)

@@ -86,7 +86,7 @@ def export(
 
     def latencies(files: list[bytes]) -> list[float]:
         timings = time_models(files, serving_here(ServingOptions(runtime="litert" if format == "litert" else None)))
-        return [timings.absolute(place).value for place in range(len(files))]
+        return [timings.absolute(place).as_timed() for place in range(len(files))]
 
     int8 = Int8(source, path, data, reading or DataOptions(), latencies, force)
     files, difference = write_verified(replace(source, int8=int8 if quantize else None), format, path, force)

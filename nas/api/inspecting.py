@@ -80,12 +80,13 @@ def show(
 
 
 def _chosen_again(result: FitResult, objective: Objective, profile: PathLike | None) -> FitResult:
-    record, latencies = result.record, None
+    record, latencies, intervals = result.record, None, {}
     if profile:
         from nas.timing.latency.kit import FitLatencies  # slow to import
 
         timed = FitLatencies.load(profile)
         latencies, record = dict(zip(timed.models, timed.ms, strict=True)), replace(record, serving=timed.serving)
+        intervals = dict(zip(timed.models, timed.intervals, strict=False))  # version 1 has none
         untimed = [model.name for model in record.models if (model.name, model.macs) not in latencies]
         require(not untimed, f"{profile} has no time for {', '.join(untimed)}. Make a new --kit from this fit")
 
@@ -96,8 +97,11 @@ def _chosen_again(result: FitResult, objective: Objective, profile: PathLike | N
                 name: COUNTED_COSTS[name](own.spec, len(own.classes)) for name in SERVING_COSTS if name != LATENCY
             }
         if latencies:
-            model = replace(model, latency_ms=(ms := latencies[model.name, model.macs]))
-            costs[LATENCY] = ms
+            key = model.name, model.macs
+            own_intervals = {name: ends for name, ends in model.intervals.items() if name != LATENCY}
+            own_intervals |= {LATENCY: intervals[key]} if intervals else {}
+            model = replace(model, latency_ms=latencies[key], intervals=own_intervals)
+            costs[LATENCY] = latencies[key]
         return replace(model, costs=costs)
 
     return FitResult(result.folder, replace(record, models=list(map(with_costs, record.models))), objective)

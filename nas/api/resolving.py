@@ -97,6 +97,14 @@ def _own_classes(arch: Arch) -> int | None:
     return arch.classes if isinstance(arch, Architecture) else None
 
 
+def has_own_size(arch: Arch) -> bool:
+    """A file, a run and a model have one. A bare module has none, nor has a name such as timm's or a published one."""
+    if hasattr(arch, "state_dict"):
+        return False
+    is_name = isinstance(arch, str) and (is_timm(arch) or find_published(arch) is not None)
+    return not is_name or Path(str(arch)).exists()
+
+
 def at_resolution(spec: Spec, resolution: int | str | None) -> Spec:
     return spec if resolution is None else replace(spec, resolution=units.resolution(resolution))  # type: ignore[arg-type, return-value]
 

@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from nas.api.resolving import Arch, at_resolution, classes_for, resolve, resolve_architecture, run_behind
+from nas.api.resolving import Arch, at_resolution, classes_for, has_own_size, resolve, resolve_architecture, run_behind
+from nas.architecture.input import InputSpec
+from nas.architecture.specs import with_input
 from nas.blocks import choices
 from nas.common import units
 from nas.common.errors import require
@@ -13,7 +15,7 @@ from nas.common.options import parsed
 from nas.common.overwriting import document_of, refuse_to_destroy
 from nas.common.progress import log
 from nas.device.runtime import choose_runtime
-from nas.inference.predictors import is_exported
+from nas.inference.predictors import file_predictor, is_exported
 from nas.runs.conditions import DEFAULT_BATCH_SIZE, Workload
 from nas.runs.fit_record import FitRecord
 from nas.runs.fit_result import FitResult
@@ -65,6 +67,8 @@ def bench(
 
     def cases_of(arch: Arch, batch_sizes: Sequence[int]) -> list[Case]:
         spec = resolve_architecture(arch, "predicted from a profile") if profile else resolve(arch)
+        if resolution is None and not has_own_size(arch) and (shared := _first_input(archs)):
+            spec = with_input(spec, shared)
         specs = [spec] if resolution is None else [at_resolution(spec, size) for size in units.listed(resolution)]
         own = classes_for(arch, classes, archs)
         return [
@@ -97,6 +101,16 @@ def bench(
     for warning in result.warnings:
         log.warning("%s", warning)
     return result
+
+
+def _first_input(archs: Sequence[Arch]) -> InputSpec | None:
+    """Of the first that has a size of its own. The others are timed at that, so that like is compared with like."""
+    arch = next(filter(has_own_size, archs), None)
+    if arch is None:
+        return None
+    if is_exported(arch):
+        return file_predictor(Path(str(arch)).expanduser(), must_be_trained=False).shape.input
+    return resolve(arch).input
 
 
 def _serving(runtime: str, provider: str | None, threads: int | None) -> ServingOptions:

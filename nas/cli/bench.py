@@ -11,6 +11,7 @@ from nas.cli.output import Output, paragraphs, table
 from nas.common import units
 from nas.common.options import Option
 from nas.common.progress import count
+from nas.costs.timed import with_margin
 
 if TYPE_CHECKING:
     from nas.timing.bench import Measurement
@@ -21,7 +22,10 @@ EXAMPLE = "nas bench run timm:resnet18 --resolution 64 --runtime onnxruntime"
 ARGUMENTS = {
     "archs": replace(flags.ARCH, positional="+"),
     "batch_size": Option("the batch size (default 64), or a list such as 32,64,128", metavar="N"),
-    "resolution": Option("the picture size, such as 96 or 64x256, or a list (default: each model's own)", metavar="PX"),
+    "resolution": Option(
+        "the picture size, such as 96 or 64x256, or a list (default: a file's own, which a named network follows)",
+        metavar="PX",
+    ),
     "classes": flags.CLASSES,
     "profile": Option("predict for the device that this profile was made on", metavar="FILE"),
     "stages": Option("also time each stage", units.boolean),
@@ -41,13 +45,16 @@ def execute(values: flags.Values) -> Output:
         f"{'Predicted for' if 'profile' in values else 'Measured on'} {bench.serving or bench.conditions}",
         table(columns, ([row[name] for name in columns] for row in rows)),
         "; ".join(sorted(endings)),
-        *(
-            table((result.name, "forward and backward ms"), ((name, f"{ms:.2f}") for name, ms in result.stages.items()))
-            for result in bench.results
-            if result.stages
-        ),
+        *map(_stage_table, bench.results),
     )
     return Output(bench.as_json(), text)
+
+
+def _stage_table(result: Measurement) -> str | None:
+    if not result.stages:
+        return None
+    rows = [(name, with_margin(ms, result.intervals[name], 2)) for name, ms in result.stages.items()]
+    return table((result.name, "forward and backward ms"), rows)
 
 
 def _row(result: Measurement) -> dict[str, object]:
@@ -63,7 +70,7 @@ def _row(result: Measurement) -> dict[str, object]:
         else result.step_ms and f"{result.step_ms_low:.2f}-{result.step_ms_high:.2f}",
         "vs first": relative and f"{relative.value:.2f}x ±{relative.relative_error:.1%}",
         "images/s": result.images_per_s and f"{result.images_per_s:,.0f}",
-        "eager inference ms": result.inference_ms and f"{result.inference_ms:.2f}",
+        "eager inference ms": with_margin(result.inference_ms, result.intervals.get("inference_ms"), 2),
         "peak MB": result.peak_memory_bytes and f"{result.peak_memory_bytes / 1e6:,.0f}",
         "J/step": result.joules_per_step and f"{result.joules_per_step:.3g}",
         "params": count(result.params),

@@ -6,6 +6,7 @@ from nas.cli.output import Output, paragraphs, table
 from nas.common.files import to_plain
 from nas.common.options import Option
 from nas.common.progress import count
+from nas.costs.timed import with_margin
 
 EXAMPLE = "nas compare model other-model --data photos/"
 
@@ -29,8 +30,8 @@ def execute(values: flags.Values) -> Output:
             if row.difference is None
             else f"{row.difference:+.1%} ({row.difference_low:+.1%} to {row.difference_high:+.1%})",
             count(row.params),
-            row.step_ms and f"{row.step_ms:.1f}",
-            row.latency_ms and f"{row.latency_ms:.3f}",
+            with_margin(row.step_ms, row.intervals.get("step_ms"), 1),
+            with_margin(row.latency_ms, row.intervals.get("latency_ms"), 3),
             row.measured_on,
         )
         for row in found.rows

@@ -7,6 +7,7 @@ from nas.cli import arguments as flags
 from nas.cli.output import Output, paragraphs, table
 from nas.common import units
 from nas.common.options import Option
+from nas.costs.timed import with_margin
 
 EXAMPLE = "nas export model --out model.onnx --preprocess"
 
@@ -36,9 +37,11 @@ def execute(values: flags.Values) -> Output:
         return Output(done.as_json(), f"{text} {checked}")
     if (int8 := done.quantization) is None:
         return Output(done.as_json(), f"{text} Loaded back, it matches its source to {done.difference:.1g}.")
+    before = with_margin(int8.latency_ms_before, int8.intervals["latency_ms_before"], 2)
+    after = with_margin(int8.latency_ms_after, int8.intervals["latency_ms_after"], 2)
     rows = [
-        ("float", f"{int8.accuracy_before:.1%}", f"{int8.bytes_before / 1e6:.2f}", f"{int8.latency_ms_before:.2f}"),
-        ("int8", f"{int8.accuracy_after:.1%}", f"{int8.bytes_after / 1e6:.2f}", f"{int8.latency_ms_after:.2f}"),
+        ("float", f"{int8.accuracy_before:.1%}", f"{int8.bytes_before / 1e6:.2f}", before),
+        ("int8", f"{int8.accuracy_after:.1%}", f"{int8.bytes_after / 1e6:.2f}", after),
     ]
     notes = (
         f"Accuracy is on {int8.pictures:,} held-out pictures, and latency is for one picture on one CPU thread. "

@@ -10,6 +10,7 @@ from nas.common.options import Option
 from nas.common.progress import count, counted, duration
 from nas.common.shell import command
 from nas.common.units import resolution
+from nas.costs.timed import with_margin
 from nas.fitting.config import SEARCH_ONLY, FitOptions
 from nas.runs.fit_record import ONNX_FILE
 from nas.runs.fit_result import FitResult
@@ -48,17 +49,18 @@ def present_fit(result: FitResult, every_model: bool) -> Output:
             model.resolution,
             count(model.params),
             (size := result.file_bytes(model)) and f"{size / 1e6:.2f}",
-            f"{model.step_ms:.0f}",
-            model.latency_ms and f"{result.cost(model) if result.cost_name == 'latency' else model.latency_ms:.2f}",
+            with_margin(model.step_ms, model.intervals.get("step_ms"), 0),
+            result.latency_text(model),
         )
         for model in shown
     ]
     name = Path(f"{result.folder}:{chosen.name}") if result.objective else result.folder
     onnx = result.folder / chosen.folder / ONNX_FILE
+    source = "predicted for" if record.serving and record.serving.profile_id else "measured on"
     text = paragraphs(
         f"{result.folder}: {len(shown)} of {counted(len(result.models), 'model')}, made in {duration(record.seconds)}. "
         "* is on the front: no faster model is as accurate"
-        + f"\nLatencies are for {record.serving}"
+        + f"\nLatencies are {source} {record.serving}"
         * bool(record.serving),
         table(("model", "val.", "test", "px", "params", "MB", "step ms", "latency ms"), rows),
         result.summary,

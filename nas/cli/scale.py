@@ -9,6 +9,7 @@ from nas.cli.output import Output, paragraphs, table
 from nas.common import units
 from nas.common.options import Option
 from nas.common.progress import count
+from nas.costs.timed import intervals_of, with_margin
 
 EXAMPLE = "nas scale run --data photos/ --time 10m"
 
@@ -49,19 +50,22 @@ def execute(values: flags.Values) -> Output:
             count(d.params),
             count(d.macs),
             d.spec.resolution,
-            *([f"{times[size]:.1f}"] if times else []),
+            *([_time(times[size])] if times else []),
             str(d.spec),
         )
         for size, d in sizes.items()
     ]
     growth = family.growth
-    steps = (
-        [(s.grew, f"{s.step_ms:.1f}", f"{s.accuracy:.1%}", f"{s.gain:+.1%}") for s in growth.steps] if growth else []
-    )
+    steps = [(s.grew, _time(s.step_ms), f"{s.accuracy:.1%}", f"{s.gain:+.1%}") for s in growth.steps] if growth else []
     source = "predicted for" if "profile" in values else "measured on"
     return Output(
         {
-            size: {**found.as_json(), "step_ms": times.get(size), "path": str(Path(out, f"{size}.json"))}
+            size: {
+                **found.as_json(),
+                "step_ms": times.get(size),
+                "intervals": intervals_of({"step_ms": times.get(size)}),
+                "path": str(Path(out, f"{size}.json")),
+            }
             for size, found in sizes.items()
         }
         | ({"steps": [step.as_json() for step in growth.steps], "stopped_by": growth.stopped_by} if growth else {}),
@@ -73,3 +77,7 @@ def execute(values: flags.Values) -> Output:
             f"Written to {out}",
         ),
     )
+
+
+def _time(ms: float) -> str | None:
+    return with_margin(ms, intervals_of({"step_ms": ms}).get("step_ms"), 1)

@@ -12,6 +12,7 @@ from nas.common.files import to_plain
 from nas.common.options import Option
 from nas.common.progress import count, counted, duration
 from nas.common.shell import command
+from nas.costs.timed import with_margin
 from nas.report.next_steps import for_network
 from nas.runs.result import Entry, SearchResult
 from nas.runs.verdict import judge
@@ -91,13 +92,19 @@ def _leaderboard(entries: Sequence[Entry]) -> str:
             entry.id + "*" * entry.pareto,
             None if entry.reward is None else f"{entry.reward:.4f}",
             None if entry.accuracy is None else f"{entry.accuracy:.1%}",
-            entry.step_ms and f"{entry.step_ms:.1f}",
+            with_margin(entry.step_ms, entry.intervals.get("step_ms"), 1),
             count(entry.params),
-            *(f"{entry.custom_costs[name]:.4g}" if name in entry.custom_costs else None for name in costs),
+            *(_custom_cost(entry, name) for name in costs),
             entry.stages + (f" ({', '.join(notes)})" if notes else ""),
         ]
 
     return table(("#", "id", "reward", "accuracy", "step ms", "params", *costs, "stages"), map(row, entries), (1, -1))
+
+
+def _custom_cost(entry: Entry, name: str) -> str | None:
+    if name in entry.intervals:
+        return with_margin(entry.custom_costs[name], entry.intervals[name], 3)
+    return f"{entry.custom_costs[name]:.4g}" if name in entry.custom_costs else None
 
 
 def _next_steps(result: SearchResult) -> str | None:

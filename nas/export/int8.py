@@ -8,6 +8,7 @@ import numpy as np
 
 from nas.common.errors import require
 from nas.common.progress import log
+from nas.costs.timed import Intervals, intervals_of
 from nas.data.discovery import DataSource
 from nas.data.options import DataOptions
 from nas.export.source import Candidates, Source
@@ -32,6 +33,7 @@ class Quantization:
     bytes_after: int
     latency_ms_before: float
     latency_ms_after: float
+    intervals: Intervals  # of those two
     layers: int
     float_layers: list[str]
 
@@ -85,6 +87,7 @@ class Int8:
             bytes_after=len(content),
             latency_ms_before=ms[0],
             latency_ms_after=ms[1],
+            intervals=intervals_of({"latency_ms_before": ms[0], "latency_ms_after": ms[1]}),
             layers=layers,
             float_layers=names,
         )

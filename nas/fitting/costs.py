@@ -6,32 +6,20 @@ from functools import cache
 from importlib.util import find_spec
 
 from nas.architecture.specs import ModelSpec
-from nas.architecture.value import Architecture, Stage, Stem
+from nas.architecture.value import Architecture
 from nas.costs.built_in import LATENCY, MACS
-from nas.device.runtime import Runtime, unless_out_of_memory
+from nas.device.runtime import Runtime
 from nas.fitting.config import FitOptions
 from nas.fitting.progress import FitProgress
+from nas.fitting.timing import FitTimer
 from nas.runs.conditions import Workload
 from nas.runs.model_record import ModelRecord
 from nas.search.estimate import FORWARD_SHARE
-from nas.timing.benchmark_step import BenchmarkStep
 from nas.timing.custom import cost_functions, measure_costs
 from nas.timing.latency.profile import LatencyProfile
-from nas.timing.latency.timer import LatencyTimer, serving_here
+from nas.timing.latency.timer import serving_here
 from nas.timing.serving import ServingOptions
-from nas.timing.timer import elapsed_ms
 from nas.timing.traced_counts import count_spec
-from nas.training.step.memory import TRAINING_SHARE
-
-# Every latency is timed as a ratio to this network's. It is like those of a fit, and so slows as they do.
-_REFERENCE = Architecture(
-    resolution=96,
-    stem=Stem(16),
-    stages=tuple(Stage("mbconv", 3, 4, 2, channels, 2) for channels in (16, 24, 48, 96)),
-    head=512,
-)
-_LATENCY_SECONDS = 0.3
-_QUICK_STEP_MS = 100  # such a step is timed three times, and in a fit of over 5 minutes a slower one too
 
 
 class Costs:
@@ -43,7 +31,7 @@ class Costs:
         runtime: Runtime,
         target: LatencyProfile | None,
     ) -> None:
-        self._progress, self._runtime, self._timer = progress, runtime, None
+        self._progress, record, serving = progress, progress.record, None
         self.workload, self.target, self.objective = workload, target, progress.record.objective
         is_needed = (
             options.runtime
@@ -53,9 +41,9 @@ class Costs:
         )
         if is_needed or (find_spec("onnx") and find_spec("onnxruntime")):
             serving = serving_here(ServingOptions(runtime=options.runtime) if target else options)
-            self._timer = LatencyTimer(serving, _REFERENCE, progress.record.reference_ms)
             progress.update(serving=target.predicts_for if target else serving)
-        self.front_cost = LATENCY if target or self._timer else MACS  # what the models are ranked along
+        self._timer = FitTimer(runtime, workload, serving, record.reference_ms, record.reference_step_ms)
+        self.front_cost = LATENCY if target or serving else MACS  # what the models are ranked along
         self.functions = cost_functions({*self.objective.custom_names, self.front_cost}, target or self._latency)  # type: ignore[arg-type]
         self.step_ms = cache(self._step_ms)
         # A resumed fit keeps its latencies, or a probe and its own fine-tune would seem to differ in speed.
@@ -67,21 +55,15 @@ class Costs:
 
     def latency_ms(self, spec: ModelSpec) -> float | None:
         """On this machine."""
-        if self._timer and spec not in self._latencies:
-            self._latencies[spec] = self._timer(spec, self.workload, _LATENCY_SECONDS)
+        if spec not in self._latencies:
+            self._latencies[spec] = self._timer.latency_ms(spec)
             self._progress.update(reference_ms=self._timer.reference_ms)
         return self._latencies.get(spec)
 
     def _step_ms(self, spec: ModelSpec) -> float:
-        """A rough timing, since a careful one would take as long as a probe. It is infinite if memory runs out."""
-        with unless_out_of_memory():
-            step = BenchmarkStep(
-                spec, replace(self.workload, resolution=spec.resolution), self._runtime, True, TRAINING_SHARE
-            )
-            ms = elapsed_ms(step, self._runtime, 5 if self._runtime.on_gpu else 1)
-            is_quick = ms < _QUICK_STEP_MS * max(1, self._progress.record.budget_seconds / 300)
-            return min([ms, *(elapsed_ms(step, self._runtime) for _ in range(2 * is_quick))])
-        return math.inf
+        ms = self._timer.step_ms(spec)
+        self._progress.update(reference_step_ms=self._timer.reference_step_ms)
+        return ms
 
     def seconds(self, spec: ModelSpec, trained: float = 0, scored: float = 0) -> float:
         """To train on so many pictures, and to score so many."""

@@ -15,6 +15,7 @@ from nas.architecture.value import Architecture
 from nas.common.errors import UserError
 from nas.common.files import write_csv
 from nas.common.progress import duration, log
+from nas.costs.timed import intervals_of
 from nas.device.runtime import unless_out_of_memory
 from nas.export.formats import write_verified
 from nas.export.source import source_of
@@ -215,6 +216,7 @@ class _Training:
             step_ms=costs.step_ms(spec),
             latency_ms=costs.latency_ms(spec),
             costs=costs.of(spec),
+            intervals=intervals_of({"step_ms": costs.step_ms(spec), "latency_ms": costs.latency_ms(spec)}),
             seconds=record.seconds,
             macs=count_spec(spec, len(record.classes)).macs,
             ignored=[record.classes[label] for label in outcome.validation.ignored()],

@@ -20,6 +20,7 @@ from nas.common.progress import count as short_count
 from nas.common.progress import duration
 from nas.common.shell import command
 from nas.costs.counts import count
+from nas.costs.timed import with_margin
 from nas.report.mistakes import Mistake
 from nas.report.next_steps import for_model, for_network
 from nas.runs.calibration import proxy_bar
@@ -43,6 +44,7 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.filters |= {
     "amount": short_count,
     "duration": duration,
+    "with_margin": with_margin,
     "percent": lambda share: "-" if share is None else f"{share:.1%}",
 }
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nas.costs.timed import Timed
+
 _RESAMPLES = 999
 
 
@@ -22,6 +24,9 @@ class Interval:
 
     def times(self, factor: float) -> "Interval":
         return Interval(self.value * factor, self.low * factor, self.high * factor)
+
+    def as_timed(self) -> Timed:
+        return Timed(self.value, self.low, self.high)
 
 
 def _tau(scores: np.ndarray, *references: np.ndarray) -> float:

@@ -1,10 +1,11 @@
 """Runs and models side by side."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from nas.common.display import Tabular
 from nas.common.files import to_plain
+from nas.costs.timed import Intervals
 from nas.runs.agreement import paired_difference
 from nas.runs.conditions import Conditions, Serving
 
@@ -21,6 +22,7 @@ class Row:
     params: int
     step_ms: float | None = None
     latency_ms: float | None = None
+    intervals: Intervals = field(default_factory=dict)  # of those two
 
     def against(self, first: "Row", own_samples: list[float], first_samples: list[float]) -> "Row":
         gap = paired_difference((self.accuracy or 0) - (first.accuracy or 0), own_samples, first_samples)

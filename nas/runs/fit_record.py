@@ -9,6 +9,7 @@ from nas.architecture.input import RGB, InputSpec
 from nas.architecture.value import Architecture
 from nas.costs.built_in import LATENCY, MACS, MEMORY
 from nas.costs.reward import Objective
+from nas.costs.timed import Intervals
 from nas.runs.conditions import Serving
 from nas.runs.data_record import DataSummary
 from nas.runs.folders import FolderRecord
@@ -47,6 +48,7 @@ class FittedModel:
     step_ms: float
     latency_ms: float | None = None  # of one picture, on this machine
     costs: dict[str, float] = field(default_factory=dict)  # as the limits see them: with a profile, on its machine
+    intervals: Intervals = field(default_factory=dict)  # of `step_ms` and `latency_ms`
     seconds: float  # of training
     macs: int
     ignored: list[str] = field(default_factory=list)  # classes that it never predicts on the validation split
@@ -55,7 +57,7 @@ class FittedModel:
 
 @dataclass(frozen=True, kw_only=True)
 class FitRecord(FolderRecord):
-    KIND, VERSION, COMMAND = "fit", 2, "fit"
+    KIND, VERSION, COMMAND = "fit", 3, "fit"
 
     budget_seconds: float
     donor: str | None  # the first of `donors`
@@ -67,6 +69,8 @@ class FitRecord(FolderRecord):
     objective: Objective = field(default_factory=Objective)
     serving: Serving | None = None
     reference_ms: float | None = None  # every latency is timed as a ratio to this
+    reference_step_ms: float | None = None  # and every step time to this
+    timing_seconds: float = 0.0  # the part of `seconds` that went on timing networks
     data: DataSummary | None = None
     task: str = CLASSIFICATION
     balanced: bool = False  # whether the classes count equally

@@ -11,6 +11,7 @@ from nas.common.files import to_plain
 from nas.common.progress import counted, duration
 from nas.costs.built_in import LATENCY
 from nas.costs.reward import Objective
+from nas.costs.timed import with_margin
 from nas.runs.agreement import Interval, paired_difference
 from nas.runs.fit_record import ONNX_FILE, SUSPECTS, FitRecord, FittedModel
 from nas.runs.model_record import WEIGHTS
@@ -64,6 +65,11 @@ class FitResult(Tabular):
     def cost(self, model: FittedModel) -> float:
         """Its latency where it will be served, if that is known."""
         return (self.cost_name == "latency" and (model.costs.get(LATENCY) or model.latency_ms)) or model.step_ms
+
+    def latency_text(self, model: FittedModel) -> str | None:
+        """As tables show it. One that is predicted for another machine has no margin."""
+        ms = model.costs.get(LATENCY) or model.latency_ms
+        return with_margin(ms, model.intervals.get(LATENCY) if ms == model.latency_ms else None, 2)
 
     @property
     def most_accurate(self) -> FittedModel:

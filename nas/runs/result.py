@@ -15,6 +15,7 @@ from nas.common.files import to_plain
 from nas.common.progress import counted
 from nas.costs.built_in import LATENCY
 from nas.costs.reward import Cost, Objective
+from nas.costs.timed import Intervals
 from nas.runs.calibration import proxy_bar
 from nas.runs.search_record import COUNTED, SearchRecord, Trial
 
@@ -43,6 +44,7 @@ class Entry:
     latency_ms: float | None = None
     inherited: float | None = None  # the share of its parameters that came from the donor
     custom_costs: dict[str, float] = field(default_factory=dict, hash=False)
+    intervals: Intervals = field(default_factory=dict, hash=False)  # of its measured times
 
     @property
     def cost(self) -> Cost:
@@ -50,8 +52,22 @@ class Entry:
 
     def as_row(self) -> dict[str, Any]:
         """Flat, with a column for each custom cost."""
-        row = {key: value for key, value in vars(self).items() if key not in ("seed_accuracies", "custom_costs")}
-        return row | {f"cost_{name}": value for name, value in self.custom_costs.items() if name not in row}
+        nested = ("seed_accuracies", "custom_costs", "intervals")
+        row = {key: value for key, value in vars(self).items() if key not in nested}
+        row |= {f"cost_{name}": value for name, value in self.custom_costs.items() if name not in row}
+        for name in ("step_ms", LATENCY):
+            row[f"{name}_low"], row[f"{name}_high"] = self.intervals.get(name, (None, None))
+        return row
+
+
+def _spanning_intervals(trainings: Sequence[Trial]) -> Intervals:
+    """A finalist is timed for each of its seeds, and its interval covers all of theirs."""
+    spans: Intervals = {}
+    for trial in trainings:
+        for name, (low, high) in trial.intervals.items():
+            lowest, highest = spans.get(name, (low, high))
+            spans[name] = (min(low, lowest), max(high, highest))
+    return spans
 
 
 def pareto_front(trials: Sequence[Trial]) -> set[str]:
@@ -173,6 +189,7 @@ class SearchResult(Tabular):
             inherited=trainings[0].inherited,
             latency_ms=cost.custom.get(LATENCY),
             custom_costs=cost.custom,
+            intervals=_spanning_intervals(trainings),
         )
 
     def _rank(self, entry: Entry, bar: float | None = None) -> tuple[bool, float, int]:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from nas.architecture.value import Architecture
 from nas.costs.reward import Cost, Objective
+from nas.costs.timed import Intervals
 from nas.runs.conditions import Conditions, Serving, Workload
 from nas.runs.data_record import DataSummary
 from nas.runs.folders import FolderRecord
@@ -105,6 +106,7 @@ class Trial:
     repeat: int | None = None
     step_ms: float | None = None
     custom_costs: dict[str, float] = field(default_factory=dict)
+    intervals: Intervals = field(default_factory=dict)
     accuracy: float | None = None  # on the validation split, where training ended
     inherited: float | None = None  # the share of its parameters that came from the donor
     test_accuracy: float | None = None  # finalists only; reported, never used to choose
@@ -133,7 +135,7 @@ class Budget:
 
 @dataclass(frozen=True, kw_only=True)
 class SearchRecord(FolderRecord):
-    KIND, VERSION, COMMAND = "run", 3, "search"  # each version only adds keys, which have defaults
+    KIND, VERSION, COMMAND = "run", 4, "search"  # each version only adds keys, which have defaults
 
     plan: Plan
     budget: Budget

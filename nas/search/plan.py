@@ -32,7 +32,7 @@ from nas.space.space import SearchSpace
 from nas.tasks import CLASSIFICATION
 from nas.timing.custom import CostFunction, measure_costs
 from nas.timing.profile import Profile, describe_block
-from nas.timing.step_time import CAREFUL, ROUGH, StepTimer
+from nas.timing.step_time import CAREFUL, QUICK, StepTimer
 from nas.transfer.donor import Donor
 
 LARGE_DATA = 50_000  # with more training pictures than this, proxies use a subset
@@ -147,7 +147,7 @@ def make_plan(
     classes = len(data.classes)
     target_batch = profile.workload.batch_size if profile else options.batch_size or DEFAULT_BATCH_SIZE
     target = Workload(resolution=space.resolution, batch_size=target_batch, classes=classes)
-    baseline, sampling = space.architecture(space.baseline_picks), ROUGH if front else CAREFUL
+    baseline, sampling = space.architecture(space.baseline_picks), QUICK if front else CAREFUL
     with unless_out_of_memory("the space's baseline does not fit in memory. Lower --batch-size or --resolution"):
         timer = StepTimer(runtime, baseline, proxy_workload(proxy, classes), sampling=sampling)
         baseline_ms = profile.step_ms(baseline) if profile else timer.step_ms(baseline, target, sampling)

@@ -13,6 +13,7 @@ from nas.architecture.value import Architecture
 from nas.common.display import Tabular
 from nas.common.files import to_plain
 from nas.common.progress import bar, counted
+from nas.costs.timed import Intervals, intervals_of
 from nas.device.runtime import Runtime, unless_out_of_memory
 from nas.runs.agreement import Interval
 from nas.runs.conditions import Conditions, Serving, Workload
@@ -20,7 +21,7 @@ from nas.timing.benchmark_step import BenchmarkStep
 from nas.timing.layer_timing import benchmarks_by_stage
 from nas.timing.profile import Profile
 from nas.timing.step_time import QUICK
-from nas.timing.timer import Sampling, Timings, elapsed_ms, time_interleaved, warm_up
+from nas.timing.timer import Sampling, Timings, sample, time_interleaved, warm_up
 from nas.timing.traced_counts import count_spec
 from nas.training.scoring import infer
 
@@ -61,6 +62,7 @@ class Measurement:
     joules_per_step: float | None = None
     power_capped: bool | None = None
     stages: dict[str, float] | None = None
+    intervals: Intervals = field(default_factory=dict)  # of every measured time, with the stages' by their names
 
     @classmethod
     def of(cls, case: Case, step: Interval | None = None, **values: Any) -> "Measurement":
@@ -87,7 +89,8 @@ class Bench(Tabular):
         return f"{counted(len(self.results), 'timing')} on {self.serving or self.conditions}"
 
     def _rows(self) -> list[dict[str, Any]]:
-        return [{key: value for key, value in vars(result).items() if key != "stages"} for result in self.results]
+        nested = ("stages", "intervals")
+        return [{key: value for key, value in vars(result).items() if key not in nested} for result in self.results]
 
 
 def measure(cases: Sequence[Case], runtime: Runtime, sampling: Sampling, by_stage: bool = False) -> Bench:
@@ -128,6 +131,8 @@ def _as_many_as_fit(cases: Sequence[Case], runtime: Runtime) -> list[BenchmarkSt
 
 def _measurement(case: Case, benchmark: BenchmarkStep, timings: Timings, place: int, by_stage: bool) -> Measurement:
     runtime, step = benchmark.step.runtime, timings.absolute(place)
+    inference_ms = _inference_ms(benchmark, runtime)
+    stages = _stage_ms(benchmark, step.value, runtime) if by_stage else None
     return Measurement.of(
         case,
         step,
@@ -137,8 +142,9 @@ def _measurement(case: Case, benchmark: BenchmarkStep, timings: Timings, place: 
         mode=runtime.mode,
         peak_memory_bytes=benchmark.peak_bytes(),
         **_energy(benchmark, step.value, runtime),
-        inference_ms=_inference_ms(benchmark, runtime),
-        stages=_stage_ms(benchmark, step.value, runtime) if by_stage else None,
+        inference_ms=inference_ms,
+        stages=stages,
+        intervals=intervals_of({"step_ms": step.as_timed(), "inference_ms": inference_ms, **(stages or {})}),
     )
 
 
@@ -148,7 +154,7 @@ def _energy(benchmark: BenchmarkStep, step_ms: float, runtime: Runtime) -> dict[
         return {}
     steps = math.ceil(_ENERGY_WINDOW_MS / step_ms)
     before = card.joules()
-    elapsed_ms(benchmark, runtime, steps)
+    sample(benchmark, runtime, steps)
     after = card.joules()
     used = None if before is None or after is None else (after - before) / steps
     return {"joules_per_step": used, "power_capped": card.power_capped()}
@@ -159,14 +165,14 @@ def _inference_ms(benchmark: BenchmarkStep, runtime: Runtime) -> float:
         return infer(benchmark.step.model, benchmark.pictures[:1], runtime)
 
     warm_up(run, runtime)
-    return time_interleaved([run], runtime, QUICK).absolute(0).value
+    return time_interleaved([run], runtime, QUICK).absolute(0).as_timed()
 
 
 def _stage_ms(benchmark: BenchmarkStep, step_ms: float, runtime: Runtime) -> dict[str, float] | None:
     with unless_out_of_memory():
         parts = benchmarks_by_stage(benchmark.model, benchmark.pictures, runtime)
         timings = time_interleaved([benchmark, *parts.values()], runtime, _STAGE_SAMPLING)
-        return {name: timings.relative(place).value * step_ms for place, name in enumerate(parts, 1)}
+        return {name: timings.relative(place).times(step_ms).as_timed() for place, name in enumerate(parts, 1)}
     return None
 
 

@@ -17,14 +17,13 @@ _LEARNING_RATE = 1e-6
 
 
 class BenchmarkStep:
-    """A call runs one training step, with AdamW, shifts and flips. It is warm once built, or nearly if `is_rough`."""
+    """A call runs one training step, with AdamW, shifts and flips. It is warm once built."""
 
     def __init__(
         self,
         spec: ModelSpec,
         workload: Workload,
         runtime: Runtime,
-        is_rough: bool = False,
         memory_share: float | None = None,
     ) -> None:
         """With a share of the GPU's memory, the batch is split as far as it must be to stay within that."""
@@ -41,7 +40,7 @@ class BenchmarkStep:
             self.labels = torch.randint(workload.classes, (count,), device=runtime.device)
         if runtime.on_gpu:
             torch.cuda.reset_peak_memory_stats()
-        self() if is_rough and not runtime.on_gpu else warm_up(self, runtime)
+        warm_up(self, runtime)
         self._gpu_peak = torch.cuda.max_memory_allocated() - held_before if runtime.on_gpu else None
 
     def peak_bytes(self) -> int | None:

@@ -8,6 +8,7 @@ from functools import partial
 from nas.architecture.value import Architecture
 from nas.common.errors import require
 from nas.costs.built_in import BUILT_IN_COSTS, COUNTED_COSTS, LATENCY, SERVING_COSTS
+from nas.costs.timed import Timed
 from nas.runs.conditions import Workload
 
 CostFunction = Callable[[Architecture, Workload], float]
@@ -51,4 +52,4 @@ def measure_costs(
 def _positive(name: str, value: float) -> float:
     is_number = hasattr(value, "__float__")
     require(is_number and 0 < float(value) < math.inf, f"the cost {name} gave {value!r}, not a finite number above 0")
-    return float(value)
+    return value if isinstance(value, Timed) else float(value)

@@ -14,7 +14,7 @@ from nas.device.runtime import Runtime, allow_recompiling, unless_out_of_memory
 from nas.runs.conditions import Workload
 from nas.runs.model_record import Phase
 from nas.timing.benchmark_step import BenchmarkStep
-from nas.timing.timer import elapsed_ms
+from nas.timing.timer import sample
 from nas.training.step.memory import TRAINING_SHARE
 
 # On an H100, networks of 20 and 170 convolutions compiled in 29 and 117 s, and their steps became 13 to 14% faster.
@@ -48,7 +48,7 @@ def _measure(spec: ModelSpec, workload: Workload, runtime: Runtime) -> tuple[flo
         replace(runtime, mode="graph") if runtime.mode == "compile" else runtime,
         memory_share=TRAINING_SHARE,
     )
-    return elapsed_ms(benchmark, runtime, 5), sum(isinstance(layer, nn.Conv2d) for layer in benchmark.model.modules())
+    return sample(benchmark, runtime, 5).ms, sum(isinstance(layer, nn.Conv2d) for layer in benchmark.model.modules())
 
 
 def with_what_pays(runtime: Runtime, seconds: float, convolutions: int, shapes: int, may_compile: bool) -> Runtime:

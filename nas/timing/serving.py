@@ -9,6 +9,7 @@ from nas.common.progress import log
 from nas.common.units import count, number, positive, positive_amount, text, within
 from nas.costs.built_in import LATENCY, SERVING_COSTS
 from nas.costs.reward import Objective
+from nas.costs.timed import intervals_of
 from nas.runs.result import SearchResult
 from nas.runs.search_record import Plan, Trial
 from nas.timing.custom import CostFunction, cost_functions, measure_costs
@@ -76,7 +77,8 @@ def rescored(result: SearchResult, options: ServingOptions) -> SearchResult:
     def filled(trial: Trial) -> Trial:
         if trial.step_ms is None:
             return trial
-        return replace(trial, custom_costs=trial.custom_costs | costs(plan.search_space.architecture(trial.picks)))
+        added = costs(plan.search_space.architecture(trial.picks))
+        return replace(trial, custom_costs=trial.custom_costs | added, intervals=trial.intervals | intervals_of(added))
 
     baseline = replace(plan.baseline, custom=plan.baseline.custom | costs(plan.baseline_architecture))
     trials, retrainings = (list(map(filled, each)) for each in (record.trials, record.retrainings))

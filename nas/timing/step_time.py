@@ -5,19 +5,20 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 
+from nas.architecture.specs import ModelSpec
 from nas.architecture.value import Architecture
 from nas.common.progress import warn_once
+from nas.costs.timed import Timed
 from nas.device.runtime import Runtime
 from nas.runs.conditions import Workload
 from nas.timing.benchmark_step import BenchmarkStep
+from nas.timing.doubt import is_doubtful, step_counts
+from nas.timing.latency.measure import FEWEST_ROUNDS
 from nas.timing.timer import Sampling, time_interleaved
 from nas.training.step.graph import CaptureError
 from nas.training.step.memory import SEARCH_SHARE
 
 QUICK = Sampling(tolerance=0.03, seconds=0.3, min_rounds=3, gpu_sample_ms=4)  # a 3% error moves the reward by 0.2%
-ROUGH = Sampling(
-    tolerance=0.0, seconds=0.1, min_rounds=1, gpu_sample_ms=4
-)  # for a fit, whose exponent of step time is a tenth
 CAREFUL = Sampling(tolerance=0.01, seconds=1.5, min_rounds=12)
 
 
@@ -31,15 +32,16 @@ class StepTimer:
         reference_workload: Workload,
         reference_ms: float | None = None,
         sampling: Sampling = CAREFUL,
+        memory_share: float = SEARCH_SHARE,
     ) -> None:
-        self.runtime = runtime
+        self.runtime, self._memory_share = runtime, memory_share
         self._reference = (reference, reference_workload)
         self._card = runtime.card()
         if reference_ms is None:
             # If the reference cannot be captured, every network is timed eagerly, and `runtime` says so.
-            self.reference = BenchmarkStep(reference, reference_workload, runtime, memory_share=SEARCH_SHARE)
+            self.reference = BenchmarkStep(reference, reference_workload, runtime, memory_share)
             self.runtime = self.reference.step.runtime
-            reference_ms = time_interleaved([self.reference], runtime, sampling).absolute(0).value
+            reference_ms = time_interleaved([self.reference], runtime, sampling).quiet_ms()
         self.reference_ms = reference_ms
 
     @cached_property
@@ -48,24 +50,31 @@ class StepTimer:
 
     def step_ms(
         self,
-        architecture: Architecture,
+        spec: ModelSpec,
         workload: Workload,
         sampling: Sampling = QUICK,
         alone: Callable[[], AbstractContextManager[object]] = nullcontext,
-    ) -> float:
+    ) -> Timed:
         """`alone` gives it the device to itself. That comes after building the network, so others train meanwhile."""
-        benchmarks = [
-            self.reference,
-            self._benchmark(architecture, replace(workload, resolution=architecture.resolution), sampling is ROUGH),
-        ]
+        workload = replace(workload, resolution=spec.resolution)
+        benchmarks = [self.reference, self._benchmark(spec, workload)]
+        reference, reference_workload = self._reference
+        counts = step_counts(spec, workload), step_counts(reference, reference_workload)
         with alone():
-            ratio = time_interleaved(benchmarks, self.runtime, sampling).relative(1).value
+            self.reference()  # other networks have since pushed its kernels and its memory out of the caches
+            ratio = time_interleaved(benchmarks, self.runtime, sampling).relative(1)
+            if is_doubtful(ratio, *counts):
+                ratio = time_interleaved(benchmarks, self.runtime, _second_look(sampling)).relative(1)
         for disturbance in self._card.disturbances() if self._card else ():
             warn_once(f"{disturbance}, so step times may be off")
-        return ratio * self.reference_ms
+        return ratio.times(self.reference_ms).as_timed()
 
-    def _benchmark(self, architecture: Architecture, workload: Workload, is_rough: bool = False) -> BenchmarkStep:
-        benchmark = BenchmarkStep(architecture, workload, self.runtime, is_rough, SEARCH_SHARE)
+    def _benchmark(self, spec: ModelSpec, workload: Workload) -> BenchmarkStep:
+        benchmark = BenchmarkStep(spec, workload, self.runtime, self._memory_share)
         if benchmark.step.runtime != self.runtime:
             raise CaptureError(f"it cannot run in {self.runtime.mode} mode, so its step time cannot be compared")
         return benchmark
+
+
+def _second_look(sampling: Sampling) -> Sampling:
+    return replace(sampling, seconds=2 * sampling.seconds, min_rounds=max(FEWEST_ROUNDS, sampling.min_rounds))

@@ -40,13 +40,15 @@ function drawProgress() {
   ], { xaxis: { title: { text: "minutes of device time" }, rangemode: "tozero" }, yaxis: { title: { text: "reward" }, automargin: true } });
 }
 
+// As with_margin() writes it. A predicted time has no interval.
+const margin = (ms, ends) => (ends ? ` ±${Math.max(1, Math.round((50 * (ends[1] - ends[0])) / ms))}%` : "");
 const COLUMNS = [
   ["number", "#", String],
   ["id", "id", String],
   ["reward", "reward", (value) => value.toFixed(4)],
   ["accuracy", "accuracy", percent],
-  ["step_ms", "step ms", (value) => value.toFixed(1)],
-  ...(trials.some((trial) => trial.latency_ms) ? [["latency_ms", "latency ms", (value) => value.toFixed(3)]] : []),
+  ["step_ms", "step ms", (value, row) => value.toFixed(1) + margin(value, row.intervals.step_ms)],
+  ...(trials.some((trial) => trial.latency_ms) ? [["latency_ms", "latency ms", (value, row) => value.toFixed(3) + margin(value, row.intervals.latency_ms)]] : []),
   ["params", "parameters", (value) => value.toLocaleString("en")],
   ["state", "state", (state, row) => state + (row.baseline ? ", baseline" : "") + (row.within_limits ? "" : ", over a limit")],
   ["stages", "stages", String],

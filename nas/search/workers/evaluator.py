@@ -12,7 +12,7 @@ from nas.runs.conditions import Conditions, Workload
 from nas.runs.search_record import Plan, Proxy
 from nas.timing.custom import CostFunction, measure_costs
 from nas.timing.profile import Profile
-from nas.timing.step_time import QUICK, ROUGH, StepTimer
+from nas.timing.step_time import QUICK, StepTimer
 from nas.training.proxies.job import TrainingJob
 from nas.training.proxies.pack import Pack
 from nas.training.proxies.pack_size import Packing
@@ -98,8 +98,7 @@ class Evaluator:
 
     def _step_ms(self, architecture: Architecture) -> float:
         if self.profile is None:
-            sampling = ROUGH if self.plan.front else QUICK
-            return self._timer.step_ms(architecture, self.plan.target, sampling, device_lock.exclusive)
+            return self._timer.step_ms(architecture, self.plan.target, QUICK, device_lock.exclusive)
         self.profile.refuse_if_too_large(architecture)
         return self.profile.step_ms(architecture)
 

@@ -6,6 +6,7 @@ from functools import partial
 
 from nas.blocks.choices import MAX_PARAMS
 from nas.common.seeds import derive_seed
+from nas.costs.timed import intervals_of
 from nas.runs.search_record import CurvePoint, Plan, Trial
 from nas.search.workers import stopping
 from nas.search.workers.evaluator import Evaluator
@@ -64,7 +65,8 @@ class TrialRunner:
             before = self._evaluator.timeline.totals()["timing"]
             with job.catching_failure():
                 step_ms, custom_costs = self._evaluator.measure(job.architecture)
-                attempt.trial = replace(attempt.trial, step_ms=step_ms, custom_costs=custom_costs)
+                intervals = intervals_of({"step_ms": step_ms, **custom_costs})
+                attempt.trial = replace(attempt.trial, step_ms=step_ms, custom_costs=custom_costs, intervals=intervals)
             attempt.trial = replace(attempt.trial, seconds=max(0, self._evaluator.timeline.totals()["timing"] - before))
             reason = _reason_to_reject(attempt, self._plan)
         if reason:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from nas.architecture.value import Architecture
 from nas.common.errors import UserError, require
+from nas.costs.built_in import LATENCY
 from nas.inference.predictors import file_predictor
 from nas.runs.agreement import Interval
 from nas.runs.conditions import Serving
@@ -48,4 +49,5 @@ def _unmeasured(case: Case | Path) -> Measurement:
 
 
 def _with_latency(result: Measurement, ms: Interval) -> Measurement:
-    return replace(result, latency_ms=ms.value, latency_ms_low=ms.low, latency_ms_high=ms.high)
+    intervals = {LATENCY: (ms.low, ms.high)}
+    return replace(result, latency_ms=ms.value, latency_ms_low=ms.low, latency_ms_high=ms.high, intervals=intervals)

@@ -4,7 +4,7 @@ import gzip
 import json
 import shutil
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +23,12 @@ from nas.timing.stored import StoredProfile
 class FitLatencies(StoredProfile):
     """What the kit of a fit's models brings back."""
 
-    KIND, VERSION = "fit-latencies", 1
+    KIND, VERSION = "fit-latencies", 2  # adds the intervals
 
     models: list[tuple[str, int]]  # each one's name and MACs, which tell it from another fit's
     serving: Serving
     ms: list[float]
+    intervals: list[tuple[float, float]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         require(len(self.ms) == len(self.models) and min(self.ms, default=0) > 0, "some of its times are missing")

@@ -40,5 +40,5 @@ def measure_profile(manifest: Manifest, serving: Serving, passes: int | None = N
     models = [model_for_timing(*subject, serving.provider) for subject in manifest.subjects]
     passes = passes or measure.PASSES
     with bar("Timing latency", passes, "passes") as progress:
-        ms = measure.time_all(lambda: models, serving.provider, serving.threads, passes, progress.update)
+        ms, _ = measure.time_all(lambda: models, serving.provider, serving.threads, passes, progress.update)
     return LatencyProfile(**vars(manifest), serving=serving, ms=ms)

@@ -4,13 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
 from nas.architecture.specs import ModelSpec
 from nas.architecture.value import Architecture
 from nas.blocks.block import Block
 from nas.common.errors import allowed, import_extra, require
 from nas.common.progress import warn_once
+from nas.costs.timed import Timed
 from nas.device.runtime import cpu_name
 from nas.export.layers import can_write
 from nas.export.litert import graph as litert_graph
@@ -20,6 +19,7 @@ from nas.export.onnx.writer import onnx_model
 from nas.export.source import Source
 from nas.models.build import build_model
 from nas.runs.conditions import Serving, Workload
+from nas.timing.doubt import is_doubtful, latency_counts
 from nas.timing.latency import measure
 from nas.timing.serving import ServingOptions
 from nas.timing.timer import Timings
@@ -64,7 +64,7 @@ def model_for_timing(spec: ModelSpec | Block, classes: int, provider: str) -> by
 
 def time_models(models: Sequence[bytes], serving: Serving, seconds: float = _CAREFUL_SECONDS) -> Timings:
     runners = [measure.runner(model, serving.provider, serving.threads) for model in models]
-    return Timings(measure.time_in_turns(runners, seconds), tight=False)
+    return Timings(measure.time_in_turns(runners, serving.provider, seconds), tight=False)
 
 
 @dataclass
@@ -79,17 +79,22 @@ class LatencyTimer:
     def __reduce__(self) -> tuple[Any, ...]:
         return LatencyTimer, (self.serving, self.reference, self.reference_ms)
 
-    def __call__(self, network: ModelSpec, workload: Workload, seconds: float = _QUICK_SECONDS) -> float:
-        def runner(network: ModelSpec) -> Callable[[], object]:
-            provider = self.serving.provider
-            return measure.runner(model_for_timing(network, workload.classes, provider), provider, self.serving.threads)
-
-        self._run_reference = self._run_reference or runner(self.reference)
-        if self.reference_ms is None:  # other work on the machine only adds time, so its quick rounds are the true ones
-            self.reference_ms = float(
-                np.quantile(measure.time_in_turns([self._run_reference], _REFERENCE_SECONDS), 0.1)
-            )
+    def __call__(self, network: ModelSpec, workload: Workload, seconds: float = _QUICK_SECONDS) -> Timed:
+        classes = workload.classes
+        self._run_reference = self._run_reference or self._runner(self.reference, classes)
+        if self.reference_ms is None:
+            self.reference_ms = self._time([self._run_reference], _REFERENCE_SECONDS).quiet_ms()
         if getattr(network, "id", None) == self.reference.id:
-            return self.reference_ms
-        ms = measure.time_in_turns([self._run_reference, runner(network)], seconds)
-        return Timings(ms, tight=False).relative(1).value * self.reference_ms
+            return Timed(self.reference_ms, self.reference_ms, self.reference_ms)
+        runners = [self._run_reference, self._runner(network, classes)]
+        ratio = self._time(runners, seconds).relative(1)
+        if is_doubtful(ratio, latency_counts(network, classes), latency_counts(self.reference, classes)):
+            ratio = self._time(runners, 3 * seconds).relative(1)
+        return ratio.times(self.reference_ms).as_timed()
+
+    def _runner(self, network: ModelSpec, classes: int) -> Callable[[], object]:
+        provider = self.serving.provider
+        return measure.runner(model_for_timing(network, classes, provider), provider, self.serving.threads)
+
+    def _time(self, runners: Sequence[Callable[[], object]], seconds: float) -> Timings:
+        return Timings(measure.time_in_turns(runners, self.serving.provider, seconds), tight=False)

@@ -1,0 +1,76 @@
+"""Timing a fit's networks, each in turns with one small reference network, so that all its times can be compared."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from nas.architecture.specs import ModelSpec
+from nas.architecture.value import Architecture, Stage, Stem
+from nas.device.runtime import Runtime, unless_out_of_memory
+from nas.runs.conditions import Serving, Workload
+from nas.timing.latency.timer import LatencyTimer
+from nas.timing.step_time import StepTimer
+from nas.timing.timer import Sampling
+from nas.training.step.memory import TRAINING_SHARE
+
+# It is like the networks of a fit, and so slows down as they do.
+REFERENCE = Architecture(
+    resolution=96,
+    stem=Stem(16),
+    stages=tuple(Stage("mbconv", 3, 4, 2, channels, 2) for channels in (16, 24, 48, 96)),
+    head=512,
+)
+# A fit times dozens of networks, and all of that should take under a tenth of its time.
+_REFERENCE_STEP_SIZE = 32
+_STEP_SAMPLING = Sampling(tolerance=0.05, seconds=0.3, min_rounds=3, gpu_sample_ms=4)
+_LATENCY_SECONDS = 0.1
+
+
+class FitTimer:
+    def __init__(
+        self,
+        runtime: Runtime,
+        workload: Workload,
+        serving: Serving | None,
+        reference_ms: float | None = None,
+        reference_step_ms: float | None = None,
+    ) -> None:
+        """A resumed fit passes the reference's two times, so that its earlier and later figures share one scale."""
+        self._runtime, self._workload = runtime, workload
+        self._latency_timer = LatencyTimer(serving, REFERENCE, reference_ms) if serving else None
+        self._step_timer: StepTimer | None = None
+        self.reference_step_ms = reference_step_ms
+        self.seconds = 0.0  # spent timing
+
+    @property
+    def reference_ms(self) -> float | None:
+        return self._latency_timer.reference_ms if self._latency_timer else None
+
+    def latency_ms(self, spec: ModelSpec) -> float | None:
+        """On this machine, or None without a runtime to time it in."""
+        if self._latency_timer is None:
+            return None
+        with self._counting_seconds():
+            return self._latency_timer(spec, self._workload, _LATENCY_SECONDS)
+
+    def step_ms(self, spec: ModelSpec) -> float:
+        """It is infinite if memory runs out."""
+        with self._counting_seconds(), unless_out_of_memory():
+            if self._step_timer is None:
+                workload = replace(self._workload, resolution=_REFERENCE_STEP_SIZE)
+                self._step_timer = StepTimer(
+                    self._runtime, REFERENCE, workload, self.reference_step_ms, _STEP_SAMPLING, TRAINING_SHARE
+                )
+                self.reference_step_ms = self._step_timer.reference_ms
+            return self._step_timer.step_ms(spec, self._workload, _STEP_SAMPLING)
+        return math.inf
+
+    @contextmanager
+    def _counting_seconds(self) -> Iterator[None]:
+        started = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.seconds += time.perf_counter() - started
