@@ -90,6 +90,10 @@ class Dataset:
         return self.task.name == CLASSIFICATION and bool(counts.max() >= _IMBALANCED * scored.min())
 
     @property
+    def needs_float64(self) -> bool:
+        return self.targets.dtype == np.float64
+
+    @property
     def pixels(self) -> PixelFormat:
         return self.decoded.format
 

@@ -32,6 +32,13 @@ def onednn(x: Tensor, weight: Tensor, stride: int) -> Tensor:
     return _Depthwise.apply(x, weight, stride, default, _onednn_gradients)
 
 
+def shifted(x: Tensor, weight: Tensor, stride: int) -> Tensor:
+    """One multiply-add over all channels for each position in the kernel. It needs no convolution library."""
+    wide = torch.promote_types(x.dtype, torch.float32)  # a running sum in bf16 would be rounded at every position
+    y = _Depthwise.apply(x.to(wide), weight.to(wide), stride, _shifted_forward, _shifted_gradients)
+    return y.to(x.dtype)
+
+
 def native(x: Tensor, weight: Tensor, stride: int) -> Tensor:
     """PyTorch's own CUDA kernel. It is precompiled, but takes NCHW tensors only, so they are converted both ways."""
     y = _Depthwise.apply(x.contiguous(), weight, stride, _without_cudnn()(default), _native_gradients)
@@ -45,7 +52,7 @@ def triton(x: Tensor, weight: Tensor, stride: int) -> Tensor:
 
 
 GPU_KERNELS: dict[str, Kernel] = {"cudnn": default, "triton": triton, "native": native}
-KERNELS: dict[str, Kernel] = {"onednn": onednn, **GPU_KERNELS}
+KERNELS: dict[str, Kernel] = {"default": default, "onednn": onednn, "shifted": shifted, **GPU_KERNELS}
 
 
 @contextmanager
@@ -76,6 +83,44 @@ def _native_gradients(grad: Tensor, x: Tensor, weight: Tensor, stride: int) -> t
     geometry = ([stride] * 2, [weight.shape[-1] // 2] * 2, [1, 1], False, [0, 0], len(weight))
     gradients = torch.ops.aten.convolution_backward(grad.contiguous(), x, weight, None, *geometry, [True, True, False])
     return gradients[0].contiguous(memory_format=torch.channels_last), gradients[1]
+
+
+def _shifted_forward(x: Tensor, weight: Tensor, stride: int) -> Tensor:
+    windows, factors = _windows(_padded(x, weight), weight, stride), _factors(weight)
+    y = windows[0] * factors[0]
+    for window, factor in zip(windows[1:], factors[1:], strict=True):
+        y.addcmul_(window, factor)
+    return y
+
+
+def _shifted_gradients(grad: Tensor, x: Tensor, weight: Tensor, stride: int) -> tuple[Tensor, Tensor]:
+    """Written out, since autograd would make a whole tensor of zeros for each window."""
+    grad, padded = grad.contiguous(memory_format=torch.channels_last), _padded(x, weight)
+    sums = [(window * grad).sum((0, 2, 3)) for window in _windows(padded, weight, stride)]
+    padded_grad, pad = torch.zeros_like(padded), weight.shape[-1] // 2
+    for window, factor in zip(_windows(padded_grad, weight, stride), _factors(weight), strict=True):
+        window.addcmul_(grad, factor)
+    return padded_grad[:, :, pad:-pad, pad:-pad], torch.stack(sums, dim=1).view_as(weight)
+
+
+def _padded(x: Tensor, weight: Tensor) -> Tensor:
+    return F.pad(x, [weight.shape[-1] // 2] * 4).contiguous(memory_format=torch.channels_last)
+
+
+def _windows(padded: Tensor, weight: Tensor, stride: int) -> list[Tensor]:
+    """For each position in the kernel, row by row, a view of the values that it multiplies."""
+    size = weight.shape[-1]
+    height, width = (side - size + 1 for side in padded.shape[2:])
+    return [
+        padded[:, :, row : row + height : stride, column : column + width : stride]
+        for row in range(size)
+        for column in range(size)
+    ]
+
+
+def _factors(weight: Tensor) -> Tensor:
+    """For each position in the kernel, its channels' weights. They lie side by side, so that the loop is vectorised."""
+    return weight.flatten(1).T.contiguous()[:, :, None, None]
 
 
 def _onednn_gradients(grad: Tensor, x: Tensor, weight: Tensor, stride: int) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,7 @@
 """Readings from NVIDIA's driver. The only user of NVML. A reading that cannot be had is None, never zero."""
 
 import functools
+import platform
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -73,7 +74,26 @@ class Card:
         events = self._clock_events() or 0
         found = [f"the GPU is throttled: {reason}" for bit, reason in _SLOWDOWNS.items() if events & bit]
         # Counted, not matched with our PID, which a container may hide.
-        others = len(_ask(pynvml.nvmlDeviceGetComputeRunningProcesses, self.handle) or ()) - 1
-        return found + [f"{others} other {'process is' if others == 1 else 'processes are'} using the GPU"] * (
-            others > 0
-        )
+        others = len(self._compute_processes()) - 1
+        if others == 1:
+            found.append("1 other process is using the GPU")
+        elif others > 1:
+            found.append(f"{others} other processes are using the GPU")
+        return found
+
+    def _compute_processes(self) -> list[Any]:
+        """Under Windows' WDDM every desktop program is listed as one. Those are also listed as graphics processes."""
+        computing = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, self.handle) or []
+        if not self._is_under_wddm():
+            return computing
+        drawing = _ask(pynvml.nvmlDeviceGetGraphicsRunningProcesses, self.handle)
+        if drawing is None:  # the two kinds cannot be told apart
+            return []
+        desktop = {process.pid for process in drawing}
+        return [process for process in computing if process.pid not in desktop]
+
+    def _is_under_wddm(self) -> bool:
+        model = _ask(pynvml.nvmlDeviceGetCurrentDriverModel, self.handle)
+        if model is None:  # Linux has no driver models, and an older Windows driver lacks the call
+            return platform.system() == "Windows"
+        return model == pynvml.NVML_DRIVER_WDDM

@@ -4,7 +4,6 @@ cuDNN 9.10 and later can take most of a second to compile a kernel for each new 
 every trial. The choice is cached, so that `search`, `bench` and `train` all run the same kernel.
 """
 
-import hashlib
 import os
 import random
 import statistics
@@ -13,11 +12,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
-from filelock import FileLock
 from torch import Tensor
 
-import nas
-from nas.common.files import default_cache, write_text
 from nas.common.heartbeat import heartbeat
 from nas.common.options import parsed
 from nas.common.progress import log
@@ -25,6 +21,7 @@ from nas.common.units import one_of
 from nas.device import depthwise
 from nas.device.depthwise import GPU_KERNELS, Kernel
 from nas.device.selection import card_of, cudnn_version
+from nas.device.trials import check_against_cpu, in_brief, remembered
 
 STALL_SECONDS = 0.05
 _CASES = ((3, 1), (5, 2), (5, 1))  # kernel size and stride
@@ -41,26 +38,21 @@ class KernelTimes:
 def depthwise_kernel_for(device: torch.device, dtype: torch.dtype) -> str:
     if forced := os.environ.get("STEPNAS_DEPTHWISE"):
         return parsed("STEPNAS_DEPTHWISE:", one_of(GPU_KERNELS), forced)
-    setup = (
-        torch.cuda.get_device_name(device),
-        dtype,
-        torch.__version__,
-        cudnn_version(),
-        nas.__version__,
-    )
-    path = default_cache() / f"depthwise-{hashlib.sha256(repr(setup).encode()).hexdigest()[:16]}.txt"
-    try:
-        with FileLock(path.with_suffix(".lock")):  # so that only one worker per machine probes
-            # A cached kernel is checked again, since Triton needs a C compiler that this machine may lack.
-            name = path.read_text() if path.exists() else ""
-            if name not in GPU_KERNELS or not _works(name, GPU_KERNELS[name], device, dtype):
-                log.info("Choosing a depthwise kernel for this GPU, which takes a few seconds once")
-                name, card = best_kernel(probe(GPU_KERNELS, device, dtype)), card_of(device)
-                if not (card and card.disturbances()):  # a choice that was made on a busy card is not kept
-                    write_text(path, name)
-            return name
-    except OSError:  # the cache is read-only
+
+    def trial() -> str:
+        log.info("Choosing a depthwise kernel for this GPU, which takes a few seconds once")
         return best_kernel(probe(GPU_KERNELS, device, dtype))
+
+    def still_works(name: str) -> bool:
+        """A cached kernel is checked again, since Triton needs a C compiler that this machine may lack."""
+        return name in GPU_KERNELS and _works(name, GPU_KERNELS[name], device, dtype)
+
+    def card_was_idle(_name: str) -> bool:
+        card = card_of(device)
+        return not (card and card.disturbances())
+
+    setup = (torch.cuda.get_device_name(device), dtype, cudnn_version())
+    return remembered("depthwise", setup, trial, is_usable=still_works, is_worth_keeping=card_was_idle)
 
 
 def best_kernel(times: Mapping[str, KernelTimes]) -> str:
@@ -84,11 +76,9 @@ def _works(name: str, kernel: Kernel, device: torch.device, dtype: torch.dtype) 
             x, weight = _example(2, 24, 9, size, torch.device("cpu"), dtype)
             expected = _forward_and_backward(depthwise.default, x.float(), weight.float(), stride)
             found = _forward_and_backward(kernel, x.to(device), weight.to(device), stride)
-            for right, own in zip(expected, found, strict=True):
-                if not (own.cpu().float() - right).abs().max() <= _TOLERANCE * right.abs().max():
-                    raise ArithmeticError("its results differ from the CPU's")
+            check_against_cpu(found, expected, _TOLERANCE)
     except Exception as error:  # Triton's compiler and loader raise many unrelated kinds
-        log.warning("the %s depthwise kernel is not used: %s", name, str(error).partition("\n")[0][:200])
+        log.warning("the %s depthwise kernel is not used: %s", name, in_brief(error))
         return False
     return True
 

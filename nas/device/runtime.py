@@ -2,8 +2,8 @@
 
 import gc
 import platform
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -13,8 +13,10 @@ from nas.common.errors import UserError, require
 from nas.common.options import DeviceOptions
 from nas.common.progress import warn_once
 from nas.device import allocator, memory, nvml
+from nas.device.cpu import CpuKernels, cpu_kernels, cpu_name, has_fast_bf16, has_onednn
+from nas.device.precision_check import precision_problem
 from nas.device.probe import depthwise_kernel_for
-from nas.device.selection import card_of, choose_device, cudnn_version
+from nas.device.selection import card_of, choose_device, cudnn_version, may_become_mps, without_mps
 from nas.runs.conditions import Conditions
 
 DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -28,14 +30,18 @@ class Runtime:
     cuda_graph: bool = False  # whether steps are captured as CUDA graphs, in graph or compile mode
     depthwise: str | None = None  # a kernel of nas.device.depthwise; None leaves the choice to PyTorch
     autotune: bool = False  # cuDNN's benchmark mode
+    nnpack: bool = True  # whether PyTorch may hand a CPU's convolutions to NNPACK
 
     @classmethod
     def recorded_in(cls, conditions: Conditions) -> "Runtime":
         """The runtime that a run began with, so that its step times stay comparable."""
-        if not conditions.device.startswith("cuda"):
+        if conditions.device == "mps":
             return choose_runtime(conditions.device, conditions.precision, conditions.mode)
         device, tuning = choose_device(conditions.device), conditions.tuning
         _prepare(device, conditions.mode)
+        if device.type == "cpu":
+            precision = _choose_precision(device, conditions.precision)
+            return _on_cpu(precision, conditions.mode, _recorded_cpu_kernels(tuning))
         # Older records lack these keys, and the defaults match how those runs ran.
         graph = tuning.get("cuda_graph", str(conditions.mode == "graph")) == "True"
         kernel = tuning.get("depthwise", "cudnn")
@@ -53,13 +59,14 @@ class Runtime:
 
     @contextmanager
     def cudnn_settings(self) -> Iterator[None]:
-        """Apply this runtime's cuDNN flags. They are process-wide, and must cover the backward pass too."""
+        """Apply this runtime's cuDNN and NNPACK flags. They are process-wide, and must cover the backward pass too."""
         cudnn = torch.backends.cudnn
         # Reading allow_tf32 raises once a program has set fp32_precision. Setting it keeps the two in step.
         before = cudnn.benchmark, cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision  # type: ignore[attr-defined]
         cudnn.benchmark, cudnn.allow_tf32 = self.autotune, self.precision != "fp32"
         try:
-            yield
+            with nullcontext() if self.nnpack else torch.backends.nnpack.flags(enabled=False):
+                yield
         finally:
             cudnn.allow_tf32 = before[1] == "tf32"
             cudnn.benchmark, cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before  # type: ignore[attr-defined]
@@ -108,8 +115,12 @@ class Runtime:
                 "tf32": str(self.precision == "tf32"),
             }
         else:
-            name, capacity = cpu_name() + " GPU" * (self.device.type == "mps"), memory.total_bytes()
+            name, capacity = cpu_name(), memory.total_bytes()
             tuning = {"keep_freed_memory": str(allocator.keep_freed_memory())}
+            if self.device.type == "mps":
+                name += " GPU"
+            else:
+                tuning |= {"depthwise": self.depthwise or "default", "nnpack": str(self.nnpack)}
         return Conditions(
             device=str(self.device),
             device_name=name,
@@ -128,25 +139,44 @@ def choose_runtime(
     device: str | None = None, precision: str | None = None, mode: str | None = None, *, for_training: bool = True
 ) -> Runtime:
     """None, or "auto", picks the fastest that is available."""
-    given, chosen = DeviceOptions(precision=precision, mode=mode), choose_device(device)
+    given = DeviceOptions(precision=precision, mode=mode)
+    if given.mode in ("graph", "compile"):
+        device = without_mps(device, "runs only with --mode eager")
+    chosen = choose_device(device)
     on_gpu = chosen.type == "cuda"
-    mode = given.mode if given.mode and given.mode != "auto" else "graph" if on_gpu else "eager"
+    fastest_mode = "graph" if on_gpu else "eager"
+    mode = given.mode if given.mode and given.mode != "auto" else fastest_mode
     require(on_gpu or mode != "graph", "--mode graph needs a CUDA GPU. On a CPU use eager or compile")
-    require(chosen.type != "mps" or mode == "eager", "--device mps runs only with --mode eager")
     _prepare(chosen, mode)
     precision = _choose_precision(chosen, given.precision)
-    if mode == "compile" or not for_training or chosen.type == "mps":
-        depthwise = None
-    elif on_gpu:
+    if chosen.type == "cpu":
+        return _on_cpu(precision, mode, cpu_kernels())
+    depthwise = None
+    if on_gpu and for_training and mode != "compile":
         depthwise = depthwise_kernel_for(chosen, DTYPES[precision])
-    else:
-        depthwise = "onednn" if torch.backends.mkldnn.is_available() else None
     return Runtime(chosen, precision, mode, on_gpu and mode != "eager", depthwise)
 
 
 def exact_runtime(device: str | None) -> Runtime:
     """fp32, so that evaluation, prediction and exports agree on every picture."""
+    if may_become_mps(device):  # the model's outputs may need float64, which MPS lacks
+        device = "cpu"
     return choose_runtime(device, "fp32", "eager", for_training=False)
+
+
+def _on_cpu(precision: str, mode: str, kernels: CpuKernels) -> Runtime:
+    is_left_to_torch = mode == "compile" or kernels.depthwise == "default"
+    depthwise = None if is_left_to_torch else kernels.depthwise
+    return Runtime(torch.device("cpu"), precision, mode, depthwise=depthwise, nnpack=kernels.nnpack)
+
+
+def _recorded_cpu_kernels(tuning: Mapping[str, str]) -> CpuKernels:
+    # Older records lack these keys, and the defaults match how those runs ran.
+    depthwise = tuning.get("depthwise", "onednn" if has_onednn() else "default")
+    if depthwise == "onednn" and not has_onednn():
+        warn_once("this run began with oneDNN, which is missing now, so its step times will be less comparable")
+        return cpu_kernels()
+    return CpuKernels(depthwise, nnpack=tuning.get("nnpack") != "False")
 
 
 def _prepare(device: torch.device, mode: str) -> None:
@@ -164,16 +194,43 @@ def allow_recompiling() -> None:
 
 
 def _choose_precision(device: torch.device, precision: str | None) -> str:
-    on_gpu, on_cpu = device.type == "cuda", device.type == "cpu"
-    native_bf16 = torch.cuda.is_bf16_supported(including_emulation=False) if on_gpu else on_cpu and _cpu_has_bf16()
     if precision is None or precision == "auto":
-        return "bf16" if native_bf16 else "fp16" if on_gpu else "fp32"
+        return _fastest_sound_precision(device)
+    on_gpu, native_bf16 = device.type == "cuda", _has_native_bf16(device)
     require(on_gpu or precision in ("fp32", "bf16"), f"--precision {precision} needs a CUDA GPU. Use fp32 or bf16")
     # TF32 and bf16 arrived together, with Ampere.
     require(precision != "tf32" or native_bf16, "--precision tf32 needs an Ampere or later GPU. Use fp32 or fp16")
+    if problem := _problem_with(device, precision):
+        raise UserError(f"--precision {precision} fails a check on this GPU: {problem}. Use --precision fp32")
     if precision == "bf16" and not native_bf16:
         warn_once("this device only emulates bf16, which is slow")
     return precision
+
+
+def _fastest_sound_precision(device: torch.device) -> str:
+    if _has_native_bf16(device):
+        fastest = "bf16"
+    elif device.type == "cuda":
+        fastest = "fp16"
+    else:
+        return "fp32"
+    if problem := _problem_with(device, fastest):
+        warn_once(f"{fastest} fails a check on this GPU: {problem}. So fp32 is used")
+        return "fp32"
+    return fastest
+
+
+def _has_native_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and has_fast_bf16()
+
+
+def _problem_with(device: torch.device, precision: str) -> str | None:
+    if device.type != "cpu" and precision in ("bf16", "fp16"):
+        with unless_out_of_memory():  # a full card says nothing about its arithmetic
+            return precision_problem(device, DTYPES[precision])
+    return None
 
 
 @contextmanager
@@ -204,11 +261,3 @@ def unless_out_of_memory(advice: str | None = None) -> Iterator[None]:
             raise
         if advice:
             raise UserError(f"{advice} ({str(error).partition(chr(10))[0][:160]})") from None
-
-
-def _cpu_has_bf16() -> bool:
-    return torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-
-
-def cpu_name() -> str:
-    return str(torch.cpu.get_capabilities().get("cpu_name") or platform.machine())

@@ -7,21 +7,24 @@ import torch
 from nas.common.errors import require
 from nas.common.progress import counted, log, warn_once
 from nas.device import nvml
+from nas.device.mps import MPS, mps_beats_cpu
+
+NO_FLOAT64 = "has no float64, which these targets need"  # a limit for without_mps()
 
 
 def choose_device(name: str | None) -> torch.device:
-    """None, or "auto", is the first usable CUDA device, or else the CPU."""
-    name = str(name or "auto").strip().lower()
+    """None, or "auto", is the first usable CUDA device, or an Apple GPU that beats the CPU, or else the CPU."""
+    name = _tidied(name)
     require(
         bool(re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name)),
         f"--device {name} is unknown. Allowed: auto, cpu, cuda, cuda:N, mps",
     )
     if name == "cpu":
         return torch.device("cpu")
-    if name == "mps":
+    if name == "mps" or (may_become_mps(name) and mps_beats_cpu()):
         require(torch.backends.mps.is_available(), "--device mps needs a Mac with Apple silicon. Use --device cpu")
         warn_once("stepnas has never been run on Apple's MPS. If something fails, use --device cpu")
-        return torch.device("mps")
+        return MPS
     if torch.cuda.is_available():
         return _choose_gpu(name)
     cause = "check the driver and CUDA_VISIBLE_DEVICES" if torch.version.cuda else "this torch was built without CUDA"
@@ -29,6 +32,21 @@ def choose_device(name: str | None) -> torch.device:
     if nvml.gpu_count():
         log.warning("this machine has an NVIDIA GPU that torch cannot use (%s), so the CPU is used", cause)
     return torch.device("cpu")
+
+
+def may_become_mps(name: str | None) -> bool:
+    """Whether this is "auto" on a Mac, where a trial decides between MPS and the CPU."""
+    return _tidied(name) == "auto" and torch.backends.mps.is_available()
+
+
+def without_mps(name: str | None, limit: str) -> str | None:
+    """The --device for work that MPS cannot do. `limit` says why not, as in "has no float64"."""
+    require(_tidied(name) != "mps", f"--device mps {limit}. Use --device cpu")
+    return "cpu" if may_become_mps(name) else name
+
+
+def _tidied(name: str | None) -> str:
+    return str(name or "auto").strip().lower()
 
 
 def card_of(device: torch.device) -> nvml.Card | None:

@@ -15,7 +15,7 @@ from nas.blocks.kind import BlockKind
 from nas.common.errors import UserError, require
 from nas.common.progress import counted
 from nas.device.runtime import choose_runtime
-from nas.device.selection import choose_device, usable_gpus
+from nas.device.selection import choose_device, may_become_mps, usable_gpus, without_mps
 from nas.executors import ray
 from nas.executors.base import Done, Executor, Lost, Task, TaskError
 from nas.executors.process import ProcessExecutor
@@ -41,11 +41,15 @@ def describe_device(device: str, precision: str | None, mode: str | None) -> Wor
 def local_devices(device: str | None, workers: int | None) -> list[str]:
     """The name of a device for each worker on this machine."""
     names = [name.strip().lower() for name in str(device or "auto").split(",")]
+    if len(names) == 1 and (workers or 1) > 1:
+        names = [str(without_mps(names[0], "has one worker"))]
+    if len(names) == 1 and may_become_mps(names[0]):
+        return ["auto"]  # left open, since the mode or the data may yet rule MPS out
     first = choose_device("cuda" if names == ["all"] else names[0])
     if first.type == "cpu" and len(names) == 1:
         return ["cpu"] * (workers or 1)
     if first.type == "mps":
-        require(len(names) == 1 and workers in (None, 1), "--device mps has one worker. Drop --workers")
+        require(len(names) == 1, f"--device {device}: a list names CUDA GPUs only")
         return ["mps"]
     if names == ["all"] or (workers and names[0] in ("auto", "cuda") and len(names) == 1):
         names = [f"cuda:{index}" for index in usable_gpus()][:workers]
@@ -82,6 +86,10 @@ class WorkerPool:
         assert self._start_executor is not None
         self.executors[index].kill()
         self.executors[index] = self._start_executor()
+
+    def avoid_mps(self, limit: str) -> None:
+        """Workers that might have taken MPS take the CPU. Their devices must be described again."""
+        self.devices = [str(without_mps(name, limit)) for name in self.devices]
 
     def describe_devices(self, precision: str | None, mode: str | None) -> list[WorkerDevice]:
         tasks = {index: partial(describe_device, name, precision, mode) for index, name in enumerate(self.devices)}
@@ -124,6 +132,10 @@ def _run_with_blocks(kinds: list[BlockKind], task: Callable[[], T]) -> T:
     return task()
 
 
+def _kind_of(device: str) -> str:
+    return "mps" if may_become_mps(device) else device.partition(":")[0]
+
+
 @contextmanager
 def open_pool(
     device: str | None, workers: int | None, ray_address: str | None, hang_timeout: float, in_process: Sequence[str]
@@ -134,7 +146,7 @@ def open_pool(
             stack.enter_context(ray.connected(ray_address))
             devices, resources = ray.placement(device, workers)
             pool = WorkerPool(devices, partial(ray.RayExecutor, hang_timeout, resources))
-        elif len(devices := local_devices(device, workers)) == 1 and devices[0].partition(":")[0] in in_process:
+        elif len(devices := local_devices(device, workers)) == 1 and _kind_of(devices[0]) in in_process:
             pool = WorkerPool(devices)
         else:
             pool = WorkerPool.spawned(devices, hang_timeout)

@@ -14,6 +14,7 @@ from nas.data.dataset import Dataset
 from nas.data.discovery import DataSource, discover
 from nas.data.options import DataOptions
 from nas.data.summary import announce, summarise
+from nas.device.selection import NO_FLOAT64
 from nas.executors.pool import WorkerDevice, WorkerPool
 from nas.runs.search_record import Budget, Front, SearchRecord
 from nas.search.config import SearchOptions
@@ -79,6 +80,9 @@ def prepare(
     space = resolve_space(options, catalog.survey, on_gpu, profile, donor, record.plan if record else None)
     shape = shape_of(record.plan.proxy) if record else proxy_shape(options, space, catalog.survey, on_gpu, bool(donor))
     images = opened or load_for_proxy(catalog, data_options, options, shape, pixels_of(record, data_options))
+    if images.needs_float64 and devices[0].conditions.device == "mps":
+        pool.avoid_mps(NO_FLOAT64)
+        devices = pool.describe_devices(options.precision, options.mode)
     space = with_input_of(images, space)
     announce(summary := summarise(images, shape._replace(size=space.resolution)))
     while record is None:

@@ -14,7 +14,7 @@ from torch import distributed
 from nas.common.errors import require
 from nas.common.progress import log
 from nas.data.dataset import Examples
-from nas.device.selection import choose_device
+from nas.device.selection import choose_device, without_mps
 from nas.training.torchrun import under_torchrun
 
 T = TypeVar("T")
@@ -63,8 +63,7 @@ def process_group(device: str | None) -> Iterator[Ranks]:
     if not under_torchrun():
         yield Ranks(device=device)
         return
-    chosen = choose_device(device)
-    require(chosen.type != "mps", "--device mps cannot train under torchrun. Run `nas train` by itself")
+    chosen = choose_device(without_mps(device, "cannot train under torchrun"))
     if chosen.type == "cuda":
         require(":" not in str(device), "under torchrun each process takes its own GPU, so use --device cuda")
         chosen = choose_device(f"cuda:{os.environ['LOCAL_RANK']}")

@@ -23,6 +23,7 @@ from nas.data.pictures.pixels import Shape
 from nas.data.seen import NOTHING
 from nas.data.summary import announce, summarise
 from nas.device.runtime import Runtime, choose_runtime
+from nas.device.selection import NO_FLOAT64, without_mps
 from nas.models.build import Classifier, build_model
 from nas.models.pretrained import refuse_other_function, transfer_weights
 from nas.runs.conditions import Workload
@@ -87,6 +88,8 @@ def set_up(
     spec = replace(spec, classes=len(images.classes), donor=None) if isinstance(spec, Architecture) else spec
     announce(summary := summarise(images, shape))
     require(len(set(ranks.gather(summary.fingerprint))) == 1, "the processes of this training have different data")
+    if images.needs_float64:
+        ranks = replace(ranks, device=without_mps(ranks.device, NO_FLOAT64))
     runtime = _runtime(ranks, options.precision, options.mode)
     own, *built_in = recipe_values.maps
     found = ranks.broadcast({"fit": shape.fit, **keys_for(images, shape)}) if built_in else {}

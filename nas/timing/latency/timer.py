@@ -10,7 +10,7 @@ from nas.blocks.block import Block
 from nas.common.errors import allowed, import_extra, require
 from nas.common.progress import warn_once
 from nas.costs.timed import Timed
-from nas.device.runtime import cpu_name
+from nas.device.cpu import cpu_name
 from nas.export.layers import can_write
 from nas.export.litert import graph as litert_graph
 from nas.export.litert.writer import litert_model
