@@ -5,7 +5,7 @@ from pathlib import Path
 from nas.architecture.value import Architecture
 from nas.common.files import PathLike, from_plain, read_document, write_document
 
-VERSION = 3  # each version only adds keys, which have defaults
+VERSION = 4  # each version only adds keys, which have defaults
 
 
 def save_architecture(architecture: Architecture, path: PathLike) -> None:

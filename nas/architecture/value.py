@@ -25,6 +25,8 @@ Expansion = Annotated[float, PlainSerializer(choices.expansion, return_type=int 
 # Given and written as a dict, but kept as pairs, so that a Stage can be hashed.
 Extra = Annotated[Mapping[str, Any] | tuple[tuple[str, Any], ...], PlainSerializer(lambda pairs: dict(pairs))]
 PER_BLOCK_KEYS = ("kernel", "expansion", "se")  # these and a kind's own choices may differ within a stage
+# What channel pruning states for single blocks. Block says what each means.
+PRUNED_KEYS: dict[str, Any] = {"inner": choices.channels, "squeezed": choices.channels, "skip": units.boolean}
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,9 @@ class Stage:
     def with_blocks(self, blocks: Sequence[Mapping[str, Any]]) -> "Stage":
         """With these values for each block. The last block's become the stage's, which added layers then repeat."""
         last, own = blocks[-1], registry.find(self.block).choices
-        differences = [{key: value for key, value in block.items() if value != last[key]} for block in blocks]
+        differences = [
+            {key: value for key, value in block.items() if key in PRUNED_KEYS or value != last[key]} for block in blocks
+        ]
         while differences and not differences[-1]:
             differences.pop()
         extra, common = {key: last[key] for key in own}, {key: last[key] for key in PER_BLOCK_KEYS}
@@ -132,7 +136,8 @@ class Stage:
                 shape = (1 if blocks else self.stride, in_channels, self.channels, own["se"] or 0.0, height)
                 extra, gate = tuple((key, own[key]) for key in dict(self.extra)), self.gate if own["se"] else "sigmoid"
                 rest = (str(self.activation), extra, 0 if width in (None, height) else width or 0, gate)
-                blocks.append(Block(self.block, own["kernel"], own["expansion"], *shape, *rest))
+                pruned = {key: own[key] for key in PRUNED_KEYS if key in own}
+                blocks.append(Block(self.block, own["kernel"], own["expansion"], *shape, *rest, **pruned))
                 in_channels, height, width = blocks[-1].output_shape
             self._blocks_by_input[key] = blocks
         return list(self._blocks_by_input[key])
@@ -141,9 +146,13 @@ class Stage:
     def _blocks_by_input(self) -> dict[tuple[int, int, int | None], list[Block]]:
         return {}
 
+    @property
+    def has_inner_widths(self) -> bool:
+        return any("inner" in own for own in self.values_by_block())
+
     def text(self, key: str) -> str:
         """One of its values or, if its blocks differ in that, each of theirs, as in 5/3/3."""
-        values = [own[key] if key in own else getattr(self, key) for own in self.values_by_block()]
+        values = [own[key] if key in own else getattr(self, key, "-") for own in self.values_by_block()]
         texts = [f"{value:.3g}" if isinstance(value, float) else str(value) for value in values]
         return "/".join(texts) if len(set(texts)) > 1 else texts[0]
 
@@ -153,6 +162,7 @@ class Stage:
         blocks, usual = self.values_by_block(), {"se": kind.default_se} | {k: v[0] for k, v in kind.choices.items()}
 
         unusual = [f"{key}={self.text(key)}" for key in usual if any(own[key] != usual[key] for own in blocks)]
+        unusual += [f"inner={self.text('inner')}"] if self.has_inner_widths else []
         unusual += [str(self.activation)] * (self.activation != kind.default_activation)
         name = f"{kind.short_name}{self.text('expansion') if kind.has_expansion else '-'}k{self.text('kernel')}"
         return f"{name}-{self.channels}x{self.layers}" + (f"({','.join(unusual)})" if unusual else "")
@@ -160,7 +170,7 @@ class Stage:
 
 def read_per_block(given: Sequence[Any], block: str) -> tuple[tuple[tuple[str, Any], ...], ...]:
     """Each block's values as sorted pairs, so that they can be hashed."""
-    readers = {key: registry.STAGE_KEYS[key] for key in PER_BLOCK_KEYS}
+    readers = {key: registry.STAGE_KEYS[key] for key in PER_BLOCK_KEYS} | PRUNED_KEYS
     readers |= {key: units.one_of(allowed) for key, allowed in registry.find(block).choices.items()}
     for key in (key for own in given for key in dict(own)):
         require(key in readers, f"per_block: {key} cannot differ within a stage. Allowed: {', '.join(readers)}")

@@ -5,12 +5,13 @@ from nas.blocks.kind import DescribedKind
 
 
 def basic(block: Block) -> Layers:
+    inner = block.inner or block.channels
     branch: dict[str, Conv | SE] = {
-        "first": Conv(block.in_channels, block.channels, block.kernel, block.stride, block.activation),
-        "second": Conv(block.channels, block.channels, block.kernel),
+        "first": Conv(block.in_channels, inner, block.kernel, block.stride, block.activation),
+        "second": Conv(inner, block.channels, block.kernel),
         **block.squeeze_excite(block.channels),
     }
-    shortcut = None if block.keeps_shape else Conv(block.in_channels, block.channels, 1, block.stride)
+    shortcut = None if block.may_add_input else Conv(block.in_channels, block.channels, 1, block.stride)
     return Layers(branch, shortcut, block.activation)
 
 

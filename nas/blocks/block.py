@@ -22,6 +22,10 @@ class Block(NamedTuple):
     extra: tuple[tuple[str, Any], ...] = ()  # the choices that only its kind has
     width: int = 0  # of its input, if that is not square
     gate: str = "sigmoid"  # of its squeeze-excite
+    # Channel pruning sets these, since it leaves widths that no ratio describes.
+    inner: int = 0  # the width inside the block, in place of the one that `expansion` gives
+    squeezed: int = 0  # the squeeze-excite layer's width, in place of the one that `se` gives
+    skip: bool = True  # False keeps the input from being added as it is, even if the shapes fit
 
     def choice(self, name: str) -> Any:
         return dict(self.extra)[name]
@@ -39,12 +43,21 @@ class Block(NamedTuple):
         return self.stride == 1 and self.in_channels == self.channels
 
     @property
+    def may_add_input(self) -> bool:
+        return self.keeps_shape and self.skip
+
+    @property
+    def expands(self) -> bool:
+        """Whether it has a layer that leads to its inner width, which pruning may leave below the input's."""
+        return bool(self.inner) or self.expansion != 1
+
+    @property
     def expanded_channels(self) -> int:
-        return round(self.in_channels * self.expansion)
+        return self.inner or round(self.in_channels * self.expansion)
 
     @property
     def se_channels(self) -> int:
-        return max(1, int(self.in_channels * self.se))
+        return self.squeezed or max(1, int(self.in_channels * self.se))
 
     def squeeze_excite(self, channels: int) -> "dict[str, Conv | SE]":
         """Its SE layer by name, if it has one. The hard gate goes with ReLU, as in MobileNetV3."""
@@ -99,4 +112,5 @@ class Ends(NamedTuple):
 
 def without_defaults(block: Block, always: int = 8) -> list[Any]:
     """A block as it is hashed and stored. Fields added by later formats are left out while they have their defaults."""
-    return next(list(block[:n]) for n in (always, 11, len(block)) if block == Block(*block[:n]))  # type: ignore[arg-type]
+    lengths = (always, 11, 12, len(block))  # the fields that each version of the architecture file has
+    return next(list(block[:n]) for n in lengths if block == Block(*block[:n]))  # type: ignore[arg-type]

@@ -10,17 +10,17 @@ from nas.common.errors import require
 def fused_mbconv(block: Block) -> Layers:
     inner = block.expanded_channels
     se = block.squeeze_excite(inner)
-    if block.expansion == 1:
+    if not block.expands:
         return Layers({**se, "project": Conv(inner, block.channels, block.kernel, block.stride, block.activation)})
     expand = Conv(block.in_channels, inner, block.kernel, block.stride, block.activation)
     return Layers({"expand": expand, **se, "project": Conv(inner, block.channels)})
 
 
 def _for_timm(block: Block) -> dict[str, Any]:
-    if block.expansion != 1:
+    if block.expands:
         return {"block_type": "er", "exp_kernel_size": block.kernel, "exp_ratio": timm_expansion(block)}
     require(not block.se, "timm cannot express a Fused-MBConv block of expansion 1 with SE. Use --format python")
-    return {"block_type": "cn", "kernel_size": block.kernel, "skip": True}
+    return {"block_type": "cn", "kernel_size": block.kernel, "skip": block.skip}
 
 
 KIND = DescribedKind(

@@ -9,14 +9,14 @@ from nas.blocks.kind import DescribedKind, timm_expansion
 def mbconv(block: Block) -> Layers:
     inner = block.expanded_channels
     branch: dict[str, Conv | SE] = {}
-    if block.expansion != 1:
+    if block.expands:
         branch["expand"] = Conv(block.in_channels, inner, activation=block.activation)
     branch["depthwise"] = Conv(inner, inner, block.kernel, block.stride, block.activation, depthwise=True)
     return Layers({**branch, **block.squeeze_excite(inner), "project": Conv(inner, block.channels)})
 
 
 def _for_timm(block: Block) -> dict[str, Any]:
-    if block.expansion == 1:
+    if not block.expands:
         return {"block_type": "ds", "dw_kernel_size": block.kernel}
     return {"block_type": "ir", "dw_kernel_size": block.kernel, "exp_ratio": timm_expansion(block)}
 

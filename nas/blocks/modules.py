@@ -55,7 +55,7 @@ class ResidualBlock(nn.Module):
             self.branch.add_module(name, conv_bn(layer) if isinstance(layer, Conv) else SqueezeExcite(layer))
         self.shortcut = conv_bn(layers.shortcut) if layers.shortcut else None
         self.act = ACTIVATIONS[layers.activation]() if layers.activation else None
-        self.has_skip = (block.keeps_shape and layers.may_skip) or self.shortcut is not None
+        self.has_skip = (block.may_add_input and layers.may_skip) or self.shortcut is not None
         self.drop = 0.0
 
     def zero_gamma(self) -> None:

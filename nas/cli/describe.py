@@ -18,6 +18,7 @@ def execute(values: flags.Values) -> Output:
     spec, stages = found.spec, None
     if isinstance(spec, Architecture):
         stem, own = spec.ends.stem, list(dict.fromkeys(key for stage in spec.stages for key in dict(stage.extra)))
+        own += ["inner"] if any(stage.has_inner_widths for stage in spec.stages) else []
         blank, activation = [None] * len(own), spec.head_activation
         rows = [
             ("stem", spec.stem.kind, stem.kernel, None, stem.stride, stem.channels, 1, None, stem.activation, *blank),
@@ -25,7 +26,7 @@ def execute(values: flags.Values) -> Output:
                 (
                     n,
                     *map(stage.text, STAGE_KEYS),
-                    *(stage.text(key) if key in dict(stage.extra) else None for key in own),
+                    *map(stage.text, own),
                 )
                 for n, stage in enumerate(spec.stages, 1)
             ),

@@ -49,7 +49,7 @@ class LayerWriter(ABC):
         for part, layer in layers.branch.items():
             path = f"{name}.branch.{part}"
             y = self.conv(y, layer, path) if isinstance(layer, Conv) else self.squeeze_excite(y, layer, path)
-        if not (layers.shortcut or (block.keeps_shape and layers.may_skip)):
+        if not (layers.shortcut or (block.may_add_input and layers.may_skip)):
             return y
         skip = self.conv(x, layers.shortcut, f"{name}.shortcut") if layers.shortcut else x
         return self.sum(y, skip, layers.activation)

@@ -184,6 +184,8 @@ def _block_arguments(block: Block) -> dict[str, Any]:
         "stride": block.stride,
         "act_layer": _for_timm(block.activation),
     }
+    if not block.skip and "skip" not in arguments:
+        arguments["noskip"] = True
     # timm rounds the SE width where we floor it, so it is given the ratio that lands on ours.
     return arguments | ({"se_ratio": block.se_channels / block.in_channels} if block.se else {})
 

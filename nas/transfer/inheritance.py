@@ -53,7 +53,7 @@ def inherit(
             copier.has_cut |= previous_match != match - 1 or len(blocks) < len(sources)
             # All the blocks that add to one residual path keep the same channels of it.
             importance = sum(_convs(source)[-1].bn.weight.abs() for source in sources)
-            continues_path = first.keeps_shape and layout[0].keeps_shape
+            continues_path = first.may_add_input and layout[0].may_add_input
             outputs = selection if continues_path else _strongest(importance, layout[0].channels)
             for block, source in zip(blocks, sources, strict=False):
                 # The last block of a shortened stage stands in for those that were dropped, too.
