@@ -17,7 +17,7 @@ import common
 import torch
 
 from nas.device.runtime import choose_runtime
-from nas.fitting.timing import FitTimer
+from nas.timing.network_timer import NetworkTimer
 from nas.runs.conditions import Workload
 from nas.runs.fit_record import FitRecord
 from nas.space.derived import space_from
@@ -54,7 +54,7 @@ def careful():
 
 
 def as_a_fit():
-    timer = FitTimer(runtime, workload, serving)
+    timer = NetworkTimer(runtime, workload, serving)
     return {"step_ms": list(map(timer.step_ms, networks)), "latency_ms": list(map(timer.latency_ms, networks))}
 
 

@@ -52,7 +52,7 @@ def short_trainings(monkeypatch):
     monkeypatch.setattr("nas.search.latency._NETWORKS", 3)
     monkeypatch.setattr("nas.timing.latency.timer._REFERENCE_SECONDS", 0)
     monkeypatch.setattr("nas.fitting.scouting._MOST_ENLARGED", 32)
-    monkeypatch.setattr("nas.fitting.timing._LATENCY_SECONDS", 0)
+    monkeypatch.setattr("nas.timing.network_timer._LATENCY_SECONDS", 0)
     monkeypatch.setattr("nas.report.pages.get_plotlyjs", str)
 
 

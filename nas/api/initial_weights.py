@@ -30,14 +30,14 @@ def name_of(model: PathLike | nn.Module | None) -> str | None:
 
 
 def init_for(arch: Arch, options: TrainOptions, folder: Path, donor: Donor | None) -> Any:
-    """--init. An ARCH is its own under the finetune recipe, and so is a timm name with a pretrained tag."""
+    """--init. An ARCH is its own under a fine-tuning recipe, and so is a timm name with a pretrained tag."""
     if options.init is not None:
         return options.init
     name = resolve(arch).name
-    if options.recipe == "finetune" and donor is None:
+    if options.recipe in ("finetune", "prune") and donor is None:
         if isinstance(arch, nn.Module) or ModelRecord.is_in(arch):
             return arch
-        require(is_timm(name), "--recipe finetune needs weights to start from. Pass --init MODEL or timm:NAME")
+        require(is_timm(name), f"--recipe {options.recipe} needs weights to start from. Pass --init MODEL or timm:NAME")
         return name
     if not (is_timm(name) and "." in name):
         return None

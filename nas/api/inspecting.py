@@ -87,7 +87,7 @@ def _chosen_again(result: FitResult, objective: Objective, profile: PathLike | N
         timed = FitLatencies.load(profile)
         latencies, record = dict(zip(timed.models, timed.ms, strict=True)), replace(record, serving=timed.serving)
         intervals = dict(zip(timed.models, timed.intervals, strict=False))  # version 1 has none
-        untimed = [model.name for model in record.models if (model.name, model.macs) not in latencies]
+        untimed = [model.name for model in record.students if (model.name, model.macs) not in latencies]
         require(not untimed, f"{profile} has no time for {', '.join(untimed)}. Make a new --kit from this fit")
 
     def with_costs(model: FittedModel) -> FittedModel:
@@ -96,7 +96,9 @@ def _chosen_again(result: FitResult, objective: Objective, profile: PathLike | N
             costs |= {
                 name: COUNTED_COSTS[name](own.spec, len(own.classes)) for name in SERVING_COSTS if name != LATENCY
             }
-        if latencies:
+        if latencies and model.is_teacher:  # a kit leaves it out
+            costs.pop(LATENCY, None)
+        elif latencies:
             key = model.name, model.macs
             own_intervals = {name: ends for name, ends in model.intervals.items() if name != LATENCY}
             own_intervals |= {LATENCY: intervals[key]} if intervals else {}

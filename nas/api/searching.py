@@ -49,7 +49,8 @@ def search(
     return result
 
 
-def write_outputs(result: SearchResult) -> None:
+def write_outputs(result: SearchResult, with_family: bool = True) -> None:
+    """A fit's search goes without S, M and L, since the fit has its own."""
     rows = [entry.as_row() for entry in sorted(result.trials, key=lambda entry: entry.number)]
     columns = list(dict.fromkeys(key for row in rows for key in row))
     write_csv(result.folder / "trials.csv", columns, (list(map(row.get, columns)) for row in rows))
@@ -57,7 +58,8 @@ def write_outputs(result: SearchResult) -> None:
         reasons = [entry.reason for entry in result.trials if entry.reason]
         raise UserError(f"no network could be trained within the limits. The last: {reasons[-1]}")
     save_architecture(result.winner, result.folder / "best.json")
-    scale(result, out=result.folder / "family")
+    if with_family:
+        scale(result, out=result.folder / "family")
     report(result.folder)
 
 

@@ -198,9 +198,10 @@ def fit_kit(
     result = fit if isinstance(fit, FitResult) else FitResult.open(Path(fit).expanduser())
     require(bool(result.models), f"{result.folder} has no model yet. Resume it")
     serving, path = _serving(runtime, provider, threads), Path(folder).expanduser()
-    records = (ModelRecord.load(result.folder / model.folder) for model in result.models)
+    models = [model for model in result.models if not model.is_teacher]  # which would be most of the kit's size
+    records = (ModelRecord.load(result.folder / model.folder) for model in models)
     subjects = ((record.spec, len(record.classes)) for record in records)
-    write_kit(path, subjects, serving, FitLatencies, {"models": [(m.name, m.macs) for m in result.models]})
+    write_kit(path, subjects, serving, FitLatencies, {"models": [(m.name, m.macs) for m in models]})
     return path
 
 

@@ -20,6 +20,7 @@ from nas.api.initial_weights import (
     shape_for,
 )
 from nas.api.models import TrainedModel, load_model
+from nas.api.pruning import limits_of, prunable
 from nas.api.reporting import report
 from nas.api.resolving import Arch, at_resolution, resolve
 from nas.api.settings import gather
@@ -70,14 +71,16 @@ def train(
     options, data_options = TrainOptions.merged(settings), DataOptions.merged(settings)
     origins_given: dict[str, Any] = {role: model_in(getattr(options, role)) for role in ("init", "teacher", "donor")}
     options = replace(options, **origins_given)
-    spec, data, teacher = resolve(settings["arch"]), settings["data"], options.teacher
-    folder = output_folder(options.out, "models", spec.name, source_name(data))
-    donor = donor_for(settings["arch"], options)
-    start = init_for(settings["arch"], options, folder, donor)
+    arch, data, teacher = settings["arch"], settings["data"], options.teacher
+    folder = output_folder(options.out, "models", resolve(arch).name, source_name(data))
+    if options.limits:
+        arch, options = prunable(arch, options)
+    spec, donor = resolve(arch), donor_for(arch, options)
+    start = init_for(arch, options, folder, donor)
     keys = {
         key: value for key, value in (settings | options.given()).items() if key in RECIPE_KEYS and value is not None
     }
-    values = read_recipe(options.recipe or ("default" if start is None and donor is None else "finetune"), keys)
+    values = read_recipe(options.recipe or _usual_recipe(options, start is not None or donor is not None), keys)
     options = replace(options, init=name_of(start), teacher=name_of(teacher))
     with (
         process_group(options.device) as ranks,
@@ -109,6 +112,7 @@ def train(
             models=list(models.values()),
         )
         setup = set_up(spec, images, shape, options, values, ranks, origins, command)
+        setup = setup.pruned_to(limits_of(setup, options))
         record = setup.record
         if earlier:
             check_resumed(earlier, record, folder)
@@ -116,7 +120,7 @@ def train(
                 log.info("%s is already trained", folder)
                 if ranks.is_main and not (folder / "report.html").exists():
                     report(folder)
-                return TrainedModel(folder, replace(earlier, spec=record.spec))
+                return TrainedModel(folder, earlier if earlier.pruning else replace(earlier, spec=record.spec))
         if isinstance(teacher, nn.Module) or is_timm(teacher):
             teacher = _fine_tuned(teacher, data, data_options, options, record, folder / "teacher")
         with unless_out_of_memory(_TOO_LARGE):
@@ -127,6 +131,12 @@ def train(
         if ranks.is_main:
             report(folder)
     return TrainedModel(folder, record)
+
+
+def _usual_recipe(options: TrainOptions, has_weights: bool) -> str:
+    if not has_weights:
+        return "default"
+    return "prune" if options.limits else "finetune"
 
 
 def _fine_tuned(

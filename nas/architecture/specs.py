@@ -34,6 +34,7 @@ class ResNet(_FixedModel):
 class TimmModel(_FixedModel):
     timm_name: str
     fixed_size: bool = False  # it is built for one input size, as vision transformers are
+    pools_patches: bool = False  # a transformer's classifier gets the mean of its patch tokens beside its class token
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,29 +1,26 @@
 """Go from pictures to a recommended, exported model within a time. The same command resumes."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from nas import api
 from nas.cli import arguments as flags
 from nas.cli.output import Output, paragraphs, table
 from nas.common.options import Option
 from nas.common.progress import count, counted, duration
-from nas.common.shell import command
 from nas.common.units import resolution
-from nas.costs.timed import with_margin
-from nas.fitting.config import SEARCH_ONLY, FitOptions
-from nas.runs.fit_record import ONNX_FILE
+from nas.fitting.config import NEEDS_SPACE, SEARCH_ONLY, FitOptions
+from nas.runs.fit_record import SUSPECTS
 from nas.runs.fit_result import FitResult
 
 EXAMPLE = "nas fit photos/ --time 30m --out fit"
 _FIRST = ["time", "out", "max_latency_ms", "max_params", "min_accuracy", "resolution"]
-_FIRST += ["donor", "references", "unlabelled", "balanced", "flip", "device"]
-
+_FIRST += ["donor", "teacher", "references", "unlabelled", "balanced", "flip", "device"]
+_SPACE_GROUP = "a search that picks the parent, which only --space starts"
 
 ARGUMENTS = {
     **{name: replace(each, group=None) for name, each in FitOptions.declared(*_FIRST).items()},
     **{
-        name: replace(each, group=each.group or "the search")
+        name: replace(each, group=_SPACE_GROUP if name in ("space", *NEEDS_SPACE) else each.group or "what to look for")
         for name, each in FitOptions.declared().items()
         if name not in (*_FIRST, *SEARCH_ONLY)
     },
@@ -49,23 +46,26 @@ def present_fit(result: FitResult, every_model: bool) -> Output:
             model.resolution,
             count(model.params),
             (size := result.file_bytes(model)) and f"{size / 1e6:.2f}",
-            with_margin(model.step_ms, model.intervals.get("step_ms"), 0),
+            result.step_text(model, 0),
             result.latency_text(model),
         )
         for model in shown
     ]
-    name = Path(f"{result.folder}:{chosen.name}") if result.objective else result.folder
-    onnx = result.folder / chosen.folder / ONNX_FILE
-    source = "predicted for" if record.serving and record.serving.profile_id else "measured on"
-    text = paragraphs(
+    heading = [
         f"{result.folder}: {len(shown)} of {counted(len(result.models), 'model')}, made in {duration(record.seconds)}. "
-        "* is on the front: no faster model is as accurate"
-        + f"\nLatencies are {source} {record.serving}"
-        * bool(record.serving),
+        "* is on the front: no faster model is as accurate. ~ is predicted"
+    ]
+    if record.serving:
+        heading.append(
+            f"Latencies are {'predicted for' if record.serving.profile_id else 'measured on'} {record.serving}"
+        )
+    files = [f"The report is {result.folder / 'report.html'}."]
+    if record.suspects:
+        files.append(f"{SUSPECTS} ranks the training pictures by how likely their labels are to be wrong.")
+    text = paragraphs(
+        "\n".join(heading),
         table(("model", "val.", "test", "px", "params", "MB", "step ms", "latency ms"), rows),
+        " ".join(files),
         result.summary,
-        f"It is exported as {onnx}, with a predict.py beside it." if onnx.exists() else None,
-        f"The report is {result.folder / 'report.html'}. Next:\n"
-        f"  {command('predict', name, 'PICTURES')}\n  {command('export', name, '--out', 'model.onnx')}",
     )
     return Output(result.as_json(), text)

@@ -8,7 +8,9 @@ from nas.cli.output import Output
 from nas.common import units
 from nas.common.options import Option
 from nas.common.progress import duration
+from nas.costs.built_in import BUILT_IN_COSTS
 from nas.report.next_steps import for_model
+from nas.runs.model_record import ModelRecord
 from nas.tasks import TASKS
 from nas.training.config import TrainOptions
 from nas.training.torchrun import is_secondary_rank, launcher
@@ -37,8 +39,18 @@ def execute(values: flags.Values) -> Output | None:
     lines = [
         f"{folder}: {record.validation_accuracy:.1%} validation{test} {'balanced ' * record.recipe.balanced}"
         f"{TASKS[record.data.task].metric}, after {duration(record.seconds)} on {record.conditions}.",
+        *_what_pruning_did(record),
         *[f"It is not fit for use on {', '.join(never)}, which it never predicts."] * bool(never),
         "Next:",
         *(f"  {line}" for line in for_model(folder, record.data)),
     ]
     return Output(trained.as_json(), "\n".join(lines))
+
+
+def _what_pruning_did(record: ModelRecord) -> list[str]:
+    if record.pruning is None:
+        return []
+    if record.pruning.parent == record.spec:
+        return ["It was within the limits already, so nothing was pruned."]
+    costs = (BUILT_IN_COSTS[name].phrase.format(value) for name, value in record.pruning.costs.items())
+    return [f"It was pruned to {' and '.join(costs)}."]

@@ -12,14 +12,14 @@ class BuiltInCost(NamedTuple):
     counted: Callable[..., float] | None = None  # from a `network` and its `classes`, unless it is timed
 
 
-LATENCY, MACS, MEMORY = "latency_ms", "macs", "serving_memory_mb"
+LATENCY, MACS, MEMORY, PARAMS, STEP = "latency_ms", "macs", "serving_memory_mb", "params", "step_ms"
 BUILT_IN_COSTS = {
-    "params": BuiltInCost("max_params", "{:,.0f} parameters", lambda network, classes: count(network, classes).params),
+    PARAMS: BuiltInCost("max_params", "{:,.0f} parameters", lambda network, classes: count(network, classes).params),
     LATENCY: BuiltInCost("max_latency_ms", "a latency of {:.3g} ms"),
     MACS: BuiltInCost("max_macs", "{:,.0f} MACs", lambda network, classes: count(network, classes).macs),
     MEMORY: BuiltInCost("max_memory_mb", "{:.3g} MB", serving_memory_mb),
-    "step_ms": BuiltInCost("max_step_ms", "{:.3g} ms a step"),
+    STEP: BuiltInCost("max_step_ms", "{:.3g} ms a step"),
 }
 COUNTED_COSTS = {name: cost.counted for name, cost in BUILT_IN_COSTS.items() if cost.counted}
 # These are worked out only on request, so they are kept in Cost.custom with the user's own.
-SERVING_COSTS = [name for name in BUILT_IN_COSTS if name not in ("params", "step_ms")]
+SERVING_COSTS = [name for name in BUILT_IN_COSTS if name not in (PARAMS, STEP)]

@@ -18,6 +18,7 @@ Batch = tuple[Tensor, Tensor]  # N × C × H × W in channels_last order, as uin
 PADDING = -1  # the label of the samples that pad the last batch
 
 _RESIDENT_SHARE = 0.25  # of free memory; training needs the rest
+_MOST_COUNTED_FREE = 2**32  # on a CPU, where streaming from the cache is nearly as fast
 _PREFETCH = 4
 _MOST_PINNED = 8  # batches. Each stays pinned until it is copied, and the host could run a whole epoch ahead
 _UPLOAD_ROWS = 2048
@@ -37,7 +38,7 @@ class Batches:
         if self.device.type == "cuda":
             free = torch.cuda.mem_get_info(self.device)[0]
         else:  # there may be a worker for each core, all asking at once
-            free = available_bytes() // (psutil.cpu_count() or 1)
+            free = min(_MOST_COUNTED_FREE, available_bytes() // (psutil.cpu_count() or 1))
         return len(self) * self.examples.shape.bytes < _RESIDENT_SHARE * free
 
     def _upload(self) -> Tensor:
@@ -65,8 +66,9 @@ class Batches:
         """
         rng, needed = np.random.default_rng(seed), batch_size * steps
         if balanced:
-            _, classes, counts = np.unique(self.examples.labels, return_inverse=True, return_counts=True)
-            weights = 1 / counts[classes]
+            labels, classes, counts = np.unique(self.examples.labels, return_inverse=True, return_counts=True)
+            # Pictures without a label are not a class, and keep their own share.
+            weights = np.where(labels < 0, 1, counts[labels >= 0].mean() / counts)[classes]
             order = rng.choice(len(self), needed, p=weights / weights.sum())
         else:
             order = np.concatenate([rng.permutation(len(self)) for _ in range(-(-needed // len(self)))])[:needed]

@@ -7,7 +7,7 @@ import numpy as np
 
 from nas.common.errors import require
 from nas.common.files import PathLike
-from nas.common.progress import log
+from nas.common.progress import inform_once
 from nas.data.catalog import PictureFiles
 from nas.data.dataset import Dataset, Examples
 from nas.data.pictures.cache import Decoded, decode
@@ -25,6 +25,9 @@ class Unlabelled:
     def digests(self) -> np.ndarray:
         return np.asarray(self.decoded.facts["digest"])[self.rows]
 
+    def part(self, positions: slice | np.ndarray) -> "Unlabelled":
+        return replace(self, rows=self.rows[positions])
+
     def added_to(self, labelled: Examples) -> Examples:
         blank = np.full((len(self.rows), *labelled.labels.shape[1:]), labelled.task.no_label, labelled.labels.dtype)
         labels = np.concatenate([labelled.labels, blank])
@@ -41,10 +44,9 @@ def read_unlabelled(path: PathLike, images: Dataset, shape: Shape | None) -> Unl
     require(len(pictures) > 0, f"--unlabelled {path} holds no pictures")
     decoded = decode(pictures, np.arange(len(pictures)), images.pixels, shape, options.cache, options.strict)
     rows = np.flatnonzero(decoded.facts["decoded"] & ~np.isin(decoded.facts["digest"], images.digests))
-    log.info(
-        "Unlabelled: %d of %d pictures are used. The others cannot be read, or are in the labelled data",
-        len(rows),
-        len(pictures),
+    inform_once(
+        f"Unlabelled: {len(rows)} of {len(pictures)} pictures can be used. "
+        "The others cannot be read, or are in the labelled data"
     )
     return Unlabelled(decoded, rows)
 

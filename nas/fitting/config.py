@@ -1,21 +1,25 @@
 """The options of `nas fit`, and the copy of them in its folder, from which it resumes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from nas.architecture.specs import DONOR_FORMS, is_pretrained, is_timm
 from nas.common import config, units
-from nas.common.errors import require
+from nas.common.errors import UserError, require
 from nas.common.files import PathLike
 from nas.common.options import option
 from nas.common.units import is_none
 from nas.costs.reward import Objective
 from nas.data.options import DataOptions
+from nas.runs.conditions import read_batch_size
+from nas.runs.fit_record import FitRecord
 from nas.runs.folders import changes, refuse_changes
 from nas.search.config import SearchOptions, donor_name
 from nas.space.library import is_built_in, load_space
 from nas.space.parse import space_document
+from nas.timing.serving import exponent
 
 # Cheapest first. All are under Apache-2.0.
 DEFAULT_DONORS = (
@@ -26,10 +30,16 @@ DEFAULT_DONORS = (
 DEFAULT_SECONDS = 1800.0
 # These suit only a search by itself: the later steps run on one device of this machine, with our own training.
 SEARCH_ONLY = ("storage", "study", "ray", "preset", "evaluator")
-# A resumed fit may change the first five. Its own record, or its search's, checks the others.
+# These steer the search that --space starts.
+NEEDS_SPACE = (
+    *("sampler", "warm_start", "pruner", "callbacks", "workers", "pack", "hang_timeout", "early_stopping", "subset"),
+    *("proxy_steps", "proxy_epochs", "proxy_resolution", "finalists", "finalist_seeds", "finalist_steps"),
+)
+# A resumed fit may change the first six. Its own record checks the others.
 _MAY_CHANGE = (
     "time",
     "trials",
+    "teacher",
     "device",
     "workers",
     "pack",
@@ -55,6 +65,23 @@ class FitOptions(SearchOptions):
         "timm:NAME|FILE|none",
         is_path=True,
     )
+    teacher: str | None = option(
+        "the frozen model that every network learns from (default: DINOv2-Small, or none with --donor none)",
+        donor_name,
+        "timm:NAME|none",
+    )
+    space: Any = option("let a search of this space, a name or a YAML file, pick the network to prune", is_path=True)
+    trials: int | None = option(
+        "how many more networks to prune after L, M and S (default: as many as pay, within the time)", units.count, "N"
+    )
+    w: float | None = option(
+        "how much a slow step counts. A trial's reward is accuracy * step time^w * parameters^v (default -0.007)",
+        exponent,
+    )
+    v: float | None = option("how much parameters count in that reward (default -0.005)", exponent)
+    batch_size: int | None = option(
+        "how many pictures are in a batch (default: 32 on a CPU with a donor, and else 64)", read_batch_size, "N"
+    )
     references: list[str] | None = option(
         "another pretrained model to fine-tune and compare; may be repeated",
         units.words,
@@ -63,7 +90,7 @@ class FitOptions(SearchOptions):
         repeats=True,
     )
     unlabelled: PathLike | None = option(
-        "a folder or archive of more pictures, from which the searched networks learn through a teacher",
+        "a folder or archive of more pictures, which the teacher labels for every network",
         units.path,
         "PATH",
         is_path=True,
@@ -79,13 +106,27 @@ class FitOptions(SearchOptions):
             require(LatencyProfile.accepts(self.profile), "fit trains here, so its --profile must be a latency profile")
         is_named = self.donor is None or is_none(self.donor) or is_pretrained(self.donor)
         require(is_named, f"fit's --donor is {DONOR_FORMS}")
+        is_teacher = self.teacher is None or is_none(self.teacher) or is_timm(self.teacher)
+        require(is_teacher, f"fit's --teacher is timm:NAME or none, not {self.teacher}")
         for name in self.references or ():
             is_known = is_timm(name) or (is_none(name) and len(self.references or ()) == 1)
             require(is_known, f"--reference {name} must be timm:NAME, or none by itself")
 
-    def objective_of_cuts(self) -> Objective:
-        """Cuts are compared at equal latency, where the paper's exponents would outweigh their accuracy."""
+    def objective_of_runs(self) -> Objective:
+        """The runs of pruning differ tenfold in cost, so the paper's exponents would outweigh their accuracy."""
         return SearchOptions.merged({"w": 0.1 * Objective.w, "v": 0.1 * Objective.v}, self).objective()
+
+
+def refuse_unused_flags(typed: Iterable[str], options: FitOptions, folder: Path) -> None:
+    """One in a config file is ignored, and so is one that the fit in `folder` began with."""
+    stored: dict[str, Any] = {}
+    if FitRecord.is_in(folder) and (file := folder / config.FILE_NAME).exists():
+        stored = config.read_config(file, (FitOptions, DataOptions), ["data"])
+    if options.space is None and "space" not in stored:
+        for name in (name for name in typed if name in NEEDS_SPACE and name not in stored):
+            raise UserError(
+                f"{options.flag(name)} would do nothing, since only --space starts such a search. Leave it out"
+            )
 
 
 def _plain(options: FitOptions, reading: DataOptions) -> dict[str, Any]:

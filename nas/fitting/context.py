@@ -1,60 +1,113 @@
-"""What every step of a fit works with."""
+"""What every job of a fit works with."""
 
+import re
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 
-from torch import Tensor
-
-from nas.architecture.specs import Spec, with_input
+from nas.architecture.input import InputSpec
+from nas.architecture.specs import ModelSpec
+from nas.costs.built_in import STEP
 from nas.data.catalog import TEST, TRAIN, VALIDATION
 from nas.data.dataset import Dataset
 from nas.data.pictures.pixels import Shape
+from nas.data.pictures.survey import same_area
+from nas.data.unlabelled import read_unlabelled
 from nas.device.runtime import Runtime
 from nas.fitting.config import FitOptions
-from nas.fitting.costs import Costs
-from nas.fitting.progress import FitProgress
+from nas.fitting.measurements import Measurements
+from nas.fitting.plan.estimates import Estimates, TeacherSpeed
 from nas.runs.fit_record import FitRecord, FittedModel
+from nas.space.derived import RESOLUTIONS, resolutions_up_to
+from nas.timing.latency.profile import LatencyProfile
+from nas.training.step.distillation import TeacherTargets
 from nas.training.trained import ModelFolder
-from nas.transfer.donor import Donor, load_donor
+from nas.transfer.donor import load_donor
+
+_MOST_ENLARGED = 160  # px, that smaller pictures are scouted at
+_LARGE_RESOLUTIONS = (320, 448, 672, 896)  # for details that vanish at the usual ones
+_MOST_DECODED_BYTES = 4e9  # at one of those
 
 
 @dataclass
 class FitContext:
-    progress: FitProgress
+    folder: Path
     options: FitOptions
     images: Dataset
     shape: Shape  # that the pictures are cached at
     runtime: Runtime
-    costs: Costs
-    features: dict[str, Tensor] = field(default_factory=dict)  # of the training pictures, by model, for teaching
+    measurements: Measurements
+    target: LatencyProfile | None
+    networks: dict[str, ModelSpec] = field(default_factory=dict)  # of its models, and of those that it has loaded
+    teacher_speed: TeacherSpeed | None = None
+    targets: dict[str, TeacherTargets] = field(default_factory=dict)  # of the teacher, and of the best probe
 
     def __post_init__(self) -> None:
         self.donor = cache(load_donor)
-        self.pictures = len(self.images.splits[TRAIN])
-        self.held_out = sum(min(len(self.images.splits[s]), self.record.most_held_out) for s in (VALIDATION, TEST))
 
-    @property
-    def record(self) -> FitRecord:
-        return self.progress.record
+    def catch_up_with(self, record: FitRecord) -> None:
+        """Learn what an earlier process has made and measured."""
+        for model in record.models:
+            network = self.networks[model.name] = self.open(model).record.spec
+            self.measurements.remember(network, model)
+            if model.kind == "probe" and model.donor in record.donors:
+                self.networks[model.donor] = network
+        self._held_out = sum(min(len(self.images.splits[split]), record.most_held_out) for split in (VALIDATION, TEST))
+        self._unlabelled = len(read_unlabelled(record.unlabelled, self.images, None).rows) if record.unlabelled else 0
+        reference, self._reference_step_ms = self.measurements.timer.reference_step()
+        self.measurements.measured[STEP][reference] = self._reference_step_ms
 
-    def at(self, spec: Spec, resolution: int) -> Spec:
-        """For these pictures, at this size."""
-        return with_input(spec, self.images.input(self.shape._replace(size=resolution)))
+    def estimates(self) -> Estimates:
+        measurements, options = self.measurements, self.options
+        return Estimates(
+            pictures=len(self.images.splits[TRAIN]),
+            unlabelled=self._unlabelled,
+            held_out=self._held_out,
+            classes=measurements.workload.classes,
+            batch_size=measurements.workload.batch_size,
+            picture_size=self.images.catalog.survey.size,
+            input_at=self.input_at,
+            resolutions=self.resolutions(),
+            on_gpu=self.runtime.on_gpu,
+            front_cost=measurements.front_cost,
+            reference_step_ms=self._reference_step_ms,
+            known=measurements.known,
+            measured=measurements.measured,
+            networks=self.networks,
+            teacher=self.teacher_speed,
+            trials=options.trials,
+            seed=options.seed or 0,
+            has_space=options.space is not None,
+            fixed_resolution=options.resolution and int(options.resolution),
+        )
+
+    def resolutions(self) -> list[int]:
+        """Those that the fit may use, ascending. Another machine's profile covers only its own."""
+        if self.options.resolution:
+            return [int(self.options.resolution)]
+        if self.target:
+            return sorted({network.resolution for network in self.target.networks})
+        shape, own_size = self.shape, self.images.catalog.survey.size
+        usual = [same_area(size, shape.aspect) for size in RESOLUTIONS]
+        enlarged = [size for size in usual if 1.15 * shape.size < size <= _MOST_ENLARGED]
+        large = {min(own_size, same_area(size, shape.aspect)) for size in _LARGE_RESOLUTIONS}
+        fitting = [size for size in large if size > 1.15 * shape.size and self._bytes_at(size) <= _MOST_DECODED_BYTES]
+        return sorted({*resolutions_up_to(shape.size), *enlarged, *fitting})
+
+    def _bytes_at(self, size: int) -> int:
+        return len(self.images.labels) * self.shape._replace(size=size, pixels=self.images.pixels).bytes
+
+    def input_at(self, resolution: int) -> InputSpec:
+        return self.images.input(self.shape._replace(size=resolution))
+
+    def shape_for(self, network: ModelSpec) -> Shape:
+        """A transformer's sides are multiples of its patches, so its aspect ratio may be its own."""
+        shape = self.shape._replace(size=network.resolution)
+        is_usual = self.images.input(shape) == network.input
+        return shape if is_usual else shape._replace(aspect=network.input.shape[1:])
+
+    def folder_for(self, name: str) -> Path:
+        return self.folder / "models" / re.sub(r"[^\w.-]+", "-", name.removeprefix("timm:"))
 
     def open(self, model: FittedModel) -> ModelFolder:
-        return ModelFolder.open(self.progress.folder / model.folder)
-
-    def as_donor(self, model: FittedModel) -> Donor:
-        """It keeps the name of the pretrained weights that it came from, if any."""
-        return self.open(model).as_donor(model.donor)
-
-    def named(self, name: str) -> str:
-        """A fit that is given more time makes another round of models, and the earlier ones keep their names."""
-        return name if self.record.round == 1 else f"{name}-{self.record.round}"
-
-    def find(self, name: str | None) -> FittedModel | None:
-        return next((model for model in self.record.models if model.name == name), None)
-
-    def teaching_seconds(self, teacher: FittedModel) -> float:
-        is_known = len(self.features.get(teacher.name, ())) >= self.pictures
-        return 0.0 if is_known else self.costs.seconds(self.open(teacher).record.spec, scored=self.pictures)
+        return ModelFolder.open(self.folder / model.folder)

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -17,13 +17,13 @@ _SECONDS_TO_FINISH = 0.25  # for each model's report
 
 
 class FitProgress:
-    def __init__(self, folder: Path, record: FitRecord, started: float) -> None:
-        self.folder, self.record = folder, record
+    def __init__(self, folder: Path, record: FitRecord, started: float, clock: Callable[[], float] = time.time) -> None:
+        self.folder, self.record, self._clock = folder, record, clock
         self._origin, self._lock = started - record.seconds, threading.Lock()
 
     def update(self, **changes: Any) -> None:
         with self._lock:
-            self.record = replace(self.record, seconds=time.time() - self._origin, **changes)
+            self.record = replace(self.record, seconds=self.seconds_spent, **changes)
             self.record.save(self.folder)
 
     @contextmanager
@@ -33,7 +33,7 @@ class FitProgress:
 
         def save() -> None:
             while not ended.wait(_SAVE_EVERY_SECONDS):
-                with suppress(OSError, UserError):  # the next step's own save reports it
+                with suppress(OSError, UserError):  # the next job's own save reports it
                     self.update()
 
         (thread := threading.Thread(target=save, daemon=True)).start()
@@ -48,6 +48,10 @@ class FitProgress:
         self.update(notes=list(dict.fromkeys([*self.record.notes, text])))
 
     @property
+    def seconds_spent(self) -> float:
+        return self._clock() - self._origin
+
+    @property
     def seconds_left(self) -> float:
-        spent = time.time() - self._origin + _SECONDS_TO_FINISH * (4 + len(self.record.models))
-        return max(0.0, self.record.budget_seconds - spent)
+        to_finish = _SECONDS_TO_FINISH * (4 + len(self.record.models))
+        return max(0.0, self.record.budget_seconds - self.seconds_spent - to_finish)

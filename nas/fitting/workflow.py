@@ -1,61 +1,47 @@
-"""Opening or resuming a fit, and running its steps in order."""
+"""Opening or resuming a fit, running it, and judging whether it has made anything of use."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from nas.architecture.specs import is_timm
+from nas.architecture.specs import is_timm, with_input
+from nas.architecture.value import Architecture
 from nas.common.config import absolute
 from nas.common.errors import UserError, require
 from nas.common.progress import without_repeated_messages
 from nas.common.units import is_none
+from nas.costs.built_in import LATENCY
 from nas.data.dataset import load
 from nas.data.discovery import DataSource, discover
 from nas.data.options import DataOptions
 from nas.data.summary import announce, summarise
 from nas.device.runtime import choose_runtime
+from nas.device.selection import NO_FLOAT64, without_mps
 from nas.executors.pool import local_devices
-from nas.fitting import cutting, from_scratch, scouting, tuning
 from nas.fitting.config import DEFAULT_DONORS, DEFAULT_SECONDS, FitOptions, resumed_options, write_fit_config
 from nas.fitting.context import FitContext
-from nas.fitting.costs import Costs
+from nas.fitting.listing import has_onnx
+from nas.fitting.measurements import Measurements
+from nas.fitting.plan.pruning import parent_donor, without_hidden_layer
 from nas.fitting.progress import FitProgress
+from nas.fitting.runner import run_jobs
+from nas.fitting.worker import FitWorker
 from nas.models.build import timm_spec
 from nas.models.hub import require_reachable
-from nas.runs.conditions import DEFAULT_BATCH_SIZE, Workload
-from nas.runs.fit_record import FitRecord
+from nas.pruning.limits import refuse_unreachable
+from nas.runs.conditions import DEFAULT_BATCH_SIZE, Serving, Workload
+from nas.runs.fit_record import DEFAULT_TEACHER, FitRecord
 from nas.runs.folders import changes, refuse_changes
-from nas.runs.search_record import SearchRecord
-from nas.search.limits import refuse_impossible_limits
+from nas.scaling.lines import LINES, sizes_of
 from nas.space.derived import RESOLUTIONS
 from nas.timing.latency.profile import FILE_NAME as PROFILE
 from nas.timing.latency.profile import LatencyProfile
+from nas.timing.latency.timer import serving_here
+from nas.timing.network_timer import NetworkTimer
+from nas.timing.serving import ServingOptions
 from nas.transfer.donor import load_donor
 
-Step = Callable[[FitContext], None]
 _FINE_TUNING_BATCH_SIZE = 32  # on a CPU, where more and smaller steps cost no more
-_HELD_OUT_A_SECOND, _FEWEST_HELD_OUT = 4, 2000  # the most pictures of a split that every model is scored on
-
-
-def _if_searching(step: Step) -> Step:
-    return lambda fit: step(fit) if fit.record.searches else None
-
-
-_WITH_DONOR: list[Step] = [
-    scouting.scout,
-    tuning.tune_references,
-    cutting.decide_on_search,
-    *map(_if_searching, (tuning.tune_parent, cutting.search_cuts, cutting.train_sizes)),
-    tuning.tune_best,
-]
-_FROM_SCRATCH: list[Step] = [
-    from_scratch.race_lines,
-    from_scratch.train_stock,
-    tuning.tune_references,
-    from_scratch.train_parent,
-    cutting.search_cuts,
-    cutting.train_sizes,
-]
+_HELD_OUT_A_SECOND, _FEWEST_HELD_OUT = 2, 2000  # the most pictures of a split that every model is scored on
 
 
 def run_fit(
@@ -63,43 +49,40 @@ def run_fit(
 ) -> FitRecord:
     """The caller holds the folder's lock."""
     record = FitRecord.load(folder) if FitRecord.is_in(folder) else None
-    # One that stopped before it had anything to keep, as at a bad option, begins again.
-    record = record if record and (record.models or SearchRecord.is_in(folder / record.search)) else None
-    if record:
+    if record and _has_something_to_keep(record, folder):
         options, reading = resumed_options(folder, options, reading)
         record = _resumed(record, options, folder)
+    else:
+        record = None
     given = options.profile or options.latency_profile
     target = LatencyProfile.load(given) if given else None
+    progress = FitProgress(folder, record or _new(data, options, target, command), started)
     with without_repeated_messages():
-        fit = _open(
-            data, reading, options, FitProgress(folder, record or _new(data, options, target, command), started), target
-        )
+        fit = _open(data, reading, options, progress, target)
         if fit is None:
-            assert record is not None
-            return record
-        with fit.progress.saving_time():
-            steps = _WITH_DONOR if fit.record.donors else _FROM_SCRATCH
-            for number, step in list(enumerate(steps, 1))[fit.record.steps_done :]:
-                step(fit)
-                fit.progress.update(steps_done=number)
-    if not any(map(fit.record.is_within_limits, fit.record.models)):
-        fit.progress.update(round=fit.record.round + 1, steps_done=0)
+            return progress.record
+        with progress.saving_time():
+            done = run_jobs(progress, FitWorker(fit, progress.record))
+    if not any(map(progress.record.is_within_limits, progress.record.models)):
+        progress.update(round=progress.record.round + 1)
         cause = "no model is within the limits. A larger --time goes on from here."
-        raise UserError(" ".join([cause, *fit.record.notes]))
-    fit.progress.update(finished=True)
-    return fit.record
+        raise UserError(
+            " ".join([cause if progress.record.models else "no network could be trained.", *progress.record.notes])
+        )
+    progress.update(finished=True, ending=done.ending)
+    return progress.record
+
+
+def _has_something_to_keep(record: FitRecord, folder: Path) -> bool:
+    """One that stopped before that, as at a bad option, begins again."""
+    return bool(record.models or record.running) or any(folder.glob("*/run.json"))
 
 
 def _new(data: DataSource, options: FitOptions, target: LatencyProfile | None, command: str) -> FitRecord:
     notes, references = [], [name for name in dict.fromkeys(options.references or ()) if not is_none(name)]
-    donors = [name for name in ([options.donor] if options.donor else DEFAULT_DONORS) if not is_none(name)]
-    if target and donors and not options.space:
-        covered = target.donor or ("timm:efficientnet_b0.ra_in1k" if target.space == "donor" else None)  # version 1's
-        advice = f"Make it with --donor {donors[0]}, or pass its --space"
-        require(options.donor in (None, covered) and bool(covered), f"the profile does not cover this donor. {advice}")
-        donors = [str(covered)]
-    for name in references:
-        require_reachable(timm_spec(name).timm_name)
+    donors = _donors(options, target)
+    for name in filter(is_timm, [*references, options.teacher]):
+        require_reachable(timm_spec(str(name)).timm_name)
     try:
         for name in donors:
             require_reachable(timm_spec(name).timm_name) if is_timm(name) else load_donor(name)
@@ -111,29 +94,43 @@ def _new(data: DataSource, options: FitOptions, target: LatencyProfile | None, c
         donors, notes = [], ["The demo trains from scratch, since pretrained weights cannot be fetched."]
     unlabelled = absolute(options.unlabelled)
     require(not unlabelled or Path(unlabelled).exists(), "--unlabelled: there is no such path")
+    teacher = options.teacher or (DEFAULT_TEACHER if donors else "none")
     return FitRecord(
         budget_seconds=(budget := options.time or DEFAULT_SECONDS),
         donor=next(iter(donors), None),
         donors=donors,
         references=references,
+        wanted_teacher=None if is_none(teacher) else teacher,
         unlabelled=unlabelled,
         command=command,
         notes=notes,
-        objective=options.objective_of_cuts(),
+        objective=options.objective_of_runs(),
         most_held_out=max(_FEWEST_HELD_OUT, round(_HELD_OUT_A_SECOND * budget)),
     )
+
+
+def _donors(options: FitOptions, target: LatencyProfile | None) -> list[str]:
+    donors = [name for name in ([options.donor] if options.donor else DEFAULT_DONORS) if not is_none(name)]
+    if not (target and donors) or options.space:
+        return donors
+    covered = target.donor or ("timm:efficientnet_b0.ra_in1k" if target.space == "donor" else None)  # version 1's
+    advice = f"Make it with --donor {parent_donor(donors)}, or pass its --space"
+    require(options.donor in (None, covered) and bool(covered), f"the profile does not cover this donor. {advice}")
+    return [str(covered)]
 
 
 def _resumed(record: FitRecord, options: FitOptions, folder: Path) -> FitRecord:
     """A finished fit that is given more time begins another round."""
     if options.donor:
         refuse_changes(folder, changes({"--donor": " and ".join(record.donors) or "none"}, {"--donor": options.donor}))
+    if options.teacher:
+        record = replace(record, wanted_teacher=None if is_none(options.teacher) else options.teacher)
     budget = options.time or record.budget_seconds
     if not record.finished:
         return replace(record, budget_seconds=budget)
     if budget <= max(record.budget_seconds, record.seconds):
         return record
-    return replace(record, budget_seconds=budget, finished=False, round=record.round + 1, steps_done=0)
+    return replace(record, budget_seconds=budget, finished=False, round=record.round + 1, ending=None)
 
 
 def _open(
@@ -144,28 +141,28 @@ def _open(
     device = local_devices(options.device, options.workers)[0]
     runtime = choose_runtime(device, options.precision, options.mode)
     shape = catalog.survey.shape(options.resolution, RESOLUTIONS[-1], options.fit)
-    images = load(
-        catalog, reading, None if record.finished else shape, pixels=record.data.pixels if record.data else None
-    )
+    pixels = record.data.pixels if record.data else None
+    images = load(catalog, reading, None if record.finished else shape, pixels=pixels)
     announce(summary := summarise(images, shape))
     if record.data:
-        profiles = (
-            {"the profile": each} for each in (record.serving and record.serving.profile_id, target and target.id)
+        before, now = record.serving and record.serving.profile_id, target and target.id
+        refuse_changes(
+            folder, summary.changes_from(record.data) + changes({"the profile": before}, {"the profile": now})
         )
-        refuse_changes(folder, summary.changes_from(record.data) + changes(*profiles))
     if record.finished:
         return None
+    if images.needs_float64 and runtime.device.type == "mps":
+        runtime = choose_runtime(without_mps(options.device, NO_FLOAT64), options.precision, options.mode)
     usual = _FINE_TUNING_BATCH_SIZE if record.donors and not runtime.on_gpu else DEFAULT_BATCH_SIZE
     batch_size = min(options.batch_size or usual, max(2, summary.splits["train"]))
     workload = Workload(resolution=shape.size, batch_size=batch_size, classes=len(images.classes))
+    serving = _serving(options, record, target)
+    if record.data is None:
+        progress.update(balanced=images.is_imbalanced if options.balanced is None else options.balanced)
     progress.update(
         data=summary,
         task=summary.task,
-        balanced=record.balanced
-        if record.data
-        else images.is_imbalanced
-        if options.balanced is None
-        else options.balanced,
+        serving=target.predicts_for if target else serving,
         input=images.input(shape),
         warnings=summary.leaks,
         validation_pictures=min(record.most_held_out, summary.splits["validation"]),
@@ -173,9 +170,28 @@ def _open(
     if target:
         target.save(folder / PROFILE)
     write_fit_config(folder, catalog.source, options, reading, record.budget_seconds)
-    fit = FitContext(progress, options, images, shape, runtime, Costs(progress, options, workload, runtime, target))
-    if record.donors and record.objective.limits and not options.space:
-        smallest = fit.at(fit.donor(record.donors[0]).architecture, scouting.resolutions(fit)[0])  # type: ignore[union-attr]
-        space = cutting.space_of(fit, smallest)
-        refuse_impossible_limits(record.objective, space, workload, fit.costs.step_ms, fit.costs.functions)
+    timer = NetworkTimer(runtime, workload, serving, record.reference_ms, record.reference_step_ms)
+    measurements = Measurements(timer, workload, record.objective, target)
+    fit = FitContext(folder, options, images, shape, runtime, measurements, target)
+    if record.objective.limits and not options.space and not record.models:
+        parent, limits = _smallest_parent(fit, record), measurements.limits(record.objective.limits)
+        refuse_unreachable(parent, workload.classes, record.objective, limits)
     return fit
+
+
+def _serving(options: FitOptions, record: FitRecord, target: LatencyProfile | None) -> Serving | None:
+    """How latency is timed on this machine, if it can be."""
+    is_asked_for = options.runtime or options.provider or options.threads
+    is_needed = LATENCY in record.objective.custom_names and not target
+    if not (is_asked_for or is_needed or has_onnx()):
+        return None
+    return serving_here(ServingOptions(runtime=options.runtime) if target else options)
+
+
+def _smallest_parent(fit: FitContext, record: FitRecord) -> Architecture:
+    resolution = fit.resolutions()[0]
+    if not record.donors:
+        return with_input(sizes_of(LINES[0], resolution)[0], fit.input_at(resolution))
+    donor = fit.donor(name := parent_donor(record.donors))
+    assert donor is not None
+    return with_input(replace(without_hidden_layer(donor.architecture), name=name), fit.input_at(resolution))

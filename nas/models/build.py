@@ -20,6 +20,7 @@ from nas.common.progress import inform_once
 from nas.costs.counts import count
 from nas.models import hub, resnet
 from nas.models.network import Network
+from nas.models.transformer import TokenAndPatches
 from nas.models.user_module import classifier_of, with_classes
 from nas.runs.data_record import Statistics
 from nas.tasks.regression import needs_float64
@@ -184,19 +185,22 @@ def _build_timm(spec: TimmModel, classes: int, zero_gamma: bool, pretrained: boo
     options["in_chans"] = spec.input.channels
     if not zero_gamma and timm.models.is_model_in_modules(spec.timm_name, ["resnet"]):
         options["zero_init_last"] = False
+    outputs = 0 if spec.pools_patches else classes
     if pretrained:
         inform_once(f"Loading the weights of {spec.name}, which are downloaded from Hugging Face the first time")
         hub.require_reachable(spec.timm_name)
         if cached := hub.cached_weights(spec.timm_name):  # or timm would ask the Hub whether they have changed
             options["pretrained_cfg_overlay"] = {"file": cached}
     try:
-        network = timm.create_model(spec.timm_name, pretrained=pretrained, num_classes=classes, **options)
+        network = timm.create_model(spec.timm_name, pretrained=pretrained, num_classes=outputs, **options)
     except SafetensorError as error:
         raise UserError(
             f"{Path(cached or spec.name).resolve()} is damaged ({error}). Delete it and try again"
         ) from None
     except Exception as error:  # the hub client raises many unrelated kinds
         raise UserError(f"timm could not {'fetch' if pretrained else 'build'} {spec.timm_name}: {error}") from error
+    if spec.pools_patches:
+        network = TokenAndPatches(network, classes)
     if classes != network.pretrained_cfg.get("num_classes") and (classifier := classifier_of(network)):
         classifier[1].reset_parameters()  # some of timm's rules give very large weights to a classifier of few classes
     return Classifier(

@@ -24,7 +24,7 @@ from nas.costs.timed import with_margin
 from nas.report.mistakes import Mistake
 from nas.report.next_steps import for_model, for_network
 from nas.runs.calibration import proxy_bar
-from nas.runs.fit_record import FitRecord
+from nas.runs.fit_record import PARENT_SEARCH, FitRecord
 from nas.runs.fit_result import FitResult
 from nas.runs.model_record import ModelRecord
 from nas.runs.result import Entry, SearchResult
@@ -176,7 +176,7 @@ def fit_page(
         chosen=models[result.recommended.name],
         metric=result.record.metric,
         charts=charts,
-        search=_link(page, result.folder / result.record.search),
+        search=_link(page, result.folder / (PARENT_SEARCH if result.record.searched_parent else result.record.search)),
         mistakes=mistakes,
         suspects=suspects,
     )

@@ -8,18 +8,18 @@ from typing import Any, TypeVar
 from nas.common.display import Tabular
 from nas.common.errors import allowed, require
 from nas.common.files import to_plain
-from nas.common.progress import counted, duration
-from nas.costs.built_in import LATENCY
+from nas.common.progress import counted
+from nas.costs.built_in import LATENCY, STEP
 from nas.costs.reward import Objective
 from nas.costs.timed import with_margin
-from nas.runs.agreement import Interval, paired_difference
-from nas.runs.fit_record import ONNX_FILE, SUSPECTS, FitRecord, FittedModel
+from nas.runs import fit_verdict
+from nas.runs.agreement import Interval
+from nas.runs.fit_record import ONNX_FILE, FitRecord, FittedModel
 from nas.runs.model_record import WEIGHTS
 
 T = TypeVar("T")
 _MOST_GIVEN_UP = 0.02  # the most accuracy that a recommendation gives up for speed, even if the gap is within noise
 _EQUAL_COST = 1.15  # a stock network up to this many times as slow counts as no slower
-_OVERRUN = 1.05
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,11 +40,21 @@ class FitResult(Tabular):
         return sorted(self.record.models, key=lambda model: (self.cost(model), -model.accuracy))
 
     @cached_property
-    def _eligible(self) -> list[FittedModel]:
+    def eligible(self) -> list[FittedModel]:
+        """Those within the limits. A teacher is so slow that it counts only if the user's options call for it."""
+        objective = self.objective or self.record.objective
         found = [model for model in self.models if self.record.is_within_limits(model, self.objective)]
         advice = "Raise them; `nas show --all` lists the models" if self.objective and self.models else "Resume it"
-        require(bool(found), f"{self.folder} has no model{' within its limits' * bool(self.models)}. {advice}")
-        return found
+        cause = "no model within its limits" if self.models else "no model"
+        require(bool(found), f"{self.folder} has {cause}. {advice}")
+        students = [model for model in found if not model.is_teacher]
+        best, best_student = (max((m.accuracy for m in each), default=-1) for each in (found, students))
+        is_needed = objective.min_accuracy is not None and best_student < objective.min_accuracy <= best
+        return found if is_needed or objective.max_latency_ms or not students else students
+
+    @property
+    def is_at_chance(self) -> bool:
+        return self.record.data is not None and not any(map(self.record.beats_chance, self.models))
 
     @cached_property
     def front(self) -> list[FittedModel]:
@@ -58,22 +68,34 @@ class FitResult(Tabular):
 
     @cached_property
     def cost_name(self) -> str:
-        return (
-            "latency" if all(each.costs.get(LATENCY) or each.latency_ms for each in self.record.models) else "step time"
-        )
+        return "latency" if all(map(_latency_of, self.record.students)) else "step time"
+
+    def has_cost(self, model: FittedModel) -> bool:
+        """A teacher is not timed in every runtime, nor for another machine."""
+        return self.cost_name != "latency" or not model.is_teacher or LATENCY in model.costs
 
     def cost(self, model: FittedModel) -> float:
-        """Its latency where it will be served, if that is known."""
-        return (self.cost_name == "latency" and (model.costs.get(LATENCY) or model.latency_ms)) or model.step_ms
+        """Its latency where it will be served, if that is known. A teacher without one is placed by its MACs."""
+        if self.cost_name != "latency":
+            return model.step_ms
+        if not self.has_cost(model):
+            slowest = max(self.record.students, key=self.cost)
+            return self.cost(slowest) * model.macs / slowest.macs
+        return _latency_of(model) or 0.0
 
     def latency_text(self, model: FittedModel) -> str | None:
         """As tables show it. One that is predicted for another machine has no margin."""
-        ms = model.costs.get(LATENCY) or model.latency_ms
+        ms = _latency_of(model) if self.has_cost(model) else None
         return with_margin(ms, model.intervals.get(LATENCY) if ms == model.latency_ms else None, 2)
+
+    def step_text(self, model: FittedModel, decimals: int) -> str | None:
+        """As tables show it. A predicted one is marked with ~."""
+        text = with_margin(model.step_ms, model.intervals.get(STEP), decimals)
+        return f"~{text}" if STEP in model.predicted else text
 
     @property
     def most_accurate(self) -> FittedModel:
-        return max(self._eligible, key=lambda model: model.accuracy)
+        return max(self.eligible, key=lambda model: model.accuracy)
 
     @cached_property
     def recommended(self) -> FittedModel:
@@ -82,71 +104,38 @@ class FitResult(Tabular):
         A searched network gives way to a stock one of about its speed, unless it is clearly the more accurate.
         """
         best, bar = self.most_accurate, (self.objective or self.record.objective).min_accuracy
+        if self.record.has_few_pictures and not bar and any(model.left_out for model in self.eligible):
+            return self.record.best_of(self.eligible)
 
         def is_good(model: FittedModel) -> bool:
             is_tied = self.gap(model).high >= 0 and best.accuracy - model.accuracy <= _MOST_GIVEN_UP
             return (model.accuracy >= bar if bar else is_tied) and len(model.ignored) <= len(best.ignored)
 
-        fastest, *others = list(filter(is_good, self._eligible)) or [best]
+        fastest, *others = list(filter(is_good, self.eligible)) or [best]
         alike = (m for m in others if m.kind != "searched" and self.cost(m) <= _EQUAL_COST * self.cost(fastest))
         return next((m for m in alike if fastest.kind == "searched" and self.gap(fastest, m).low <= 0), fastest)
 
     def gap(self, model: FittedModel, other: FittedModel | None = None) -> Interval:
         """Its accuracy minus another's, by default the most accurate's, with a 95% interval."""
-        other = other or self.most_accurate
-        return paired_difference(model.accuracy - other.accuracy, model.resampled, other.resampled)
+        return model.gap_to(other or self.most_accurate)
 
     def rival(self, model: FittedModel) -> FittedModel | None:
         """The most accurate stock network, up to the first that is as slow as this one. That favours the stock."""
-        stock = [other for other in self.models if other.kind != "searched"]
+        stock = [other for other in self.models if other.kind != "searched" and not other.is_teacher]
         slowest = next((self.cost(other) for other in stock if self.cost(other) >= self.cost(model)), self.cost(model))
         return max((m for m in stock[::-1] if self.cost(m) <= slowest), key=lambda other: other.accuracy, default=None)
 
     @property
     def summary(self) -> str:
-        record, chosen, best = self.record, self.recommended, self.most_accurate
-        lines = [f"Recommended: {chosen.name}, with {chosen.accuracy:.1%} validation {record.metric}."]
-        if chosen.ignored:
-            lines.append(
-                f"{chosen.name} is not fit for use on {', '.join(chosen.ignored[:5])}, which it never predicts."
-            )
-        if bar := (self.objective or record.objective).min_accuracy:
-            outcome = "It is the fastest that reaches" if chosen.accuracy >= bar else "No model reached"
-            lines.append(f"{outcome} --min-accuracy {bar:.1%}.")
-        elif chosen is not best:
-            lines.append(f"The most accurate is {best.name}, whose {best.accuracy:.1%} is within noise of it.")
-        if chosen.donor:
-            lines.append(f"{chosen.name} starts from {chosen.donor} (licence: {chosen.licence or 'not stated'}).")
-        lines += self._what_the_search_added()
-        if over := [model.name for model in self.models if model not in self._eligible]:
-            lines.append(f"Not considered, since they are not known to meet your limits: {', '.join(over)}.")
-        if record.seconds > _OVERRUN * record.budget_seconds:
-            lines.append(f"It overran --time {duration(record.budget_seconds)}, and took {duration(record.seconds)}.")
-        lines += [] if record.finished else ["It has not finished. The same command resumes it."]
-        if record.suspects:
-            lines.append(f"{SUSPECTS} ranks the training pictures by how likely their labels are to be wrong.")
-        lines += [f"Warning: {warning}." for warning in record.warnings]
-        lines.append("Noise here means the validation set's sampling error. Variation between seeds is not included.")
-        return "\n".join([*lines, *([record.growth.summary] if record.growth else []), *record.notes])
+        return "\n".join([*self.verdict, *self.warnings])
 
-    def _what_the_search_added(self) -> list[str]:
-        searched, lines = [model for model in self.models if model.kind == "searched"], []
-        if not searched:
-            return ["There was too little time to search. A larger --time goes on from here."] * self.record.finished
-        for model in searched:
-            if rival := self.rival(model):
-                gain, ratio = self.gap(model, rival), self.cost(model) / self.cost(rival)
-                verdict = "a gain" if gain.low > 0 else "a loss" if gain.high < 0 else "within noise"
-                if rival.kind == "stock":  # from scratch, where a short training can leave it near chance
-                    verdict += f", but that trained for only {duration(rival.seconds)}"
-                lines.append(
-                    f"{model.name} against {rival.name}, at {ratio:.2f}x its {self.cost_name}: {100 * gain.value:+.1f} "
-                    f"points ({100 * gain.low:+.1f} to {100 * gain.high:+.1f}), {verdict}."
-                )
-        lines.append("The searched networks trained for longer, and were chosen on these pictures, which favours them.")
-        if self.recommended.kind != "searched":
-            lines.append("No searched network was a better choice than the stock one, in the time given.")
-        return lines
+    @property
+    def verdict(self) -> list[str]:
+        return fit_verdict.verdict(self)
+
+    @property
+    def warnings(self) -> list[str]:
+        return fit_verdict.warnings(self)
 
     def as_json(self) -> dict[str, Any]:
         record = self.record
@@ -161,7 +150,7 @@ class FitResult(Tabular):
             "task": record.task,
             "input": to_plain(record.input.resized(self.recommended.resolution)),
             "donor": record.donor,
-            "teacher": first.teacher or record.teacher,
+            "teacher": first.teacher or (record.teaching.name if record.teaching else record.teacher),
             "inherited": first.inherited,
             "trials": record.trials,
             "steps": [step.as_json() for step in record.growth.steps] if record.growth else [],
@@ -182,6 +171,10 @@ class FitResult(Tabular):
             }
             for model in self.models
         ]
+
+
+def _latency_of(model: FittedModel) -> float | None:
+    return model.costs.get(LATENCY) or model.latency_ms
 
 
 def model_in(path: T) -> T | Path:

@@ -5,7 +5,9 @@ from typing import Any
 
 from nas.architecture.input import InputSpec
 from nas.architecture.specs import ModelSpec
+from nas.architecture.value import Architecture
 from nas.common.display import Tabular
+from nas.costs.timed import Intervals
 from nas.runs.conditions import Conditions
 from nas.runs.data_record import DataSummary
 from nas.runs.folders import FolderRecord
@@ -13,6 +15,7 @@ from nas.runs.recipe import Recipe
 from nas.tasks import CLASSIFICATION, TASKS
 
 ARCHITECTURE = "architecture.json"
+PARENT = "parent.json"  # the architecture before channel pruning
 WEIGHTS = "weights.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
 # Digests of pictures and their groups, with those of any model that it started or learned from.
@@ -91,9 +94,17 @@ class Inheritance:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Pruning:
+    parent: Architecture
+    limits: dict[str, float]  # by the cost's name
+    costs: dict[str, float] = field(default_factory=dict)  # of the pruned network, as they were last measured
+    intervals: Intervals = field(default_factory=dict)  # of those that were timed
+
+
+@dataclass(frozen=True, kw_only=True)
 class ModelRecord(FolderRecord):
     # Each version only adds keys, which have defaults. Version 1 reads as 8-bit RGB.
-    KIND, VERSION, COMMAND = "model", 3, "train"
+    KIND, VERSION, COMMAND = "model", 4, "train"
     spec: ModelSpec
     classes: list[str]
     preprocessing: Preprocessing
@@ -106,6 +117,7 @@ class ModelRecord(FolderRecord):
     conditions: Conditions
     phases: list[Phase]
     inheritance: Inheritance | None = None
+    pruning: Pruning | None = None
     unlabelled: str | None = None
     command: str = ""
     processes: int = 1  # under torchrun; each takes the recipe's batch
@@ -116,6 +128,11 @@ class ModelRecord(FolderRecord):
     test: Evaluation | None = None
 
     @property
+    def first_spec(self) -> ModelSpec:
+        """The network that its training began with."""
+        return self.pruning.parent if self.pruning else self.spec
+
+    @property
     def seconds(self) -> float:
         """Training and validating, without decoding and saving."""
         return sum(epoch.seconds for epoch in self.history)
@@ -123,6 +140,8 @@ class ModelRecord(FolderRecord):
     @property
     def kept_probe(self) -> bool:
         """Whether its weights are those that it started from, since training did not improve on them."""
+        if self.pruning and self.pruning.parent != self.spec:  # the probe's network is over the limits
+            return False
         last = self.history[-1].validation_accuracy if self.history else -1.0
         return self.finished and self.probe_accuracy is not None and self.probe_accuracy > last
 

@@ -25,7 +25,7 @@ class Recipe:
     weight_decay: Annotated[float, Field(ge=0)]
     no_bias_decay: bool
     warmup_epochs: Annotated[float, Field(ge=0)]
-    schedule: Literal["cosine", "step", "staircase", "constant"]
+    schedule: Literal["cosine", "step", "staircase", "trapezoid", "constant"]
     zero_gamma: bool
     mixed_precision: bool
     label_smoothing: Annotated[float, Field(ge=0, le=0.5)]

@@ -41,7 +41,7 @@ class Proxy:
 
 @dataclass(frozen=True)
 class Front:
-    """Asks for the best network under each of several ceilings on one cost, and not for one winner."""
+    """Only a fit of release 0.3 wrote this. Its search looked for the best network under each of several ceilings."""
 
     cost: str
     ceilings: list[float]  # as shares of the baseline's

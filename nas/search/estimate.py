@@ -11,6 +11,7 @@ import numpy as np
 
 from nas.architecture.value import Architecture
 from nas.costs.counts import count
+from nas.costs.formulas import FORWARD_SHARE
 from nas.device.runtime import Runtime, unless_out_of_memory
 from nas.runs.calibration import CALIBRATE_AFTER
 from nas.runs.conditions import Conditions
@@ -29,7 +30,6 @@ _LATE_POSITION_DEFAULT = 0.2
 _DEFAULT_EXPONENTS = 0.12  # -(w + v)
 # The mean share of steps that later trials run under early stopping. Guided trials are similar, so fewer stop.
 _STEPS_TAKEN = {"guided": 0.8, "other": 0.6}
-FORWARD_SHARE = 0.28  # of a training step's time
 _WRITING_SECONDS = 2.0
 
 

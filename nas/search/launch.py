@@ -20,7 +20,7 @@ from nas.device.runtime import Runtime
 from nas.executors import device_lock, ray
 from nas.executors.pool import WorkerDevice, WorkerPool, open_pool
 from nas.runs.conditions import Conditions
-from nas.runs.search_record import COUNTED, Front, Plan, SearchRecord
+from nas.runs.search_record import COUNTED, Plan, SearchRecord
 from nas.search.config import SearchOptions
 from nas.search.estimate import estimate_seconds, measure_speed
 from nas.search.prepare import PreparedSearch, prepare
@@ -48,7 +48,6 @@ def run_search(
     folder: Path,
     command: str,
     started: float,
-    front: Front | None = None,
 ) -> SearchRecord:
     """The caller holds the folder's lock. `data` may be a Dataset that is open already."""
     with ExitStack() as stack:
@@ -57,7 +56,7 @@ def run_search(
             storage = stack.enter_context(open_postgres(folder, options.storage, options.study, options.hang_timeout))
         placement = (options.device, options.workers, options.ray, options.hang_timeout, _in_process_devices(options))
         pool = stack.enter_context(open_pool(*placement))
-        search = prepare(data, data_options, options, storage, pool, front)
+        search = prepare(data, data_options, options, storage, pool)
         record = search.record
         if not record.command.endswith(command):  # a command that extends a run may leave out the first one's options
             search = replace(search, record=replace(record, command=f"{record.command}\n{command}".lstrip()))

@@ -20,7 +20,7 @@ from nas.data.pictures.survey import Survey, same_area
 from nas.device.runtime import Runtime, unless_out_of_memory
 from nas.runs.conditions import DEFAULT_BATCH_SIZE, Conditions, Workload
 from nas.runs.data_record import DataSummary
-from nas.runs.search_record import Budget, Front, Plan, Proxy
+from nas.runs.search_record import Budget, Plan, Proxy
 from nas.scaling.coverage import blocks_of
 from nas.search.config import SearchOptions
 from nas.search.limits import refuse_impossible_limits
@@ -32,7 +32,7 @@ from nas.space.space import SearchSpace
 from nas.tasks import CLASSIFICATION
 from nas.timing.custom import CostFunction, measure_costs
 from nas.timing.profile import Profile, describe_block
-from nas.timing.step_time import CAREFUL, QUICK, StepTimer
+from nas.timing.step_time import CAREFUL, StepTimer
 from nas.transfer.donor import Donor
 
 LARGE_DATA = 50_000  # with more training pictures than this, proxies use a subset
@@ -141,16 +141,15 @@ def make_plan(
     profile: Profile | None,
     proxy: Proxy,
     costs: Mapping[str, CostFunction],
-    front: Front | None,
 ) -> Plan:
     runtime = Runtime.recorded_in(device)
     classes = len(data.classes)
     target_batch = profile.workload.batch_size if profile else options.batch_size or DEFAULT_BATCH_SIZE
     target = Workload(resolution=space.resolution, batch_size=target_batch, classes=classes)
-    baseline, sampling = space.architecture(space.baseline_picks), QUICK if front else CAREFUL
+    baseline = space.architecture(space.baseline_picks)
     with unless_out_of_memory("the space's baseline does not fit in memory. Lower --batch-size or --resolution"):
-        timer = StepTimer(runtime, baseline, proxy_workload(proxy, classes), sampling=sampling)
-        baseline_ms = profile.step_ms(baseline) if profile else timer.step_ms(baseline, target, sampling)
+        timer = StepTimer(runtime, baseline, proxy_workload(proxy, classes))
+        baseline_ms = profile.step_ms(baseline) if profile else timer.step_ms(baseline, target, CAREFUL)
     refuse_impossible_limits(
         options.objective(),
         space,
@@ -174,7 +173,7 @@ def make_plan(
         seed=options.seed or 0,
         sampler=options.as_recorded("sampler") or "guided",
         finalists=options.finalists or 3,
-        finalist_seeds=options.finalist_seeds or (0 if front else 3 if runtime.on_gpu else 2),
+        finalist_seeds=options.finalist_seeds or (3 if runtime.on_gpu else 2),
         finalist_steps=options.finalist_steps or round((1 if is_probe_only(options) else 2.5) * steps),
         trained_on=conditions,
         timed_on=profile.conditions if profile else conditions,
@@ -182,7 +181,6 @@ def make_plan(
         reference_ms=timer.reference_ms,
         baseline=Cost(baseline_ms, count(baseline, classes).params, measure_costs(costs, baseline, target)),
         donor=None if is_none(options.donor) else options.as_recorded("donor"),
-        front=front,
         pruner=options.as_recorded("pruner"),
         evaluator=options.as_recorded("evaluator"),
     )

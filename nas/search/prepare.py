@@ -16,7 +16,7 @@ from nas.data.options import DataOptions
 from nas.data.summary import announce, summarise
 from nas.device.selection import NO_FLOAT64
 from nas.executors.pool import WorkerDevice, WorkerPool
-from nas.runs.search_record import Budget, Front, SearchRecord
+from nas.runs.search_record import Budget, SearchRecord
 from nas.search.config import SearchOptions
 from nas.search.latency import block_table, serving_for, sort_profiles
 from nas.search.plan import (
@@ -58,7 +58,6 @@ def prepare(
     options: SearchOptions,
     storage: FolderStorage,
     pool: WorkerPool,
-    front: Front | None,
 ) -> PreparedSearch:
     options = sort_profiles(options)
     record, profile = storage.record(), Profile.load(options.profile) if options.profile else None
@@ -97,9 +96,7 @@ def prepare(
                 earlier = earlier_results(options.warm_start, space) if options.warm_start else []
                 proxy = resolve_proxy(options, images, shape, on_gpu)
                 plan = pool.call(
-                    partial(
-                        make_plan, sent, space, summary, budget, devices[0].conditions, profile, proxy, costs, front
-                    )
+                    partial(make_plan, sent, space, summary, budget, devices[0].conditions, profile, proxy, costs)
                 )
                 storage.create(SearchRecord(plan=replace(plan, serving=serving, warm_start=earlier), budget=budget))
                 options = replace(options, precision=None, mode=None)  # a graph may have fallen back to eager

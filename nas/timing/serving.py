@@ -19,7 +19,7 @@ exponent = within(number, -10, 0, ". Above 0, it would reward cost")
 
 
 @dataclass(frozen=True, kw_only=True)
-class ServingOptions(Options):
+class ServingLimits(Options):
     max_latency_ms: float | None = _serving(
         "the longest that one picture may take", positive, "MS", recorded="objective.max_latency_ms"
     )
@@ -35,18 +35,22 @@ class ServingOptions(Options):
         "MB",
         recorded="objective.max_memory_mb",
     )
-    latency_weight: float | None = _serving(
-        "the exponent of latency in the reward, such as -0.07; 0 only measures it",
-        exponent,
-        "W",
-        recorded="objective.latency_weight",
-    )
     runtime: str | None = _serving("what latency is timed in (default onnxruntime)", choices=("onnxruntime", "litert"))
     provider: str | None = _serving("the ONNX Runtime execution provider to time with (default cpu)", text, "NAME")
     threads: int | None = _serving("the threads that the runtime may use (default 1)", count, "N")
 
     def applied_to(self, objective: Objective) -> Objective:
         return replace(objective, **{name: value for name, value in self.given().items() if hasattr(objective, name)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServingOptions(ServingLimits):
+    latency_weight: float | None = _serving(
+        "the exponent of latency in the reward, such as -0.07; 0 only measures it",
+        exponent,
+        "W",
+        recorded="objective.latency_weight",
+    )
 
 
 def costs_of_run(plan: Plan, folder: Path, names: list[str] | None = None) -> dict[str, CostFunction]:

@@ -9,9 +9,12 @@ from nas.common import units
 from nas.common.errors import require
 from nas.common.files import PathLike
 from nas.common.options import DeviceOptions, option
-from nas.common.units import boolean, number, path, share, whole_number
+from nas.common.units import boolean, number, path, positive, positive_amount, share, whole_number
+from nas.costs.reward import Objective
+from nas.timing.serving import ServingLimits
 
 _recipe = partial(option, group="the recipe")
+_limit = partial(option, group="the cost of serving the model")
 
 
 def _or_auto(read: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -19,7 +22,7 @@ def _or_auto(read: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainOptions(DeviceOptions):
+class TrainOptions(ServingLimits, DeviceOptions):
     """From `epochs` on, these are the recipe keys that have flags of their own."""
 
     out: PathLike | None = option(
@@ -42,10 +45,17 @@ class TrainOptions(DeviceOptions):
     unlabelled: PathLike | None = option(
         "a folder or archive of more pictures, which the teacher labels", path, "PATH", is_path=True
     )
+    max_params: float | None = _limit(
+        "the most parameters, such as 500k. Any of these limits prunes the network as it trains", positive_amount, "N"
+    )
+    max_step_ms: float | None = _limit("the longest that a training step may take", positive, "MS")
+    profile: PathLike | None = _limit(
+        "predict latency for the machine that this profile was made on; see `nas profile`", path, "FILE", is_path=True
+    )
     seed: int = option("the random seed (default 0)", units.within(whole_number, 0, 2**63 - 1), "N", default=0)
     tensorboard: bool = option("write logs to MODEL/tensorboard", boolean, default=False)
     recipe: PathLike | None = _recipe(
-        "the training settings: default, efficientnetv2, bag-of-tricks, finetune (with --init) or a YAML file",
+        "the training settings: default, efficientnetv2, bag-of-tricks, finetune, prune or a YAML file",
         path,
         is_path=True,
         in_config_file=False,
@@ -75,3 +85,11 @@ class TrainOptions(DeviceOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.unlabelled is None or self.teacher is not None, "--unlabelled needs a --teacher to label them")
+        for name in ("profile", "runtime", "provider", "threads"):
+            is_used = getattr(self, name) is None or self.max_latency_ms is not None
+            require(is_used, f"{self.flag(name)} says how latency is found, so it needs --max-latency-ms")
+
+    @property
+    def limits(self) -> dict[str, float]:
+        """By the cost's name."""
+        return self.applied_to(Objective()).limits

@@ -2,12 +2,13 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
 from torch import Tensor
+from torch.optim import Optimizer
 
 from nas.common.files import from_plain, to_plain
 from nas.common.progress import bar, log
@@ -15,9 +16,10 @@ from nas.common.seeds import derive_seed
 from nas.data.batches import Batches
 from nas.device.runtime import Runtime, is_out_of_memory
 from nas.models.build import Classifier
+from nas.pruning.channel_pruning import ChannelPruning
 from nas.runs.model_record import Epoch, Phase
 from nas.runs.recipe import Recipe
-from nas.training.checkpoint import restore_checkpoint, save_checkpoint
+from nas.training.checkpoint import PRUNING, restore_checkpoint, save_checkpoint
 from nas.training.progressive import augmentation_in, plan_phases
 from nas.training.ranks import SINGLE_PROCESS, Ranks
 from nas.training.scoring import DivergedError, Scores, Scoring
@@ -65,28 +67,49 @@ class Trainer:
         teacher: Teacher | CachedTeacher | None = None,
         ranks: Ranks = SINGLE_PROCESS,
         passes: int = 1,
+        prune: Callable[[Optimizer], ChannelPruning] | None = None,
+        deadline: float = math.inf,
     ) -> None:
-        """Each of the recipe's batches is split into `passes`, for memory's sake."""
+        """Each of the recipe's batches is split into `passes`, for memory's sake.
+
+        `deadline` is a time.perf_counter() by which to end, if that comes before the recipe's own time limit.
+        """
         self.phases = plan_phases(recipe, seed)
         self.history: list[Epoch] = []
         self.scores: Scores | None = None  # on the validation split, after the latest epoch
         self._is_numbered = isinstance(teacher, CachedTeacher)
         self._scoring_seconds = self._paused_seconds = 0.0  # the latest, and in all between epochs
-        if isinstance(teacher, CachedTeacher) and teacher.feature_matching:
-            model.projection = teacher.projection  # so that it is optimised and checkpointed with the student
         model.freeze(recipe.frozen_stride)
         self._model, self._recipe, self._train, self._validation = model, recipe, train, validation
-        self._runtime, self._seed, self._ranks = runtime, seed, ranks
+        self._runtime, self._seed, self._ranks, self._deadline = runtime, seed, ranks, deadline
         self._update_size = recipe.batch_size * recipe.accumulate * ranks.world_size
         self._steps_per_epoch = max(1, round(len(train) / self._update_size))
         self._steps = recipe.epochs * self._steps_per_epoch
         optimisation, augmentation = optimisation_of(recipe, ranks.world_size), augmentation_in(self.phases[0], recipe)
         self._own_size = self._update_size // ranks.world_size
         optimisation = replace(optimisation, accumulate=recipe.accumulate * passes)
+        # Each cut would outdate a graph, a compiled step and an average, so those wait until pruning has finished.
+        first = replace(runtime, mode="eager", cuda_graph=False) if prune else runtime
         self._step = TrainingStep(
-            model, runtime, optimisation, augmentation, teacher, ranks.world_size > 1, task=train.examples.task
+            model, first, optimisation, augmentation, teacher, ranks.world_size > 1, task=train.examples.task
         )
-        self._average = WeightAverage(model, recipe.ema, self._steps) if recipe.ema else None
+        self._average: WeightAverage | None = None
+        self._scoring: Scoring | None = None
+        self.pruning = prune(self._step.optimizer) if prune else None
+        if not self._is_pruning:
+            self._settle_shapes()
+
+    @property
+    def _is_pruning(self) -> bool:
+        return self.pruning is not None and not self.pruning.is_finished
+
+    def _settle_shapes(self) -> None:
+        """Start whatever needs the network to keep its shapes from now on."""
+        if self.pruning:
+            self._step.optimizer.zero_grad()
+            self._step.run_as(self._runtime)
+        self._average = WeightAverage(self._model, self._recipe.ema, self._steps) if self._recipe.ema else None
+        self._scoring = None
 
     @property
     def result(self) -> Classifier:
@@ -99,9 +122,14 @@ class Trainer:
         return self._step.runtime
 
     def save(self, path: Path) -> None:
-        save_checkpoint(path, self._step, self.result if self._average else None, list(map(to_plain, self.history)))
+        history = list(map(to_plain, self.history))
+        save_checkpoint(path, self._step, self.result if self._average else None, history, self.pruning)
 
     def restore(self, tensors: Mapping[str, Tensor], notes: Mapping[str, str]) -> None:
+        if self.pruning:
+            self.pruning.restore(tensors[PRUNING], notes[PRUNING])
+            if not self._is_pruning:
+                self._settle_shapes()
         history = restore_checkpoint(tensors, notes, self._step, self.result if self._average else None)
         self.history = [from_plain(Epoch, epoch, "the checkpoint") for epoch in history]
 
@@ -110,9 +138,9 @@ class Trainer:
         for phase in self.phases:
             self._model.set_dropout(phase.dropout)
             self._step.reconfigure(augmentation_in(phase, self._recipe))
-            scoring = Scoring(self.result, self.runtime, None if phase is self.phases[-1] else phase.size)
+            self._scoring = None
             while len(self.history) < phase.last_epoch:
-                self.history.append(self._epoch(len(self.history), phase, scoring))
+                self.history.append(self._epoch(len(self.history), phase))
                 paused = time.perf_counter()
                 yield self.history[-1]
                 self._paused_seconds += time.perf_counter() - paused  # as the caller saves a checkpoint
@@ -124,10 +152,9 @@ class Trainer:
         return min(last.seconds * pixels / last.size**2, self._seconds_allowed())
 
     def _seconds_allowed(self) -> float:
-        limit = self._recipe.max_seconds
-        return (
-            math.inf if limit is None else limit - sum(epoch.seconds for epoch in self.history) - self._paused_seconds
-        )
+        limit = math.inf if self._recipe.max_seconds is None else self._recipe.max_seconds
+        spent = sum(epoch.seconds for epoch in self.history) + self._paused_seconds
+        return min(limit - spent, self._deadline - time.perf_counter())
 
     @property
     def _pass_size(self) -> int:
@@ -148,7 +175,13 @@ class Trainer:
             log.warning("the GPU ran out of memory, so each update now takes %d passes", step.optimisation.accumulate)
             step.reconfigure(step.augmentation)
 
-    def _epoch(self, index: int, phase: Phase, scoring: Scoring) -> Epoch:
+    def _prune(self, progress: float) -> None:
+        if self.pruning and self._is_pruning:
+            self.pruning.after_step(progress)
+            if self.pruning.is_finished:
+                self._settle_shapes()
+
+    def _epoch(self, index: int, phase: Phase) -> Epoch:
         recipe, started, seed = self._recipe, time.perf_counter(), derive_seed(self._seed, index)
         ranks = self._ranks  # all draw the same batches, and each reads and augments its own share
         batches = self._train.shuffled(
@@ -174,16 +207,23 @@ class Trainer:
                 self._update(pictures, labels, rate)
                 if self._average:
                     self._average.update(index * self._steps_per_epoch + number)
+                self._prune((index * self._steps_per_epoch + place + 1) / self._steps)
                 progress.update()
         if not math.isfinite(loss := fmean(ranks.gather(self._step.take_mean_loss()))):
             raise DivergedError(f"the loss was {loss} in epoch {index + 1}")
-        if recipe.precise_bn and index == recipe.epochs - 1:
+        is_last = index == recipe.epochs - 1
+        if is_last and self.pruning and self._is_pruning:  # time ran short
+            self.pruning.finish()
+            self._settle_shapes()
+        if is_last and (recipe.precise_bn or self.pruning):
             steps = min(_PRECISE_BN_BATCHES, self._steps_per_epoch)
             plain = self._train.shuffled(self._pass_size, steps, seed, recipe.balanced)
             set_batch_norm_statistics(self.result, (pictures for pictures, _ in plain), self._runtime)
         ranks.broadcast_buffers(self.result)
         trained = time.perf_counter()
-        scores = self.scores = scoring.queue(self._validation, self._pass_size).read(ranks)
+        if self._scoring is None or self._is_pruning:
+            self._scoring = Scoring(self.result, self.runtime, None if phase is self.phases[-1] else phase.size)
+        scores = self.scores = self._scoring.queue(self._validation, self._pass_size).read(ranks)
         self._scoring_seconds = time.perf_counter() - trained
         return Epoch(
             epoch=index + 1,

@@ -16,7 +16,7 @@ from nas.costs.counts import count
 from nas.runs.recipe import Recipe
 
 VERSION = 1
-BUILT_IN = ("default", "efficientnetv2", "bag-of-tricks", "finetune")
+BUILT_IN = ("default", "efficientnetv2", "bag-of-tricks", "finetune", "prune")
 _FOLDER = Path(__file__).parent / "recipes"
 RECIPE_KEYS = [field.name for field in fields(Recipe)]
 _MIN_UPDATES_PER_EPOCH = 8

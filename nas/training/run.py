@@ -15,16 +15,21 @@ from nas.architecture.value import Architecture
 from nas.common.errors import explaining
 from nas.common.files import replacing
 from nas.common.progress import log
+from nas.costs.counts import count
+from nas.costs.timed import intervals_of
 from nas.data.batches import Batches
 from nas.data.catalog import TEST, TRAIN, VALIDATION
-from nas.data.seen import NOTHING, Seen
+from nas.data.dataset import Dataset
+from nas.data.seen import NOTHING
 from nas.data.splits import stratified_subset
 from nas.data.unlabelled import read_unlabelled
 from nas.device.runtime import Runtime, exact_runtime
-from nas.runs.fit_record import Suspect
+from nas.models.build import Classifier
+from nas.pruning.channel_pruning import ChannelPruning
 from nas.runs.model_record import (
     ARCHITECTURE,
     CHECKPOINT,
+    PARENT,
     SEEN,
     TRAINED,
     WEIGHTS,
@@ -35,17 +40,17 @@ from nas.training.config import TrainOptions
 from nas.training.initialisation import first_pictures, start_from_probe
 from nas.training.loop import Trainer
 from nas.training.monitor import Monitor
+from nas.training.pictures import training_pictures
 from nas.training.ranks import Ranks
 from nas.training.scoring import DivergedError, Scores, score
 from nas.training.setup import TrainingSetup, write_config
 from nas.training.step.batch_norm import adopt_batch_norm_statistics
-from nas.training.step.distillation import CachedTeacher, Teacher
+from nas.training.step.distillation import CachedTeacher, Teacher, TeacherTargets
 from nas.training.step.memory import TRAINING_SHARE, passes_for
 from nas.training.step.training_step import prepare_model
 from nas.training.temperature import fit_temperature
 from nas.training.trained import shape_of
 from nas.transfer.probe import features_of
-from nas.transfer.suspects import find_suspects
 
 # Checkpoints are a second apart for each million parameters, or a large model on little data would mostly be saving.
 _PARAMS_SAVED_A_SECOND = 1e6
@@ -55,61 +60,37 @@ _MOST_PROBED = 4096  # training pictures, or ten of each class if that is more
 class Outcome(NamedTuple):
     record: ModelRecord
     validation: Scores
-    features: Tensor | None  # of the first training pictures, if the weights are still those that gave them
-    suspects: list[Suspect]  # if a probe was fitted
+    probe: "Probe | None"  # if one was fitted, and the weights are still its own
+
+
+class Probe(NamedTuple):
+    """What fitting a linear classifier to the starting weights showed."""
+
+    rows: np.ndarray  # the training pictures that it was fitted to
+    features: Tensor
+    left_out: Scores  # each one's outputs from a fit that left it out
 
 
 def run_training(
-    setup: TrainingSetup, teacher: Teacher | None, options: TrainOptions, folder: Path, resume: bool
+    setup: TrainingSetup, teacher: Teacher | TeacherTargets | None, options: TrainOptions, folder: Path, resume: bool
 ) -> Outcome:
     """Only rank 0 reads or writes the folder, so other machines need not see it."""
     record, model, images, runtime, ranks = setup.record, setup.model, setup.images, setup.runtime, setup.ranks
-    recipe, shape, seen = record.recipe, shape_of(record), images.seen
-
-    def training_pictures(size: int) -> Batches:
-        examples = images.examples(TRAIN, shape._replace(size=size))
-        if record.unlabelled:
-            examples = read_unlabelled(record.unlabelled, images, examples.shape).added_to(examples)
-        return Batches(examples, runtime.device)
-
-    def held_out(split: str, runtime: Runtime) -> Batches:
-        return Batches(ranks.shard(images.examples(split, shape, setup.most_held_out)), runtime.device)
-
-    if record.unlabelled:
-        seen |= replace(NOTHING, trained=read_unlabelled(record.unlabelled, images, None).digests)
-    validation, probed, features, suspects = held_out(VALIDATION, runtime), None, None, []
-    rows = stratified_subset(
-        np.arange(len(images.splits[TRAIN])), images.labels[images.splits[TRAIN]], setup.most_probed or _MOST_PROBED
-    )
-    sample = Batches(images.examples(TRAIN, shape).part(rows), runtime.device, resident=False)
+    recipe, validation, sample = record.recipe, _held_out(setup, VALIDATION, runtime), _Sample.of(setup)
+    scores, probe = None, None
     prepare_model(model, runtime)
-    if (origins := setup.origins).pretrained or origins.donor:
-        known = (origins.pretrained(), origins.known_classes) if origins.pretrained and origins.known_classes else None
-        features, left_out = start_from_probe(model, sample, runtime, recipe.balanced, record.classes, known)
-        suspects = [] if left_out is None else find_suspects(images, images.splits[TRAIN][rows], left_out.cpu().numpy())
-        probed = score(model, validation, runtime, recipe.batch_size, ranks=ranks)
-        record = replace(record, probe_accuracy=probed.accuracy(recipe.balanced))
-    scores = probed
+    if setup.origins.pretrained or setup.origins.donor:
+        probe = _fit_classifier(setup, sample)
+        scores = score(model, validation, runtime, recipe.batch_size, ranks=ranks)
+        record = replace(record, probe_accuracy=scores.accuracy(recipe.balanced))
     if ranks.is_main:
         if not resume:
             record.save(folder)
-        _start_folder(record, seen, folder)
+        _start_folder(record, images, folder, resume)
         write_config(setup, options, folder)
     if recipe.max_seconds != 0:
-        if (passes := passes_for(record.spec, setup.workload, runtime, TRAINING_SHARE)) > 1:
-            log.info(
-                "Each batch takes %d passes, so that it fits in the GPU's memory at %d px", passes, recipe.end_size
-            )
         start = {name: tensor.to("cpu", copy=True) for name, tensor in model.network.state_dict().items()}
-        taught: Teacher | CachedTeacher | None = teacher
-        size = min(teacher.resolution, record.data.picture_size) if teacher and not recipe.cache_teacher else 0
-        training = training_pictures(max(shape.size, size))
-        if teacher and recipe.cache_teacher:
-            own = features_of(model, sample, runtime, shape.size) if features is None else features
-            taught = teacher.cached(partial(training_pictures, teacher.resolution), training.labels, runtime, own, rows)
-        if probed:
-            adopt_batch_norm_statistics(model, first_pictures(sample.examples, runtime.device), runtime)
-        trainer = Trainer(model, recipe, training, validation, runtime, record.seed, taught, ranks, passes)
+        trainer = _trainer(setup, teacher, validation, sample, probe)
         record, model = _train(trainer, record, ranks, folder, resume, options.tensorboard), trainer.result
         if replace(record, finished=True).kept_probe:
             log.info(
@@ -117,22 +98,89 @@ def run_training(
             )
             model.network.load_state_dict(start)
         else:
-            features, scores = None, trainer.scores or score(model, validation, runtime, recipe.batch_size, ranks=ranks)
+            probe, scores = None, trainer.scores or score(model, validation, runtime, recipe.batch_size, ranks=ranks)
         del trainer  # the test needs the memory of its graphs
     assert scores is not None
-    examples = first_pictures(sample.examples.part(slice(2)), runtime.device)
-    record = replace(record, temperature=fit_temperature(model, examples, scores))
-    if len(images.unleaked(TEST)):
-        exact = exact_runtime(str(runtime.device))
-        tested = score(model, held_out(TEST, exact), exact, recipe.batch_size, ranks=ranks)
-        tested = replace(tested, logits=tested.logits / record.temperature)
-        record = replace(record, test=tested.evaluation(TEST, record.classes, recipe.balanced))
+    examples = first_pictures(sample.pictures.examples.part(slice(2)), runtime.device)
+    record = _tested(setup, replace(record, temperature=fit_temperature(model, examples, scores)), model)
     record = replace(record, finished=True)
     if ranks.is_main:
-        save_tensors(model.network.state_dict(), folder / WEIGHTS)
-        record.save(folder)
+        _save(record, model, folder)
         (folder / CHECKPOINT).unlink(missing_ok=True)
-    return Outcome(record, scores, features, suspects)
+    return Outcome(record, scores, probe)
+
+
+class _Sample(NamedTuple):
+    """Enough of the training pictures to fit a linear layer to."""
+
+    rows: np.ndarray
+    pictures: Batches
+
+    @classmethod
+    def of(cls, setup: TrainingSetup) -> "_Sample":
+        images, labels = setup.images, setup.images.labels[setup.images.splits[TRAIN]]
+        rows = stratified_subset(np.arange(len(labels)), labels, setup.most_probed or _MOST_PROBED)
+        examples = images.examples(TRAIN, shape_of(setup.record)).part(rows)
+        return cls(rows, Batches(examples, setup.runtime.device, resident=False))
+
+
+def _held_out(setup: TrainingSetup, split: str, runtime: Runtime) -> Batches:
+    examples = setup.images.examples(split, shape_of(setup.record), setup.most_held_out)
+    return Batches(setup.ranks.shard(examples), runtime.device)
+
+
+def _fit_classifier(setup: TrainingSetup, sample: _Sample) -> Probe | None:
+    origins, record, examples = setup.origins, setup.record, sample.pictures.examples
+    known = (origins.pretrained(), origins.known_classes) if origins.pretrained and origins.known_classes else None
+    features, left_out = start_from_probe(
+        setup.model, sample.pictures, setup.runtime, record.recipe.balanced, record.classes, known
+    )
+    if features is None or left_out is None:
+        return None
+    return Probe(sample.rows, features, Scores(examples.labels, left_out.cpu().numpy(), examples.task))
+
+
+def _trainer(
+    setup: TrainingSetup,
+    teacher: Teacher | TeacherTargets | None,
+    validation: Batches,
+    sample: _Sample,
+    probe: Probe | None,
+) -> Trainer:
+    record, model, runtime, recipe = setup.record, setup.model, setup.runtime, setup.record.recipe
+    shape = shape_of(record)
+    if (passes := passes_for(record.spec, setup.workload, runtime, TRAINING_SHARE)) > 1:
+        log.info("Each batch takes %d passes, so that it fits in the GPU's memory at %d px", passes, recipe.end_size)
+    if isinstance(teacher, Teacher) and recipe.cache_teacher:
+        shown = training_pictures(setup.images, shape._replace(size=teacher.resolution), record.unlabelled)
+        teacher = teacher.targets(Batches(shown.examples, runtime.device, resident=False), shown.digests, runtime)
+    if isinstance(teacher, Teacher):  # it gets all the detail that the pictures have
+        shape = shape._replace(size=max(shape.size, min(teacher.resolution, record.data.picture_size)))
+    seen_by_teacher = teacher.digests if isinstance(teacher, TeacherTargets) else None
+    pictures = training_pictures(setup.images, shape, record.unlabelled, seen_by_teacher)
+    training, taught = Batches(pictures.examples, runtime.device), teacher
+    if isinstance(taught, TeacherTargets):
+        taught = CachedTeacher(taught, pictures.digests, training.labels, recipe)
+        if recipe.feature_matching:
+            features = probe.features if probe else features_of(model, sample.pictures, runtime, shape.size)
+            taught.attach(model, features, sample.rows)
+    if setup.origins.pretrained or setup.origins.donor:
+        adopt_batch_norm_statistics(model, first_pictures(sample.pictures.examples, runtime.device), runtime)
+    prune = None
+    if record.pruning:
+        prune = partial(ChannelPruning, model, record.pruning.parent, len(record.classes), limits=setup.limits)
+    return Trainer(
+        model, recipe, training, validation, runtime, record.seed, taught, setup.ranks, passes, prune, setup.deadline
+    )
+
+
+def _tested(setup: TrainingSetup, record: ModelRecord, model: Classifier) -> ModelRecord:
+    if not len(setup.images.unleaked(TEST)):
+        return record
+    exact, recipe = exact_runtime(str(setup.runtime.device)), record.recipe
+    tested = score(model, _held_out(setup, TEST, exact), exact, recipe.batch_size, ranks=setup.ranks)
+    tested = replace(tested, logits=tested.logits / record.temperature)
+    return replace(record, test=tested.evaluation(TEST, record.classes, recipe.balanced))
 
 
 def _train(
@@ -141,25 +189,45 @@ def _train(
     has_checkpoint = ranks.is_main and resume and (folder / CHECKPOINT).exists()
     if checkpoint := ranks.broadcast(load_tensors(folder / CHECKPOINT) if has_checkpoint else None):
         trainer.restore(*checkpoint)
-    record, saved_at = replace(record, history=list(trainer.history)), -math.inf
+    record, saved_at = _caught_up(record, trainer), -math.inf
     with (
         Monitor(record, folder, tensorboard and ranks.is_main) as monitor,
         explaining(DivergedError, "training diverged", "Try a lower --learning-rate, or --precision fp32"),
     ):
         for epoch in trainer.epochs():
-            record = replace(record, history=list(trainer.history), conditions=trainer.runtime.conditions())
+            record = replace(_caught_up(record, trainer), conditions=trainer.runtime.conditions())
             if ranks.is_main and time.perf_counter() - saved_at >= record.params / _PARAMS_SAVED_A_SECOND:
                 trainer.save(folder / CHECKPOINT)
-                save_tensors(trainer.result.network.state_dict(), folder / WEIGHTS)
-                record.save(folder)
+                _save(record, trainer.result, folder)
                 saved_at = time.perf_counter()
             monitor.epoch_ended(epoch, trainer.seconds_left())
     return record
 
 
-def _start_folder(record: ModelRecord, seen: Seen, folder: Path) -> None:
-    if isinstance(record.spec, Architecture):
+def _caught_up(record: ModelRecord, trainer: Trainer) -> ModelRecord:
+    record = replace(record, history=list(trainer.history))
+    if not (record.pruning and trainer.pruning):
+        return record
+    network, costs = trainer.pruning.architecture, trainer.pruning.costs
+    pruning = replace(record.pruning, costs=costs, intervals=intervals_of(costs))
+    return replace(record, spec=network, params=count(network, len(record.classes)).params, pruning=pruning)
+
+
+def _save(record: ModelRecord, model: Classifier, folder: Path) -> None:
+    save_tensors(model.network.state_dict(), folder / WEIGHTS)
+    if record.pruning and isinstance(record.spec, Architecture):
         save_architecture(record.spec, folder / ARCHITECTURE)
+    record.save(folder)
+
+
+def _start_folder(record: ModelRecord, images: Dataset, folder: Path, resume: bool) -> None:
+    if record.pruning:
+        save_architecture(record.pruning.parent, folder / PARENT)
+    if isinstance(record.spec, Architecture) and not (record.pruning and resume):
+        save_architecture(record.spec, folder / ARCHITECTURE)
+    seen = images.seen
+    if record.unlabelled:
+        seen |= replace(NOTHING, trained=read_unlabelled(record.unlabelled, images, None).digests)
     for name, digests in ((SEEN, seen.everything), (TRAINED, seen.trained)):
         with replacing(folder / name) as draft:
             np.save(draft, digests)

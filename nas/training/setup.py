@@ -1,9 +1,10 @@
 """Getting a training run ready: its data, runtime, recipe, initial model and record."""
 
+import math
 import shlex
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import or_
 from pathlib import Path
@@ -26,9 +27,10 @@ from nas.device.runtime import Runtime, choose_runtime
 from nas.device.selection import NO_FLOAT64, without_mps
 from nas.models.build import Classifier, build_model
 from nas.models.pretrained import refuse_other_function, transfer_weights
+from nas.pruning.limits import Limits
 from nas.runs.conditions import Workload
 from nas.runs.folders import changes, refuse_changes
-from nas.runs.model_record import ARCHITECTURE, Inheritance, ModelRecord, Preprocessing
+from nas.runs.model_record import ARCHITECTURE, PARENT, Inheritance, ModelRecord, Preprocessing, Pruning
 from nas.tasks import CLASSIFICATION
 from nas.training.config import TrainOptions
 from nas.training.initialisation import first_pictures
@@ -48,8 +50,23 @@ class TrainingSetup:
     runtime: Runtime
     ranks: Ranks
     origins: "Origins"
+    limits: Limits = field(default_factory=dict)  # that the network is pruned to
+    deadline: float = math.inf  # a time.perf_counter() by which the last epoch must end
     most_probed: int | None = None  # training pictures. The default is enough for a fine-tune to start from
     most_held_out: int | None = None  # of the validation split, and of the test split
+
+    def pruned_to(self, limits: Limits) -> "TrainingSetup":
+        if not limits:
+            return self
+        parent, recipe = self.record.spec, self.record.recipe
+        assert isinstance(parent, Architecture)
+        require(
+            self.ranks.world_size == 1, "a limit needs channel pruning, which is for one process. Leave out torchrun"
+        )
+        require(not recipe.frozen_stride, "a frozen stage cannot be pruned. Leave out frozen_stride")
+        require(recipe.max_seconds != 0, "channel pruning needs some training. Raise max_seconds")
+        pruning = Pruning(parent=parent, limits={name: limit.most for name, limit in limits.items()})
+        return replace(self, limits=limits, record=replace(self.record, pruning=pruning))
 
     @property
     def workload(self) -> Workload:
@@ -163,8 +180,9 @@ def _runtime(ranks: Ranks, precision: str | None, mode: str | None) -> Runtime:
 
 def check_resumed(before: ModelRecord, now: ModelRecord, folder: Path) -> None:
     def settings(record: ModelRecord) -> Mapping[str, object]:
-        spec = record.spec
+        spec = record.first_spec
         return {
+            "the limits": record.pruning and record.pruning.limits,
             "the network": spec.id if isinstance(spec, Architecture) else spec.name,
             "the module": getattr(spec, "module_digest", None),
             "donor": record.inheritance and record.inheritance.donor,
@@ -184,11 +202,12 @@ def write_config(setup: TrainingSetup, options: TrainOptions, folder: Path) -> N
     record, spec, data_options = setup.record, setup.record.spec, setup.images.options
     stages = spec.stages if isinstance(spec, Architecture) else ()
     settings = {
-        "arch": ARCHITECTURE if stages else spec.name,
+        "arch": (PARENT if record.pruning else ARCHITECTURE) if stages else spec.name,
         "data": config.absolute(record.data.source),
         **data_options.for_config_file(),
         "labels": config.absolute(data_options.labels),
         **options.for_config_file(),
+        "profile": config.absolute(options.profile),
         "init": config.absolute(record.init),
         "donor": config.absolute(record.inheritance.donor) if record.inheritance else None,
         "teacher": config.absolute(record.teacher),

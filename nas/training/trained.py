@@ -97,6 +97,7 @@ class ModelFolder(Tabular):
             "params": record.params,
             "donor": record.inheritance and record.inheritance.donor,
             "inherited": record.inheritance and record.inheritance.share,
+            "costs": record.pruning and record.pruning.costs,
             "resolution": record.preprocessing.resolution,
             **{key: value for key, value in to_plain(record).items() if key in ("recipe", "phases", "history")},
         }

@@ -24,7 +24,6 @@ _CLIMB_STEPS = 12
 _MAX_OBSERVATIONS = 500  # half the best trials, half the latest; bounds the time of a proposal
 _MAX_TIMED = 120
 _WARM_EXPLORATION = 0.4  # less is unknown after a warm start, or among cuts of a donor
-_AIM, _LEAST_SHARE = 0.98, 0.8  # of a ceiling on the front, between which a proposal's predicted cost should lie
 _OVER_LIMIT = 1000.0
 
 
@@ -76,7 +75,6 @@ class _Acquisition:
         self.leaders = encoding.rows([plan.search_space.baseline_picks])
         observed, accuracies, errors = _observations(trials, plan)
         self._has_prior = bool(plan.warm_start) or (plan.search_space.is_cuts and plan.donor is not None)
-        self._ceiling = _next_ceiling(plan, trials)
         if len(observed) < (1 if self._has_prior else RANDOM_TRIALS):
             return
         self._odds = (1.005 - accuracies[0]) / max(accuracies[0], 0.05)  # of an error by the baseline, the first trial
@@ -95,7 +93,7 @@ class _Acquisition:
         views = [view[kept] for view in encoding.views(rows, costs)]
         surprises = values[kept] - self._expected(rows[kept], views)
         self._model = Surrogate(views, surprises, (errors[kept] / np.exp(values[kept])) ** 2)
-        self.leaders = np.vstack([rows[ranked[:10]], rows[-10:]]) if plan.front else rows[ranked[:10]]
+        self.leaders = rows[ranked[:10]]
         self._cheapest_above_bar = cheapness[ranked[0]] if bar and accuracies[ranked[0]] >= bar else None
         if running := [trial.picks for trial in trials if trial.state == "running"]:
             rows = encoding.rows(running)
@@ -116,9 +114,6 @@ class _Acquisition:
         for name, limit in objective.limits.items():
             excess += np.log(costs.cost.by_name()[name] / limit).clip(0)
         score = self._upper_bound(rows, costs) if self._model else self._slowness_penalty(costs)
-        if self._plan.front:
-            share = costs.cost.by_name()[self._plan.front.cost] / self._ceiling
-            excess, score = excess + np.log(share / _AIM).clip(0), score + np.log(share / _LEAST_SHARE).clip(max=0)
         # The penalty grows with the excess, so that hill climbing finds its way back within the limits.
         return np.where(excess > 0, -_OVER_LIMIT * (1 + excess), np.maximum(score, -_OVER_LIMIT))
 
@@ -141,13 +136,6 @@ class _Acquisition:
         # The log expected cost saving over the cheapest network that has reached the accuracy threshold.
         saving = cheapness - self._cheapest_above_bar
         return clears + np.log(saving.clip(1e-4)) + 100 * saving.clip(max=0)
-
-
-def _next_ceiling(plan: Plan, trials: Sequence[Trial]) -> float:
-    """The proposals take the front's ceilings in turn."""
-    if plan.front is None:
-        return np.inf
-    return plan.front.ceilings[len(trials) % len(plan.front.ceilings)] * plan.baseline.by_name()[plan.front.cost]
 
 
 def _log_accuracies(accuracies: np.ndarray) -> np.ndarray:

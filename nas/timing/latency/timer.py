@@ -21,14 +21,14 @@ from nas.models.build import build_model
 from nas.runs.conditions import Serving, Workload
 from nas.timing.doubt import is_doubtful, latency_counts
 from nas.timing.latency import measure
-from nas.timing.serving import ServingOptions
+from nas.timing.serving import ServingLimits
 from nas.timing.timer import Timings
 
 _FOR_A_GPU = "For CUDA, uninstall onnxruntime, and install the onnx-gpu extra in place of onnx"
 _QUICK_SECONDS, _REFERENCE_SECONDS, _CAREFUL_SECONDS = 0.1, 1.0, 1.5
 
 
-def provider_named(options: ServingOptions) -> str:
+def provider_named(options: ServingLimits) -> str:
     """`cuda` is CUDAExecutionProvider."""
     name = options.provider or "cpu"
     if options.runtime == "litert":
@@ -42,7 +42,7 @@ def provider_named(options: ServingOptions) -> str:
     return found[0]
 
 
-def serving_here(options: ServingOptions) -> Serving:
+def serving_here(options: ServingLimits) -> Serving:
     if (provider := provider_named(options)) != measure.XNNPACK:
         available = import_extra("onnxruntime", "onnx").get_available_providers()
         require(provider in available, f"--provider: this ONNX Runtime has only {', '.join(available)}. {_FOR_A_GPU}")
@@ -79,22 +79,25 @@ class LatencyTimer:
     def __reduce__(self) -> tuple[Any, ...]:
         return LatencyTimer, (self.serving, self.reference, self.reference_ms)
 
-    def __call__(self, network: ModelSpec, workload: Workload, seconds: float = _QUICK_SECONDS) -> Timed:
+    def __call__(
+        self, network: ModelSpec, workload: Workload, seconds: float = _QUICK_SECONDS, file: bytes | None = None
+    ) -> Timed:
+        """`file` is the network's export, if it has one already."""
         classes = workload.classes
         self._run_reference = self._run_reference or self._runner(self.reference, classes)
         if self.reference_ms is None:
             self.reference_ms = self._time([self._run_reference], _REFERENCE_SECONDS).quiet_ms()
         if getattr(network, "id", None) == self.reference.id:
             return Timed(self.reference_ms, self.reference_ms, self.reference_ms)
-        runners = [self._run_reference, self._runner(network, classes)]
+        runners = [self._run_reference, self._runner(network, classes, file)]
         ratio = self._time(runners, seconds).relative(1)
         if is_doubtful(ratio, latency_counts(network, classes), latency_counts(self.reference, classes)):
             ratio = self._time(runners, 3 * seconds).relative(1)
         return ratio.times(self.reference_ms).as_timed()
 
-    def _runner(self, network: ModelSpec, classes: int) -> Callable[[], object]:
+    def _runner(self, network: ModelSpec, classes: int, file: bytes | None = None) -> Callable[[], object]:
         provider = self.serving.provider
-        return measure.runner(model_for_timing(network, classes, provider), provider, self.serving.threads)
+        return measure.runner(file or model_for_timing(network, classes, provider), provider, self.serving.threads)
 
     def _time(self, runners: Sequence[Callable[[], object]], seconds: float) -> Timings:
         return Timings(measure.time_in_turns(runners, self.serving.provider, seconds), tight=False)

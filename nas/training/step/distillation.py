@@ -1,7 +1,7 @@
 """Learning from a teacher's outputs and features."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -13,10 +13,20 @@ from nas.data.batches import Batches
 from nas.device.runtime import Runtime
 from nas.models.build import Classifier, at_least_fp32
 from nas.models.user_module import classifier_of
+from nas.runs.recipe import Recipe
 from nas.transfer.probe import features_of, outputs_of
 
 _RIDGE = 0.3  # relative to the mean eigenvalue
-Outputs = tuple[Tensor, Tensor]  # logits, and what the student's features are compared with
+
+
+class Outputs(NamedTuple):
+    logits: Tensor
+    features: Tensor  # what the student's are compared with
+    is_known: Tensor | None = None  # for each picture, unless the teacher has seen them all
+
+    def or_own(self, taught: Tensor, own: Tensor) -> Tensor:
+        """Where the teacher has not seen a picture, the student's own values stand in, which gives no gradient."""
+        return taught if self.is_known is None else torch.where(self.is_known, taught, own.detach())
 
 
 class Features:
@@ -36,23 +46,59 @@ class Features:
 
 
 @dataclass(frozen=True)
-class CachedTeacher:
-    """What a teacher gave for each training picture. The student's features learn to predict the teacher's."""
+class TeacherTargets:
+    """What a teacher gave for some pictures, each seen once and without augmentation."""
 
-    labels: Tensor
-    logits: Tensor
+    digests: np.ndarray  # of those pictures
     features: Tensor
-    centre: Tensor  # of the student's first features
-    projection: nn.Parameter  # from those to the teacher's. It starts as the best linear map, and is trained too
-    temperature: float
-    feature_matching: float
-    follows_outputs: bool
+    logits: Tensor
+    follows_outputs: bool = True  # or the student learns only from the features
+
+    @classmethod
+    def of(cls, model: Classifier, digests: np.ndarray, features: Tensor) -> "TeacherTargets":
+        return cls(digests, features, outputs_of(model, features))
+
+    def places_of(self, digests: np.ndarray) -> np.ndarray:
+        """Each picture's row here, or -1 if the teacher has not seen it."""
+        rows = {digest: row for row, digest in enumerate(self.digests.tolist())}
+        return np.array([rows.get(digest, -1) for digest in digests.tolist()], np.int64)
+
+
+class CachedTeacher:
+    """Teaches from stored targets. The student's features learn to predict the teacher's, through a linear map."""
+
+    def __init__(self, targets: TeacherTargets, digests: np.ndarray, labels: Tensor, recipe: Recipe) -> None:
+        """The digests and labels are those of the student's training pictures."""
+        self.labels, self.follows_outputs = labels, targets.follows_outputs
+        self.temperature, self.feature_matching = recipe.temperature, recipe.feature_matching
+        self._places = targets.places_of(digests)
+        self._device_places = torch.from_numpy(self._places).to(labels.device)
+        features = targets.features.to(labels.device).float()
+        spread = features.std(0)
+        features = (features - features.mean(0)) / (spread + spread.mean() + 1e-12)
+        self._features, self._logits = features / features.std().clamp_min(1e-6), targets.logits.to(labels.device)
+
+    @torch.no_grad()
+    def attach(self, student: Classifier, features: Tensor, rows: np.ndarray) -> None:
+        """Start the map as the best for the student's `features` of these training pictures.
+
+        The student holds it, so that it is optimised, checkpointed and pruned with the student's own weights.
+        """
+        taught = np.flatnonzero(self._places[rows] >= 0)
+        own, wanted = features[torch.from_numpy(taught)], self._features[torch.from_numpy(self._places[rows][taught])]
+        centre = features.mean(0)
+        gram = (own - centre).T @ (own - centre)
+        gram.diagonal().add_(_RIDGE * gram.diagonal().mean() + 1e-6)
+        student.projection = nn.Parameter(torch.linalg.solve(gram, (own - centre).T @ wanted).contiguous())
+        student.register_buffer("centre", centre)
+        self._student: Any = student
 
     def outputs(self, _: Tensor, rows: Tensor) -> Outputs:
-        return self.logits[rows], self.features[rows]
+        places = self._device_places[rows]
+        return Outputs(self._logits[places], self._features[places], is_known=places[:, None] >= 0)
 
     def compared(self, features: Tensor) -> Tensor:
-        return (features - self.centre) @ self.projection
+        return (features - self._student.centre) @ self._student.projection
 
 
 @dataclass
@@ -63,8 +109,7 @@ class Teacher:
     resolution: int
     temperature: float
     feature_matching: float = 0.0
-    features: Tensor | None = None  # of every training picture, once they are known
-    follows_outputs: bool = True  # or only the features
+    follows_outputs: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         self.feature_matching *= classifier_of(self.model) is not None
@@ -73,30 +118,13 @@ class Teacher:
     @torch.no_grad()
     def outputs(self, images: Tensor, _: Tensor) -> Outputs:
         logits = at_least_fp32(self.model(resize(images, self.resolution)))
-        return logits, self.compared(self._latest.take()).float() if self._latest else logits.new_zeros(())
+        return Outputs(logits, self.compared(self._latest.take()).float() if self._latest else logits.new_zeros(()))
 
     def compared(self, features: Tensor) -> Tensor:
         """Cosines between pictures, which can be compared between networks of any width (Tung and Mori, 2019)."""
         centred = F.normalize(features - features.mean(0), dim=1)
         return centred @ centred.T
 
-    @torch.no_grad()
-    def cached(
-        self, pictures: Callable[[], Batches], labels: Tensor, runtime: Runtime, student: Tensor, rows: np.ndarray
-    ) -> CachedTeacher:
-        """`student` holds the student's features for these `rows` of the training pictures."""
+    def targets(self, pictures: Batches, digests: np.ndarray, runtime: Runtime) -> TeacherTargets:
         self.model.to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        if self.features is None or len(self.features) != len(labels):
-            self.features = features_of(self.model, pictures(), runtime, self.resolution)
-        spread = self.features.std(0)
-        wanted = (self.features - self.features.mean(0)) / (spread + spread.mean() + 1e-12)
-        wanted, centre = wanted / wanted.std().clamp_min(1e-6), student.mean(0)
-        gram = (student - centre).T @ (student - centre)
-        gram.diagonal().add_(_RIDGE * gram.diagonal().mean() + 1e-6)
-        projection = nn.Parameter(
-            torch.linalg.solve(gram, (student - centre).T @ wanted[torch.from_numpy(rows)]).contiguous()
-        )
-        logits = outputs_of(self.model, self.features)
-        return CachedTeacher(
-            labels, logits, wanted, centre, projection, self.temperature, self.feature_matching, self.follows_outputs
-        )
+        return TeacherTargets.of(self.model, digests, features_of(self.model, pictures, runtime, self.resolution))

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from nas.training.step.muon import Muon
 
 _USUAL_WEIGHT = 0.1  # the root mean square at which a layer takes the recipe's own rate
+_FALLING_SHARE = 0.4  # of a trapezoid, which is the part of a training after its last cut
 _STAIRS = 350 / 2.4  # the paper's decay of 0.97 every 2.4 of 350 epochs, stretched to any length
 
 
@@ -36,6 +37,7 @@ def learning_rate_at(step: float, steps: int, settings: Optimisation) -> float:
         "cosine": (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2,
         "step": 0.1 ** (4 * step // steps),  # at epochs 30, 60 and 90 of 120
         "staircase": 0.97 ** math.floor(_STAIRS * step / steps),
+        "trapezoid": min(1.0, (1 - step / steps) / _FALLING_SHARE),
         "constant": 1.0,
     }
     return settings.learning_rate * factors[settings.schedule]

@@ -46,7 +46,6 @@ class TrainingStep:
     ) -> None:
         self._task = task
         self.model = prepare_model(model, runtime)
-        self.runtime = runtime  # as it really runs: it changes if compiling or capturing fails
         self.optimisation = optimisation
         self.augmentation, self._stream = augmentation, stream
         self._loss_sum = torch.zeros((), device=runtime.device)
@@ -54,18 +53,23 @@ class TrainingStep:
         self.optimizer = make_optimizer(model, optimisation, torch.zeros((), device=runtime.device))
         self.scaler = torch.amp.GradScaler(runtime.device.type, 2.0**12, enabled=runtime.precision == "fp16")
         self._shared = DistributedDataParallel(model) if distributed else None
-        forward = model if self._shared is None else self._shared
-        self._forward = compiled(forward) if runtime.mode == "compile" else forward
-        # Ranks that disagreed about falling back would hang, so under torchrun the compiled model is not checked.
-        self._must_check_compiled = runtime.mode == "compile" and not distributed
         self._teacher = teacher
         self._features = Features(model) if teacher and teacher.feature_matching and classifier_of(model) else None
         if isinstance(teacher, Teacher):
             prepare_model(teacher.model, runtime).eval()
-        if runtime.cuda_graph and runtime.precision == "fp16" and optimisation.optimizer == "rmsprop":
+        self.run_as(runtime)
+
+    def run_as(self, runtime: Runtime) -> None:
+        """Go on in this runtime's mode, on the same device and in the same precision."""
+        self.runtime = runtime  # as it really runs: it changes if compiling or capturing fails
+        forward = self.model if self._shared is None else self._shared
+        self._forward = compiled(forward) if runtime.mode == "compile" else forward
+        # Ranks that disagreed about falling back would hang, so under torchrun the compiled model is not checked.
+        self._must_check_compiled = runtime.mode == "compile" and self._shared is None
+        if runtime.cuda_graph and runtime.precision == "fp16" and self.optimisation.optimizer == "rmsprop":
             log.warning("fp16's loss scaling makes RMSProp wait for the device, so the step runs eagerly")
             self._stop_capturing()
-        self._graph = GraphedStep(self.runtime, stream)
+        self._graph = GraphedStep(self.runtime, self._stream)
 
     def __call__(self, pictures: Tensor, labels: Tensor, learning_rate: float) -> None:
         if not self.model.training:
@@ -137,9 +141,11 @@ class TrainingStep:
         loss = (torch.lerp(loss_for(mixture[0]), loss_for(labels), mixture[1]) if mixture else loss_for(labels)).mean()
         if teacher and taught:
             if teacher.follows_outputs:
-                loss = loss + self._task.distillation_loss(scaled(logits), scaled(taught[0]), teacher.temperature)
+                wanted = taught.or_own(taught.logits, logits)
+                loss = loss + self._task.distillation_loss(scaled(logits), scaled(wanted), teacher.temperature)
             if self._features:
-                loss = loss + teacher.feature_matching * F.mse_loss(teacher.compared(self._features.take()), taught[1])
+                own = teacher.compared(self._features.take())
+                loss = loss + teacher.feature_matching * F.mse_loss(own, taught.or_own(taught.features, own))
         return loss
 
     def take_mean_loss(self) -> float:

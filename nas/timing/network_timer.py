@@ -1,4 +1,4 @@
-"""Timing a fit's networks, each in turns with one small reference network, so that all its times can be compared."""
+"""Timing networks one by one, each in turns with one small reference network, so that all the times compare."""
 
 import math
 import time
@@ -28,7 +28,7 @@ _STEP_SAMPLING = Sampling(tolerance=0.05, seconds=0.3, min_rounds=3, gpu_sample_
 _LATENCY_SECONDS = 0.1
 
 
-class FitTimer:
+class NetworkTimer:
     def __init__(
         self,
         runtime: Runtime,
@@ -38,7 +38,7 @@ class FitTimer:
         reference_step_ms: float | None = None,
     ) -> None:
         """A resumed fit passes the reference's two times, so that its earlier and later figures share one scale."""
-        self._runtime, self._workload = runtime, workload
+        self._runtime, self._workload, self.serving = runtime, workload, serving
         self._latency_timer = LatencyTimer(serving, REFERENCE, reference_ms) if serving else None
         self._step_timer: StepTimer | None = None
         self.reference_step_ms = reference_step_ms
@@ -48,24 +48,35 @@ class FitTimer:
     def reference_ms(self) -> float | None:
         return self._latency_timer.reference_ms if self._latency_timer else None
 
-    def latency_ms(self, spec: ModelSpec) -> float | None:
+    def latency_ms(self, spec: ModelSpec, file: bytes | None = None) -> float | None:
         """On this machine, or None without a runtime to time it in."""
         if self._latency_timer is None:
             return None
         with self._counting_seconds():
-            return self._latency_timer(spec, self._workload, _LATENCY_SECONDS)
+            return self._latency_timer(spec, self._workload, _LATENCY_SECONDS, file)
 
     def step_ms(self, spec: ModelSpec) -> float:
         """It is infinite if memory runs out."""
         with self._counting_seconds(), unless_out_of_memory():
-            if self._step_timer is None:
-                workload = replace(self._workload, resolution=_REFERENCE_STEP_SIZE)
-                self._step_timer = StepTimer(
-                    self._runtime, REFERENCE, workload, self.reference_step_ms, _STEP_SAMPLING, TRAINING_SHARE
-                )
-                self.reference_step_ms = self._step_timer.reference_ms
-            return self._step_timer.step_ms(spec, self._workload, _STEP_SAMPLING)
+            return self._steps().step_ms(spec, self._workload, _STEP_SAMPLING)
         return math.inf
+
+    def reference_step(self) -> tuple[Architecture, float]:
+        """The reference at the size at which its step is timed, and that time."""
+        if self.reference_step_ms is None:
+            with self._counting_seconds(), unless_out_of_memory("even a small network does not fit in memory"):
+                self._steps()
+        assert self.reference_step_ms is not None
+        return replace(REFERENCE, resolution=_REFERENCE_STEP_SIZE), self.reference_step_ms
+
+    def _steps(self) -> StepTimer:
+        if self._step_timer is None:
+            workload = replace(self._workload, resolution=_REFERENCE_STEP_SIZE)
+            self._step_timer = StepTimer(
+                self._runtime, REFERENCE, workload, self.reference_step_ms, _STEP_SAMPLING, TRAINING_SHARE
+            )
+            self.reference_step_ms = self._step_timer.reference_ms
+        return self._step_timer
 
     @contextmanager
     def _counting_seconds(self) -> Iterator[None]:

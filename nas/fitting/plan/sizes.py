@@ -1,0 +1,111 @@
+"""L, M and S: one chain, in which each is pruned from the one before."""
+
+from nas.fitting.plan import constants as c
+from nas.fitting.plan import pruning
+from nas.fitting.plan.pruning import Source
+from nas.fitting.plan.state import State
+from nas.runs.fit_jobs import Load, Search, Train
+from nas.runs.fit_record import PARENT_SEARCH
+
+
+def search_for_parent(state: State) -> Search | None:
+    if not state.estimates.has_space or state.record.searched_parent or state.past("search"):
+        return None
+    return Search(step="search", name=PARENT_SEARCH, seconds=c.SEARCH_SHARE * state.seconds_left)
+
+
+def parent_of_sizes(state: State) -> Source | Load | None:
+    record, networks = state.record, state.estimates.networks
+    if record.donor is None:
+        trained = [model for model in record.models if model.kind == "stock" and _is_ours(state, model.name)]
+        best = max(trained, key=lambda model: (model.accuracy, model.seconds), default=None)
+        return Source(best.name, state.estimates.architecture(best.name)) if best else None
+    if record.searched_parent:
+        return Source(record.donor, record.searched_parent)
+    donor = pruning.parent_donor(record.donors)
+    donor = record.donor if state.has_failed(donor) else donor
+    return pruning.donor_as_parent(state, donor) if donor in networks else Load(step="size", name=donor)
+
+
+def _is_ours(state: State, name: str) -> bool:
+    """An earlier release also trained a ResNet, which cannot be pruned."""
+    return hasattr(state.estimates.networks[name], "stages")
+
+
+def next_size(state: State) -> Load | Train | None:
+    tried = state.past("size", "Train")
+    is_forced = not tried and (not state.within_limits or state.estimates.trials is not None)
+    if not (tried or is_forced or _may_be_worthwhile(state)):
+        return None
+    parent = parent_of_sizes(state)
+    if not isinstance(parent, Source):
+        return parent
+    ceilings = _ceilings(state, parent)
+    if not (waiting := list(ceilings)[len(tried) :]):
+        return None
+    size, start, ceiling = waiting[0], parent, ceilings[waiting[0]]
+    resolutions = pruning.useful_resolutions(state, parent)
+    if made := state.made("size"):
+        start = Source(made[-1].name, state.estimates.architecture(made[-1].name))
+        ceiling = min(ceiling, c.LEAST_APART * made[-1].costs[state.estimates.front_cost])
+        resolutions = [each for each in resolutions if each <= made[-1].resolution]
+    seconds = _seconds_for_sizes(state) * c.SIZE_TIMES[size] / sum(c.SIZE_TIMES[each] for each in waiting)
+    limits = pruning.limits_for(state, ceiling)
+    candidates = _resolutions_for(state, parent, resolutions, limits)
+    affordable = [each for each in candidates if pruning.has_time(state, start.network, each, limits, seconds)]
+    resolution = max(affordable, default=candidates[0])
+    if not is_forced:
+        has_begun = (
+            bool(tried) and state.estimates.steps_within(seconds, state.estimates.at(start.network, resolution)) > 0
+        )
+        is_in_time = bool(affordable) and resolution >= c.LEAST_RESOLUTION_SHARE * candidates[-1]
+        is_wanted = has_begun or is_in_time or state.estimates.trials is not None
+        if not (is_wanted and pruning.can_reach(state, start.network, resolution, limits)):
+            return None
+    if not state.within_limits and not affordable:  # one model within the limits comes before a chain
+        seconds = state.seconds_left
+    return pruning.pruning_job(state, "size", size, parent, start, resolution, ceiling, seconds)
+
+
+def _may_be_worthwhile(state: State) -> bool:
+    """Before its parent is loaded. An earlier round's chain is made again only with more to go on."""
+    if state.seconds_left < 4 * len(c.SIZE_COSTS) * state.estimates.fixed_seconds:
+        return False
+    earlier = [job for job in state.record.jobs if job.round < state.record.round]
+    if not any(job.step == "size" and job.kind == "Train" and not job.failed for job in earlier):
+        return True
+    has_news = bool(state.past("teach", "Teach") or state.made("parent"))
+    return has_news or state.seconds_left >= c.WORTH_ANOTHER_CHAIN * sum(job.seconds for job in earlier)
+
+
+def _ceilings(state: State, parent: Source) -> dict[str, float]:
+    """The most that each size may cost, largest first. Under a limit on that cost there is one size."""
+    if limit := state.record.objective.limits.get(state.estimates.front_cost):
+        return {"S": limit}
+    if state.record.donor is None:
+        base = c.SCRATCH_BASE * pruning.front_cost(state, parent.network, parent.network.resolution)
+    else:
+        base = pruning.front_cost(
+            state, state.estimates.architecture(state.record.donor), pruning.base_resolution(state)
+        )
+    return {size: share * base for size, share in c.SIZE_COSTS.items()}
+
+
+def _seconds_for_sizes(state: State) -> float:
+    """That are left to them."""
+    for_stock = c.STOCK_SHARE * (state.seconds_left + state.spent("size")) if state.record.donor else 0.0
+    return max(0.0, state.seconds_left - for_stock)
+
+
+def _resolutions_for(state: State, parent: Source, resolutions: list[int], limits: dict[str, float]) -> list[int]:
+    """Ascending: those at which enough of the parent is kept, or else the one that comes nearest to that."""
+    floor = min(c.SMALLEST_PRUNED, state.estimates.picture_size, resolutions[-1])
+    usual = [each for each in resolutions if each >= floor]
+    if roomy := [each for each in usual if pruning.share_kept(state, parent.network, each, limits) >= c.LEAST_KEPT]:
+        return roomy
+    # Half of a limit is left to spare, since the very smallest network is of no use.
+    halved = {name: most / 2 for name, most in limits.items()}
+    fewer = [
+        each for each in resolutions if each <= usual[0] and pruning.can_reach(state, parent.network, each, halved)
+    ]
+    return fewer[-1:] or resolutions[:1]
