@@ -55,7 +55,13 @@ def careful():
 
 def as_a_fit():
     timer = NetworkTimer(runtime, workload, serving)
-    return {"step_ms": list(map(timer.step_ms, networks)), "latency_ms": list(map(timer.latency_ms, networks))}
+    times = {"step_ms": [], "latency_ms": []}
+    for network in networks:
+        times["step_ms"].append(timer.step_ms(network))
+        times["latency_ms"].append(timer.latency_ms(network))
+        for name, factor in timer.recalibrate().items():
+            times[name] = [factor * ms for ms in times[name]]
+    return times
 
 
 def as_a_search():

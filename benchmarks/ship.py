@@ -1,11 +1,11 @@
 """`nas fit` with its defaults, against the plain timm script of `timm_script.py`, on the same splits.
 
-Every model is chosen on validation accuracy, and compared on test accuracy.
-- After 1 minute, the most accurate model is compared with the script's frozen probe at 128 px.
-- After 10 minutes, it is compared with the script's 10-minute fine-tune.
-- The front: for each of the script's 15-epoch models, the best searched model that is no slower. The two are timed side
-  by side. `ratio` is the mean of our test errors over the script's. `stock_ratio` is the same for MobileNetV3-Small as
-  the fit itself trained it, which shows how much is due to the training and not to the search.
+Every model is chosen on validation accuracy, and compared on test accuracy. Ours and the script's are timed side by side.
+- `1m`: after 1 minute, the most accurate model but the teacher. With --release, the same for that checkout's `fit`.
+- `top`: after 10 minutes, the most accurate model's errors over those of the script's 10-minute fine-tune.
+- `ratio`: for each of the script's 15-epoch models, the best model that is no slower. It is the mean of our errors over
+  the script's.
+- `third`: the best model within --third of the latency of the script's 128 px one, and the points that it is behind.
 The same command resumes.
 """
 
@@ -26,33 +26,35 @@ import torch
 from nas.timing.latency.timer import serving_here, time_models
 from nas.timing.serving import ServingOptions
 
-KEPT = ("name", "kind", "resolution", "accuracy", "test_accuracy", "params", "latency_ms", "seconds")
+KEPT = ("name", "kind", "resolution", "accuracy", "test_accuracy", "params", "latency_ms", "seconds", "is_teacher")
 
 parser = common.parser(__doc__)
 parser.add_argument("data", metavar="DATA")
-parser.add_argument("--script", type=Path, required=True, help="the JSON that timm_script.py wrote for this data")
+parser.add_argument("--script", type=Path, help="the JSON that timm_script.py wrote. Without it, only the fits are made")
 parser.add_argument("--seeds", type=int, default=3)
+parser.add_argument("--third", type=float, default=0.35)
+parser.add_argument("--release", type=Path, help="a checkout of an earlier release")
 parser.add_argument("--work", type=Path, required=True, help="the fits are kept here")
 arguments = parser.parse_args()
-script = json.loads(arguments.script.read_text(encoding="utf-8"))
 
 
-def fit(minutes, seed):
+def fit(name, minutes, seed, checkout=None):
     """As a user's first command on this data would run: in a new process, with nothing decoded yet."""
-    folder, started = arguments.work / f"{minutes}m-seed-{seed}", time.monotonic()
-    words = ["fit", arguments.data, "--time", f"{minutes}m", "--seed", seed, "--out", folder, "--json"]
+    folder, started = (arguments.work / name).resolve(), time.monotonic()
+    words = ["fit", Path(arguments.data).resolve(), "--time", f"{minutes}m", "--seed", seed, "--out", folder, "--json"]
     command = [sys.executable, "-m", "nas", *map(str, words), "--cache-dir", f"{folder}-cache"]
-    found = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    found = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True, cwd=checkout).stdout)
+    models = [{key: model.get(key) for key in (*KEPT, "path")} for model in found["models"]]
     run = {"seed": seed, "seconds": time.monotonic() - started, "recommended": found["recommended"]}
-    models = [{key: model[key] for key in KEPT} for model in found["models"]]
-    files = [Path(model["path"], "model.onnx").read_bytes() for model in found["models"]]
-    timings = time_models(
-        [*(script_onnx(each["size"]) for each in script["short"]), *files], serving_here(ServingOptions()), 3
-    )
-    latencies = [timings.absolute(place).value for place in range(len(script["short"]) + len(models))]
-    for model, latency in zip(models, latencies[-len(models) :], strict=True):
-        model["latency_ms"] = latency
-    return run | {"trials": found["trials"], "script_ms": latencies[: -len(models)], "models": models}
+    return run | {"trials": found["trials"], "models": models}
+
+
+def fits(label, minutes, checkout=None):
+    names = {seed: f"{label}-seed-{seed}" for seed in range(arguments.seeds)}
+    return [
+        common.remembered(arguments.work / f"{name}.json", partial(fit, name, minutes, seed, checkout))
+        for seed, name in names.items()
+    ]
 
 
 def script_onnx(size):
@@ -62,40 +64,60 @@ def script_onnx(size):
     return file.getvalue()
 
 
+def time_beside_script(run):
+    students, theirs = without_teacher(run["models"]), [script_onnx(each["size"]) for each in script["short"]]
+    files = [Path(model["path"], "model.onnx").read_bytes() for model in students]
+    timings = time_models([*theirs, *files], serving_here(ServingOptions()), 3)
+    latencies = [timings.relative(place).value * timings.quiet_ms() for place in range(len(theirs) + len(files))]
+    run["script_ms"] = latencies[: len(theirs)]
+    for model, latency in zip(students, latencies[len(theirs) :], strict=True):
+        model["latency_ms"] = latency
+
+
+def without_teacher(models):
+    return [model for model in models if not model["is_teacher"]]
+
+
 def best(models):
-    return max(models, key=lambda model: model["accuracy"], default={})
+    return max(models, key=lambda model: model["accuracy"])
+
+
+def best_within(run, ms):
+    """If none is that fast, the fastest stands in, and `is_within` says so."""
+    within = [model for model in run["models"] if model["latency_ms"] <= ms]
+    chosen = best(within) if within else min(run["models"], key=lambda model: model["latency_ms"])
+    share = chosen["latency_ms"] / run["script_ms"][-1]
+    return {"name": chosen["name"], "ours": chosen["test_accuracy"], "share": share, "is_within": bool(within)}
 
 
 def front(run):
-    points = []
-    for theirs, limit in zip(script["short"], run["script_ms"], strict=True):
-        ours = best(model for model in run["models"] if model["kind"] == "searched" and model["latency_ms"] <= limit)
-        stock = [model for model in run["models"] if model["name"] == f"mobilenetv3_small_100-{theirs['size']}"]
-        point = {"size": theirs["size"], "script": theirs["tuned"]["test"], "name": ours.get("name")}
-        points.append(point | {"ours": ours.get("test_accuracy"), "stock": best(stock).get("test_accuracy")})
-    return points
+    pairs = zip(script["short"], run["script_ms"], strict=True)
+    return [{"size": own["size"], "script": own["tuned"]["test"], **best_within(run, ms)} for own, ms in pairs]
 
 
-def error_ratio(points, key):
-    """None if any of the script's latencies has no model of ours."""
-    is_whole = all(point[key] is not None for point in points)
-    return fmean((1 - point[key]) / (1 - point["script"]) for point in points) if is_whole else None
+def summary(runs, with_teacher):
+    chosen = [best(run["models"] if with_teacher else without_teacher(run["models"])) for run in runs]
+    return common.mean_and_spread([model["test_accuracy"] for model in chosen])
 
 
-runs = {
-    minutes: [
-        common.remembered(arguments.work / f"{minutes}m-seed-{seed}.json", partial(fit, minutes, seed))
-        for seed in range(arguments.seeds)
-    ]
-    for minutes in (1, 10)
-}
-fronts = [front(run) for run in runs[10]]
-points = [point for each in fronts for point in each]
-result = {"ratio": error_ratio(points, "ours"), "stock_ratio": error_ratio(points, "stock"), "fronts": fronts}
-lines = [f"errors over the script's: {result['ratio']} searched, {result['stock_ratio']} stock"]
-for minutes, rival in ((1, script["short"][-1]["frozen"]["test"]), (10, script["long"]["tuned"]["test"])):
-    ours = common.mean_and_spread([best(run["models"])["test_accuracy"] for run in runs[minutes]])
-    result[f"{minutes}m"] = {**ours, "script": rival, "runs": runs[minutes]}
-    took = ", ".join(f"{run['seconds']:.0f} s and {run['trials']} trials" for run in runs[minutes])
-    lines.append(f"{minutes} min: {ours['accuracy']:.1%} ± {ours['spread']:.1%} against {rival:.1%}, in {took}")
-common.finish(arguments, result | {"conditions": common.conditions()}, "\n".join(lines))
+runs = {"10m": fits("10m", 10), "1m": fits("1m", 1)}
+if arguments.release:
+    runs["1m, release"] = fits("release-1m", 1, arguments.release)
+if arguments.script:
+    script = json.loads(arguments.script.read_text(encoding="utf-8"))
+    for run in runs["10m"]:
+        time_beside_script(run)
+    fronts = [front(run) for run in runs["10m"]]
+    thirds = [best_within(run, arguments.third * run["script_ms"][-1]) for run in runs["10m"]]
+    top, long = summary(runs["10m"], with_teacher=True), script["long"]["tuned"]["test"]
+    result = {
+        "ratio": fmean((1 - point["ours"]) / (1 - point["script"]) for each in fronts for point in each),
+        "top": {**top, "script": long, "errors": (1 - top["accuracy"]) / (1 - long)},
+        "third": {"behind": script["short"][-1]["tuned"]["test"] - fmean(each["ours"] for each in thirds), "runs": thirds},
+        **{name: summary(each, with_teacher=False) for name, each in runs.items()},
+        "fronts": fronts,
+    }
+    text = "\n".join(f"{name}: {value}" for name, value in result.items())
+    for model in (model for each in runs.values() for run in each for model in run["models"]):
+        del model["path"]
+    common.finish(arguments, result | {"runs": runs, "conditions": common.conditions()}, text)

@@ -94,9 +94,11 @@ def test_train_keeps_its_recipe_and_splits_a_batch_that_would_not_fit_at_the_las
 
 @SIZES
 def test_fit(nas, card, photos, hub, monkeypatch):  # noqa: F811
-    monkeypatch.setattr("nas.fitting.training.find_spec", lambda _: None)  # the weights are made up
-    found = nas("fit", photos, "--time", "1h", "--trials", 2, "--resolution", 224, "--donor", LARGER)
-    assert {model["kind"] for model in found["models"]} == {"probe", "finetuned", "searched"} and found["trials"] == 2
+    monkeypatch.setattr("nas.fitting.listing.find_spec", lambda _: None)  # the weights are made up
+    monkeypatch.setattr("nas.runs.fit_record.FitRecord.beats_chance", lambda *_: True)  # and so are the scores
+    found = nas("fit", photos, "--time", "1h", "--trials", 1, "--resolution", 224, "--donor", LARGER)
+    assert {"teacher", "L", "M", "S"} <= {model["name"] for model in found["models"]} and found["trials"] == 1
+    assert api.load_model(f"{found['fit']}:S").record.conditions.mode == "graph"  # once pruning has finished
     assert "left out" not in found["summary"] and card.kernels["_linalg_eigh"] and card.kernels["_linalg_solve_ex"]
     assert_clean(card, nas.stderr)
 

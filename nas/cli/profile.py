@@ -38,7 +38,7 @@ def execute(values: flags.Values) -> Output:
         folder = api.profile_kit(values["kit"], **{name: values[name] for name in _FOR_A_KIT if name in values})
         return kit_output(folder, values, command("search", "DATA", *chosen, "--profile", "profile.json"))
     made = api.profile(**values)
-    tables = ("blocks", "weights", "ends", "networks", "ms")
+    tables = ("blocks", "weights", "ends", "networks", "pruned", "ms")
     facts = {key: value for key, value in to_plain(made).items() if key not in tables}
     ranking = "" if made.spearman is None else f", Spearman {made.spearman:.3f}"
     text = (
@@ -46,4 +46,5 @@ def execute(values: flags.Values) -> Output:
         f"Use it anywhere: {command('search', 'DATA', *chosen, '--profile', out)}"
     )
     device = facts.get("conditions", {}).get("device", "cpu")
-    return Output({"path": out, "device": device, **facts, "error": made.error, "spearman": made.spearman}, text)
+    errors = {"error": made.error, "spearman": made.spearman, "pruned_error": getattr(made, "pruned_error", None)}
+    return Output({"path": out, "device": device, **facts, **errors}, text)

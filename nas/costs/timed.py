@@ -21,6 +21,11 @@ class Timed(float):
         return float(self), self.low, self.high
 
 
+def scaled(ms: float, factor: float) -> float:
+    """With its interval, if it has one."""
+    return Timed(factor * ms, factor * ms.low, factor * ms.high) if isinstance(ms, Timed) else factor * ms
+
+
 def intervals_of(times: Mapping[str, float | None]) -> Intervals:
     """Of those that were measured. A predicted time, or any other cost, is a plain float."""
     return {name: (time.low, time.high) for name, time in times.items() if isinstance(time, Timed)}

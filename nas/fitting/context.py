@@ -54,8 +54,8 @@ class FitContext:
                 self.networks[model.donor] = network
         self._held_out = sum(min(len(self.images.splits[split]), record.most_held_out) for split in (VALIDATION, TEST))
         self._unlabelled = len(read_unlabelled(record.unlabelled, self.images, None).rows) if record.unlabelled else 0
-        reference, self._reference_step_ms = self.measurements.timer.reference_step()
-        self.measurements.measured[STEP][reference] = self._reference_step_ms
+        self._reference, step_ms = self.measurements.timer.reference_step()
+        self.measurements.measured[STEP][self._reference] = step_ms
 
     def estimates(self) -> Estimates:
         measurements, options = self.measurements, self.options
@@ -70,7 +70,7 @@ class FitContext:
             resolutions=self.resolutions(),
             on_gpu=self.runtime.on_gpu,
             front_cost=measurements.front_cost,
-            reference_step_ms=self._reference_step_ms,
+            reference_step_ms=measurements.measured[STEP][self._reference],
             known=measurements.known,
             measured=measurements.measured,
             networks=self.networks,

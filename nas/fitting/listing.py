@@ -18,7 +18,7 @@ from nas.export.source import source_of
 from nas.fitting.context import FitContext
 from nas.runs.fit_jobs import Kind
 from nas.runs.fit_record import ONNX_FILE, FitRecord, FittedModel, LeftOut
-from nas.timing.traced_counts import count_spec
+from nas.timing.traced_counts import count_macs, count_spec
 from nas.training.run import Outcome
 from nas.training.scoring import Scores
 from nas.training.trained import ModelFolder
@@ -43,7 +43,7 @@ def listed(
     file = _export(ModelFolder(folder, own), is_teacher)
     latency_ms = _latency_ms(fit, outcome, file, is_teacher)
     step_ms, is_predicted = _step_ms(fit, record, outcome, kind, is_teacher)
-    macs = count_spec(network, len(own.classes)).macs
+    macs = count_macs(network, len(own.classes)) if is_teacher else count_spec(network, len(own.classes)).macs
     costs: dict[str, float] = {MACS: macs}
     if isinstance(network, Architecture):
         costs = fit.measurements.costs(network)

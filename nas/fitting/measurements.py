@@ -8,7 +8,7 @@ from nas.architecture.specs import ModelSpec
 from nas.architecture.value import Architecture
 from nas.costs.built_in import BUILT_IN_COSTS, COUNTED_COSTS, LATENCY, MACS, PARAMS, STEP
 from nas.costs.reward import Objective
-from nas.costs.timed import Timed
+from nas.costs.timed import Timed, intervals_of, scaled
 from nas.pruning.limits import Limit, Limits
 from nas.runs.conditions import Workload
 from nas.runs.fit_record import FittedModel
@@ -41,6 +41,27 @@ class Measurements:
             if value and name in self.measured and name not in model.predicted:
                 ends = model.intervals.get(name)
                 self.measured[name].setdefault(network, Timed(value, *ends) if ends else value)
+
+    def recalibrate(self) -> dict[str, float]:
+        """As NetworkTimer.recalibrate(), for everything that has been measured."""
+        factors = self.timer.recalibrate()
+        for name, factor in factors.items():
+            self.measured[name] = {network: scaled(ms, factor) for network, ms in self.measured[name].items()}
+        return factors
+
+    def with_latest_times(self, model: FittedModel, network: ModelSpec, factors: dict[str, float]) -> FittedModel:
+        """A step time that was predicted gives way to a measured one."""
+        step_ms = self.measured[STEP].get(network) or model.step_ms * factors.get(STEP, 1)
+        latency_ms = self.measured[LATENCY].get(network, model.latency_ms)
+        is_timed_here = latency_ms and LATENCY in model.costs and LATENCY not in self.known
+        return replace(
+            model,
+            step_ms=step_ms,
+            latency_ms=latency_ms,
+            costs=model.costs | ({LATENCY: latency_ms} if is_timed_here and latency_ms else {}),
+            intervals=model.intervals | intervals_of({STEP: step_ms, LATENCY: latency_ms}),
+            predicted=[] if network in self.measured[STEP] else model.predicted,
+        )
 
     def step_ms(self, network: ModelSpec) -> float:
         if network not in self.measured[STEP]:

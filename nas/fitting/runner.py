@@ -1,7 +1,7 @@
 """The loop of a fit: ask the planner, have the job done, and add its result to the record."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from nas.common.errors import UserError
@@ -25,8 +25,8 @@ class Worker(Protocol):
     def do(self, job: Job, record: FitRecord, seconds_left: float) -> Result:
         """`record` is from before the job, so its `running` is set only if the job was begun by an earlier process."""
 
-    def timing(self) -> Mapping[str, Any]:
-        """The record's fields about timing, as they are now."""
+    def timing(self, record: FitRecord) -> Mapping[str, Any]:
+        """Changes that bring the record's times up to date."""
 
 
 def run_jobs(progress: FitProgress, worker: Worker) -> Done:
@@ -42,7 +42,7 @@ def run_jobs(progress: FitProgress, worker: Worker) -> Done:
             progress.note(f"{job.name} is left out: {str(error).split('. ')[0]}.")  # the rest names flags of `train`
             result = None
         changes = _with_result(progress.record, job, result, progress.seconds_spent - started)
-        progress.update(**worker.timing(), **changes)
+        progress.update(**{**changes, **worker.timing(replace(progress.record, **changes))})
         if result and result.model:
             _announce(result.model, progress.seconds_left)
     return job

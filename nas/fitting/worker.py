@@ -39,9 +39,11 @@ class FitWorker:
     def estimates(self) -> Estimates:
         return self._fit.estimates()
 
-    def timing(self) -> dict[str, Any]:
-        timer = self._fit.measurements.timer
+    def timing(self, record: FitRecord) -> dict[str, Any]:
+        measurements, networks = self._fit.measurements, self._fit.networks
+        timer, factors = measurements.timer, measurements.recalibrate()
         return {
+            "models": [measurements.with_latest_times(model, networks[model.name], factors) for model in record.models],
             "reference_ms": timer.reference_ms,
             "reference_step_ms": timer.reference_step_ms,
             "timing_seconds": self._timing_before + timer.seconds,

@@ -21,12 +21,13 @@ from nas.fitting.config import DEFAULT_DONORS, DEFAULT_SECONDS, FitOptions, resu
 from nas.fitting.context import FitContext
 from nas.fitting.listing import has_onnx
 from nas.fitting.measurements import Measurements
-from nas.fitting.plan.pruning import parent_donor, without_hidden_layer
+from nas.fitting.plan.pruning import parent_donor
 from nas.fitting.progress import FitProgress
 from nas.fitting.runner import run_jobs
 from nas.fitting.worker import FitWorker
 from nas.models.build import timm_spec
 from nas.models.hub import require_reachable
+from nas.pruning.groups import without_hidden_layer
 from nas.pruning.limits import refuse_unreachable
 from nas.runs.conditions import DEFAULT_BATCH_SIZE, Serving, Workload
 from nas.runs.fit_record import DEFAULT_TEACHER, FitRecord

@@ -159,6 +159,11 @@ class Groups:
         return self.architecture(widths)
 
 
+def without_hidden_layer(network: Architecture) -> Architecture:
+    """That layer holds a third of a MobileNet's parameters, and made no difference to a probe."""
+    return replace(network, hidden=0) if network.head else network
+
+
 def _layers_of(block: Block) -> Layers:
     kind = registry.find(block.kind)
     if not isinstance(kind, DescribedKind):

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from nas.architecture.specs import ModelSpec
 from nas.architecture.value import Architecture, Stage, Stem
+from nas.costs.built_in import LATENCY, STEP
 from nas.device.runtime import Runtime, unless_out_of_memory
 from nas.runs.conditions import Serving, Workload
 from nas.timing.latency.timer import LatencyTimer
@@ -26,6 +27,7 @@ REFERENCE = Architecture(
 _REFERENCE_STEP_SIZE = 32
 _STEP_SAMPLING = Sampling(tolerance=0.05, seconds=0.3, min_rounds=3, gpu_sample_ms=4)
 _LATENCY_SECONDS = 0.1
+_CLEARLY_QUICKER = 0.93  # than its first time. The quickest of many timings is a little lucky
 
 
 class NetworkTimer:
@@ -60,6 +62,19 @@ class NetworkTimer:
         with self._counting_seconds(), unless_out_of_memory():
             return self._steps().step_ms(spec, self._workload, _STEP_SAMPLING)
         return math.inf
+
+    def recalibrate(self) -> dict[str, float]:
+        """If the reference was first timed in a slow spell, take its quickest time since.
+
+        It gives the factors, by the time's name, that bring the earlier figures to the new scale.
+        """
+        factors = {}
+        for name, timer in ((STEP, self._step_timer), (LATENCY, self._latency_timer)):
+            if timer and timer.reference_ms and timer.quickest_ms < _CLEARLY_QUICKER * timer.reference_ms:
+                factors[name], timer.reference_ms = timer.quickest_ms / timer.reference_ms, timer.quickest_ms
+        if self._step_timer:
+            self.reference_step_ms = self._step_timer.reference_ms
+        return factors
 
     def reference_step(self) -> tuple[Architecture, float]:
         """The reference at the size at which its step is timed, and that time."""

@@ -43,6 +43,7 @@ class StepTimer:
             self.runtime = self.reference.step.runtime
             reference_ms = time_interleaved([self.reference], runtime, sampling).quiet_ms()
         self.reference_ms = reference_ms
+        self.quickest_ms = reference_ms  # the reference's, in any timing so far
 
     @cached_property
     def reference(self) -> BenchmarkStep:
@@ -62,12 +63,13 @@ class StepTimer:
         counts = step_counts(spec, workload), step_counts(reference, reference_workload)
         with alone():
             self.reference()  # other networks have since pushed its kernels and its memory out of the caches
-            ratio = time_interleaved(benchmarks, self.runtime, sampling).relative(1)
-            if is_doubtful(ratio, *counts):
-                ratio = time_interleaved(benchmarks, self.runtime, _second_look(sampling)).relative(1)
+            timings = time_interleaved(benchmarks, self.runtime, sampling)
+            if is_doubtful(timings.relative(1), *counts):
+                timings = time_interleaved(benchmarks, self.runtime, _second_look(sampling))
+        self.quickest_ms = min(self.quickest_ms, timings.quiet_ms())
         for disturbance in self._card.disturbances() if self._card else ():
             warn_once(f"{disturbance}, so step times may be off")
-        return ratio.times(self.reference_ms).as_timed()
+        return timings.relative(1).times(self.reference_ms).as_timed()
 
     def _benchmark(self, spec: ModelSpec, workload: Workload) -> BenchmarkStep:
         benchmark = BenchmarkStep(spec, workload, self.runtime, self._memory_share)

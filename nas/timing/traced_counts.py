@@ -4,6 +4,7 @@ import warnings
 
 import torch
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 from nas.architecture.input import InputSpec
 from nas.architecture.specs import ModelSpec
@@ -18,6 +19,15 @@ def count_spec(spec: ModelSpec, classes: int) -> Counts:
     if isinstance(spec, Architecture):
         return count(spec, classes)
     return count_module(build_model(spec, classes), spec.input)
+
+
+def count_macs(spec: ModelSpec, classes: int) -> int:
+    """Without weights or arithmetic, so it is quick for a large model. It also counts attention."""
+    with torch.device("meta"):
+        model, picture = build_model(spec, classes).eval().requires_grad_(False), torch.zeros(1, *spec.input.shape)
+    with FlopCounterMode(display=False) as counter:
+        model(picture)
+    return counter.get_total_flops() // 2
 
 
 def count_module(model: nn.Module, input: InputSpec) -> Counts:

@@ -47,7 +47,8 @@ SIZE_TIMES = {"L": 0.44, "M": 0.3, "S": 0.26}  # L has the slowest steps, and ha
 SCRATCH_BASE = 0.75  # of the parent's cost, when there is no donor to set the base
 LEAST_APART = 0.75  # a size costs at most this share of the one before
 MOST_KEPT = 0.9  # of the parent's cost, or the result is hardly another network
-LEAST_KEPT = 0.35  # below it, fewer pixels lose less than fewer channels
+LEAST_KEPT = 0.28  # below it, fewer pixels lose less than fewer channels
+LEAST_USED = 0.8  # of its ceiling. A size that fewer pixels alone would bring below this keeps more of them
 SMALLEST_PRUNED = 48  # px, unless a limit can be met in no other way
 FEWEST_STEPS = 100  # in which a fine-tune passes its probe
 RECOVERY_STEPS = 500  # more, times the share that is pruned away. In shorter runs a lower resolution wins
@@ -73,7 +74,7 @@ FEWEST_PARENT_EPOCHS, MOST_PARENT_EPOCHS = 8, 60
 
 # Optuna
 SEARCH_SHARE = 0.25  # for the ordinary search under --space
-LEAST_KEPT_IN_TRIAL = 0.25  # a little past the sizes' own rule, which a dataset may not follow
+LEAST_KEPT_IN_TRIAL = 0.2  # a little past the sizes' own rule, which a dataset may not follow
 MOST_PROPOSALS = 40  # that are drawn in search of one that there is time for
 PAYING_GAIN = 0.003  # over every model that is no slower. A smaller gain is a picture or two
 PATIENCE = 4  # trials in a row that do not pay

@@ -1,12 +1,12 @@
 """Planning one run of channel pruning: its parent, its resolution and its limits."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from nas.architecture.value import Architecture
 from nas.costs.built_in import PARAMS
 from nas.fitting.plan import constants as c
 from nas.fitting.plan.state import State, errors
-from nas.pruning.groups import Groups
+from nas.pruning.groups import Groups, without_hidden_layer
 from nas.runs.fit_jobs import Choice, Step, Train
 
 
@@ -21,11 +21,6 @@ class Source:
 def parent_donor(donors: list[str]) -> str:
     """Of the default donors, the second: pruned to equal latency, MobileNetV4 ended 1 to 5 points above the others."""
     return donors[min(1, len(donors) - 1)]
-
-
-def without_hidden_layer(network: Architecture) -> Architecture:
-    """That layer holds a third of a MobileNet's parameters, and made no difference to a probe."""
-    return replace(network, hidden=0) if network.head else network
 
 
 def donor_as_parent(state: State, donor: str) -> Source:

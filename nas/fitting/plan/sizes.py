@@ -51,20 +51,19 @@ def next_size(state: State) -> Load | Train | None:
         resolutions = [each for each in resolutions if each <= made[-1].resolution]
     seconds = _seconds_for_sizes(state) * c.SIZE_TIMES[size] / sum(c.SIZE_TIMES[each] for each in waiting)
     limits = pruning.limits_for(state, ceiling)
-    candidates = _resolutions_for(state, parent, resolutions, limits)
+    candidates = _resolutions_for(state, parent, start, resolutions, limits)
     affordable = [each for each in candidates if pruning.has_time(state, start.network, each, limits, seconds)]
     resolution = max(affordable, default=candidates[0])
-    if not is_forced:
-        has_begun = (
-            bool(tried) and state.estimates.steps_within(seconds, state.estimates.at(start.network, resolution)) > 0
-        )
-        is_in_time = bool(affordable) and resolution >= c.LEAST_RESOLUTION_SHARE * candidates[-1]
-        is_wanted = has_begun or is_in_time or state.estimates.trials is not None
-        if not (is_wanted and pruning.can_reach(state, start.network, resolution, limits)):
-            return None
-    if not state.within_limits and not affordable:  # one model within the limits comes before a chain
+    if not (affordable or state.within_limits):  # one model within the limits comes before a chain
         seconds = state.seconds_left
-    return pruning.pruning_job(state, "size", size, parent, start, resolution, ceiling, seconds)
+    job = pruning.pruning_job(state, "size", size, parent, start, resolution, ceiling, seconds)
+    if is_forced:
+        return job
+    if tried:  # the chain is finished even in haste
+        has_time = state.estimates.steps_within(seconds, job.network) > 0
+    else:
+        has_time = bool(affordable) and resolution >= c.LEAST_RESOLUTION_SHARE * min(candidates[-1], c.BASE_RESOLUTION)
+    return job if has_time and pruning.can_reach(state, start.network, resolution, limits) else None
 
 
 def _may_be_worthwhile(state: State) -> bool:
@@ -97,15 +96,19 @@ def _seconds_for_sizes(state: State) -> float:
     return max(0.0, state.seconds_left - for_stock)
 
 
-def _resolutions_for(state: State, parent: Source, resolutions: list[int], limits: dict[str, float]) -> list[int]:
-    """Ascending: those at which enough of the parent is kept, or else the one that comes nearest to that."""
+def _resolutions_for(
+    state: State, parent: Source, start: Source, resolutions: list[int], limits: dict[str, float]
+) -> list[int]:
+    """Ascending: those at which neither too much nor too little must be pruned, or else the nearest to that."""
     floor = min(c.SMALLEST_PRUNED, state.estimates.picture_size, resolutions[-1])
     usual = [each for each in resolutions if each >= floor]
-    if roomy := [each for each in usual if pruning.share_kept(state, parent.network, each, limits) >= c.LEAST_KEPT]:
+    roomy = [each for each in usual if pruning.share_kept(state, parent.network, each, limits) >= c.LEAST_KEPT]
+    if not roomy:
+        # Half of a limit is left to spare, since the very smallest network is of no use.
+        halved = {name: most / 2 for name, most in limits.items()}
+        reaching = [each for each in resolutions if pruning.can_reach(state, parent.network, each, halved)]
+        return [each for each in reaching if each <= usual[0]][-1:] or resolutions[:1]
+    if start is parent:
         return roomy
-    # Half of a limit is left to spare, since the very smallest network is of no use.
-    halved = {name: most / 2 for name, most in limits.items()}
-    fewer = [
-        each for each in resolutions if each <= usual[0] and pruning.can_reach(state, parent.network, each, halved)
-    ]
-    return fewer[-1:] or resolutions[:1]
+    filling = [each for each in usual if pruning.share_kept(state, start.network, each, limits) <= 1 / c.LEAST_USED]
+    return [each for each in roomy if each in filling] or filling[:1] or roomy[-1:]

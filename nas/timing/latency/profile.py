@@ -39,23 +39,25 @@ class Manifest:
     networks: list[Architecture]
     blocks: list[Annotated[Block, PlainSerializer(_stored)]]
     donor: str | None = None  # whose cuts the space holds
-    _serialise = omitting_defaults("donor")
+    pruned: tuple[Architecture, ...] = ()  # of that donor, with untimed blocks. The second half is not fitted to
+    _serialise = omitting_defaults("donor", "pruned")
 
     @property
     def subjects(self) -> list[tuple[Architecture | Block, int]]:
         """In the order of their times, each with its classes."""
-        return [(each, self.classes) for each in self.networks] + [(each, self.classes) for each in self.blocks]
+        subjects: list[Architecture | Block] = [*self.networks, *self.blocks, *self.pruned]
+        return [(each, self.classes) for each in subjects]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class LatencyProfile(Manifest, StoredProfile, Tabular):
-    KIND, VERSION = "latency-profile", 2  # adds the donor, and a block's gate
+    KIND, VERSION = "latency-profile", 3  # adds the pruned networks
 
     serving: Serving
-    ms: list[float]  # of the networks, and then of the blocks
+    ms: list[float]  # in the order of `subjects`
 
     def __post_init__(self) -> None:
-        is_whole = len(self.ms) == len(self.networks) + len(self.blocks) and min(self.ms, default=0) > 0
+        is_whole = len(self.ms) == len(self.subjects) and min(self.ms, default=0) > 0
         require(is_whole and bool(self.blocks) and self.held_out < len(self.networks), "some of its times are missing")
 
     def __call__(self, network: Architecture, workload: Workload) -> float:
@@ -76,7 +78,7 @@ class LatencyProfile(Manifest, StoredProfile, Tabular):
 
     @cached_property
     def _table(self) -> dict[Block, float]:
-        return dict(zip(self.blocks, self.ms[len(self.networks) :], strict=True))
+        return dict(zip(self.blocks, self.ms[len(self.networks) :], strict=False))
 
     @cached_property
     def _by_work(self) -> np.ndarray:
@@ -103,8 +105,9 @@ class LatencyProfile(Manifest, StoredProfile, Tabular):
     @cached_property
     def _weights(self) -> np.ndarray:
         """Least squares on relative errors, with the block times held loosely near a weight of 1."""
-        networks = self.networks[: len(self.networks) - self.held_out]
-        terms, ms = np.array([self._terms(network, self.classes) for network in networks]), self.ms[: len(networks)]
+        timed = list(zip(self.networks, self.ms, strict=False))[: len(self.networks) - self.held_out]
+        timed += self._timed_pruned[: len(self.pruned) // 2]
+        terms, ms = np.array([self._terms(network, self.classes) for network, _ in timed]), [ms for _, ms in timed]
         share = (terms / np.c_[ms]).mean(axis=0)  # of a latency, at a weight of 1
         unit = 1 / np.where(share > 0, share, np.inf)
         prior, lowest = np.r_[share[0], 0, 0, 0.03, 0.03, 0, 0 * _CACHE_SIZES], np.r_[0, -0.2, -0.2, 0 * share[3:]]
@@ -125,6 +128,16 @@ class LatencyProfile(Manifest, StoredProfile, Tabular):
         return float(self.errors.mean())
 
     @property
+    def _timed_pruned(self) -> list[tuple[Architecture, float]]:
+        return list(zip(self.pruned, self.ms[len(self.networks) + len(self.blocks) :], strict=True))
+
+    @property
+    def pruned_error(self) -> float | None:
+        """The mean error on pruned networks that it was not fitted to."""
+        errors = [abs(self.latency_ms(network) / ms - 1) for network, ms in self._timed_pruned[len(self.pruned) // 2 :]]
+        return float(np.mean(errors)) if errors else None
+
+    @property
     def spearman(self) -> float | None:
         from scipy import stats  # slow to import
 
@@ -135,7 +148,8 @@ class LatencyProfile(Manifest, StoredProfile, Tabular):
         return replace(self.serving, profile_id=self.id)
 
     def _headline(self) -> str:
-        return f"{len(self.blocks)} blocks of {self.space} on {self.serving}, mean error {self.error:.1%}"
+        pruned = "" if self.pruned_error is None else f" ({self.pruned_error:.1%} after channel pruning)"
+        return f"{len(self.blocks)} blocks of {self.space} on {self.serving}, mean error {self.error:.1%}{pruned}"
 
     def _rows(self) -> list[dict[str, Any]]:
         return [{**block._asdict(), "ms": ms} for block, ms in self._table.items()]

@@ -1,5 +1,6 @@
 """The time that ONNX Runtime or LiteRT takes for one picture, on this machine."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -74,6 +75,7 @@ class LatencyTimer:
     serving: Serving
     reference: Architecture
     reference_ms: float | None = None  # measured on first use, if it is not given
+    quickest_ms: float = math.inf  # the reference's, in any timing so far
     _run_reference: Callable[[], object] | None = field(default=None, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -100,4 +102,6 @@ class LatencyTimer:
         return measure.runner(file or model_for_timing(network, classes, provider), provider, self.serving.threads)
 
     def _time(self, runners: Sequence[Callable[[], object]], seconds: float) -> Timings:
-        return Timings(measure.time_in_turns(runners, self.serving.provider, seconds), tight=False)
+        timings = Timings(measure.time_in_turns(runners, self.serving.provider, seconds), tight=False)
+        self.quickest_ms = min(self.quickest_ms, timings.quiet_ms())
+        return timings

@@ -1,0 +1,59 @@
+# To repeat this run: nas fit --config config.yaml --out NEW_FOLDER
+version: 1
+data: pictures
+device: cpu
+precision: fp32
+space:
+  version: 3
+  name: little
+  resolution: 16
+  stem:
+    channels: 8
+    stride: 2
+    kind: conv
+  stages:
+  - block: [fused_mbconv, mbconv]
+    kernel: [3]
+    expansion: [1, 4]
+    stride: [2]
+    channels: [32]
+    layers: [1]
+    se: [null]
+    activation: [null]
+  - block: [fused_mbconv, mbconv]
+    kernel: [3]
+    expansion: [1, 4]
+    stride: [2]
+    channels: [16]
+    layers: [1, 2]
+    se: [null]
+    activation: [null]
+  head: 16
+  hidden: 0
+  head_activation: silu
+  overall: {}
+  baseline:
+  - block: fused_mbconv
+    kernel: 3
+    expansion: 1
+    stride: 2
+    channels: 32
+    layers: 1
+    se: null
+    activation: null
+  - block: mbconv
+    kernel: 3
+    expansion: 4
+    stride: 2
+    channels: 16
+    layers: 2
+    se: null
+    activation: null
+trials: 1
+time: 3600.0
+donor: none
+batch_size: 8
+proxy_steps: 10
+finalists: 1
+finalist_seeds: 1
+finalist_steps: 10
