@@ -32,9 +32,9 @@ def conditions(device=None):
     return to_plain(choose_runtime(device).conditions())
 
 
-def run_for_json(*arguments):
+def run_for_json(*arguments, cwd=None):
     """Run Python in a fresh process and read the JSON that it prints."""
-    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, cwd=cwd)
     if done.returncode:
         raise SystemExit(done.stderr)
     return json.loads(done.stdout)

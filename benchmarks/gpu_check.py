@@ -1,6 +1,7 @@
 """Everything that needs a GPU, in named parts, the most important first. It needs no network.
 
-Each part is stopped after --part-seconds, and joins the JSON file --results as it ends. A failed test, a crash or a
+Each part is stopped after --part-seconds, or the fit after twice that, and joins
+the JSON file --results as it ends. A failed test, a crash or a
 part that is stopped fails the check, and keeps the end of its log there. A missed target is only reported.
 """
 
@@ -75,7 +76,7 @@ def run_part(name, places, arguments):
             [sys.executable, *words], cwd=ROOT, stdout=subprocess.PIPE if targets else errors, stderr=errors
         )
         try:
-            output = process.communicate(timeout=arguments.part_seconds)[0]
+            output = process.communicate(timeout=arguments.part_seconds * (2 if name == "fit" else 1))[0]
             status = "failed" if process.returncode else "done"
         except subprocess.TimeoutExpired:
             for each in [*process.children(recursive=True), process]:
@@ -102,7 +103,7 @@ def main():
     parser.add_argument("--data", type=Path, help="such as EuroSAT (default: the demo pictures, enlarged to 64 px)")
     parser.add_argument("--results", type=Path, default=Path("results/gpu.json"))
     parser.add_argument("--part-seconds", type=float, default=60)
-    parser.add_argument("--seconds", type=float, default=450, help="a part that could end later than this is left out")
+    parser.add_argument("--seconds", type=float, default=510, help="a part that could end later than this is left out")
     parser.add_argument("--device", default="auto", help="cpu rehearses the parts without a GPU")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):

@@ -17,12 +17,12 @@ import common
 import torch
 
 from nas.device.runtime import choose_runtime
-from nas.timing.network_timer import NetworkTimer
 from nas.runs.conditions import Workload
 from nas.runs.fit_record import FitRecord
 from nas.space.derived import space_from
 from nas.timing.benchmark_step import BenchmarkStep
 from nas.timing.latency.timer import LatencyTimer, model_for_timing, serving_here, time_models
+from nas.timing.network_timer import NetworkTimer
 from nas.timing.serving import ServingOptions
 from nas.timing.step_time import StepTimer
 from nas.timing.timer import Sampling, time_interleaved
@@ -50,7 +50,10 @@ def careful():
         "step_ms": time_interleaved(steps, runtime, Sampling(tolerance=0.015, seconds=10, min_rounds=12)),
         "latency_ms": time_models([model_for_timing(each, CLASSES, serving.provider) for each in networks], serving, 3),
     }
-    return {name: [found.relative(n).value * found.quiet_ms() for n in range(len(networks))] for name, found in timings.items()}
+    return {
+        name: [found.relative(n).value * found.quiet_ms() for n in range(len(networks))]
+        for name, found in timings.items()
+    }
 
 
 def as_a_fit():

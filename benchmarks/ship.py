@@ -1,6 +1,6 @@
 """`nas fit` with its defaults, against the plain timm script of `timm_script.py`, on the same splits.
 
-Every model is chosen on validation accuracy, and compared on test accuracy. Ours and the script's are timed side by side.
+Every model is chosen on validation accuracy, and compared on test accuracy. The two sides are timed in turns.
 - `1m`: after 1 minute, the most accurate model but the teacher. With --release, the same for that checkout's `fit`.
 - `top`: after 10 minutes, the most accurate model's errors over those of the script's 10-minute fine-tune.
 - `ratio`: for each of the script's 15-epoch models, the best model that is no slower. It is the mean of our errors over
@@ -30,7 +30,9 @@ KEPT = ("name", "kind", "resolution", "accuracy", "test_accuracy", "params", "la
 
 parser = common.parser(__doc__)
 parser.add_argument("data", metavar="DATA")
-parser.add_argument("--script", type=Path, help="the JSON that timm_script.py wrote. Without it, only the fits are made")
+parser.add_argument(
+    "--script", type=Path, help="the JSON that timm_script.py wrote. Without it, only the fits are made"
+)
 parser.add_argument("--seeds", type=int, default=3)
 parser.add_argument("--third", type=float, default=0.35)
 parser.add_argument("--release", type=Path, help="a checkout of an earlier release")
@@ -113,7 +115,10 @@ if arguments.script:
     result = {
         "ratio": fmean((1 - point["ours"]) / (1 - point["script"]) for each in fronts for point in each),
         "top": {**top, "script": long, "errors": (1 - top["accuracy"]) / (1 - long)},
-        "third": {"behind": script["short"][-1]["tuned"]["test"] - fmean(each["ours"] for each in thirds), "runs": thirds},
+        "third": {
+            "behind": script["short"][-1]["tuned"]["test"] - fmean(each["ours"] for each in thirds),
+            "runs": thirds,
+        },
         **{name: summary(each, with_teacher=False) for name, each in runs.items()},
         "fronts": fronts,
     }

@@ -12,7 +12,7 @@ from nas.space.library import load_space
 from nas.space.space import SearchSpace, StageSpace
 from nas.timing.custom import register_cost
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "Architecture",
     "Block",

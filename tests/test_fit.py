@@ -305,6 +305,6 @@ def test_an_unfinished_fit_of_an_earlier_release_keeps_its_models_and_goes_on(hu
     before = FitRecord.load(folder).models
     weights = [(folder / model.folder / "weights.safetensors").read_bytes() for model in before]
     record = api.fit(pictures, out="fit", donor=donor, trials=1).record
-    assert record.finished and record.models[: len(before)] == before
+    assert record.finished and [m.resampled for m in record.models[: len(before)]] == [m.resampled for m in before]
     assert [(folder / model.folder / "weights.safetensors").read_bytes() for model in before] == weights
     assert "searched" in {model.kind for model in record.models[len(before) :]}

@@ -12,6 +12,7 @@ from nas.device.runtime import choose_runtime
 from nas.runs.fit_record import FitRecord
 from nas.runs.model_record import ModelRecord
 from nas.runs.search_record import SearchRecord
+from nas.timing.latency.kit import FitLatencies
 from nas.timing.latency.profile import LatencyProfile
 from nas.timing.profile import Profile
 
@@ -44,6 +45,16 @@ def holds(whole, part):
         ("architecture-v3.json", "", load_architecture),
         ("profile-v3.json", "", Profile.load),
         ("latency-profile-v2.json", "", LatencyProfile.load),
+        ("fit-v1-first-epoch", "fit.json", FitRecord.load),
+        ("fit-v2-finished", "fit.json", FitRecord.load),
+        ("fit-v2-interrupted", "fit.json", FitRecord.load),
+        ("fit-v3", "fit.json", FitRecord.load),
+        ("fit-v3/parent-search", "run.json", SearchRecord.load),
+        ("fit-v3/models/L", "model.json", ModelRecord.load),
+        ("fit-v3/family/L.json", "", load_architecture),
+        ("latency-profile-v3.json", "", LatencyProfile.load),
+        ("fit-latencies-v1.json", "", FitLatencies.load),
+        ("fit-latencies-v2.json", "", FitLatencies.load),
     ],
 )
 def test_samples_open_whole(name, file, load):

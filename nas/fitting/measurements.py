@@ -50,18 +50,20 @@ class Measurements:
         return factors
 
     def with_latest_times(self, model: FittedModel, network: ModelSpec, factors: dict[str, float]) -> FittedModel:
-        """A step time that was predicted gives way to a measured one."""
-        step_ms = self.measured[STEP].get(network) or model.step_ms * factors.get(STEP, 1)
-        latency_ms = self.measured[LATENCY].get(network, model.latency_ms)
-        is_timed_here = latency_ms and LATENCY in model.costs and LATENCY not in self.known
-        return replace(
-            model,
-            step_ms=step_ms,
-            latency_ms=latency_ms,
-            costs=model.costs | ({LATENCY: latency_ms} if is_timed_here and latency_ms else {}),
-            intervals=model.intervals | intervals_of({STEP: step_ms, LATENCY: latency_ms}),
-            predicted=[] if network in self.measured[STEP] else model.predicted,
-        )
+        """On the scale that recalibrate() gave. A step time that was predicted gives way to a measured one."""
+        step, latency = factors.get(STEP, 1.0), factors.get(LATENCY, 1.0)
+        intervals = {
+            name: (factors.get(name, 1) * low, factors.get(name, 1) * high)
+            for name, (low, high) in model.intervals.items()
+        }
+        costs = dict(model.costs)
+        if LATENCY in costs and LATENCY not in self.known:  # it was timed here
+            costs[LATENCY] *= latency
+        latency_ms = model.latency_ms and latency * model.latency_ms
+        model = replace(model, step_ms=step * model.step_ms, latency_ms=latency_ms, costs=costs, intervals=intervals)
+        if model.predicted and (step_ms := self.measured[STEP].get(network)):
+            return replace(model, step_ms=step_ms, intervals=intervals | intervals_of({STEP: step_ms}), predicted=[])
+        return model
 
     def step_ms(self, network: ModelSpec) -> float:
         if network not in self.measured[STEP]:

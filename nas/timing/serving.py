@@ -4,48 +4,21 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
-from nas.common.options import Options, option
 from nas.common.progress import log
-from nas.common.units import count, number, positive, positive_amount, text, within
+from nas.common.units import number, within
 from nas.costs.built_in import LATENCY, SERVING_COSTS
-from nas.costs.reward import Objective
+from nas.costs.serving_limits import ServingLimits, serving_option
 from nas.costs.timed import intervals_of
 from nas.runs.result import SearchResult
 from nas.runs.search_record import Plan, Trial
 from nas.timing.custom import CostFunction, cost_functions, measure_costs
 
-_serving = partial(option, group="the cost of serving the model")
 exponent = within(number, -10, 0, ". Above 0, it would reward cost")
 
 
 @dataclass(frozen=True, kw_only=True)
-class ServingLimits(Options):
-    max_latency_ms: float | None = _serving(
-        "the longest that one picture may take", positive, "MS", recorded="objective.max_latency_ms"
-    )
-    max_macs: float | None = _serving(
-        "the most multiply-accumulates for one picture, such as 20M",
-        positive_amount,
-        "N",
-        recorded="objective.max_macs",
-    )
-    max_memory_mb: float | None = _serving(
-        "the most memory for the weights and one picture's activations",
-        positive,
-        "MB",
-        recorded="objective.max_memory_mb",
-    )
-    runtime: str | None = _serving("what latency is timed in (default onnxruntime)", choices=("onnxruntime", "litert"))
-    provider: str | None = _serving("the ONNX Runtime execution provider to time with (default cpu)", text, "NAME")
-    threads: int | None = _serving("the threads that the runtime may use (default 1)", count, "N")
-
-    def applied_to(self, objective: Objective) -> Objective:
-        return replace(objective, **{name: value for name, value in self.given().items() if hasattr(objective, name)})
-
-
-@dataclass(frozen=True, kw_only=True)
 class ServingOptions(ServingLimits):
-    latency_weight: float | None = _serving(
+    latency_weight: float | None = serving_option(
         "the exponent of latency in the reward, such as -0.07; 0 only measures it",
         exponent,
         "W",

@@ -11,10 +11,9 @@ from nas.common.files import PathLike
 from nas.common.options import DeviceOptions, option
 from nas.common.units import boolean, number, path, positive, positive_amount, share, whole_number
 from nas.costs.reward import Objective
-from nas.timing.serving import ServingLimits
+from nas.costs.serving_limits import ServingLimits, serving_option
 
 _recipe = partial(option, group="the recipe")
-_limit = partial(option, group="the cost of serving the model")
 
 
 def _or_auto(read: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -45,11 +44,11 @@ class TrainOptions(ServingLimits, DeviceOptions):
     unlabelled: PathLike | None = option(
         "a folder or archive of more pictures, which the teacher labels", path, "PATH", is_path=True
     )
-    max_params: float | None = _limit(
+    max_params: float | None = serving_option(
         "the most parameters, such as 500k. Any of these limits prunes the network as it trains", positive_amount, "N"
     )
-    max_step_ms: float | None = _limit("the longest that a training step may take", positive, "MS")
-    profile: PathLike | None = _limit(
+    max_step_ms: float | None = serving_option("the longest that a training step may take", positive, "MS")
+    profile: PathLike | None = serving_option(
         "predict latency for the machine that this profile was made on; see `nas profile`", path, "FILE", is_path=True
     )
     seed: int = option("the random seed (default 0)", units.within(whole_number, 0, 2**63 - 1), "N", default=0)

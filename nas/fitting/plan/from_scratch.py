@@ -37,9 +37,8 @@ def next_in_race(state: State) -> Measure | Train | None:
 
 def _needs_parent(state: State) -> bool:
     """A later round trains another only if it has much more time."""
-    earlier = sum(job.seconds for job in state.record.jobs if job.round < state.record.round)
     has_one = any(model.kind == "stock" for model in state.record.models)
-    return not has_one or state.seconds_left + state.spent() >= c.WORTH_ANOTHER_CHAIN * earlier
+    return not has_one or state.seconds_left + state.spent() >= c.WORTH_ANOTHER_CHAIN * state.spent_in_earlier_rounds
 
 
 def _is_affordable(state: State, network: Architecture, slack: float = 1) -> bool:

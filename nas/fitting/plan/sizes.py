@@ -1,11 +1,12 @@
 """L, M and S: one chain, in which each is pruned from the one before."""
 
+from nas.architecture.value import Architecture
 from nas.fitting.plan import constants as c
 from nas.fitting.plan import pruning
 from nas.fitting.plan.pruning import Source
 from nas.fitting.plan.state import State
 from nas.runs.fit_jobs import Load, Search, Train
-from nas.runs.fit_record import PARENT_SEARCH
+from nas.runs.fit_record import PARENT_SEARCH, FittedModel
 
 
 def search_for_parent(state: State) -> Search | None:
@@ -17,8 +18,7 @@ def search_for_parent(state: State) -> Search | None:
 def parent_of_sizes(state: State) -> Source | Load | None:
     record, networks = state.record, state.estimates.networks
     if record.donor is None:
-        trained = [model for model in record.models if model.kind == "stock" and _is_ours(state, model.name)]
-        best = max(trained, key=lambda model: (model.accuracy, model.seconds), default=None)
+        best = max(_unpruned(state), key=lambda model: (model.accuracy, model.macs), default=None)
         return Source(best.name, state.estimates.architecture(best.name)) if best else None
     if record.searched_parent:
         return Source(record.donor, record.searched_parent)
@@ -27,14 +27,22 @@ def parent_of_sizes(state: State) -> Source | Load | None:
     return pruning.donor_as_parent(state, donor) if donor in networks else Load(step="size", name=donor)
 
 
-def _is_ours(state: State, name: str) -> bool:
-    """An earlier release also trained a ResNet, which cannot be pruned."""
-    return hasattr(state.estimates.networks[name], "stages")
+def _unpruned(state: State) -> list[FittedModel]:
+    """The networks of our own stages that were trained from scratch, also by an earlier release."""
+    pruned, networks = {job.name for job in state.record.jobs if job.choice}, state.estimates.networks
+    own = (model for model in state.record.students if isinstance(networks[model.name], Architecture))
+    return [model for model in own if not model.donor and model.name not in pruned]
+
+
+def _was_made_before(state: State) -> bool:
+    earlier = (job for job in state.record.jobs if job.round < state.record.round)
+    return any(job.step == "size" and job.kind == "Train" and not job.failed for job in earlier)
 
 
 def next_size(state: State) -> Load | Train | None:
     tried = state.past("size", "Train")
-    is_forced = not tried and (not state.within_limits or state.estimates.trials is not None)
+    is_asked_for = state.estimates.trials is not None and not _was_made_before(state)
+    is_forced = not tried and (is_asked_for or not state.within_limits)
     if not (tried or is_forced or _may_be_worthwhile(state)):
         return None
     parent = parent_of_sizes(state)
@@ -70,11 +78,10 @@ def _may_be_worthwhile(state: State) -> bool:
     """Before its parent is loaded. An earlier round's chain is made again only with more to go on."""
     if state.seconds_left < 4 * len(c.SIZE_COSTS) * state.estimates.fixed_seconds:
         return False
-    earlier = [job for job in state.record.jobs if job.round < state.record.round]
-    if not any(job.step == "size" and job.kind == "Train" and not job.failed for job in earlier):
+    if not _was_made_before(state):
         return True
     has_news = bool(state.past("teach", "Teach") or state.made("parent"))
-    return has_news or state.seconds_left >= c.WORTH_ANOTHER_CHAIN * sum(job.seconds for job in earlier)
+    return has_news or state.seconds_left >= c.WORTH_ANOTHER_CHAIN * state.spent_in_earlier_rounds
 
 
 def _ceilings(state: State, parent: Source) -> dict[str, float]:

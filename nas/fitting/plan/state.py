@@ -24,6 +24,10 @@ class State:
     def spent(self, step: Step | None = None) -> float:
         return sum(job.seconds for job in self.past(step))
 
+    @property
+    def spent_in_earlier_rounds(self) -> float:
+        return sum(job.seconds for job in self.record.jobs if job.round < self.record.round)
+
     def made(self, step: Step) -> list[FittedModel]:
         """The models that this step has added in this round."""
         return [model for job in self.past(step, "Train") if (model := self.record.find(job.name))]

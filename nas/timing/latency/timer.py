@@ -10,6 +10,7 @@ from nas.architecture.value import Architecture
 from nas.blocks.block import Block
 from nas.common.errors import allowed, import_extra, require
 from nas.common.progress import warn_once
+from nas.costs.serving_limits import ServingLimits
 from nas.costs.timed import Timed
 from nas.device.cpu import cpu_name
 from nas.export.layers import can_write
@@ -22,7 +23,6 @@ from nas.models.build import build_model
 from nas.runs.conditions import Serving, Workload
 from nas.timing.doubt import is_doubtful, latency_counts
 from nas.timing.latency import measure
-from nas.timing.serving import ServingLimits
 from nas.timing.timer import Timings
 
 _FOR_A_GPU = "For CUDA, uninstall onnxruntime, and install the onnx-gpu extra in place of onnx"
