@@ -1,8 +1,9 @@
-"""What the checks for near-copies and for harmful augmentation find in each DATA, and how long they take.
+"""What the checks for related pictures and for harmful augmentation find in each DATA, and how long they take.
 
-`ratio` is the longest of those times over 5 minutes. It counts thumbnails on one thread, though decoding uses all.
+`ratio` is the longest of those times over 20 seconds. It counts thumbnails on one thread, though decoding uses all.
 """
 
+import tempfile
 import time
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from nas import DataOptions
 from nas.data.dataset import load
 from nas.data.discovery import discover
 from nas.data.invariance import harmed_outputs
-from nas.data.pictures.near_copies import near_copies, sketch
+from nas.data.pictures.thumbnails import thumbnail_of
+from nas.data.relatives.finding import find_relatives
 from nas.data.summary import summarise
 
 parser = common.parser(__doc__)
@@ -25,12 +27,19 @@ def check(path):
     catalog = discover(path, DataOptions())
     data = load(catalog, DataOptions(), shape := catalog.survey.shape(None, 224, None))
     pictures, started = list(map(catalog.pictures.open, range(len(data.labels)))), time.perf_counter()
-    thumbnails, hashes = zip(*map(sketch, pictures), strict=True)
-    near_copies(np.stack(thumbnails), np.array(hashes, np.uint64), data.labels, data.labels)
+    list(map(thumbnail_of, pictures))
+    with tempfile.TemporaryDirectory() as cache:
+        sets, signatures = find_relatives(data.decoded, np.arange(len(pictures)), data.labels, True, Path(cache))
     harmed = harmed_outputs(data, shape)
-    return {"seconds": time.perf_counter() - started, "near_copies": summarise(data).near_copies, "harmed": harmed}
+    return {
+        "seconds": time.perf_counter() - started,
+        "near_copies": summarise(data).near_copies,
+        "largest_set": int(np.bincount(sets).max()),
+        "with_signature": float(signatures.any(axis=1).mean()),
+        "harmed": harmed,
+    }
 
 
 found = {path.name: check(path) for path in arguments.data}
-result = {"ratio": max(each["seconds"] for each in found.values()) / 300, **found}
+result = {"ratio": max(each["seconds"] for each in found.values()) / 20, **found}
 common.finish(arguments, result, "\n".join(f"{name}: {each}" for name, each in found.items()))

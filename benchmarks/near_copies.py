@@ -1,8 +1,8 @@
 """The near-copy check: how its time grows, and how many planted copies it finds.
 
 The pictures are random crops of a quarter of DATA's photos, at 64 px. One in twenty has a copy, which is re-encoded,
-brightened, cropped by up to a tenth, or mirrored. `ratio` is the time for --pictures over that for a tenth of them,
-from the decoded pictures to the sets of copies.
+brightened, cropped by up to a tenth, mirrored or turned. `ratio` is the time for --pictures over that for a tenth of
+them, from the decoded pictures to the sets of copies and the signatures.
 """
 
 import io
@@ -13,7 +13,9 @@ import common
 import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
-from nas.data.pictures.near_copies import near_copies, sketch
+from nas.data.pictures.thumbnails import thumbnail_of
+from nas.data.relatives.near_copies import near_copies
+from nas.data.relatives.signatures import signatures_of
 
 parser = common.parser(__doc__)
 parser.add_argument("data", metavar="DATA", type=Path, help="a folder with a folder of JPEG photos for each class")
@@ -36,6 +38,7 @@ CHANGES = {
     "brightened": lambda image: ImageEnhance.Brightness(image).enhance(rng.uniform(0.8, 1.2)),
     "cropped": lambda image: image.crop((*rng.uniform(0, 3.2, 2), *rng.uniform(60.8, 64, 2))),
     "mirrored": ImageOps.mirror,
+    "turned": lambda image: image.rotate(90),
 }
 
 
@@ -54,8 +57,8 @@ def check(count):
         classes[np.r_[sources, sources[:planted]]],
         time.process_time(),
     )
-    thumbnails, hashes = zip(*map(sketch, arrays), strict=True)
-    sets = near_copies(np.stack(thumbnails), np.array(hashes, np.uint64), labels, labels)
+    thumbnails = np.stack(list(map(thumbnail_of, arrays)))
+    signatures_of(thumbnails, sets := near_copies(thumbnails, labels))
     found = sets[:planted] == sets[-planted:]
     recall = {name: found[n :: len(CHANGES)].mean() for n, name in enumerate(CHANGES)}
     return {"pictures": count, "seconds": time.process_time() - started, "found": recall}

@@ -119,7 +119,9 @@ def test_nodes_share_a_study_through_a_restart_and_a_death(nas, server, pictures
     assert "not this database's study" in nas.error(*commands[0], "--study", "another")
 
 
-@pytest.mark.parametrize(("file", "name"), [("study-v1.sql", "sample"), ("study-v2.sql", "sample-v2"), ("study-v4.sql", "sample-v4")])
+@pytest.mark.parametrize(
+    ("file", "name"), [("study-v1.sql", "sample"), ("study-v2.sql", "sample-v2"), ("study-v4.sql", "sample-v4")]
+)
 def test_the_kept_samples_of_a_database_open(server, tmp_path, file, name):
     study = open_study(server, name)
     study.database.run((SAMPLES / file).read_text())

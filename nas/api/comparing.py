@@ -16,7 +16,7 @@ from nas.common.files import PathLike
 from nas.common.progress import log
 from nas.data.discovery import DataSource
 from nas.data.options import DataOptions
-from nas.inference.evaluating import held_out
+from nas.inference.evaluating import held_out, shared_classes
 from nas.inference.predictors import is_exported
 from nas.runs.comparison import Comparison, Row, differences
 from nas.runs.conditions import Conditions
@@ -97,13 +97,19 @@ def _scored(
         if row.kind != "run"
     }
     own = next((load_model(row.name).record.data for row in rows if row.kind == "model"), None)
-    if data is None and own and (own.source == "demo" or Path(own.source).expanduser().exists()):
-        data, options = own.source, DataOptions.merged(DataOptions.from_flags(own.flags), options)
     if not models:
         return rows
-    if data is None or len({tuple(model.classes) for model in models.values()}) > 1:
-        warnings.append("pass --data to score the models" if data is None else "the models have different classes")
+    shared = shared_classes(list(models.values()))
+    require(bool(shared) or data is None, "the models have no class in common, so --data cannot compare them")
+    if data is None and own and (own.source == "demo" or Path(own.source).expanduser().exists()):
+        data, options = own.source, DataOptions.merged(DataOptions.from_flags(own.flags), options)
+    if data is None or not shared:
+        warnings.append("pass --data to score the models" if shared else "the models have no class in common")
         return rows
+    if others := sorted({name for model in models.values() for name in model.classes} - set(shared)):
+        warnings.append(
+            f"only the classes that all the models know are scored, which leaves out {', '.join(others[:5])}"
+        )
     pictures = held_out(list(models.values()), data, options)
     scores, first = {place: pictures.scores(model) for place, model in models.items()}, min(models)
     balanced = any(model.balanced for model in models.values())

@@ -12,6 +12,7 @@ from nas.common import units
 from nas.common.errors import UserError
 from nas.common.files import PathLike, write_csv
 from nas.common.options import parsed
+from nas.common.overwriting import keeping_edits
 from nas.data.discovery import DataSource, source_name
 from nas.data.options import DataOptions
 from nas.runs.folders import lock_folder, output_folder
@@ -53,7 +54,8 @@ def write_outputs(result: SearchResult, with_family: bool = True) -> None:
     """A fit's search goes without S, M and L, since the fit has its own."""
     rows = [entry.as_row() for entry in sorted(result.trials, key=lambda entry: entry.number)]
     columns = list(dict.fromkeys(key for row in rows for key in row))
-    write_csv(result.folder / "trials.csv", columns, (list(map(row.get, columns)) for row in rows))
+    with keeping_edits(result.folder / "trials.csv"):
+        write_csv(result.folder / "trials.csv", columns, (list(map(row.get, columns)) for row in rows))
     if result.best is None:
         reasons = [entry.reason for entry in result.trials if entry.reason]
         raise UserError(f"no network could be trained within the limits. The last: {reasons[-1]}")

@@ -17,6 +17,7 @@ from nas.api.initial_weights import (
     load_pretrained,
     name_of,
     pixels_for,
+    refuse_dropped_classes,
     shape_for,
 )
 from nas.api.models import TrainedModel, load_model
@@ -34,6 +35,8 @@ from nas.data.discovery import DataSource, discover, source_name
 from nas.data.options import DataOptions
 from nas.data.pictures.survey import same_area
 from nas.device.runtime import unless_out_of_memory
+from nas.models import hub
+from nas.models.build import timm_spec
 from nas.runs.fit_result import model_in
 from nas.runs.folders import lock_folder, output_folder
 from nas.runs.model_record import ModelRecord
@@ -42,7 +45,7 @@ from nas.training.config import TrainOptions
 from nas.training.ranks import process_group
 from nas.training.recipe_files import RECIPE_KEYS, read_recipe, resolve_recipe
 from nas.training.run import run_training
-from nas.training.setup import Origins, check_resumed, set_up
+from nas.training.setup import Origins, check_flags_of_resumed, check_resumed, set_up
 from nas.training.step.distillation import Teacher
 
 _TOO_LARGE = "a batch does not fit in memory. Lower --resolution, or lower --batch-size and raise --accumulate"
@@ -92,6 +95,10 @@ def train(
         # A mistake in the recipe shows now, before any decoding.
         fit = resolve_recipe(values, at_resolution(spec, options.resolution), 10**9, False).fit
         earlier = earlier if earlier and (earlier.history or earlier.finished) else None
+        if earlier:
+            check_flags_of_resumed(earlier, options, keys, folder)
+        for name in filter(is_timm, () if earlier and earlier.finished else (start, teacher)):
+            hub.require_reachable(timm_spec(name).timm_name)
         roles: dict[str, Any] = {"init": start, "teacher": teacher, "donor": donor and donor.name}
         models = {role: load_model(each) for role, each in roles.items() if ModelRecord.is_in(each)}
         taught_by = models["teacher"].record if "teacher" in models else None
@@ -105,6 +112,8 @@ def train(
         )
         images = load(catalog, data_options, shape, pixels=pixels)
         known = models["init"].record if "init" in models else None
+        if known and known.data.task == catalog.task and not (options.drop_classes or earlier):
+            refuse_dropped_classes(known.classes, images.classes)
         origins = Origins(
             pretrained=None if start is None else cache(partial(load_pretrained, start)),
             known_classes=known.classes if known and known.data.task == catalog.task else (),
@@ -148,7 +157,9 @@ def _fine_tuned(
     recipe["balanced"] = student.recipe.balanced
     own = resolve(teacher)
     size = student.spec.input.resized(same_area(own.resolution, student.spec.input.shape[1:])).resolution
-    if student.data.pixels == PixelFormat():  # it may be grey pictures, read as RGB for the student's sake
+    if (
+        replace(student.data.pixels, contrasting_ground=False) == PixelFormat()
+    ):  # it may be grey pictures, read as RGB for the student's sake
         reading = replace(reading, channels="rgb")
     return train(
         teacher,

@@ -82,6 +82,7 @@ class PixelFormat:
     full_depth: bool = False  # values are kept as floats in their own units, not as 8 bits
     bands: tuple[int, ...] = ()  # the channels that are used, from 0; all if empty
     no_data: float | None = None  # a value that stands for a missing one
+    contrasting_ground: bool = False  # transparency goes on a ground that the picture shows on, and not always on white
 
     @property
     def used_channels(self) -> int:
@@ -98,4 +99,5 @@ class PixelFormat:
     def __str__(self) -> str:
         kind = {1: "grey", 3: "RGB"}.get(self.channels, f"{self.channels} bands")
         used = f" (using {','.join(str(band + 1) for band in self.bands)})" if self.bands else ""
-        return f"{kind}{used} at {'full depth' if self.full_depth else '8 bits'}"
+        ground = " on a contrasting ground" if self.contrasting_ground else ""
+        return f"{kind}{used} at {'full depth' if self.full_depth else '8 bits'}{ground}"

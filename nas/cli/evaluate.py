@@ -29,7 +29,7 @@ def execute(values: flags.Values) -> Output:
     classes, pictures = found.classes, counted(found.pictures, f"{found.split} picture")
     if found.task != CLASSIFICATION:
         text = paragraphs(
-            f"On {pictures}:",
+            f"Its {TASKS[found.task].metric} is {found.text(found.accuracy)}, on {pictures}:",
             table(("metric", "value"), ((name, f"{value:.4g}") for name, value in found.metrics.items())),
             table((TASKS[found.task].outputs, "score"), ((name, f"{a:.1%}") for name, a in found.per_class.items())),
         )
@@ -44,7 +44,7 @@ def execute(values: flags.Values) -> Output:
         if name in found.per_class
     ]
     text = paragraphs(
-        f"Balanced accuracy {found.balanced_accuracy:.1%}, top-1 {found.metrics['accuracy']:.1%}, "
+        f"Balanced accuracy {found.text(found.balanced_accuracy or 0)}, top-1 {found.text(found.metrics['accuracy'])}, "
         f"top-5 {found.top5:.1%}, on {pictures}",
         f"Log loss {found.metrics['log_loss']:.3f}, calibration error {found.metrics['calibration_error']:.3f}",
         f"It never predicts {', '.join(found.ignored)}." * bool(found.ignored),

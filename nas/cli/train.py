@@ -34,10 +34,10 @@ def execute(values: flags.Values) -> Output | None:
     if is_secondary_rank():
         return None
     record, folder = trained.record, trained.folder
-    test = "" if record.test_accuracy is None else f", {record.test_accuracy:.1%} test"
+    test = "" if record.test_accuracy is None else f", {record.test_text} test"
     never = record.test.ignored[:5] if record.test else []
     lines = [
-        f"{folder}: {record.validation_accuracy:.1%} validation{test} {'balanced ' * record.recipe.balanced}"
+        f"{folder}: {record.validation_text} validation{test} {'balanced ' * record.recipe.balanced}"
         f"{TASKS[record.data.task].metric}, after {duration(record.seconds)} on {record.conditions}.",
         *_what_pruning_did(record),
         *[f"It is not fit for use on {', '.join(never)}, which it never predicts."] * bool(never),

@@ -2,12 +2,15 @@
 
 import hashlib
 import re
-from collections.abc import Callable
-from contextlib import suppress
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 from nas.common.errors import require
 from nas.common.files import default_cache, write_text
+from nas.common.progress import log
 
 _SIGNATURE = "# Written by stepnas, which will not replace this file once you edit it. Checksum: "
 _PEEK_BYTES = 2**24
@@ -68,3 +71,20 @@ def refuse_to_destroy(path: Path, kind: Recogniser, force: bool = False) -> None
         f"{path} exists, and is not an unedited file that this command wrote. Choose another --out, or pass --force "
         "to replace it",
     )
+
+
+@contextmanager
+def keeping_edits(path: Path) -> Iterator[None]:
+    """For rewriting a table in one of our own folders. If the user has changed it, their version is kept beside it."""
+    mark = path.with_name(f".{path.name}.sha256")
+    if path.is_file() and not (mark.is_file() and mark.read_bytes() == _checksum(path).encode()):
+        names = (f"{path.stem}-edited{f'-{number}' if number > 1 else ''}{path.suffix}" for number in count(1))
+        kept = next(path.with_name(name) for name in names if not path.with_name(name).exists())
+        shutil.copyfile(path, kept)
+        log.warning("%s may hold your edits, so it is kept as %s", path, kept.name)
+    yield
+    write_text(mark, _checksum(path))
+
+
+def _checksum(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()

@@ -128,9 +128,11 @@ class Catalog:
     splits: list[str]  # TRAIN wherever the user gave none
     groups: list[str] | None = None
     group_column: str | None = None
+    marked_for_training: list[bool] | None = None  # if the user has left the other pictures unassigned
     unlabelled: int = 0
     ignored: int = 0
     missing: list[SkippedFile] = field(default_factory=list)
+    first_missing: dict[str, str] = field(default_factory=dict)  # of those, the first with each label
     left_out: list[SkippedFile] = field(default_factory=list)  # on purpose, so --strict allows them
     doubts: list[Doubt] = field(default_factory=list)
     task: str | None = None  # where the form of the labels settles it

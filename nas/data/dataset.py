@@ -5,26 +5,26 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
 from nas.architecture.input import InputSpec, PixelFormat
 from nas.common.errors import UserError, allowed, require
-from nas.common.files import replacing
-from nas.data.catalog import SEPARATOR, SPLITS, TRAIN, VALIDATION, Catalog
+from nas.common.units import is_none
+from nas.data.catalog import SEPARATOR, SPLITS, TEST, TRAIN, VALIDATION, Catalog
 from nas.data.labels.targets import parts
 from nas.data.options import DataOptions
-from nas.data.pictures.cache import Decoded, decode, refuse_skipped
-from nas.data.pictures.cache_folders import cache_folder
-from nas.data.pictures.near_copies import near_copies
+from nas.data.pictures.cache import Decoded, PictureChangedError, decode, refuse_skipped
 from nas.data.pictures.normalisation import pixel_statistics
 from nas.data.pictures.pixels import Shape
-from nas.data.seen import NOTHING, Seen, group_digest
+from nas.data.relatives.finding import find_relatives
+from nas.data.relatives.sets import joined
+from nas.data.relatives.signatures import is_recognised
+from nas.data.seen import NOTHING, Seen, group_digest, marks_of, united
 from nas.data.splits import inseparable_units, shuffled_by_content, stratified_subset, with_copies_together
 from nas.runs.data_record import SkippedFile, Statistics
-from nas.tasks import CLASSIFICATION, MULTILABEL, TASKS
+from nas.tasks import CLASSIFICATION, MULTILABEL, REGRESSION, TASKS
 from nas.tasks.regression import needs_float64
 from nas.tasks.task import Task
 
@@ -46,6 +46,7 @@ class Examples:
     labels: np.ndarray  # class numbers, or a row of targets for each picture
     shape: Shape
     task: Task = TASKS[CLASSIFICATION]
+    units: np.ndarray | None = None  # as Dataset.units
 
     @property
     def input(self) -> InputSpec:
@@ -58,7 +59,8 @@ class Examples:
         return np.asarray(self.store[self.rows[positions]])
 
     def part(self, positions: slice | np.ndarray) -> "Examples":
-        return replace(self, rows=self.rows[positions], labels=self.labels[positions])
+        units = None if self.units is None else self.units[positions]
+        return replace(self, rows=self.rows[positions], labels=self.labels[positions], units=units)
 
     def in_memory(self) -> "Examples":
         """For a process that cannot see the cache."""
@@ -75,7 +77,8 @@ class Dataset:
     labels: np.ndarray  # for each picture of the catalog: its class, or whatever else splits are stratified by
     targets: np.ndarray  # what the network learns. For classification these are the labels
     splits: dict[str, np.ndarray]  # indices into the catalog
-    copies: np.ndarray  # for each picture, the number of its set of near-copies
+    copies: np.ndarray  # for each picture, the number of its set of near-copies and frames of one clip
+    signatures: np.ndarray
     seen_before: Seen = NOTHING  # by the models that this training starts or learns from
 
     @property
@@ -129,32 +132,39 @@ class Dataset:
         return replace(shape._replace(pixels=self.pixels).input, value_range=self.statistics.value_range)
 
     @cached_property
-    def marks(self) -> np.ndarray:
-        """For each picture, the digests by which it is recognised: its own, and its group's."""
+    def _group_digests(self) -> np.ndarray:
+        """A picture in no group has its own digest here."""
         groups = self.catalog.groups or [""] * len(self.digests)
         by_name = {name: group_digest(str(self.catalog.group_column), name) for name in set(groups) - {""}}
-        return np.column_stack(
-            [
-                self.digests,
-                np.array([by_name.get(g, own) for g, own in zip(groups, self.digests, strict=True)], np.uint64),
-            ]
-        )
+        return np.array([by_name.get(group, own) for group, own in zip(groups, self.digests, strict=True)], np.uint64)
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        """For each picture, a number that it shares with its relatives and its group. Units are independent."""
+        return joined(self._group_digests, self.copies)
+
+    def _marks(self, indices: np.ndarray) -> np.ndarray:
+        return united(marks_of(self.digests[indices], self.signatures[indices]), marks_of(self._group_digests[indices]))
 
     def unseen(self, indices: np.ndarray, seen: np.ndarray) -> np.ndarray:
-        is_seen = np.isin(self.marks, seen).any(axis=1)
+        is_seen = np.isin(self.digests, seen[:, 0]) | np.isin(self._group_digests, seen[:, 0])
         return indices[~np.isin(self.copies[indices], self.copies[is_seen])]
 
     def recognise(self, seen: np.ndarray, pixels: PixelFormat) -> np.ndarray:
-        """Add this data's digests for the pictures in `seen`, which a model read in another pixel format."""
-        if replace(pixels, bands=()) == replace(self.pixels, bands=()):
-            return seen
-        facts = decode(self.catalog.pictures, self.decoded.indices, pixels, None, self.options.cache).facts
-        return np.union1d(seen, self.digests[facts["decoded"] & np.isin(facts["digest"], seen)])
+        """Add this data's digests for the pictures in `seen` that have been saved again, or are read in another way."""
+        facts = self.decoded.facts
+        if replace(pixels, bands=()) != replace(self.pixels, bands=()):
+            facts = decode(self.catalog.pictures, self.decoded.indices, pixels, None, self.options.cache).facts
+        is_seen = facts["decoded"] & np.isin(facts["digest"], seen[:, 0])
+        # Those that are here as they were have had their copies found already.
+        others, elsewhere = np.flatnonzero(facts["decoded"] & ~is_seen), seen[~np.isin(seen[:, 0], facts["digest"])]
+        is_seen[others] = is_recognised(facts["thumbnail"][others], elsewhere[:, 1:])
+        return united(seen, marks_of(self.digests[is_seen]))
 
     @cached_property
     def seen(self) -> Seen:
         """The pictures and groups that a model has seen once it is trained on this data."""
-        return self.seen_before | Seen(*(self.marks[self.splits[split]].ravel() for split in (TRAIN, VALIDATION)))
+        return self.seen_before | Seen(self._marks(self.splits[TRAIN]), self._marks(self.splits[VALIDATION]))
 
     def unleaked(self, split: str) -> np.ndarray:
         """The split's pictures that were not trained on or, for the test split, validated on. There may be none."""
@@ -182,9 +192,12 @@ class Dataset:
         if key not in self._whole and 2 * len(indices) > len(pictures):  # one cache then serves every split and command
             self._whole[key] = decode(pictures, self.decoded.indices, self.pixels, shape, self.options.cache)
         if (store := self._whole.get(key)) is None or not store.facts["decoded"][indices].all():
-            store = decode(pictures, np.sort(indices), self.pixels, shape, self.options.cache, strict=True)
+            store = decode(pictures, np.sort(indices), self.pixels, shape, self.options.cache)
             rows = np.searchsorted(store.indices, indices)
-        return Examples(store, rows, self.targets[indices], shape, self.task)
+        is_changed = ~store.facts["decoded"][rows] | (store.facts["digest"][rows] != self.digests[indices])
+        if is_changed.any() and (pictures.origin or store.skipped):  # a torch Dataset may augment as it is read
+            raise PictureChangedError(pictures.name(int(indices[is_changed][0])))
+        return Examples(store, rows, self.targets[indices], shape, self.task, self.units[indices])
 
     @cached_property
     def _whole(self) -> dict[tuple[InputSpec, str], Decoded]:
@@ -210,6 +223,7 @@ def load(
     readable, digests = np.asarray(decoded.facts["decoded"]), np.asarray(decoded.facts["digest"])
     if not readable.any():
         raise UserError(f"no picture can be read. The first: {decoded.skipped[0].path}: {decoded.skipped[0].reason}")
+    _refuse_lost_classes(catalog, decoded)
     given = np.array([SPLITS.index(split) for split in catalog.splits], np.int8)
     if not classes and not (given[readable] == 0).any():
         given[:] = 0
@@ -230,39 +244,48 @@ def load(
     order = shuffled_by_content(digests, labels, options.split_seed)
     order = order[readable[order]]
     splits = {split: order[given[order] == number] for number, split in enumerate(SPLITS)}
-    copies = _copies(decoded, order, labels, targets, options.cache)
+    copies, signatures = find_relatives(decoded, order, labels, not is_none(options.group or ""), options.cache)
     if not classes:
-        units = inseparable_units(digests, catalog.groups)
+        units, pool = inseparable_units(digests, catalog.groups), splits[TRAIN]
+        # What the user has marked for training is never held out, and nor are its relatives.
+        together = joined(units, copies)
+        is_kept = np.isin(together[pool], together[np.flatnonzero(catalog.marked_for_training or ())])
+        splits[TRAIN] = pool if is_kept.all() else pool[~is_kept]
         splits = with_copies_together(splits, labels, units, copies, digests, options.validation)
+        splits[TRAIN] = pool[~np.isin(pool, np.r_[splits[VALIDATION], splits[TEST]])]
         require(
             len(splits[VALIDATION]) > 0 and len(splits[TRAIN]) > 1,
             "there are too few different pictures or groups to hold any out. Give each class at least 3",
         )
-    return Dataset(catalog, options, decoded, names, labels, targets, splits, copies)
-
-
-def _copies(decoded: Decoded, readable: np.ndarray, labels: np.ndarray, targets: np.ndarray, cache: Path) -> np.ndarray:
-    """Each different picture is compared once, in the order of its digest, so that paths and seeds play no part."""
-    facts = np.asarray(decoded.facts)
-    _, first, same = np.unique(facts["digest"][readable], return_index=True, return_inverse=True)
-    rows, copies = readable[first], np.full(len(facts), len(readable))  # one set for the unreadable
-    kinds = np.unique(targets[rows], axis=0, return_inverse=True)[1].ravel()
-    stamp = hashlib.sha256(facts["digest"][rows].tobytes() + kinds.tobytes()).hexdigest()
-    with cache_folder(cache, f"near-copies {decoded.pictures.origin}", stamp) as folder:
-        if not (file := folder / "sets.npy").exists():
-            with replacing(file) as draft:
-                np.save(draft, near_copies(facts["thumbnail"][rows], facts["hashes"][rows], kinds, labels[rows]))
-        copies[readable] = np.load(file)[same]
-    return copies
+    return Dataset(catalog, options, decoded, names, labels, targets, splits, copies, signatures)
 
 
 def _decode_all(catalog: Catalog, options: DataOptions, shape: Shape | None, pixels: PixelFormat | None) -> Decoded:
+    """A format that was guessed from a sample is corrected, if it would lose something of any other picture."""
     format, indices = pixels or catalog.survey.pixels(options, catalog.holds_8_bits), np.arange(len(catalog.pictures))
-    decoded = decode(catalog.pictures, indices, format, shape, options.cache, options.strict)
-    is_guessed_grey = format == PixelFormat(1) and not pixels and not options.channels
-    if is_guessed_grey and (decoded.facts["channels"] >= 3).any():  # the sample missed the colour pictures
-        return decode(catalog.pictures, indices, PixelFormat(), shape, options.cache, options.strict)
-    return decoded
+    decoded, needed = decode(catalog.pictures, indices, format, shape, options.cache, options.strict), format
+    if format == PixelFormat(1) and not options.channels and (decoded.facts["channels"] >= 3).any():
+        needed = PixelFormat()
+    if format.is_viewable and decoded.facts["vanishes_on_white"].any():
+        needed = replace(needed, contrasting_ground=True)
+    if pixels or needed == format:
+        return decoded
+    return decode(catalog.pictures, indices, needed, shape, options.cache, options.strict)
+
+
+def _refuse_lost_classes(catalog: Catalog, decoded: Decoded) -> None:
+    readable = np.asarray(decoded.facts["decoded"])
+    if readable.all() or catalog.task == REGRESSION:
+        return
+    kept = {label for index in np.flatnonzero(readable) for label in parts(catalog.labels[index])}
+    reasons = {entry.path: entry.reason for entry in decoded.skipped}
+    for index in np.flatnonzero(~readable).tolist():
+        for label in set(parts(catalog.labels[index])) - kept:
+            name = catalog.pictures.name(index)
+            raise UserError(
+                f"no picture of the class {label!r} can be read, such as {name}: {reasons[name]}. "
+                "Convert them, or remove the class"
+            )
 
 
 def _label_sets(

@@ -9,10 +9,11 @@ from nas.common.units import is_none
 from nas.data.catalog import SPLITS, Catalog, concatenate, split_named
 from nas.data.labels.arrays import label_arrays
 from nas.data.labels.layout import label_listing
-from nas.data.labels.targets import with_task
+from nas.data.labels.targets import is_missing, one_spelling, with_task
 from nas.data.options import DataOptions
 from nas.data.sources.listing import Listing
 from nas.data.sources.readers import read
+from nas.tasks import CLASSIFICATION
 
 # A path or "demo"; (pictures, labels); a mapping with the keys of an .npz; a torch Dataset; or a
 # mapping from train, validation and test to any of those.
@@ -28,8 +29,20 @@ def discover(source: DataSource, options: DataOptions, classes: Collection[str] 
     catalog = with_task(_labelled(source, options, classes), options.task)
     has_groups = catalog.groups is not None or is_none(options.group or "none")
     require(has_groups, "--group names a column, so it needs a labels file")
+    if not classes and catalog.task == CLASSIFICATION:
+        _refuse_missing_classes(catalog)
     catalog.source = source_name(source)
     return catalog
+
+
+def _refuse_missing_classes(catalog: Catalog) -> None:
+    spelling = one_spelling([*catalog.labels, *catalog.first_missing])[0] if catalog.first_missing else {}
+    there = {spelling[label] for label in catalog.labels if label in spelling}
+    for label, picture in catalog.first_missing.items():
+        require(
+            spelling[label] in there or is_missing(label),
+            f"every picture of the class {label!r} is missing, such as {picture}. Add them, or remove their rows",
+        )
 
 
 def _labelled(source: DataSource, options: DataOptions, classes: Collection[str]) -> Catalog:

@@ -63,7 +63,8 @@ def keys_for(images: Dataset, shape: Shape) -> dict[str, float]:
 def harmed_outputs(images: Dataset, shape: Shape) -> dict[str, str]:
     """For each kind that harms any, the class, label or target that suffers most surely."""
     train = images.splits[TRAIN]
-    train = train[np.sort(np.unique(images.copies[train], return_index=True)[1])]
+    kinds = np.c_[images.copies[train], images.labels[train]]  # a mirror image with another label is the best evidence
+    train = train[np.sort(np.unique(kinds, axis=0, return_index=True)[1])]
     train = train[np.argsort(places_in_class(images.labels[train]), kind="stable")[:_PICTURES]]
     examples = images.select(train, images.decoded.shape or shape)
     size = min(examples.shape.size, same_area(_SIZE, shape.aspect))
@@ -73,6 +74,7 @@ def harmed_outputs(images: Dataset, shape: Shape) -> dict[str, str]:
     targets = (F.one_hot(targets, len(images.classes)) if targets.ndim == 1 else targets).double()
     targets = ((targets - targets.mean(0)) / targets.std(0).clamp_min(1e-30)).float()
     plain, harmed = Augmentation(size=size, flip=False, shift=0), dict[str, str]()
+    is_odd = torch.from_numpy(places_in_class(images.labels[train]) % 2 == 1)
     factor, floor = _ALLOWED_FOR_TARGETS if images.task.name == REGRESSION else _ALLOWED_FOR_CLASSES
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)
@@ -85,9 +87,25 @@ def harmed_outputs(images: Dataset, shape: Shape) -> dict[str, str]:
             allowed = (factor - 1) * before.mean(0) + floor
             if images.task.name != REGRESSION:
                 allowed = allowed.minimum(kind.tolerated * (1 - before.mean(0)).clamp_min(_LEAST_EXPLAINED))
-            sureness = (rise.mean(0) > allowed) * rise.mean(0) / (rise.std(0) + 1e-9) * len(rise) ** 0.5
-            harmed |= {name: images.classes[int(sureness.argmax())]} if sureness.max() > _SURE else {}
+            if (output := _most_harmed(rise, allowed, is_odd)) is not None:
+                harmed[name] = images.classes[output]
     return harmed
+
+
+def _most_harmed(rise: Tensor, allowed: Tensor, is_odd: Tensor) -> int | None:
+    """`rise` is in each picture's squared error, for each output."""
+    sureness = _sureness(rise, allowed)
+    if sureness.max() > _SURE:
+        return int(sureness.argmax())
+    # Among many classes, each has too few pictures to be sure of. Half of them pick suspects, and the rest judge those.
+    suspects = rise[~is_odd].mean(0) > allowed
+    together = rise[is_odd][:, suspects].sum(1, keepdim=True)
+    return int(sureness.argmax()) if _sureness(together, allowed[suspects].sum()) > _SURE else None
+
+
+def _sureness(rise: Tensor, allowed: Tensor) -> Tensor:
+    """In standard errors, or 0 where the mean rise is allowed."""
+    return (rise.mean(0) > allowed) * rise.mean(0) / (rise.std(0) + 1e-9) * len(rise) ** 0.5
 
 
 class _PatchFeatures:

@@ -7,7 +7,7 @@ import numpy as np
 
 from nas.common.errors import require
 from nas.data.catalog import TEST, TRAIN, VALIDATION
-from nas.data.pictures.near_copies import connected
+from nas.data.relatives.sets import connected, joined
 
 HELD_OUT_SHARE = 0.15
 MAX_HELD_OUT = 25_000
@@ -56,20 +56,21 @@ def with_copies_together(
     digests: np.ndarray,
     validation: float | None,
 ) -> dict[str, np.ndarray]:
-    """Complete the splits. Each set of near-copies then follows one of its members, so no other picture moves."""
+    """Complete the splits. Each set of relatives then follows one of its members, so no other picture moves."""
     splits, pool, place = complete_splits(given, labels, units, validation), given[TRAIN], np.zeros(len(labels), int)
     for number, indices in enumerate(splits.values()):
         place[indices] = number
-    joined = connected(2 * len(units), units[pool], len(units) + copies[pool])[units]
+    together = units.copy()
+    together[pool] = joined(units[pool], copies[pool])
     by_digest = pool[np.argsort(digests[pool], kind="stable")]  # not the shuffled order, whose first are held out
-    sets, leaders = np.unique(joined[by_digest], return_index=True)
-    place = place[by_digest[leaders]][np.searchsorted(sets, joined[pool])]
+    sets, leaders = np.unique(together[by_digest], return_index=True)
+    place = place[by_digest[leaders]][np.searchsorted(sets, together[pool])]
     moved = {
         split: given[split] if split != TRAIN and len(given[split]) else pool[place == number]
         for number, split in enumerate(splits)
     }
     keeps_classes = all(set(labels[moved[split]]) >= set(labels[splits[split]]) for split in splits)
-    return moved if keeps_classes else complete_splits(given, labels, joined, validation)
+    return moved if keeps_classes else complete_splits(given, labels, together, validation)
 
 
 def _hold_out(pool: np.ndarray, labels: np.ndarray, units: np.ndarray, quota: np.ndarray, reserve: int) -> np.ndarray:

@@ -53,6 +53,7 @@ def summarise(data: Dataset, shape: Shape | None = None) -> DataSummary:
         statistics=data.statistics,
         missing_values=int(facts["missing"].sum()),
         leaks=leaks,
+        independent={split: len(np.unique(data.units[indices])) for split, indices in data.splits.items()},
         near_copies=len(np.unique(data.digests[used])) - len(np.unique(data.copies[used])),
     )
 
@@ -143,11 +144,12 @@ def _warnings(data: Dataset, duplicates: list[Duplicate]) -> list[str]:
     if absent := np.flatnonzero(_pictures_by_output(data, validation) == 0).tolist():
         names = ", ".join(data.classes[label] for label in absent[:5])
         warnings.append(f"{counted(len(absent), 'class has', 'classes have')} no validation picture to score: {names}")
-    if len(validation) < _SMALL_VALIDATION:
-        margin = min(100.0, 100 * 1.96 * math.sqrt(0.25 / len(validation)))
+    if (independent := len(np.unique(data.units[validation]))) < _SMALL_VALIDATION:
+        margin = min(100.0, 100 * 1.96 * math.sqrt(0.25 / independent))
+        groups = f" in {counted(independent, 'group')}" if independent < 0.9 * len(validation) else ""
         warnings.append(
-            f"{len(validation)} validation pictures measure accuracy only to ±{margin:.0f} points, too coarse to tell "
-            "similar networks apart. Add pictures or raise --validation"
+            f"{len(validation)} validation pictures{groups} measure accuracy only to ±{margin:.0f} points, too coarse "
+            "to tell similar networks apart. Add pictures or raise --validation"
         )
     if not len(data.splits[TEST]):
         warnings.append("there are too few pictures for a test split")
@@ -157,6 +159,9 @@ def _warnings(data: Dataset, duplicates: list[Duplicate]) -> list[str]:
 def announce(summary: DataSummary) -> None:
     log.info("Data: %s", summary.headline)
     if summary.near_copies:
-        log.info("Near-copies, which are never scored against each other: %d", summary.near_copies)
+        log.info(
+            "Near-copies and further frames of a clip, which are never scored against each other: %d",
+            summary.near_copies,
+        )
     for warning in summary.warnings:
         log.warning("%s", warning)

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from nas.common.errors import UserError
 from nas.common.progress import duration, log
+from nas.data.pictures.cache import PictureChangedError
 from nas.fitting.plan.estimates import Estimates
 from nas.fitting.plan.planner import next_job
 from nas.fitting.progress import FitProgress
@@ -37,7 +38,7 @@ def run_jobs(progress: FitProgress, worker: Worker) -> Done:
         try:
             result = worker.do(job, before, progress.seconds_left)
         except UserError as error:
-            if not _can_go_on_without(job, before):
+            if not can_go_on_without(job, before, error):
                 raise
             progress.note(f"{job.name} is left out: {str(error).split('. ')[0]}.")  # the rest names flags of `train`
             result = None
@@ -48,10 +49,13 @@ def run_jobs(progress: FitProgress, worker: Worker) -> Done:
     return job
 
 
-def _can_go_on_without(job: Job, record: FitRecord) -> bool:
-    """The other models are still worth having. But the user's own choices are not dropped in passing."""
-    is_first_donor = isinstance(job, Load) and job.name == record.donor
-    return not (is_first_donor or job.step == "search")
+def can_go_on_without(job: Job, record: FitRecord, error: UserError) -> bool:
+    """The other models are still worth having, unless the pictures or the disk are at fault."""
+    if isinstance(job, Load):
+        return job.name != record.donor
+    return job.step != "search" and not (
+        isinstance(error, PictureChangedError) or isinstance(error.__context__, OSError)
+    )
 
 
 def _with_result(record: FitRecord, job: Job, result: Result | None, seconds: float) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from nas.architecture.file import save_architecture
 from nas.architecture.value import Architecture
 from nas.common.errors import UserError
 from nas.common.files import write_csv
+from nas.common.overwriting import keeping_edits
 from nas.common.progress import log
 from nas.data.catalog import TRAIN
 from nas.device.runtime import unless_out_of_memory
@@ -17,7 +18,7 @@ from nas.fitting import teaching, training
 from nas.fitting.context import FitContext
 from nas.fitting.listing import listed
 from nas.fitting.plan.estimates import Estimates
-from nas.fitting.runner import Result
+from nas.fitting.runner import Result, can_go_on_without
 from nas.models.build import timm_spec
 from nas.runs.fit_jobs import Job, Load, Measure, Probe, Search, Teach, Train
 from nas.runs.fit_record import SUSPECTS, FitRecord, FittedModel, Suspect
@@ -53,8 +54,12 @@ class FitWorker:
         try:
             with unless_out_of_memory("a batch of it does not fit in memory"):
                 return self._do(job, record, seconds_left)
-        except UserError:
-            if isinstance(job, Probe | Teach | Train) and not record.find(job.name):
+        except UserError as error:
+            if (
+                isinstance(job, Probe | Teach | Train)
+                and can_go_on_without(job, record, error)
+                and not record.find(job.name)
+            ):
                 shutil.rmtree(self._fit.folder_for(job.name), ignore_errors=True)
             raise
         finally:
@@ -106,7 +111,8 @@ class FitWorker:
         suspects = find_suspects(fit.images, pictures, probe.left_out.logits)
         if not (suspects and (is_best or record.best_of([model, *record.students]) is model)):
             return Result(model)
-        write_csv(fit.folder / SUSPECTS, Suspect._fields[:-1], (each[:-1] for each in suspects))
+        with keeping_edits(fit.folder / SUSPECTS):
+            write_csv(fit.folder / SUSPECTS, Suspect._fields[:-1], (each[:-1] for each in suspects))
         return Result(model, {"suspects": [s for s in suspects[:_SUSPECTS_SHOWN] if s.predicted != s.label]})
 
     def _teach(self, job: Teach, record: FitRecord) -> Result:
@@ -130,7 +136,8 @@ class FitWorker:
         fit, folder = self._fit, self._fit.folder / job.name
         own = {"time": job.seconds, "donor": record.donor or "none", "balanced": record.balanced}
         limits = ("max_params", "max_step_ms", "max_latency_ms", "max_macs", "max_memory_mb", "cost_limits")
-        options = replace(SearchOptions.merged(fit.options, own), min_accuracy=None, **dict.fromkeys(limits))
+        given = {name: value for name, value in fit.options.given().items() if name not in (*limits, "min_accuracy")}
+        options = SearchOptions.merged(given, own)
         folder.mkdir(exist_ok=True)
         search = run_search(fit.images, fit.images.options, options, folder, "", time.time())
         winner = SearchResult(folder, search, search.plan.objective).winner

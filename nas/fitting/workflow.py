@@ -124,6 +124,8 @@ def _resumed(record: FitRecord, options: FitOptions, folder: Path) -> FitRecord:
     """A finished fit that is given more time begins another round."""
     if options.donor:
         refuse_changes(folder, changes({"--donor": " and ".join(record.donors) or "none"}, {"--donor": options.donor}))
+    if not record.finished and record.donor and is_timm(record.donor):  # before any picture is read
+        require_reachable(timm_spec(record.donor).timm_name)
     if options.teacher:
         record = replace(record, wanted_teacher=None if is_none(options.teacher) else options.teacher)
     budget = options.time or record.budget_seconds

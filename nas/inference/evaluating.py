@@ -16,8 +16,10 @@ from nas.data.discovery import DataSource, discover
 from nas.data.options import DataOptions
 from nas.data.pictures.cache import open_as
 from nas.data.pictures.decoding import UnreadableError
+from nas.data.seen import NO_MARKS
 from nas.inference.predictors import Predictor
 from nas.runs.model_record import Evaluation
+from nas.tasks import CLASSIFICATION, REGRESSION
 from nas.training.scoring import Scores
 
 
@@ -28,6 +30,7 @@ class HeldOut:
     images: Dataset
     split: str  # test or unseen
     indices: np.ndarray
+    scored: list[str]  # the classes, labels or targets that all the models know
 
     def outputs(self, model: Predictor) -> np.ndarray:
         pictures = self.images.catalog.pictures
@@ -38,23 +41,44 @@ class HeldOut:
             )
 
     def scores(self, model: Predictor) -> Scores:
-        return Scores(self.images.targets[self.indices], self.outputs(model), model.task)
+        """The dataset may have outputs that the model lacks, and in another order. Those are not scored."""
+        names, targets, outputs = self.images.classes, self.images.targets[self.indices], self.outputs(model)
+        if targets.ndim == 1:
+            places = np.array([model.classes.index(name) if name in self.scored else -1 for name in names])
+            targets = places[targets]
+        elif names != model.classes or self.scored != names:
+            outputs = outputs[:, list(map(model.classes.index, self.scored))]
+            targets = targets[:, list(map(names.index, self.scored))]
+        return Scores(targets, outputs, model.task, self.images.units[self.indices])
+
+
+def shared_classes(models: Sequence[Predictor]) -> list[str]:
+    if len({model.task.name for model in models}) > 1:
+        return []
+    return [name for name in models[0].classes if all(name in model.classes for model in models)]
 
 
 def held_out(models: Sequence[Predictor], data: DataSource, options: DataOptions, all_new: bool = False) -> HeldOut:
     """DATA's own test split if it has one, or else all of it, less what any of the models has seen."""
-    images = _load_for(models[0], data, options)
+    shared = shared_classes(models)
+    every = list(dict.fromkeys(name for model in models for name in model.classes))
+    images = _load_for(
+        replace(models[0], classes=shared if models[0].task.name == REGRESSION else every), data, options
+    )
     for entry in images.skipped[:5]:
         log.warning("skipped %s: %s", entry.path, entry.reason)
     has_test = len(images.splits[TEST]) > 0
     indices = images.splits[TEST] if has_test else np.concatenate(list(images.splits.values()))
+    if images.task.name == CLASSIFICATION:
+        indices = indices[np.isin(images.classes, shared)[images.labels[indices]]]
+        require(len(indices) > 0, f"none of these pictures is of a class that all the models know, such as {shared[0]}")
     seen = np.concatenate([_seen_by(model, images, has_test or all_new) for model in models])
     unseen = images.unseen(indices, seen)
     require(
         len(unseen) > 0,
         "the model has seen all of these pictures or their groups, so they give no accuracy. Give others",
     )
-    by_picture = np.count_nonzero(np.isin(images.digests[indices], seen))
+    by_picture = np.count_nonzero(np.isin(images.digests[indices], seen[:, 0]))
     if has_test and by_picture:
         log.warning("%d test pictures are left out, since the model has seen them", by_picture)
     if related := len(indices) - len(unseen) - by_picture:
@@ -64,7 +88,7 @@ def held_out(models: Sequence[Predictor], data: DataSource, options: DataOptions
             counted(related, "picture is", "pictures are"),
             groups,
         )
-    return HeldOut(images, TEST if has_test else "unseen", unseen)
+    return HeldOut(images, TEST if has_test else "unseen", unseen, shared)
 
 
 def _load_for(model: Predictor, data: DataSource, options: DataOptions) -> Dataset:
@@ -101,7 +125,7 @@ def _seen_by(model: Predictor, images: Dataset, is_declared_new: bool) -> np.nda
         "this machine has no record of the pictures that the model was trained on. Give data with a test split of its "
         "own, or pass --all-new to `nas evaluate` if it has seen none of these",
     )
-    return np.empty(0, np.uint64)
+    return NO_MARKS
 
 
 def evaluate_model(model: Predictor, data: DataSource, options: DataOptions, all_new: bool) -> Evaluation:

@@ -4,6 +4,7 @@ from nas.common.errors import UserError, import_extra
 
 _WEIGHTS = "model.safetensors"
 _TIMEOUT = 10.0
+_NOT_FOUND = 404
 
 
 def cached_weights(name: str) -> str | None:
@@ -17,7 +18,12 @@ def require_reachable(name: str) -> None:
     if config and config.hf_hub_id and not cached_weights(name):
         try:
             hub.get_hf_file_metadata(hub.hf_hub_url(config.hf_hub_id, _WEIGHTS), timeout=_TIMEOUT)
-        except hub.errors.HfHubHTTPError:
-            return  # it answered, and the download explains any refusal
+        except hub.errors.HfHubHTTPError as error:
+            status = getattr(error.response, "status_code", None)
+            if status != _NOT_FOUND:  # which leaves the download to find them in another file
+                raise UserError(
+                    f"timm could not fetch {name}, since Hugging Face, or a filter on this network, refuses the "
+                    f"request with status {status}"
+                ) from None
         except Exception as error:  # the HTTP library's own kinds, which differ between the client's versions
             raise UserError(f"timm could not fetch {name}, since Hugging Face cannot be reached: {error}") from None

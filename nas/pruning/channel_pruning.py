@@ -102,8 +102,13 @@ class ChannelPruning:
 
     def state(self) -> tuple[Tensor, str]:
         """For a checkpoint: the importances, and the rest as text."""
-        notes = {"widths": self._surgery.widths, "first_costs": self._first_costs, "costs": self.costs}
-        notes |= {"cut": [self._steps_since_cut, self._last_cut], "is_finished": self.is_finished}
+        notes = {
+            "widths": self._surgery.widths,
+            "first_costs": self._first_costs,
+            "costs": self.costs,
+            "cut": [self._steps_since_cut, self._last_cut],
+            "is_finished": self.is_finished,
+        }
         return self._importance.values, json.dumps(notes)
 
     def restore(self, importance: Tensor, text: str) -> None:

@@ -101,7 +101,7 @@ class Surgery:
     def _cut_linear_columns(self, linear: nn.Linear, kept: Tensor) -> None:
         """No batch norm follows a linear layer, so its bias takes over what the lost inputs gave on average."""
         if (mean := self._mean_inputs.get(linear)) is not None:
-            linear.bias += linear.weight @ mean.index_fill(0, kept, 0)
+            linear.bias.add_(linear.weight @ mean.index_fill(0, kept, 0))
             self._mean_inputs[linear] = mean[kept]
         self._select(linear, "weight", 1, kept)
         linear.in_features = len(kept)

@@ -1,5 +1,6 @@
 """Estimates with bootstrap intervals: how well rankings of networks agree, and how far two models differ."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ import numpy as np
 from nas.costs.timed import Timed
 
 _RESAMPLES = 999
+_A_HANDFUL = 100  # with more, an interval is within 10 points
 
 
 @dataclass(frozen=True)
@@ -59,3 +61,18 @@ def paired_difference(difference: float, own: Sequence[float], other: Sequence[f
     """Between two models' scores, given each one's on the same bootstrap samples of the same pictures."""
     margin = 1.96 * float(np.std(np.subtract(own, other), ddof=1))
     return Interval(difference, difference - margin, difference + margin)
+
+
+def share_interval(share: float, count: int) -> Interval:
+    """Wilson's, which has a width even at 100%."""
+    spread = 1.96**2 / count
+    centre, margin = share + spread / 2, math.sqrt(spread * (share * (1 - share) + spread / 4))
+    return Interval(share, (centre - margin) / (1 + spread), (centre + margin) / (1 + spread))
+
+
+def score_text(score: float, independent: int | None) -> str:
+    """As a headline gives it. A score on few pictures, or on few groups of them, comes with its 95% interval."""
+    if not independent or independent >= _A_HANDFUL:
+        return f"{score:.1%}"
+    interval = share_interval(min(1.0, max(0.0, score)), independent)
+    return f"{score:.1%} ({abs(interval.low):.0%} to {interval.high:.0%})"

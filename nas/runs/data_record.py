@@ -57,6 +57,12 @@ class DataSummary(Tabular):
     missing_values: int = 0  # NaN and no-data values, which were filled in
     leaks: list[str] = field(default_factory=list)  # the warnings that bear on every accuracy
     near_copies: int | None = None  # pictures that are an altered copy of another. Release 0.2 did not look
+    independent: dict[str, int] = field(
+        default_factory=dict
+    )  # in each split, counting a group or set of relatives once
+
+    def independent_in(self, split: str) -> int:
+        return self.independent.get(split, self.splits[split])
 
     @property
     def headline(self) -> str:
@@ -70,8 +76,10 @@ class DataSummary(Tabular):
     def changes_from(self, before: "DataSummary") -> list[str]:
         if before.fingerprint == self.fingerprint:
             return []
-        if before.near_copies is None and before.classes == self.classes:
-            return ["its pictures or splits differ (near-copies and groups now stay in one split)"]
+        if before.pixels != self.pixels and self.pixels.contrasting_ground:
+            return ["light shapes on transparency now go on a dark ground, which changes its pictures and splits"]
+        if before.near_copies != self.near_copies and before.classes == self.classes:
+            return ["its pictures or splits differ (near-copies, a clip's frames and groups now stay in one split)"]
         if before.headline != self.headline:
             return [f"the data was {before.headline}, now {self.headline}"]
         return ["the data has other pictures, labels or splits"]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from nas.common.progress import duration
 from nas.common.shell import command
-from nas.runs.agreement import Interval
+from nas.runs.agreement import Interval, score_text
 from nas.runs.fit_record import ONNX_FILE, FittedModel
 
 if TYPE_CHECKING:
@@ -48,7 +48,8 @@ def advice_at_chance(result: "FitResult") -> str:
 
 def _what_to_use(result: "FitResult") -> str:
     record, chosen, best = result.record, result.recommended, result.most_accurate
-    line = f"Recommended: {chosen.name}, with {chosen.accuracy:.1%} validation {record.metric}"
+    accuracy = score_text(chosen.accuracy, record.data.independent_in("validation") if record.data else None)
+    line = f"Recommended: {chosen.name}, with {accuracy} validation {record.metric}"
     if chosen.donor:
         line += f", from {chosen.donor} (licence: {chosen.licence or 'not stated'})"
     if bar := (result.objective or record.objective).min_accuracy:

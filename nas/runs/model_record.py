@@ -8,6 +8,7 @@ from nas.architecture.specs import ModelSpec
 from nas.architecture.value import Architecture
 from nas.common.display import Tabular
 from nas.costs.timed import Intervals
+from nas.runs.agreement import score_text
 from nas.runs.conditions import Conditions
 from nas.runs.data_record import DataSummary
 from nas.runs.folders import FolderRecord
@@ -67,6 +68,7 @@ class Answered:
 class Evaluation(Tabular):
     split: str
     pictures: int
+    independent: int | None = None  # of those pictures, counting each group and each set of relatives once
     accuracy: float  # the task's score A
     top5: float | None  # for classification only, as are the next and `confusion`
     balanced_accuracy: float | None
@@ -79,8 +81,11 @@ class Evaluation(Tabular):
     input: InputSpec | None = None
     ignored: list[str] = field(default_factory=list)  # classes that were never predicted
 
+    def text(self, score: float) -> str:
+        return score_text(score, self.independent or self.pictures)
+
     def _headline(self) -> str:
-        return f"{self.accuracy:.1%} {TASKS[self.task].metric} on {self.pictures:,} {self.split} pictures"
+        return f"{self.text(self.accuracy)} {TASKS[self.task].metric} on {self.pictures:,} {self.split} pictures"
 
     def _rows(self) -> list[dict[str, Any]]:
         return [{"class": name, "accuracy": accuracy} for name, accuracy in self.per_class.items()]
@@ -123,6 +128,7 @@ class ModelRecord(FolderRecord):
     processes: int = 1  # under torchrun; each takes the recipe's batch
     history: list[Epoch] = field(default_factory=list)
     probe_accuracy: float | None = None  # on the validation split, of a pretrained network before its first step
+    probe_seconds: float = 0.0
     temperature: float = 1.0  # the logits of the stored weights are divided by this
     finished: bool = False
     test: Evaluation | None = None
@@ -134,8 +140,8 @@ class ModelRecord(FolderRecord):
 
     @property
     def seconds(self) -> float:
-        """Training and validating, without decoding and saving."""
-        return sum(epoch.seconds for epoch in self.history)
+        """Training and validating, without decoding and saving. A model that is only a probe has that one's."""
+        return sum(epoch.seconds for epoch in self.history) or self.probe_seconds
 
     @property
     def kept_probe(self) -> bool:
@@ -151,6 +157,14 @@ class ModelRecord(FolderRecord):
         return (
             self.history[-1].validation_accuracy if self.history and not self.kept_probe else self.probe_accuracy or 0.0
         )
+
+    @property
+    def validation_text(self) -> str:
+        return score_text(self.validation_accuracy, self.data.independent_in("validation"))
+
+    @property
+    def test_text(self) -> str | None:
+        return None if self.test is None else self.test.text(self.test_accuracy or 0.0)
 
     @property
     def test_accuracy(self) -> float | None:

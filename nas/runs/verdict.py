@@ -132,7 +132,7 @@ def _contender(entry: Entry, result: SearchResult, noise: _SeedNoise) -> Contend
     test = None
     if tests[entry.id]:
         mean, seeds, plan = fmean(tests[entry.id]), _SeedNoise(tests).interval(entry.id), result.record.plan
-        pictures = plan.proxy.test_pictures(plan.data.splits["test"])
+        pictures = min(plan.proxy.test_pictures(plan.data.splits["test"]), plan.data.independent_in("test"))
         margin = math.hypot(_sampling_margin(mean, pictures), seeds.high - mean if seeds else 0)
         test = Interval(mean, max(0, mean - margin), min(1, mean + margin))
     return Contender(

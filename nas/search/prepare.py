@@ -28,7 +28,7 @@ from nas.search.plan import (
     resolve_space,
     with_input_of,
 )
-from nas.search.resume import as_resumed, check_resumed, compatible_devices, pixels_of
+from nas.search.resume import as_resumed, check_flags_of_resumed, check_resumed, compatible_devices, pixels_of
 from nas.search.samplers.warm_start import earlier_results
 from nas.search.storage.folder import FolderStorage
 from nas.space.library import is_built_in
@@ -70,6 +70,8 @@ def prepare(
     names = (record.plan.objective if record else options.objective()).custom_names
     own_costs = cost_functions([name for name in names if name not in SERVING_COSTS])
     serving, target = serving_for(options, record.plan if record else None)
+    if record:  # the finalists' seeds may be raised
+        check_flags_of_resumed(record.plan, replace(options, finalist_seeds=None), profile, storage.new_run_flags)
     donor = load_donor(_donor_to_use(options, record))
     data_options = as_resumed(data_options, record)
     opened = data if isinstance(data, Dataset) else None
@@ -104,7 +106,8 @@ def prepare(
     adds_seeds = record.finished and (options.finalist_seeds or 0) > record.plan.finalist_seeds
     if adds_seeds:
         record = replace(record, plan=replace(record.plan, finalist_seeds=options.finalist_seeds or 0))
-    check_resumed(record.plan, options, space, summary, profile, storage.new_run_flags)
+    check_flags_of_resumed(record.plan, options, profile, storage.new_run_flags)  # another node may have begun it
+    check_resumed(record.plan, space, summary, storage.new_run_flags)
     compatible = compatible_devices(record.plan, devices, options, storage.new_run_flags)
     if options.budget and options.budget != record.budget:
         storage.change_budget(options.budget)

@@ -32,15 +32,13 @@ def pixels_of(record: SearchRecord | None, options: DataOptions) -> PixelFormat 
     return record.plan.data.pixels if is_same else None
 
 
-def check_resumed(
-    plan: Plan,
-    options: SearchOptions,
-    space: SearchSpace,
-    data: DataSummary,
-    profile: Profile | None,
-    new_run_flags: str,
-) -> None:
-    found = data.changes_from(plan.data) + changes(_parts(plan.search_space), _parts(space))
+def check_resumed(plan: Plan, space: SearchSpace, data: DataSummary, new_run_flags: str) -> None:
+    _refuse(data.changes_from(plan.data) + changes(_parts(plan.search_space), _parts(space)), new_run_flags)
+
+
+def check_flags_of_resumed(plan: Plan, options: SearchOptions, profile: Profile | None, new_run_flags: str) -> None:
+    """What can be checked before any picture is read."""
+    found = []
     if (profile.id if profile else None) != plan.profile_id:
         found.append("--profile is not the one it began with" if plan.profile_id else "it began without --profile")
     pictures = plan.proxy.subset or plan.data.splits[TRAIN]
@@ -56,6 +54,10 @@ def check_resumed(
             found.append(f"it needs its {recorded[name]} passed as {name}, from Python")
     if given["donor"] is None and plan.donor and not is_pretrained(plan.donor):
         found.append(f"it needs its {plan.donor} passed as donor, from Python")
+    _refuse(found, new_run_flags)
+
+
+def _refuse(found: list[str], new_run_flags: str) -> None:
     refuse_changes("this run", found, f"Undo that, or start another run with {new_run_flags}")
 
 

@@ -24,6 +24,9 @@ class Multilabel(Task):
 
         return (entropy(outputs, targets.nan_to_num(), reduction="none") * targets.isfinite()).mean(1)
 
+    def doubting_loss(self, outputs: "Tensor", targets: "Tensor", doubt: float) -> "Tensor":
+        return self.loss(outputs, targets + doubt * (1 - 2 * targets), 0)
+
     def distillation_loss(self, outputs: "Tensor", taught: "Tensor", temperature: float) -> "Tensor":
         return temperature**2 * self.loss(outputs / temperature, (taught / temperature).sigmoid(), 0).mean()
 

@@ -27,6 +27,10 @@ class Task(ABC):
     def loss(self, outputs: "Tensor", targets: "Tensor", smoothing: float) -> "Tensor":
         """For each picture."""
 
+    def doubting_loss(self, outputs: "Tensor", targets: "Tensor", doubt: float) -> "Tensor":
+        """For each picture, if each of its labels has this chance of being wrong."""
+        return self.loss(outputs, targets, doubt)
+
     @abstractmethod
     def distillation_loss(self, outputs: "Tensor", taught: "Tensor", temperature: float) -> "Tensor": ...
 

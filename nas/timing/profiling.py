@@ -108,7 +108,7 @@ def _block_benchmark(block: Block, batch_size: int, runtime: Runtime) -> LayerBe
 
 
 def _time_networks(networks: Sequence[Architecture], timer: StepTimer, workload: Workload) -> dict[Architecture, float]:
-    measured = {}
+    measured: dict[Architecture, float] = {}
     with bar("Networks", len(networks), "networks") as progress:
         for network in networks:
             with unless_out_of_memory():

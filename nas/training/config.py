@@ -33,6 +33,9 @@ class TrainOptions(ServingLimits, DeviceOptions):
         "PX",
     )
     init: Any = option("start from this model's weights, or from timm:NAME's", None, "MODEL", is_path=True)
+    drop_classes: bool = option(
+        "let the model forget those of --init's classes that DATA lacks", boolean, default=False
+    )
     donor: Any = option(
         "cut or grow this pretrained model's weights to fit ARCH (default: the donor of ARCH's search)",
         metavar="timm:NAME|FILE|MODEL|none",

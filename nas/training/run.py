@@ -80,9 +80,11 @@ def run_training(
     scores, probe = None, None
     prepare_model(model, runtime)
     if setup.origins.pretrained or setup.origins.donor:
-        probe = _fit_classifier(setup, sample)
+        started, probe = time.perf_counter(), _fit_classifier(setup, sample)
         scores = score(model, validation, runtime, recipe.batch_size, ranks=ranks)
-        record = replace(record, probe_accuracy=scores.accuracy(recipe.balanced))
+        record = replace(
+            record, probe_accuracy=scores.accuracy(recipe.balanced), probe_seconds=time.perf_counter() - started
+        )
     if ranks.is_main:
         if not resume:
             record.save(folder)
@@ -158,9 +160,10 @@ def _trainer(
         shape = shape._replace(size=max(shape.size, min(teacher.resolution, record.data.picture_size)))
     seen_by_teacher = teacher.digests if isinstance(teacher, TeacherTargets) else None
     pictures = training_pictures(setup.images, shape, record.unlabelled, seen_by_teacher)
-    training, taught = Batches(pictures.examples, runtime.device), teacher
-    if isinstance(taught, TeacherTargets):
-        taught = CachedTeacher(taught, pictures.digests, training.labels, recipe)
+    training = Batches(pictures.examples, runtime.device)
+    taught: Teacher | CachedTeacher | None = teacher if isinstance(teacher, Teacher) else None
+    if isinstance(teacher, TeacherTargets):
+        taught = CachedTeacher(teacher, pictures.digests, training.labels, recipe)
         if recipe.feature_matching:
             features = probe.features if probe else features_of(model, sample.pictures, runtime, shape.size)
             taught.attach(model, features, sample.rows)
@@ -227,7 +230,7 @@ def _start_folder(record: ModelRecord, images: Dataset, folder: Path, resume: bo
         save_architecture(record.spec, folder / ARCHITECTURE)
     seen = images.seen
     if record.unlabelled:
-        seen |= replace(NOTHING, trained=read_unlabelled(record.unlabelled, images, None).digests)
+        seen |= replace(NOTHING, trained=read_unlabelled(record.unlabelled, images, None).marks)
     for name, digests in ((SEEN, seen.everything), (TRAINED, seen.trained)):
         with replacing(folder / name) as draft:
             np.save(draft, digests)

@@ -1,5 +1,6 @@
 """Running a model over held-out pictures."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,8 +8,10 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from scipy.special import stdtrit
 from torch import Tensor, nn
 
+from nas.common.progress import bar
 from nas.data.augment import as_float, resize
 from nas.data.batches import Batches
 from nas.device.runtime import Runtime
@@ -36,15 +39,16 @@ class Scores:
     labels: np.ndarray
     logits: np.ndarray
     task: Task = TASKS[CLASSIFICATION]
+    units: np.ndarray | None = None  # pictures that share one, as a patient's do, are not independent
 
     @cached_property
     def outputs(self) -> np.ndarray:
         return self.task.condense(torch.from_numpy(self.logits)).numpy()
 
-    def loss(self, temperature: float = 1, smoothing: float = 0) -> float:
+    def loss(self, temperature: float = 1, doubt: float = 0) -> float:
         logits = torch.from_numpy(self.logits).double() / temperature
         labels = torch.tensor(self.labels, dtype=torch.float64 if self.labels.ndim > 1 else None)
-        return float(self.task.loss(logits, labels, smoothing).mean())
+        return float(self.task.doubting_loss(logits, labels, doubt).mean())
 
     def accuracy(self, balanced: bool = False) -> float:
         """The task's score A."""
@@ -56,10 +60,36 @@ class Scores:
         return np.setdiff1d(np.flatnonzero(counts >= _ENOUGH_OF_A_CLASS), self.outputs[:, 0]).tolist()
 
     def resampled(self, balanced: bool = False) -> list[float]:
-        """A on bootstrap samples of the pictures. Equally many pictures always give the same samples."""
-        rng, count = np.random.default_rng(0), len(self.labels)
-        samples = (rng.integers(count, size=count) for _ in range(_RESAMPLES))
-        return [round(self.task.score(self.outputs[rows], self.labels[rows], balanced), 5) for rows in samples]
+        """A on bootstrap samples of the units. The same pictures always give the same samples."""
+        rng, members = np.random.default_rng(0), self._members
+        if len(members) == len(self.labels) or len(members) == 1:
+            samples = [rng.integers(len(self.labels), size=len(self.labels)) for _ in range(_RESAMPLES)]
+        else:
+            draws = (rng.integers(len(members), size=len(members)) for _ in range(_RESAMPLES))
+            samples = [np.concatenate([members[unit] for unit in draw]) for draw in draws]
+        scores = np.array([self.task.score(self.outputs[rows], self.labels[rows], balanced) for rows in samples])
+        return (scores.mean() + self._widening * (scores - scores.mean())).round(5).tolist()
+
+    @cached_property
+    def _members(self) -> list[np.ndarray]:
+        """The rows of each unit."""
+        units = np.arange(len(self.labels)) if self.units is None else self.units
+        order = np.argsort(units, kind="stable")
+        return np.split(order, 1 + np.flatnonzero(np.diff(units[order])))
+
+    @property
+    def independent(self) -> int:
+        return len(self._members)
+
+    @property
+    def _widening(self) -> float:
+        """A bootstrap of a few groups is too narrow. This brings 1.96 of its deviations to Student's interval."""
+        count = len(self._members)
+        if count == len(self.labels):
+            return 1.0
+        if count == 1:  # all its pictures say no more than one would
+            return math.sqrt(len(self.labels))
+        return math.sqrt(count / (count - 1)) * float(stdtrit(count - 1, 0.975)) / 1.96
 
     def evaluation(self, split: str, classes: Sequence[str], balanced: bool = False) -> Evaluation:
         metrics, has_classes = self.task.metrics(self.outputs, self.labels), self.labels.ndim == 1
@@ -75,6 +105,7 @@ class Scores:
         return Evaluation(
             split=split,
             pictures=len(self.labels),
+            independent=self.independent,
             accuracy=self.accuracy(balanced),
             top5=metrics.get("top5"),
             balanced_accuracy=metrics.get("balanced_accuracy"),
@@ -107,10 +138,12 @@ class Scoring:
     def queue(self, batches: Batches, batch_size: int) -> "Scoring":
         self._logits, self._examples = list[Tensor](), batches.examples
         batch_size = max(1, min(batch_size, _MOST_VALUES // batches.examples.input.values))
-        for pictures, _ in batches.in_order(batch_size) if len(batches) else ():
-            self._graph.run(self._score_batch, pictures)
-            assert self._latest is not None
-            self._logits.append(self._latest.clone())
+        with bar("Scoring", len(batches), "pictures") as progress:
+            for pictures, _ in batches.in_order(batch_size) if len(batches) else ():
+                self._graph.run(self._score_batch, pictures)
+                assert self._latest is not None
+                self._logits.append(self._latest.clone())
+                progress.update(min(batch_size, len(batches) - progress.n))
         return self
 
     def _score_batch(self, pictures: Tensor) -> None:
@@ -120,11 +153,12 @@ class Scoring:
     def read(self, ranks: Ranks = SINGLE_PROCESS) -> Scores:
         """Under torchrun, the batches were this rank's shard, and the scores cover all ranks."""
         examples = self._examples
-        own = (examples.labels, torch.cat(self._logits)[: len(examples)].cpu().numpy()) if self._logits else ()
-        labels, logits = map(np.concatenate, zip(*filter(None, ranks.gather(own)), strict=True))
+        units = np.empty(0, int) if examples.units is None else examples.units
+        own = (examples.labels, torch.cat(self._logits)[: len(examples)].cpu().numpy(), units) if self._logits else ()
+        labels, logits, units = map(np.concatenate, zip(*filter(None, ranks.gather(own)), strict=True))
         if not np.isfinite(logits).all():
             raise DivergedError("the network's outputs are not finite")
-        return Scores(labels, logits, examples.task)
+        return Scores(labels, logits, examples.task, units if len(units) else None)
 
 
 def score(

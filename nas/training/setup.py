@@ -178,6 +178,19 @@ def _runtime(ranks: Ranks, precision: str | None, mode: str | None) -> Runtime:
     return replace(runtime, cuda_graph=False)
 
 
+def check_flags_of_resumed(before: ModelRecord, options: TrainOptions, keys: Mapping[str, Any], folder: Path) -> None:
+    """What can be checked before any picture is read. `keys` are the recipe's, as the user gave them."""
+    now = {"seed": options.seed, "init": options.init, "teacher": options.teacher}
+    # Text is yet to be read, and the batch and the warm-up are yet to be cut to the data.
+    unsettled = ("batch_size", "accumulate", "warmup_epochs", "stochastic_depth", "epochs")
+    now |= {key: value for key, value in keys.items() if not isinstance(value, str) and key not in unsettled}
+    if not before.finished and isinstance(keys.get("epochs"), int) and not keys.get("min_steps"):
+        now["epochs"] = keys["epochs"]
+    refuse_changes(folder, changes(vars(before) | vars(before.recipe), now))
+    if options.resolution:
+        refuse_changes(folder, changes({"resolution": before.spec.resolution}, {"resolution": int(options.resolution)}))
+
+
 def check_resumed(before: ModelRecord, now: ModelRecord, folder: Path) -> None:
     def settings(record: ModelRecord) -> Mapping[str, object]:
         spec = record.first_spec

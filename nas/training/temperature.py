@@ -19,7 +19,7 @@ def fit_temperature(model: Classifier, pictures: Tensor, validation: Scores) -> 
         model, pictures
     ):
         return 1.0
-    doubt = 1 / (len(validation.labels) + 2)  # a split without mistakes does not show that the model makes none
+    doubt = 1 / (validation.independent + 2)  # a split without mistakes does not show that the model makes none
 
     def loss(log_temperature: float) -> float:
         return validation.loss(math.exp(log_temperature), doubt) + 0.1 * doubt * log_temperature**2

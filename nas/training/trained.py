@@ -71,7 +71,7 @@ class ModelFolder(Tabular):
         return Donor(name or str(self.folder), origin.licence if origin else None, spec, self.module(calibrated=False))
 
     def seen(self) -> np.ndarray:
-        """Digests of the pictures that it was trained or validated on."""
+        """The marks of the pictures that it was trained or validated on."""
         return load_seen(self.folder / SEEN)
 
     def seen_for(self, images: Dataset) -> Seen:
@@ -104,7 +104,7 @@ class ModelFolder(Tabular):
 
     def _headline(self) -> str:
         record = self.record
-        accuracy = f", {record.validation_accuracy:.1%} validation accuracy" if record.history else ""
+        accuracy = f", {record.validation_text} validation accuracy" if record.history else ""
         return f"{record.spec.name} in {self.folder}, {len(record.history)} of {record.recipe.epochs} epochs{accuracy}"
 
     def _rows(self) -> list[dict[str, Any]]:

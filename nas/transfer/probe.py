@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from nas.common.progress import bar
 from nas.data.augment import as_float, resize
 from nas.data.batches import Batches
 from nas.device.runtime import Runtime
@@ -22,9 +23,10 @@ def features_of(model: Classifier, pictures: Batches, runtime: Runtime, size: in
     found: list[Tensor] = []
     batch_size = min(128, max(8, (_GPU_PIXELS if runtime.on_gpu else _CPU_PIXELS) // size**2))
     keep = classifier(model).register_forward_pre_hook(lambda _, inputs: found.append(inputs[0].flatten(1).float()))
-    with keep, runtime.cudnn_settings(), runtime.autocast():
+    with keep, runtime.cudnn_settings(), runtime.autocast(), bar("Features", len(pictures), "pictures") as progress:
         for batch, _ in pictures.in_order(batch_size):
             model.eval()(as_float(resize(batch, size)))
+            progress.update(min(batch_size, len(pictures) - progress.n))
     return torch.cat(found)[: len(pictures)]
 
 

@@ -1,7 +1,11 @@
-"""A timm model from a file of its weights, for machines that cannot reach Hugging Face."""
+"""A timm model from a file of its weights, for machines that cannot reach Hugging Face.
+
+Shapes alone do not say how a network pads, nor how its pictures were normalised. So the model must be named.
+"""
 
 import json
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
@@ -10,9 +14,7 @@ from torch import nn
 
 from nas.common.errors import explaining, import_extra, require
 
-# Tried in turn when no config.json names the model.
-_USUAL = """mobilenetv3_small_100 mobilenetv3_large_100 mobilenetv4_conv_small mobilenetv4_conv_medium mobilenetv2_100
-efficientnet_lite0 efficientnet_b0 resnet18 resnet34"""
+_KEPT = ("mean", "std", "license")
 
 
 def timm_from_file(path: Path) -> nn.Module:
@@ -25,17 +27,33 @@ def timm_from_file(path: Path) -> nn.Module:
     biases = (weights[name] for name in ("classifier.bias", "fc.bias") if name in weights)
     options = {"num_classes": len(next(biases, ()))}
 
-    def matches(name: str) -> bool:
+    def matches(name: str | None) -> bool:
+        if name not in timm.list_models():
+            return False
         with torch.device("meta"):
             return {key: each.shape for key, each in timm.create_model(name, **options).state_dict().items()} == shapes
 
-    names = filter(
-        timm.list_models().__contains__, (stated.get("architecture"), path.stem.split(".")[0], *_USUAL.split())
+    advice = (
+        "Put its config.json beside it, or name it as timm does, such as mobilenetv3_small_100.lamb_in1k.safetensors"
     )
-    name = next(filter(matches, names), None)
-    require(name is not None, f"--donor {path} is of no usual timm model. Put that model's config.json beside it")
+    name, _, tag = path.stem.partition(".")
+    is_stated = matches(stated.get("architecture"))
+    require(is_stated or matches(name), f"--donor {path} does not say which of timm's models it is. {advice}")
+    name, own = (stated["architecture"], stated.get("pretrained_cfg", {})) if is_stated else (name, {})
+    if not {"mean", "std"} <= own.keys():
+        known = _published(timm, name, own.get("tag") or tag)
+        ways = {(tuple(each["mean"]), tuple(each["std"])) for each in known}
+        require(len(ways) == 1, f"--donor {path}: {name} has been trained with several normalisations. {advice}")
+        own = known[0] | own
     model = timm.create_model(name, **options)
     model.load_state_dict(weights)
-    own = stated.get("pretrained_cfg", {}) if name == stated.get("architecture") else {}
-    model.pretrained_cfg |= {"license": None} | {key: own[key] for key in ("mean", "std", "license") if key in own}
+    model.pretrained_cfg |= {"license": None} | {key: own[key] for key in _KEPT if key in own}
     return model
+
+
+def _published(timm: Any, name: str, tag: str) -> list[dict[str, Any]]:
+    """The settings of that tag. Without a tag, those of each that timm has, less their licences."""
+    names = timm.list_models(f"{name}.*", include_tags=True) or [name]
+    if f"{name}.{tag}" in names:
+        return [vars(timm.get_pretrained_cfg(f"{name}.{tag}"))]
+    return [vars(timm.get_pretrained_cfg(each)) | {"license": None} for each in names]

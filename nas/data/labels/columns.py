@@ -19,8 +19,9 @@ from nas.data.sources.tables import FILE_TITLES, Table, tidy
 from nas.tasks import MULTILABEL, REGRESSION
 
 _LABEL_NAMES = re.compile(r"(label|class|category|target|species|breed|diagnosis|choice|tag)(s|es|name|id)?")
-_SPLIT_NAMES = re.compile(r"(data)?(splits?|set|subset|partition|phase|usage)")
+_SPLIT_NAMES = re.compile(r"(data)?(splits?|set|subset|partition|phase|usage)|mluse")
 _SURE_SPLIT_NAMES = re.compile(r"(data)?(splits?|partition)")
+_UNASSIGNED = re.compile(r"unassigned|notassigned|unspecified|undecided|auto|any|tbd")
 _ID = "(id|no|number)"
 _GROUP_NAMES = re.compile(
     f"(patient|lesion|participant|session|video|slide|site|camera){_ID}?|(subject|case|study|person|scene|group){_ID}"
@@ -30,6 +31,7 @@ _TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no"
 _FLAG_SPLITS = {TRAIN: (TEST, TRAIN), VALIDATION: (TRAIN, VALIDATION), TEST: (TRAIN, TEST)}  # for no, and for yes
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?([eE][-+]?\d+)?")
 _SAMPLED_ROWS = 2000
+_FEW_VALUES = 6  # a column with more, that happens to hold `train` and `test`, is about something else
 IGNORING_THE_FILE = {"--layout folders": "to take the labels from the folders"}
 
 
@@ -68,8 +70,10 @@ def split_column(table: Table, options: DataOptions) -> int | None:
         return None if is_none(options.split_column) else table.place_of(options.split_column, "--split-column")
 
     def share_of_splits(place: int) -> float:
-        cells = [cell for cell in table.column(place) if cell and not is_missing(cell)]
+        cells = [cell for cell in table.column(place) if _is_assigned(cell)]
         splits = {value for value in set(cells) if split_named(value)}
+        if len(set(map(split_named, splits))) > 1 and len(set(cells)) <= _FEW_VALUES:  # it names several splits
+            return 1.0
         return sum(cell in splits for cell in cells) / (len(cells) or 1)
 
     titled = [
@@ -79,6 +83,15 @@ def split_column(table: Table, options: DataOptions) -> int | None:
     labels = table.named_like(_LABEL_NAMES)  # "train" may be a class there
     untitled = (place for place in range(len(table.header)) if place not in labels and share_of_splits(place) > 0.75)
     return next(iter(titled or untitled), None)
+
+
+def is_unassigned(cell: str) -> bool:
+    """Whether it leaves the picture's split to us."""
+    return bool(_UNASSIGNED.fullmatch(letters(cell)))
+
+
+def _is_assigned(cell: str) -> bool:
+    return bool(cell) and not is_missing(cell) and not is_unassigned(cell)
 
 
 def _flagged_split(title: str) -> tuple[str, str] | None:
@@ -100,7 +113,7 @@ def refuse_possible_split(table: Table, taken: Collection[int | None]) -> None:
 
 
 def read_splits(table: Table, place: int) -> list[str | None]:
-    values = {value for value in table.column(place) if value and not is_missing(value)}
+    values = set(filter(_is_assigned, set(table.column(place))))
     meaning = {value: split_named(value) for value in values}
     if flag := _flagged_split(table.header[place]):
         meaning |= {value: flag[_TRUTH[value.lower()]] for value in values if value.lower() in _TRUTH}
@@ -130,6 +143,17 @@ def group_column(table: Table, taken: Collection[int | None], options: DataOptio
         if len(pairs) > len(set(table.column(place))):
             refuse_unclear_group(table, [table.header[each] for each in places])
     return coarsest
+
+
+def may_only_give_groups(table: Table, options: DataOptions) -> bool:
+    """It has a column of groups, and none that is clearly of labels."""
+    wanted = letters(options.group or "")
+    named = [place for place, title in enumerate(table.header) if wanted and letters(title) == wanted]
+    groups = named or [place for place in table.named_like(_GROUP_NAMES) if _repeats(table, place)]
+    has_label_column = set(map(letters, (options.label_column or "").split(","))) & set(map(letters, table.header)) - {
+        ""
+    }
+    return bool(groups) and not table.named_like(_LABEL_NAMES) and not has_label_column
 
 
 def _repeats(table: Table, place: int, fewest: float = 2) -> bool:

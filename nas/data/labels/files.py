@@ -3,7 +3,7 @@
 import os
 import posixpath
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -43,8 +43,10 @@ class LabelsFiles:
     splits: dict[str, str] = field(default_factory=dict)  # by path, from files that list a split without labels
     groups: dict[str, str] = field(default_factory=dict)  # by path
     group_column: str | None = None
+    marked_for_training: set[str] = field(default_factory=set)  # paths, from a file that leaves others unassigned
     header: list[str] = field(default_factory=list)  # the columns of all the files
     missing: list[SkippedFile] = field(default_factory=list)
+    first_missing: dict[str, str] = field(default_factory=dict)  # by label, a picture that is named but is not there
     doubts: list[Doubt] = field(default_factory=list)
     titles: list[str] = field(default_factory=list)
     task: str | None = None
@@ -56,19 +58,18 @@ def read_labels_files(listing: Listing, options: DataOptions, named: Path | None
     paths = [named] if named else [listing.root / name for name in listing.tables if "submission" not in name.lower()]
     rows: list[_Row] = []
     unclear: list[UserError] = []
-    for path in paths:
-        is_meant = bool(named) or path.suffix.lower() in _ALWAYS_MEANT
+    for path, table in _tables(paths, index, options, bool(named), found):
+        # A table of sites or patients beside the labels, such as train_features.csv beside train_labels.csv.
+        has_only_groups = columns.may_only_give_groups(table, options) and _is_labelled_by(rows, table, index)
         try:
-            table = _read(path, index, is_meant)
-            if table and (named or table.header[:3] not in _OUR_HEADERS):
-                rows += list(_rows(table, listing.root, index, options, found))
-            elif not table and (path.suffix.lower() in (".csv", ".tsv", ".jsonl") or _is_about_splits(path)):
-                found.doubts.append(Doubt(f"{path.name} names no picture, and is not used"))
+            rows += _rows(table, listing.root, index, options, found, has_only_groups)
         except UserError as error:
+            is_meant = bool(named) or path.suffix.lower() in _ALWAYS_MEANT
             has_no_labels = isinstance(error, Doubt) and columns.IGNORING_THE_FILE.keys() <= error.flags.keys()
             if is_meant and not has_no_labels:  # another file may have them
                 raise
-            unclear += [error] * is_meant
+            if is_meant:
+                unclear.append(error)
             found.doubts.append(Doubt(f"{path.name} is not used: {error}"))
     if unclear and not any(row.label for row in rows):
         raise unclear[0]
@@ -85,6 +86,34 @@ def read_labels_files(listing: Listing, options: DataOptions, named: Path | None
     return found
 
 
+def _tables(
+    paths: list[Path], index: PictureIndex, options: DataOptions, is_named: bool, found: LabelsFiles
+) -> list[tuple[Path, tables.Table]]:
+    """Those that name pictures. Any that may only give groups come last, when the labels are known."""
+    read = []
+    for path in paths:
+        is_meant = is_named or path.suffix.lower() in _ALWAYS_MEANT
+        try:
+            table = _read(path, index, is_meant)
+        except UserError as error:
+            if is_meant:
+                raise
+            found.doubts.append(Doubt(f"{path.name} is not used: {error}"))
+            continue
+        if table and (is_named or table.header[:3] not in _OUR_HEADERS):
+            read.append((path, table))
+        elif not table and (path.suffix.lower() in (".csv", ".tsv", ".jsonl") or _is_about_splits(path)):
+            found.doubts.append(Doubt(f"{path.name} names no picture, and is not used"))
+    return sorted(read, key=lambda pair: columns.may_only_give_groups(pair[1], options))
+
+
+def _is_labelled_by(rows: Sequence[_Row], table: tables.Table, index: PictureIndex) -> bool:
+    """Whether these rows already label most of the table's pictures."""
+    labelled = {row.path for row in rows if row.label}
+    known = sum(any(labelled.intersection(index.candidates(cell)) for cell in row) for row in table.rows if labelled)
+    return 2 * known > len(table.rows)
+
+
 def _is_about_splits(path: Path) -> bool:
     return bool(split_of_file(path.name)) or "split" in path.name.lower()
 
@@ -95,7 +124,7 @@ def _split_lists(listing: Listing, index: PictureIndex, named: Path) -> dict[str
     for path in (listing.root / name for name in listing.tables):
         with suppress(UserError):
             if path != named and _is_about_splits(path) and (table := _read(path, index, False)):
-                list(_rows(table, listing.root, index, DataOptions(), found))
+                _rows(table, listing.root, index, DataOptions(), found)
     return found.splits
 
 
@@ -108,8 +137,14 @@ def _read(path: Path, index: PictureIndex, is_meant: bool) -> tables.Table | Non
 
 
 def _rows(
-    table: tables.Table, root: Path, index: PictureIndex, options: DataOptions, found: LabelsFiles
-) -> Iterator[_Row]:
+    table: tables.Table,
+    root: Path,
+    index: PictureIndex,
+    options: DataOptions,
+    found: LabelsFiles,
+    has_only_groups: bool = False,
+) -> list[_Row]:
+    """Its labelled rows. Whatever else it says is added to `found`."""
     file, split = columns.file_column(table, index, options), columns.split_column(table, options)
     relative = Path(os.path.relpath(table.path, root)).as_posix()
     folder, own_split = posixpath.dirname(relative), split_of_file(relative)
@@ -123,7 +158,7 @@ def _rows(
         if earlier and letters(earlier) != letters(title):
             columns.refuse_unclear_group(table, [title, earlier])
         found.group_column = options.group or title
-    is_list = not columns.free_columns(table, (file, split, group))
+    is_list = has_only_groups or not columns.free_columns(table, (file, split, group))
     found.header += table.header
     labels = columns.Labels([""] * len(table.rows), [])
     if not is_list:
@@ -139,6 +174,8 @@ def _rows(
         if group is None and not options.group:
             columns.refuse_unclear_group(table, columns.possible_groups(table, used))
     labelled_splits = {given for given, label in zip(splits, labels.cells, strict=True) if label}
+    leaves_some_unassigned = split is not None and any(map(columns.is_unassigned, set(table.column(split))))
+    rows = []
     for row, line, label, given in zip(table.rows, table.lines, labels.cells, splits, strict=True):
         paths, where = index.find(row[file], folder, given, label), f"{table.path}, line {line}"
         require(
@@ -146,17 +183,25 @@ def _rows(
         )
         if paths and group is not None:
             found.groups[paths[0]] = "" if is_missing(row[group]) else row[group].casefold()
+        if paths and leaves_some_unassigned and split is not None and split_named(row[split]) == TRAIN:
+            found.marked_for_training.add(paths[0])
         if not paths:
+            if row[file] and label and given != UNLABELLED:
+                found.first_missing.setdefault(label, f"{row[file]} in {where}")
             found.missing += [SkippedFile(row[file], f"named in {where}, but there is no such picture")] * bool(
                 row[file]
             )
-        elif is_list and given:
+        elif is_list and has_only_groups and split is None:
+            continue
+        elif is_list and (given or leaves_some_unassigned):
+            given = given or TRAIN
             other = found.splits.setdefault(paths[0], given)
             require(other == given, f"{where}: {paths[0]} is listed for both {other} and {given}")
         elif not is_list:
             # Among labels that are lists, an empty cell is a picture with none of them.
             label = label or SEPARATOR * (options.task == MULTILABEL and given in labelled_splits)
-            yield _Row(paths[0], label, given or split_of(paths[0]), where)
+            rows.append(_Row(paths[0], label, given or split_of(paths[0]), where))
+    return rows
 
 
 def _following_folders(rows: list[_Row], listing: Listing, found: LabelsFiles) -> list[_Row]:

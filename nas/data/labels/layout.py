@@ -1,5 +1,6 @@
 """Whether a folder's labels and splits come from its tables, from the names of its folders, or from both."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,10 +13,13 @@ from nas.data.doubt import Doubt
 from nas.data.labels.columns import IGNORING_THE_FILE
 from nas.data.labels.files import read_labels_files
 from nas.data.labels.folders import prefixed_splits, read_folders
+from nas.data.labels.targets import is_missing
 from nas.data.options import DataOptions
 from nas.data.sources.listing import Listing
 from nas.data.sources.picture_index import split_of
 from nas.runs.data_record import SkippedFile
+
+_MOSTLY = 0.8  # of the pictures have their folder's usual label, if the folders are classes under other names
 
 
 def label_listing(listing: Listing, options: DataOptions, classes: Collection[str]) -> Catalog:
@@ -57,7 +61,9 @@ def _read_listing(listing: Listing, options: DataOptions, classes: Collection[st
         catalog,
         groups=groups,
         group_column=files.group_column,
+        marked_for_training=[path in files.marked_for_training for path in _paths(catalog)],
         missing=files.missing,
+        first_missing=files.first_missing,
         doubts=catalog.doubts + files.doubts,
     )
 
@@ -136,12 +142,25 @@ def _compare(by_table: Catalog, by_folder: Catalog) -> None:
         ),
     )
     folder_of = {by_folder.pictures.name(index): label for index, label in enumerate(by_folder.labels)}
-    pairs = {(folder_of.get(by_table.pictures.name(index)), label) for index, label in enumerate(by_table.labels)}
-    pairs = {pair for pair in pairs if pair[0] is not None}
-    if by_table.task is None and len(pairs) > len({folder for folder, _ in pairs}):
-        by_table.doubts.append(
-            Doubt("the labels file and the folder names disagree, and the file is used", IGNORING_THE_FILE)
+    pairs = [(folder_of.get(by_table.pictures.name(index)), label) for index, label in enumerate(by_table.labels)]
+    known = Counter((folder, label) for folder, label in pairs if folder is not None and not is_missing(label))
+    if by_table.task is None and (odd := _disagreement(known)):
+        picture = by_table.pictures.name(pairs.index(odd))
+        raise Doubt(
+            f"the labels file and the folders disagree: {picture} is labelled {odd[1]}",
+            {"--layout labels": "to use the file", **IGNORING_THE_FILE},
         )
+
+
+def _disagreement(pairs: Counter[tuple[str, str]]) -> tuple[str, str] | None:
+    """A folder and a label that do not belong together. Folders such as batches are no classes, and so have none."""
+    labels = {label.casefold() for _, label in pairs}
+    usual = {folder: label for (folder, label), _ in reversed(pairs.most_common())}
+    if all(folder.casefold() in labels for folder in usual):
+        return next(((folder, label) for folder, label in pairs if folder.casefold() != label.casefold()), None)
+    agreeing = sum(pairs[pair] for pair in usual.items())
+    stand_for_classes = len(set(usual.values())) == len(usual) and agreeing >= _MOSTLY * pairs.total()
+    return next((pair for pair in pairs if stand_for_classes and usual[pair[0]] != pair[1]), None)
 
 
 def _labels_path(root: Path, labels: Path) -> Path:

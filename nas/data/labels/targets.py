@@ -100,6 +100,7 @@ def _keeping(catalog: Catalog, wanted: Sequence[bool]) -> Catalog:
         labels=[catalog.labels[index] for index in indices],
         splits=[catalog.splits[index] for index in indices],
         groups=catalog.groups and [catalog.groups[index] for index in indices],
+        marked_for_training=catalog.marked_for_training and [catalog.marked_for_training[index] for index in indices],
         unlabelled=catalog.unlabelled + len(wanted) - len(indices),
     )
 

@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 
 from nas.architecture.input import PixelFormat
-from nas.common.errors import UserError, explaining
+from nas.common.errors import UserError
 from nas.common.files import replacing
 from nas.common.progress import bar, log
 from nas.data.catalog import Pictures
 from nas.data.pictures.cache_folders import cache_folder
 from nas.data.pictures.decoding import UnreadableError
-from nas.data.pictures.near_copies import SIDE, sketch
-from nas.data.pictures.pixels import Shape, convert, digest_of, fit_picture
+from nas.data.pictures.pixels import Shape, convert, digest_of, fit_picture, vanishes_on_white
+from nas.data.pictures.thumbnails import SIDE, thumbnail_of
 from nas.runs.data_record import SkippedFile
 
 # Of each picture as it is stored. `missing` counts its NaN and no-data values.
@@ -34,12 +34,19 @@ _FACTS = np.dtype(
         ("deep", "?"),
         ("missing", "u4"),
         ("thumbnail", "u1", (SIDE, SIDE)),
-        ("hashes", "u8", 2),
+        ("vanishes_on_white", "?"),
     ]
 )
 _CHUNK = 2048  # pictures decoded between flushes to disk
 _SPARE_BYTES = 2**29
 _THREADS = min(32, os.cpu_count() or 1)
+
+
+class PictureChangedError(UserError):
+    """Its argument is the picture's name."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} has been moved or changed since this command began. Put it back, and run that again"
 
 
 @dataclass(frozen=True)
@@ -69,8 +76,10 @@ class Decoded:
 
     def _decode_now(self, index: int) -> np.ndarray:
         assert self.shape is not None
-        with explaining(UnreadableError, f"{self.pictures.name(index)} can no longer be read"):
+        try:
             return fit_picture(open_as(self.pictures, index, self.format), self.shape)
+        except UnreadableError:
+            raise PictureChangedError(self.pictures.name(index)) from None
 
 
 def open_as(pictures: Pictures, index: int, format: PixelFormat) -> np.ndarray:
@@ -98,8 +107,17 @@ def decode(
         return decoded
 
 
+def _is_whole(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> bool:
+    """Mapping a file that was cut short for writing would fill it up with zeros."""
+    try:
+        stored = np.lib.format.open_memmap(path, "r")
+    except (OSError, ValueError, EOFError):
+        return False
+    return stored.shape == shape and stored.dtype == dtype
+
+
 def _open_array(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> np.memmap:
-    if not path.exists():
+    if not _is_whole(path, shape, dtype):
         with replacing(path) as draft:
             np.lib.format.open_memmap(draft, "w+", dtype, shape).flush()
             if hasattr(os, "posix_fallocate"):  # a full disk under a sparse mapping would be a SIGBUS
@@ -110,7 +128,9 @@ def _open_array(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> np.memma
 
 def _open_pixels(folder: Path, facts: np.memmap, shape: Shape) -> np.memmap | None:
     path, needed = folder / "pixels.npy", len(facts) * shape.bytes
-    if not path.exists():
+    sides, dtype = (len(facts), *shape.input.stored_shape), np.dtype(shape.pixels.dtype)
+    if not _is_whole(path, sides, dtype):
+        path.unlink(missing_ok=True)
         if needed + _SPARE_BYTES > shutil.disk_usage(folder).free:
             log.warning(
                 "a cache of %.1f GB does not fit in %s, so pictures are decoded as they are used, which is slower. "
@@ -120,7 +140,7 @@ def _open_pixels(folder: Path, facts: np.memmap, shape: Shape) -> np.memmap | No
             )
             return None
         facts["decoded"] = False
-    return _open_array(path, (len(facts), *shape.input.stored_shape), np.dtype(shape.pixels.dtype))
+    return _open_array(path, sides, dtype)
 
 
 def _fill(decoded: Decoded, strict: bool) -> None:
@@ -137,8 +157,8 @@ def _fill(decoded: Decoded, strict: bool) -> None:
                 failures[row] = str(error)
                 continue
             (height, width, channels), missing = stored.shape, np.isnan(image).sum() if decoded.format.full_depth else 0
-            # Near-copies are looked for in the whole dataset, and not again in each part of it.
-            likeness = sketch(image) if len(facts) == len(decoded.pictures) else (0, 0)
+            # Relatives are looked for in the whole dataset, and not again in each part of it.
+            thumbnail = thumbnail_of(image) if len(facts) == len(decoded.pictures) else 0
             facts[row] = (
                 False,
                 digest_of(image),
@@ -147,7 +167,8 @@ def _fill(decoded: Decoded, strict: bool) -> None:
                 channels,
                 stored.dtype != np.uint8,
                 missing,
-                *likeness,
+                thumbnail,
+                vanishes_on_white(stored),
             )
             if pixels is not None and shape is not None:
                 pixels[row] = fit_picture(image, shape)

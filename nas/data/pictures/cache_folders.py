@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from nas.common.errors import explaining
 
 CACHE_TAG = ".stepnas-cache"  # marks a cache that lies inside a dataset's folder
-_LAYOUT_VERSION = 3
+_LAYOUT_VERSION = 4
 _IN_USE: dict[Path, FileLock] = {}  # by purpose: the lock that shows which folder this process is using
 
 

@@ -17,6 +17,7 @@ _FORMATS: list[str] = [
     if name in Image.registered_extensions().values()
 ]
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _PILLOWS_COMPRESSIONS = "NONE CCITTRLE CCITTFAX3 CCITTFAX4 LZW OJPEG JPEG ADOBE_DEFLATE DEFLATE PACKBITS".split()  # noqa: SIM905
 _USUAL_CHANNELS = (1, 3, 4)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS applies instead
@@ -36,6 +37,8 @@ def open_picture(path: str) -> np.ndarray:
             return np.array(channels_last(values))
         if start.startswith(_TIFF_SIGNATURES) and (values := _read_scientific_tiff(path)) is not None:
             return values
+        if _is_heic(start):
+            return _read_heic(path)
         with Image.open(path, formats=_FORMATS) as image:
             _check_size(image.width * image.height, MAX_PIXELS)
             # Pillow keeps only 8 bits of a picture with several channels.
@@ -53,6 +56,20 @@ def open_picture(path: str) -> np.ndarray:
         raise UnreadableError(f"over the limit of {MAX_PIXELS:,} pixels") from None
     except Exception as error:  # the decoders raise many kinds on damaged input
         raise UnreadableError(getattr(error, "strerror", None) or str(error)) from None
+
+
+def _is_heic(start: bytes) -> bool:
+    """The general brands also cover AVIF, which Pillow reads."""
+    return start[4:8] == b"ftyp" and start[8:12] in _HEIC_BRANDS and b"avif" not in start
+
+
+def _read_heic(path: str) -> np.ndarray:
+    """As 8 bits, and upright."""
+    import pi_heif
+
+    file = pi_heif.open_heif(path)
+    _check_size(file.size[0] * file.size[1], MAX_PIXELS)
+    return from_pillow(file.to_pillow())
 
 
 def _check_size(size: int, limit: int) -> None:
@@ -130,7 +147,8 @@ def channels_last(values: np.ndarray) -> np.ndarray:
 
 
 def has_picture_signature(content: bytes) -> bool:
-    return content.startswith((b"\x93NUMPY", *_TIFF_SIGNATURES)) or looks_like_picture(io.BytesIO(content))
+    is_known = content.startswith((b"\x93NUMPY", *_TIFF_SIGNATURES)) or _is_heic(content[:26])
+    return is_known or looks_like_picture(io.BytesIO(content))
 
 
 def looks_like_picture(path: str | io.BytesIO) -> bool:

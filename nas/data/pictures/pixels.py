@@ -14,6 +14,9 @@ FITS = ("crop", "pad", "squash")
 RESIZE_FILTER = "bicubic"  # as Pillow does it, which antialiases
 USUAL_NO_DATA = (-9999, -32768)
 LARGEST_VALUE = 1e30  # float rasters mark missing values with the type's own extreme
+_GROUNDS = (255, 0, 128)  # the grey levels that transparency may go on
+_LEAST_CONTRAST = 32
+_HIDES_LITTLE, _HIDES_MUCH = 0.1, 0.4  # of a picture's visible pixels
 
 
 class Shape(NamedTuple):
@@ -38,7 +41,7 @@ def convert(values: np.ndarray, pixels: PixelFormat) -> np.ndarray:
     """With all the format's channels, and NaN for missing values."""
     channels = values.shape[2]
     if pixels.is_viewable and channels <= 4:
-        return _as_a_viewer_shows(values, pixels.channels)
+        return _as_a_viewer_shows(values, pixels.channels, pixels.contrasting_ground)
     if pixels.full_depth and values.dtype == np.uint8:
         raise UnreadableError("it has 8 bits, so its values are not on the scale of the deeper pictures")
     if not pixels.full_depth and values.dtype != np.uint8:
@@ -56,7 +59,7 @@ def convert(values: np.ndarray, pixels: PixelFormat) -> np.ndarray:
     return values
 
 
-def _as_a_viewer_shows(values: np.ndarray, channels: int) -> np.ndarray:
+def _as_a_viewer_shows(values: np.ndarray, channels: int, contrasting_ground: bool) -> np.ndarray:
     if values.dtype == np.uint8 and values.shape[2] == channels:
         return values
     if (values.dtype == np.uint16 and 0 < values.max() < 4096) or (values.dtype.kind == "i" and values.min() < 0):
@@ -73,8 +76,29 @@ def _as_a_viewer_shows(values: np.ndarray, channels: int) -> np.ndarray:
         values = (values * factor).round().clip(0, 255).astype(np.uint8)
     image = Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        level = _ground_for(values) if contrasting_ground else _GROUNDS[0]
+        image = Image.alpha_composite(Image.new("RGBA", image.size, (level, level, level)), image.convert("RGBA"))
     return np.atleast_3d(np.asarray(image.convert("L" if channels == 1 else "RGB")))
+
+
+def _share_hidden(values: np.ndarray, ground: int) -> float:
+    """Of the visible pixels of an 8-bit picture with alpha, those that cannot be told from this ground."""
+    alpha = values[..., -1]
+    if alpha.min() == alpha.max():  # no ground shows, or nothing else does
+        return 0.0
+    visible = values[alpha > alpha.max() // 2][:, :-1].astype(np.int16)
+    return float((np.abs(visible - ground).max(axis=1) < _LEAST_CONTRAST).mean())
+
+
+def _ground_for(values: np.ndarray) -> int:
+    """The first that hides next to nothing, or else the one that hides least."""
+    return min(_GROUNDS, key=lambda ground: max(_HIDES_LITTLE, _share_hidden(values, ground)))
+
+
+def vanishes_on_white(values: np.ndarray) -> bool:
+    if values.shape[2] not in (2, 4) or values.dtype not in (np.uint8, np.uint16):
+        return False
+    return _share_hidden(values >> 8 * (values.itemsize - 1), _GROUNDS[0]) > _HIDES_MUCH
 
 
 def digest_of(converted: np.ndarray) -> int:

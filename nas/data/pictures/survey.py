@@ -16,7 +16,8 @@ from nas.data.options import DataOptions
 from nas.data.pictures.pixels import Shape
 
 _CLEARLY_OBLONG = 1.6  # a mix of ordinary photos stays square, which is cheaper
-MUCH_CROPPED = 0.4
+MUCH_CROPPED, _MOSTLY_CROPPED = 0.4, 0.55  # of a picture. A 16:9 photo loses 0.44
+_A_KIND = 0.04  # of the sample, which is two of its pictures
 _MOST_OBLONG = 16
 _LEAST_SHORT_SIDE = 32
 
@@ -71,9 +72,10 @@ class Survey:
         return Shape(int(resolution or min(self.size, same_area(limit, aspect))), fit or self.fit_for(aspect), aspect)
 
     def fit_for(self, aspect: tuple[int, int]) -> str:
-        """Cropping, unless that would throw away much of an average picture."""
-        ratios = (each.width / each.height * aspect[0] / aspect[1] for each in self.sample)
-        return "squash" if 1 - statistics.fmean(min(ratio, 1 / ratio) for ratio in ratios) > MUCH_CROPPED else "crop"
+        """Cropping, unless that would throw away much of an average picture, or most of any one kind of picture."""
+        ratios = np.array([each.width / each.height * aspect[0] / aspect[1] for each in self.sample])
+        lost = 1 - np.minimum(ratios, 1 / ratios)
+        return "squash" if lost.mean() > MUCH_CROPPED or np.mean(lost >= _MOSTLY_CROPPED) >= _A_KIND else "crop"
 
     def pixels(self, options: DataOptions, holds_8_bits: bool = False) -> PixelFormat:
         """`holds_8_bits` is for arrays that are ordinary pictures in another type."""

@@ -1,6 +1,7 @@
 """Unpacking a zip or tar into the cache, once. Only plain files are written, and only inside that folder."""
 
 import lzma
+import os
 import shutil
 import tarfile
 import zipfile
@@ -18,6 +19,7 @@ MAX_EXPANSION = 200  # times the archive's size...
 ALWAYS_ALLOWED_BYTES = 2**30  # ...once past this
 MAX_MEMBERS = 20_000_000
 
+_COMPLETE = ".complete"
 _DIRECTORY_ENTRY = b"PK\x01\x02"
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, KeyError, RuntimeError, OSError)
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
@@ -30,8 +32,8 @@ def unpack(archive: Path, cache: Path) -> Path:
 def unpacked_once(sources: Sequence[Path], cache: Path, extract: Callable[[Path], None]) -> Path:
     stamps = [(status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in map(Path.stat, sources)]
     with cache_folder(cache, f"unpacked {list(map(str, sources))}", str(stamps)) as folder:
-        if not (folder / ".complete").exists():
-            shutil.rmtree(folder, ignore_errors=True)  # what a killed attempt left
+        if not (folder / _COMPLETE).exists() or (folder / _COMPLETE).read_bytes() != _inventory(folder):
+            shutil.rmtree(folder, ignore_errors=True)  # what a killed attempt, or a cleaning of the disk, left
             folder.mkdir(exist_ok=True)
             try:
                 with naming_failures(folder):
@@ -39,8 +41,15 @@ def unpacked_once(sources: Sequence[Path], cache: Path, extract: Callable[[Path]
             except BaseException:
                 shutil.rmtree(folder, ignore_errors=True)
                 raise
-            (folder / ".complete").touch()
+            (folder / _COMPLETE).write_bytes(_inventory(folder))
         return folder
+
+
+def _inventory(folder: Path) -> bytes:
+    """How many files it holds, and their size in all."""
+    paths = (os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names if name != _COMPLETE)
+    sizes = list(map(os.path.getsize, paths))
+    return b"%d %d" % (len(sizes), sum(sizes))
 
 
 def _extract(archive: Path, folder: Path) -> None:

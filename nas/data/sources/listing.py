@@ -9,10 +9,11 @@ from nas.data.pictures.cache_folders import CACHE_TAG
 from nas.data.pictures.decoding import looks_like_picture
 from nas.data.sources.tables import LIST_SUFFIXES
 
-# The last row cannot be decoded. It is included so that such files are reported as skipped, not silently ignored.
+# Those from dcm on cannot be decoded. They are here so that such files are reported as skipped, not silently ignored.
 _PICTURES = {"jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "tif", "tiff", "gif", "ppm", "pgm", "pbm", "pnm",
-             "jp2", "avif",
-             "heic", "heif", "dcm", "nii", "exr", "jxl", "dng", "cr2", "nef", "fits", "svg"}  # fmt: skip
+             "jp2", "avif", "heic", "heif", "hif",
+             "dcm", "nii", "exr", "jxl", "dng", "cr2", "cr3", "nef", "arw", "raf", "orf", "rw2", "fits", "svg",
+             "psd"}  # fmt: skip
 _DOCUMENTS = {"txt", "json", "xml", "md", "yaml", "yml", "py", "html", "pdf", "zip"}
 _SYSTEM = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "system volume information"}
 _OUR_FOLDERS = ({"run.json", "study.log"}, {"model.json", "seen.npy"}, {"fit.json", "config.yaml"}, {CACHE_TAG})

@@ -6,7 +6,8 @@ from nas.tasks import TASKS
 
 _SCRIPT = '''"""Usage: python predict.py PICTURE...
 
-It needs onnxruntime, numpy and Pillow, and for TIFF, JPEG 2000 and 16-bit colour PNG also tifffile and imagecodecs.
+It needs onnxruntime, numpy and Pillow. TIFF, JPEG 2000 and 16-bit colour PNG also need tifffile and imagecodecs,
+and HEIC needs pi-heif.
 In a service, import `model` from this file and call it on each picture's path.
 """
 
