@@ -64,7 +64,9 @@ class Estimates:
             for other, value in measured.items()
             if isinstance(other, Architecture) and math.isfinite(value)
         }
-        nearest = min(ratios, key=lambda other: abs(math.log(ratios[other])))
+        # The formula errs alike for networks of the same blocks.
+        alike = [other for other in ratios if _blocks_of(other) == _blocks_of(network)]
+        nearest = min(alike or ratios, key=lambda other: abs(math.log(ratios[other])))
         return measured[nearest] * ratios[nearest]
 
     def _rough(self, name: str, network: Architecture) -> float:
@@ -105,3 +107,7 @@ class Estimates:
         seconds -= self.seconds_before_training(network) + self.seconds_after_training(network) / speed_up
         scoring = self.forward_seconds(network, self.held_out / 2) / self.steps_in_epoch
         return speed_up * seconds / (self.step_seconds(network) + scoring)
+
+
+def _blocks_of(network: Architecture) -> set[tuple[str, str | None]]:
+    return {(stage.block, stage.activation) for stage in network.stages}

@@ -109,7 +109,7 @@ def _resolutions_for(
     """Ascending: those at which neither too much nor too little must be pruned, or else the nearest to that."""
     floor = min(c.SMALLEST_PRUNED, state.estimates.picture_size, resolutions[-1])
     usual = [each for each in resolutions if each >= floor]
-    roomy = [each for each in usual if pruning.share_kept(state, parent.network, each, limits) >= c.LEAST_KEPT]
+    roomy = [each for each in usual if _keeps_enough(state, parent, each, limits)]
     if not roomy:
         # Half of a limit is left to spare, since the very smallest network is of no use.
         halved = {name: most / 2 for name, most in limits.items()}
@@ -119,3 +119,8 @@ def _resolutions_for(
         return roomy
     filling = [each for each in usual if pruning.share_kept(state, start.network, each, limits) <= 1 / c.LEAST_USED]
     return [each for each in roomy if each in filling] or filling[:1] or roomy[-1:]
+
+
+def _keeps_enough(state: State, parent: Source, resolution: int, limits: dict[str, float]) -> bool:
+    least = c.LEAST_KEPT_OF_MANY_PIXELS if resolution > c.MANY_PIXELS else c.LEAST_KEPT
+    return pruning.share_kept(state, parent.network, resolution, limits) >= least
