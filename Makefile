@@ -15,7 +15,7 @@ test-slow: $(VENV)/installed-dev
 	$(BIN)/python -m pytest -m slow
 
 test-converters: $(VENV)/installed-dev
-	$(BIN)/python -m pip install -e '.[coreml,executorch]'
+	$(BIN)/python -m pip install -e '.[coreml,executorch,test-tools]'
 	$(BIN)/python -m pytest -m converters
 
 lint: $(VENV)/installed-dev

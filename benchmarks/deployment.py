@@ -56,11 +56,6 @@ def exports():
         found[suffix] = float(
             np.mean(np.equal([each.label for each in api.predict(path, tests).predictions], expected))
         )
-    for suffix in ("onnx", "tflite"):
-        int8 = api.export(
-            model, out=arguments.work / f"int8.{suffix}", quantize="int8", data=first, force=True
-        ).quantization
-        found[f"int8 {suffix}"] = {**vars(int8), "float_layers": len(int8.float_layers)}
     return found
 
 

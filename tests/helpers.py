@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 import time
@@ -39,6 +40,30 @@ def small_space(**first_stage):
 def small_network(resolution=16):
     stages = (Stage("fused_mbconv", 3, 1, 1, 8, 1), Stage("mbconv", 3, 4, 2, 16, 2))
     return Architecture(resolution=resolution, stem=Stem(8, 2), stages=stages, head=32)
+
+
+def every_kind_of_network(gelu=True):
+    """Between them, they have every built-in block, activation, gate and kind of stem."""
+    kinds = {
+        "relu": (Stem(8, 2, activation="relu"), Stage("uib", 3, 2, 2, 16, 2, None, "relu")),
+        "relu6": (Stem(8, 2, activation="relu6"), Stage("mbconv", 5, 4, 2, 16, 2, None, "relu6")),
+        "hardswish": (Stem(8, 2), Stage("mbconv", 3, 4, 2, 16, 2, 0.25, "hardswish", gate="hardsigmoid")),
+        "silu": (Stem(8, 1), Stage("fused_mbconv", 3, 2, 2, 16, 2, 0.25)),
+        "resnet": (Stem(16, 2, "resnet"), Stage("basic", 3, 1, 2, 24, 2, None, "relu")),
+    }
+    if gelu:  # TFLite Micro has none
+        kinds["gelu"] = (Stem(8, 2), Stage("conv", 3, 1, 2, 16, 1, None, "gelu"))
+    return [
+        Architecture(name=name, resolution=22, stem=stem, stages=(stage,), head=32, hidden=16 * (name == "hardswish"))
+        for name, (stem, stage) in kinds.items()
+    ]
+
+
+def documented(page, title, **names):
+    """Runs the first Python block under this heading."""
+    section = (Path(__file__).parents[1] / "docs" / page).read_text().partition(f"## {title}\n")[2]
+    exec(re.search(r"```python\n(.*?)```", section, re.S)[1], names)
+    return names
 
 
 def picture(name, number, size=16):

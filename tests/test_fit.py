@@ -308,3 +308,21 @@ def test_an_unfinished_fit_of_an_earlier_release_keeps_its_models_and_goes_on(hu
     assert record.finished and [m.resampled for m in record.models[: len(before)]] == [m.resampled for m in before]
     assert [(folder / model.folder / "weights.safetensors").read_bytes() for model in before] == weights
     assert "searched" in {model.kind for model in record.models[len(before) :]}
+
+
+def test_an_int8_fit_scores_the_files_that_ship_and_keeps_them_within_the_limits(nas, hub, tmp_path, monkeypatch):
+    monkeypatch.setattr(workflow, "INT8_DONORS", (SMALL,))
+    monkeypatch.setattr("nas.export.quantizing.training._STEPS", 2)
+    pictures = write_classes(tmp_path / "pictures", per_class=14, size=32)
+    result = api.fit(pictures, **BRIEF, teacher="none", max_ram_kb=40, max_flash_kb=120)
+    for model in result.models:
+        file = result.folder / model.folder / "model.tflite"
+        assert api.evaluate(file, pictures).accuracy == model.test_accuracy
+        assert result.file_bytes(model) == file.stat().st_size <= 1000 * model.costs["flash_kb"]
+    chosen = result.recommended
+    assert chosen.kind == "searched" and chosen.costs["ram_kb"] <= 40 and chosen.costs["flash_kb"] <= 120
+    assert "RAM kB" in nas.text("show", "fit") and "flash kB" in Path("fit/report.html").read_text()
+    assert nas("export", "fit", "--out", "a.tflite")["ram_kb"] == chosen.costs["ram_kb"]
+    assert Path("a.tflite").read_bytes() == (result.folder / chosen.folder / "model.tflite").read_bytes()
+    nas("export", "fit", "--out", "b.tflite", "--input", "uint8")
+    assert api.evaluate("b.tflite", pictures).accuracy == chosen.test_accuracy

@@ -1,30 +1,21 @@
 """LiteRT, ExecuTorch and Core ML. The files are run by the platforms' own runtimes, with the lines of the docs."""
 
 import json
-import re
 import shutil
 import subprocess
 import sys
 import zipfile
-from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import CLASSES, QUICK_FLAGS, SMALL_SPACE, small_network, with_lived_in_weights
+from helpers import CLASSES, QUICK_FLAGS, SMALL_SPACE, calibrated, documented, every_kind_of_network, small_network
 
-from nas import Stage, Stem, api
-from nas.export.litert import graph, writer
+from nas import api
+from nas.export.formats import write_verified
+from nas.export.litert.flatbuffer import schema
 from nas.export.source import Source
 from nas.models.build import build_model
-
-
-def documented(title, **names):
-    """Runs the first Python block under this heading."""
-    section = (Path(__file__).parents[1] / "docs/export.md").read_text().partition(f"## {title}\n")[2]
-    exec(re.search(r"```python\n(.*?)```", section, re.S)[1], names)
-    return names
 
 
 def assert_same_answers(file, trained, pictures, tolerance):
@@ -40,7 +31,7 @@ def test_a_litert_file_serves_as_float_and_as_int8(nas, trained, pictures, monke
     shutil.copy(pictures / "red/0.png", "photo.jpg")
     assert nas("export", trained.folder, "--out", "model.tflite")["difference"] < 1e-4
     assert_same_answers("model.tflite", trained, pictures, 1e-4)
-    assert documented("LiteRT")["label"] == "red"
+    assert documented("export.md", "LiteRT")["label"] == "red"
     assert zipfile.ZipFile("model.tflite").read("labels.txt").decode().split() == list(CLASSES)
     assert b"site-packages" not in Path("model.tflite").read_bytes()
 
@@ -49,7 +40,7 @@ def test_a_litert_file_serves_as_float_and_as_int8(nas, trained, pictures, monke
     ends = [*interpreter.get_input_details(), *interpreter.get_output_details()]
     assert [(end["dtype"], end["shape"].tolist()) for end in ends] == [(np.int8, [1, 16, 16, 3]), (np.int8, [1, 3])]
     assert nas("evaluate", "model.tflite", pictures)["accuracy"] == found["accuracy_after"] > 0.9
-    assert documented("LiteRT")["label"] == "red"
+    assert documented("export.md", "LiteRT")["label"] == "red"
     timed = nas("bench", "model.tflite", trained.folder, "--max-seconds", 0.01)
     assert timed["serving"]["litert"] and all(result["latency_ms"] > 0 for result in timed["results"])
     assert "cannot run" in nas.error("bench", "model.tflite", "--runtime", "onnxruntime")
@@ -59,21 +50,23 @@ def test_a_litert_file_serves_as_float_and_as_int8(nas, trained, pictures, monke
     assert "ends in .tflite" in nas.error("export", trained.folder, "--format", "litert", "--out", "a.onnx")
 
 
-def test_the_graph_that_is_timed_has_the_converters_operators(trained):
-    from ai_edge_litert.tools import flatbuffer_utils as tools
+@pytest.mark.parametrize("network", every_kind_of_network(), ids=lambda network: network.name)
+def test_every_built_in_block_is_written_without_the_converter(network, monkeypatch):
+    monkeypatch.setitem(sys.modules, "litert_torch", None)
+    source = Source(network, calibrated(build_model(network, 3)), 3, CLASSES)
+    assert write_verified(source, "litert", Path("a.tflite"))[1] < 1e-4
 
-    def operators(content):
-        model = tools.read_model_from_bytearray(content)
-        main = model.subgraphs[0]
-        return Counter(
-            (tools.opcode_to_name(model, each.opcodeIndex), np.prod(main.tensors[each.outputs[0]].shape))
-            for each in main.operators
-        )
 
-    stages = [Stage("mbconv", 5, 2, 2, 16, 1, 0.25, "hardswish", gate="hardsigmoid"), Stage("basic", 3, 1, 2, 8, 1)]
-    network = replace(trained.record.spec, stem=Stem(8, 1), stages=stages, hidden=8)
-    source = Source(network, with_lived_in_weights(build_model(network, 3)), 3)
-    assert operators(graph.network_model(network, 3)) == operators(writer.litert_model(source))
+@pytest.mark.converters
+def test_another_network_goes_through_the_converter(nas, pictures, offline_hub, monkeypatch):
+    monkeypatch.setattr("nas.timing.latency.timer.time_models.__defaults__", (0,))
+    model = api.train("timm:test_resnet", pictures, resolution=32, epochs=1, out="model")
+    assert nas("export", "model", "--out", "a.tflite")["difference"] < 1e-4
+    assert_same_answers("a.tflite", model, pictures, 1e-4)
+    found = nas("export", "model", "--out", "a.tflite", "--input", "uint8", "--data", pictures, "--force")
+    assert nas("evaluate", "a.tflite", pictures)["accuracy"] == found["accuracy_after"]
+    stored = schema().ModelT.InitFromPackedBuf(Path("a.tflite").read_bytes())
+    assert not any(buffer.offset for buffer in stored.buffers) and stored.metadata[-1].name == b"TFLITE_METADATA"
 
 
 def test_a_search_and_a_kit_take_their_latency_from_litert(nas, pictures, monkeypatch):
@@ -97,8 +90,19 @@ def test_an_executorch_program_serves(nas, trained, pictures):
         assert nas("export", trained.folder, "--out", "model.pte")["difference"] < 1e-4
     assert_same_answers("model.pte", trained, pictures, 1e-4)
     assert nas("evaluate", "model.pte", pictures)["accuracy"] == trained.record.test_accuracy
-    assert documented("ExecuTorch")["label"] == "red"
+    assert documented("export.md", "ExecuTorch")["label"] == "red"
     assert [row["kind"] for row in nas("compare", trained.folder, "model.pte")["rows"]] == ["model", "pte"]
+
+
+@pytest.mark.converters
+@pytest.mark.parametrize("network", every_kind_of_network()[:3], ids=lambda network: network.name)
+def test_an_executorch_program_is_one_delegate(network):
+    from executorch.exir._serialize._program import deserialize_pte_binary
+
+    write_verified(Source(network, calibrated(build_model(network, 3)), 3, CLASSES), "executorch", Path("a.pte"))
+    plans = deserialize_pte_binary(Path("a.pte").read_bytes()).program.execution_plan
+    (forward,) = (plan for plan in plans if plan.name == "forward")
+    assert len(forward.delegates) == 1 and not forward.operators
 
 
 @pytest.mark.converters

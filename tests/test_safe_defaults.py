@@ -115,7 +115,7 @@ def test_random_weights_never_replace_a_trained_export(trained, name):
 def test_a_poor_int8_model_never_replaces_the_float_one(trained, pictures, monkeypatch):
     before = api.export(trained, out="a.onnx").path.read_bytes()
     monkeypatch.setattr("nas.export.int8._ACCEPTABLE_LOSS", -1)
-    with pytest.raises(UserError, match="is kept"):
+    with pytest.raises(UserError, match="is not written"):
         api.export(trained, out="a.onnx", quantize="int8", data=pictures)
     assert Path("a.onnx").read_bytes() == before
 

@@ -11,7 +11,7 @@ from nas.architecture.value import Architecture
 from nas.common.display import Tabular
 from nas.common.errors import require
 from nas.common.files import PathLike, to_plain
-from nas.costs.built_in import COUNTED_COSTS, LATENCY, MACS, SERVING_COSTS
+from nas.costs.built_in import COUNTED_COSTS, LATENCY, MACS, MEMORY, SERVING_COSTS
 from nas.costs.counts import count
 from nas.costs.reward import Objective
 from nas.runs.fit_record import FitRecord, FittedModel
@@ -85,7 +85,10 @@ def _chosen_again(result: FitResult, objective: Objective, profile: PathLike | N
         from nas.timing.latency.kit import FitLatencies  # slow to import
 
         timed = FitLatencies.load(profile)
-        latencies, record = dict(zip(timed.models, timed.ms, strict=True)), replace(record, serving=timed.serving)
+        latencies, record = (
+            dict(zip(timed.models, timed.ms, strict=True)),
+            replace(record, serving=replace(timed.serving, int8=record.is_int8)),
+        )
         intervals = dict(zip(timed.models, timed.intervals, strict=False))  # version 1 has none
         untimed = [model.name for model in record.students if (model.name, model.macs) not in latencies]
         require(not untimed, f"{profile} has no time for {', '.join(untimed)}. Make a new --kit from this fit")
@@ -93,9 +96,8 @@ def _chosen_again(result: FitResult, objective: Objective, profile: PathLike | N
     def with_costs(model: FittedModel) -> FittedModel:
         costs, own = {MACS: model.macs, **model.costs}, ModelRecord.load(result.folder / model.folder)
         if isinstance(own.spec, Architecture):
-            costs |= {
-                name: COUNTED_COSTS[name](own.spec, len(own.classes)) for name in SERVING_COSTS if name != LATENCY
-            }
+            counted = (name for name in SERVING_COSTS if name != LATENCY and name in (MEMORY, *objective.limits))
+            costs |= {name: COUNTED_COSTS[name](own.spec, len(own.classes)) for name in counted}
         if latencies and model.is_teacher:  # a kit leaves it out
             costs.pop(LATENCY, None)
         elif latencies:

@@ -197,11 +197,14 @@ def fit_kit(
     )
     result = fit if isinstance(fit, FitResult) else FitResult.open(Path(fit).expanduser())
     require(bool(result.models), f"{result.folder} has no model yet. Resume it")
-    serving, path = _serving(runtime, provider, threads), Path(folder).expanduser()
+    serving = _serving("litert" if result.record.is_int8 else runtime, provider, threads)
+    path = Path(folder).expanduser()
     models = [model for model in result.models if not model.is_teacher]  # which would be most of the kit's size
     records = (ModelRecord.load(result.folder / model.folder) for model in models)
     subjects = ((record.spec, len(record.classes)) for record in records)
-    write_kit(path, subjects, serving, FitLatencies, {"models": [(m.name, m.macs) for m in models]})
+    write_kit(
+        path, subjects, serving, FitLatencies, {"models": [(m.name, m.macs) for m in models]}, result.record.is_int8
+    )
     return path
 
 

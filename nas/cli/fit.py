@@ -8,13 +8,25 @@ from nas.cli.output import Output, paragraphs, table
 from nas.common.options import Option
 from nas.common.progress import count, counted, duration
 from nas.common.units import resolution
+from nas.costs.built_in import FLASH, RAM
 from nas.fitting.config import NEEDS_SPACE, SEARCH_ONLY, FitOptions
 from nas.runs.fit_record import SUSPECTS
 from nas.runs.fit_result import FitResult
 
 EXAMPLE = "nas fit photos/ --time 30m --out fit"
-_FIRST = ["time", "out", "max_latency_ms", "max_params", "min_accuracy", "resolution"]
+_FIRST = [
+    "time",
+    "out",
+    "max_latency_ms",
+    "max_params",
+    "quantize",
+    "max_ram_kb",
+    "max_flash_kb",
+    "min_accuracy",
+    "resolution",
+]
 _FIRST += ["donor", "teacher", "references", "unlabelled", "balanced", "flip", "device"]
+_FOOTPRINT = {RAM: "RAM kB", FLASH: "flash kB"}
 _SPACE_GROUP = "a search that picks the parent, which only --space starts"
 
 ARGUMENTS = {
@@ -38,6 +50,7 @@ def execute(values: flags.Values) -> Output:
 def present_fit(result: FitResult, every_model: bool) -> Output:
     record, chosen = result.record, result.recommended
     shown = [model for model in result.models if every_model or model in result.front or model is chosen]
+    footprint = {name: title for name, title in _FOOTPRINT.items() if name in chosen.costs}
     rows = [
         (
             model.name + "*" * (model in result.front),
@@ -48,6 +61,7 @@ def present_fit(result: FitResult, every_model: bool) -> Output:
             (size := result.file_bytes(model)) and f"{size / 1e6:.2f}",
             result.step_text(model, 0),
             result.latency_text(model),
+            *(f"{model.costs[name]:,.0f}" if name in model.costs else None for name in footprint),
         )
         for model in shown
     ]
@@ -64,7 +78,7 @@ def present_fit(result: FitResult, every_model: bool) -> Output:
         files.append(f"{SUSPECTS} ranks the training pictures by how likely their labels are to be wrong.")
     text = paragraphs(
         "\n".join(heading),
-        table(("model", "val.", "test", "px", "params", "MB", "step ms", "latency ms"), rows),
+        table(("model", "val.", "test", "px", "params", "MB", "step ms", "latency ms", *footprint.values()), rows),
         " ".join(files),
         result.summary,
     )

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nas.costs.built_in import BUILT_IN_COSTS, LATENCY
+from nas.costs.built_in import BUILT_IN_COSTS, FLASH, LATENCY, RAM
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class Objective:
     max_latency_ms: float | None = None
     max_macs: float | None = None
     max_memory_mb: float | None = None
+    max_ram_kb: float | None = None
+    max_flash_kb: float | None = None
     min_accuracy: float | None = None  # applies to finalists; runs/calibration.py derives the proxies' threshold
     cost_weights: dict[str, float] = field(default_factory=dict, hash=False)
     cost_limits: dict[str, float] = field(default_factory=dict, hash=False)
@@ -49,7 +51,12 @@ class Objective:
 
     @property
     def custom_names(self) -> list[str]:
-        return sorted({*self.exponents, *self.limits} - {"step_ms", "params"})
+        footprint = (RAM, FLASH) if self.needs_int8 else ()  # a limit on one shows both
+        return sorted({*self.exponents, *self.limits, *footprint} - {"step_ms", "params"})
+
+    @property
+    def needs_int8(self) -> bool:
+        return bool(self.max_ram_kb or self.max_flash_kb)
 
     @property
     def weighs_cost(self) -> bool:

@@ -27,6 +27,12 @@ class ServingLimits(Options):
         "MB",
         recorded="objective.max_memory_mb",
     )
+    max_ram_kb: float | None = serving_option(
+        "the most for TFLite Micro's arena, with every layer in int8", positive, "KB", recorded="objective.max_ram_kb"
+    )
+    max_flash_kb: float | None = serving_option(
+        "the most for that int8 file", positive, "KB", recorded="objective.max_flash_kb"
+    )
     runtime: str | None = serving_option(
         "what latency is timed in (default onnxruntime)", choices=("onnxruntime", "litert")
     )

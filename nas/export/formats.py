@@ -137,10 +137,16 @@ def write_verified(source: Source, format: str, path: Path, force: bool = False)
             if target.is_dir():  # an earlier package
                 shutil.rmtree(target)
             move_into_place(draft, target)
-    if source.seen is not None and is_exported(path):  # not beside the model, since that folder gets deployed
-        with replacing(seen_in_cache(path.read_bytes())) as draft:
-            np.save(draft, source.seen)
+    if is_exported(path):
+        remember_seen(source, path.read_bytes())
     return list(targets.values()), difference
+
+
+def remember_seen(source: Source, content: bytes) -> None:
+    """In the cache and not beside the file, since that folder gets deployed."""
+    if source.seen is not None:
+        with replacing(seen_in_cache(content)) as draft:
+            np.save(draft, source.seen)
 
 
 def _is_any_export(suffix: str, head: bytes, tail: bytes) -> bool:

@@ -1,4 +1,4 @@
-"""int8 for any format. Layers that quantise badly are found by trying, and stay in float."""
+"""int8 for any format, checked against the float model. As a last resort, the first layers stay in float."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -6,22 +6,24 @@ from pathlib import Path
 
 import numpy as np
 
+from nas.architecture.input import InputSpec
 from nas.common.errors import require
-from nas.common.progress import log
 from nas.costs.timed import Intervals, intervals_of
 from nas.data.discovery import DataSource
 from nas.data.options import DataOptions
+from nas.export.quantizing.quantizer import relative_error
 from nas.export.source import Candidates, Source
 from nas.inference.evaluating import HeldOut, held_out
 from nas.inference.exported import as_floats
 from nas.inference.predictors import Predictor, file_predictor
 
-_CALIBRATION_PICTURES = 256  # and as many again, on which the result is compared with the float model
+_CHECKED_PICTURES = 256  # of the training split, on which the result is compared with the float model
+_MOST_PICTURES, _MOST_VALUES = 2048, 60_000_000  # to calibrate and train on
 # The first layers are tried in float. They are the most sensitive, and hold few of the weights.
 _FLOAT_SHARES = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
-_TOLERANCE = 0.08  # the outputs' root-mean-square error, as a share of their spread
+_TOLERANCE = 0.2  # the outputs' root-mean-square error, as a share of their spread. That costs about a point
 _WORTHWHILE_SPEEDUP = 1.05
-_ACCEPTABLE_LOSS = 0.01
+_NOTABLE_LOSS, _ACCEPTABLE_LOSS = 0.01, 0.02
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,8 +44,11 @@ class Quantization:
         found = []
         if self.latency_ms_before < _WORTHWHILE_SPEEDUP * self.latency_ms_after:
             found.append("int8 is no faster on this machine, so here it only makes the file smaller")
-        if (loss := self.accuracy_before - self.accuracy_after) > _ACCEPTABLE_LOSS:
+        if (loss := self.accuracy_before - self.accuracy_after) > _NOTABLE_LOSS:
             found.append(f"int8 loses {100 * loss:.1f} points of accuracy. Consider shipping the float model")
+        if self.float_layers:
+            names = ", ".join(self.float_layers[:3]) + (", and so on" if len(self.float_layers) > 3 else "")
+            found.append(f"{names} stay in float, so a device that has only integers cannot run this file")
         return found
 
 
@@ -57,26 +62,29 @@ class Int8:
     reading: DataOptions
     latencies: Callable[[list[bytes]], list[float]]
     force: bool = False
+    only_integers: bool = False
     result: Quantization | None = None
 
     def __call__(self, exact: bytes, calibrate: Callable[[np.ndarray], Candidates]) -> bytes:
         before = replace(file_predictor(self.path, exact), seen=lambda: self.source.seen)
-        training = _training_pictures(pictures := held_out([before], self.data, self.reading), before)
-        layers, with_float_layers = calibrate(as_floats(training[::2]))
-        expected, tried = before.outputs(list(training[1::2])), []
-        for count in dict.fromkeys(min(layers - 1, round(share * layers)) for share in _FLOAT_SHARES):
+        pictures = _leaving_some_to_calibrate_on(held_out([before], self.data, self.reading))
+        training = _training_pictures(pictures, before)
+        checked = training[: min(_CHECKED_PICTURES, len(training) // 2)]
+        layers, with_float_layers = calibrate(as_floats(training[len(checked) :]))
+        expected, tried = before.outputs(list(checked)), []
+        shares = _FLOAT_SHARES[:1] if self.only_integers else _FLOAT_SHARES
+        for count in dict.fromkeys(min(layers - 1, round(share * layers)) for share in shares):
             content, names = with_float_layers(count)
-            found = file_predictor(self.path, content).outputs(list(training[1::2]))
-            tried.append((np.sqrt(np.mean((found - expected) ** 2 / (expected.var(0) + 1e-12))), count, content, names))
-            # Later layers hold most of the weights, so only a large error is a reason to keep them in float.
-            if tried[-1][0] <= _TOLERANCE * (2 if count >= layers // 2 else 1):
+            error = relative_error(file_predictor(self.path, content).outputs(list(checked)), expected)
+            tried.append((error, count, content, names))
+            if error <= _TOLERANCE:
                 break
         *_, content, names = min(tried)
         scores = [pictures.scores(m).accuracy(before.balanced) for m in (before, file_predictor(self.path, content))]
         require(
-            self.force or scores[0] - scores[1] <= _ACCEPTABLE_LOSS or not self.path.exists(),
-            f"int8 loses {100 * (scores[0] - scores[1]):.1f} points of accuracy, so {self.path} is kept. Choose "
-            "another --out, or pass --force",
+            self.force or scores[0] - scores[1] <= _ACCEPTABLE_LOSS,
+            f"int8 loses {100 * (scores[0] - scores[1]):.1f} points of accuracy, so {self.path} is not written. "
+            "`nas fit --quantize int8` makes models that suit it, and --force writes this one",
         )
         ms = self.latencies([exact, content])
         self.result = Quantization(
@@ -94,13 +102,25 @@ class Int8:
         return content
 
 
+def most_pictures(input: InputSpec) -> int:
+    return min(_MOST_PICTURES, max(64, _MOST_VALUES // input.values))
+
+
+def _leaving_some_to_calibrate_on(pictures: HeldOut) -> HeldOut:
+    """If the model has seen hardly any of the data, only half of it is scored on."""
+    images, indices = pictures.images, pictures.indices
+    others = np.concatenate([own for split, own in images.splits.items() if split != "test"])
+    if len(np.setdiff1d(others, indices)) >= min(_CHECKED_PICTURES, len(indices)):
+        return pictures
+    sets = np.unique(images.copies[indices])
+    require(len(sets) >= 4, "--data has too few pictures to calibrate int8 on, and to measure it on others")
+    return replace(pictures, indices=indices[np.isin(images.copies[indices], sets[::2])])
+
+
 def _training_pictures(pictures: HeldOut, model: Predictor) -> np.ndarray:
-    """From those that the accuracy is not measured on, if there are any."""
+    """Never those that the accuracy is measured on, since training on them would flatter it."""
     images = pictures.images
-    others = np.concatenate([indices for split, indices in images.splits.items() if split != "test"])
-    others = others[~np.isin(others, pictures.indices)]
-    if len(others) < 2:
-        log.warning("--data has no training pictures, so int8 is calibrated on those that it is scored on")
-        others = np.resize(pictures.indices, max(2, len(pictures.indices)))
-    examples = images.select(others[: 2 * _CALIBRATION_PICTURES], model.shape)
+    others = np.concatenate(list(images.splits.values()))  # the training split comes first
+    others = others[~np.isin(images.copies[others], images.copies[pictures.indices])]
+    examples = images.select(others[: _CHECKED_PICTURES + most_pictures(model.shape.input)], model.shape)
     return examples.read(np.arange(len(examples)))

@@ -18,6 +18,7 @@ from nas.common.errors import UserError, require
 from nas.common.files import to_plain
 from nas.data.options import DataOptions
 from nas.data.pictures.pixels import RESIZE_FILTER
+from nas.graphs.quantized import Quantized
 from nas.models.build import Classifier
 from nas.runs.model_record import SEEN, Inheritance
 from nas.tasks import CLASSIFICATION
@@ -46,8 +47,11 @@ class Source:
     reading: DataOptions = field(default_factory=DataOptions)  # how its training data was read
     balanced: bool = False
     int8: Quantize | None = None
-    opset: int | None = None  # for ONNX, as is the next
+    quantized: Quantized | None = None  # for LiteRT: the integers that a fit made, in place of `int8`
+    unsigned: bool = False  # for LiteRT: an integer file takes and gives uint8
+    opset: int | None = None  # for ONNX, as are the next two
     preprocess: bool = False
+    symmetric: bool = False  # every zero point of an integer file is 0
 
     @property
     def is_trained(self) -> bool:

@@ -27,6 +27,8 @@ DEFAULT_DONORS = (
     "timm:mobilenetv4_conv_small.e2400_r224_in1k",
     "timm:mobilenetv3_large_100.ra_in1k",
 )
+# It has only ReLU and no squeeze-excite. MobileNetV3 loses several points in int8, and gains little speed.
+INT8_DONORS = DEFAULT_DONORS[1:2]
 DEFAULT_SECONDS = 1800.0
 # These suit only a search by itself: the later steps run on one device of this machine, with our own training.
 SEARCH_ONLY = ("storage", "study", "ray", "preset", "evaluator")
@@ -70,6 +72,7 @@ class FitOptions(SearchOptions):
         donor_name,
         "timm:NAME|none",
     )
+    quantize: str | None = option("make, score and time every model as an all-integer LiteRT file", choices=("int8",))
     space: Any = option("let a search of this space, a name or a YAML file, pick the network to prune", is_path=True)
     trials: int | None = option(
         "how many more networks to prune after L, M and S (default: as many as pay, within the time)", units.count, "N"
@@ -106,11 +109,21 @@ class FitOptions(SearchOptions):
             require(LatencyProfile.accepts(self.profile), "fit trains here, so its --profile must be a latency profile")
         is_named = self.donor is None or is_none(self.donor) or is_pretrained(self.donor)
         require(is_named, f"fit's --donor is {DONOR_FORMS}")
+        if self.is_int8:
+            is_elsewhere = self.runtime == "onnxruntime" or self.provider or self.profile or self.latency_profile
+            require(
+                not is_elsewhere, "an int8 fit is timed here in LiteRT. Time its models elsewhere with `nas show --kit`"
+            )
+            require(not self.references or is_none(self.references[0]), "an int8 fit takes no --reference")
         is_teacher = self.teacher is None or is_none(self.teacher) or is_timm(self.teacher)
         require(is_teacher, f"fit's --teacher is timm:NAME or none, not {self.teacher}")
         for name in self.references or ():
             is_known = is_timm(name) or (is_none(name) and len(self.references or ()) == 1)
             require(is_known, f"--reference {name} must be timm:NAME, or none by itself")
+
+    @property
+    def is_int8(self) -> bool:
+        return self.quantize is not None or self.objective().needs_int8
 
     def objective_of_runs(self) -> Objective:
         """The runs of pruning differ tenfold in cost, so the paper's exponents would outweigh their accuracy."""

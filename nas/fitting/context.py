@@ -69,6 +69,7 @@ class FitContext:
             input_at=self.input_at,
             resolutions=self.resolutions(),
             on_gpu=self.runtime.on_gpu,
+            is_int8=measurements.is_int8,
             front_cost=measurements.front_cost,
             reference_step_ms=measurements.measured[STEP][self._reference],
             known=measurements.known,

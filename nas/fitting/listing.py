@@ -16,6 +16,7 @@ from nas.costs.timed import intervals_of
 from nas.export.formats import write_verified
 from nas.export.source import source_of
 from nas.fitting.context import FitContext
+from nas.fitting.integers import scored_as_integers
 from nas.runs.fit_jobs import Kind
 from nas.runs.fit_record import ONNX_FILE, FitRecord, FittedModel, LeftOut
 from nas.timing.traced_counts import count_macs, count_spec
@@ -38,9 +39,15 @@ def listed(
     outcome: Outcome,
     teacher: str | None = None,
     is_teacher: bool = False,
+    seconds_for_int8: float = 0.0,
 ) -> FittedModel:
     own, folder, network = outcome.record, fit.folder_for(name), outcome.record.spec
     file = _export(ModelFolder(folder, own), is_teacher)
+    validation, test_accuracy = outcome.validation, own.test_accuracy
+    accuracy = own.validation_accuracy
+    if fit.measurements.is_int8 and not is_teacher:
+        validation, test = scored_as_integers(fit, record, ModelFolder(folder, own), seconds_for_int8)
+        accuracy, test_accuracy = validation.accuracy(record.balanced), test.accuracy(record.balanced) if test else None
     latency_ms = _latency_ms(fit, outcome, file, is_teacher)
     step_ms, is_predicted = _step_ms(fit, record, outcome, kind, is_teacher)
     macs = count_macs(network, len(own.classes)) if is_teacher else count_spec(network, len(own.classes)).macs
@@ -55,8 +62,8 @@ def listed(
         kind=kind,
         folder=folder.relative_to(fit.folder).as_posix(),
         resolution=network.resolution,
-        accuracy=own.validation_accuracy,
-        test_accuracy=own.test_accuracy,
+        accuracy=accuracy,
+        test_accuracy=test_accuracy,
         params=own.params,
         inherited=origin.share if origin else None,
         donor=origin.donor if origin else None,
@@ -70,8 +77,8 @@ def listed(
         predicted=[STEP] if is_predicted else [],
         seconds=own.seconds,
         macs=macs,
-        ignored=[own.classes[label] for label in outcome.validation.ignored()],
-        resampled=outcome.validation.resampled(own.recipe.balanced),
+        ignored=[own.classes[label] for label in validation.ignored()],
+        resampled=validation.resampled(own.recipe.balanced),
         left_out=_left_out(fit, outcome) if kind == "probe" else None,
     )
 

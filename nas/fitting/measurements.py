@@ -1,14 +1,15 @@
 """What a fit's networks cost. Each is measured once, so the figure that admitted a network is the one that is shown."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 from nas.architecture.specs import ModelSpec
 from nas.architecture.value import Architecture
-from nas.costs.built_in import BUILT_IN_COSTS, COUNTED_COSTS, LATENCY, MACS, PARAMS, STEP
+from nas.costs.built_in import BUILT_IN_COSTS, COUNTED_COSTS, FLASH, LATENCY, MACS, PARAMS, RAM, STEP
 from nas.costs.reward import Objective
 from nas.costs.timed import Timed, intervals_of, scaled
+from nas.graphs.footprint import flash_kb, long_names_kb
 from nas.pruning.limits import Limit, Limits
 from nas.runs.conditions import Workload
 from nas.runs.fit_record import FittedModel
@@ -21,15 +22,22 @@ class Measurements:
     """`known` and `measured` can be read freely. Only the methods measure."""
 
     def __init__(
-        self, timer: NetworkTimer, workload: Workload, objective: Objective, target: LatencyProfile | None
+        self,
+        timer: NetworkTimer,
+        workload: Workload,
+        objective: Objective,
+        target: LatencyProfile | None,
+        classes: Sequence[str],
     ) -> None:
         self.timer, self.workload = timer, workload
         self.front_cost = LATENCY if target or timer.serving else MACS
-        self._names = sorted({*objective.custom_names, self.front_cost})
+        self.is_int8 = bool(timer.serving and timer.serving.int8)
+        self._names = sorted({*objective.custom_names, self.front_cost, *((RAM, FLASH) if self.is_int8 else ())})
         self._own = cost_functions(name for name in self._names if name not in BUILT_IN_COSTS)
         self.known: dict[str, Callable[[Architecture], float]] = {
             name: partial(counted, classes=workload.classes) for name, counted in COUNTED_COSTS.items()
         }
+        self.known[FLASH] = lambda network: flash_kb(network, len(classes)) + long_names_kb(classes)
         if target:
             self.known[LATENCY] = partial(target.latency_ms, classes=workload.classes)
         self.measured: dict[str, dict[ModelSpec, float]] = {name: {} for name in (STEP, LATENCY, *self._own)}

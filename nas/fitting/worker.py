@@ -12,6 +12,7 @@ from nas.common.errors import UserError
 from nas.common.files import write_csv
 from nas.common.overwriting import keeping_edits
 from nas.common.progress import log
+from nas.costs.built_in import BUILT_IN_COSTS
 from nas.data.catalog import TRAIN
 from nas.device.runtime import unless_out_of_memory
 from nas.fitting import teaching, training
@@ -21,7 +22,7 @@ from nas.fitting.plan.estimates import Estimates
 from nas.fitting.runner import Result, can_go_on_without
 from nas.models.build import timm_spec
 from nas.runs.fit_jobs import Job, Load, Measure, Probe, Search, Teach, Train
-from nas.runs.fit_record import SUSPECTS, FitRecord, FittedModel, Suspect
+from nas.runs.fit_record import SUSPECTS, FitRecord, Suspect
 from nas.runs.result import SearchResult
 from nas.search.config import SearchOptions
 from nas.search.launch import run_search
@@ -30,6 +31,7 @@ from nas.training.step.distillation import TeacherTargets
 from nas.transfer.suspects import find_suspects
 
 _SUSPECTS_SHOWN = 48  # in the report
+_QUANTISING_SHARE = 0.08  # of a training's time, for training its integer form if that needs it
 
 
 class FitWorker:
@@ -135,7 +137,7 @@ class FitWorker:
         """Pruning meets the limits afterwards, so the search is not held to them."""
         fit, folder = self._fit, self._fit.folder / job.name
         own = {"time": job.seconds, "donor": record.donor or "none", "balanced": record.balanced}
-        limits = ("max_params", "max_step_ms", "max_latency_ms", "max_macs", "max_memory_mb", "cost_limits")
+        limits = [*(cost.limit for cost in BUILT_IN_COSTS.values()), "cost_limits"]
         given = {name: value for name, value in fit.options.given().items() if name not in (*limits, "min_accuracy")}
         options = SearchOptions.merged(given, own)
         folder.mkdir(exist_ok=True)
@@ -147,21 +149,18 @@ class FitWorker:
     def _train(self, job: Train, record: FitRecord, deadline: float) -> Result:
         fit = self._fit
         targets = teaching.targets_of(fit, record, job.teacher) if job.teacher else None
-        outcome = training.train(fit, record, job, targets, deadline)
-        network, accuracy = outcome.record.spec, outcome.record.validation_accuracy
-        if as_good := self._as_good(record, outcome):
-            log.info("%s is not kept: its %.1f%% adds nothing to %s", job.name, 100 * accuracy, as_good.name)
-            shutil.rmtree(fit.folder_for(job.name))
-            return Result()
+        for_int8 = _QUANTISING_SHARE * (deadline - time.perf_counter()) if fit.measurements.is_int8 else 0.0
+        outcome = training.train(fit, record, job, targets, deadline - for_int8)
+        network = outcome.record.spec
         if math.isinf(fit.measurements.step_ms(network)):
             raise UserError("a batch of it does not fit in memory")
-        model = listed(fit, record, job.name, job.kind, outcome, teacher=job.teacher)
+        model = listed(fit, record, job.name, job.kind, outcome, teacher=job.teacher, seconds_for_int8=for_int8)
+        same = (other for other in record.models if fit.networks[other.name] == network)
+        if as_good := next((other for other in same if other.accuracy >= model.accuracy), None):
+            log.info("%s is not kept: its %.1f%% adds nothing to %s", job.name, 100 * model.accuracy, as_good.name)
+            shutil.rmtree(fit.folder_for(job.name))
+            return Result()
         fit.networks[job.name] = network
         if job.step == "size" and isinstance(network, Architecture):
             save_architecture(replace(network, donor=model.donor), fit.folder / "family" / f"{job.name}.json")
         return Result(model)
-
-    def _as_good(self, record: FitRecord, outcome: Outcome) -> FittedModel | None:
-        """An earlier model of the same network that is at least as accurate."""
-        same = (model for model in record.models if self._fit.networks[model.name] == outcome.record.spec)
-        return next((model for model in same if model.accuracy >= outcome.record.validation_accuracy), None)

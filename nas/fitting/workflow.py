@@ -17,7 +17,14 @@ from nas.data.summary import announce, summarise
 from nas.device.runtime import choose_runtime
 from nas.device.selection import NO_FLOAT64, without_mps
 from nas.executors.pool import local_devices
-from nas.fitting.config import DEFAULT_DONORS, DEFAULT_SECONDS, FitOptions, resumed_options, write_fit_config
+from nas.fitting.config import (
+    DEFAULT_DONORS,
+    DEFAULT_SECONDS,
+    INT8_DONORS,
+    FitOptions,
+    resumed_options,
+    write_fit_config,
+)
 from nas.fitting.context import FitContext
 from nas.fitting.listing import has_onnx
 from nas.fitting.measurements import Measurements
@@ -111,7 +118,8 @@ def _new(data: DataSource, options: FitOptions, target: LatencyProfile | None, c
 
 
 def _donors(options: FitOptions, target: LatencyProfile | None) -> list[str]:
-    donors = [name for name in ([options.donor] if options.donor else DEFAULT_DONORS) if not is_none(name)]
+    usual = INT8_DONORS if options.is_int8 else DEFAULT_DONORS
+    donors = [name for name in ([options.donor] if options.donor else usual) if not is_none(name)]
     if not (target and donors) or options.space:
         return donors
     covered = target.donor or ("timm:efficientnet_b0.ra_in1k" if target.space == "donor" else None)  # version 1's
@@ -154,6 +162,7 @@ def _open(
         )
     if record.finished:
         return None
+    require(not (options.is_int8 and images.needs_float64), "its targets need float64, which an int8 file cannot give")
     if images.needs_float64 and runtime.device.type == "mps":
         runtime = choose_runtime(without_mps(options.device, NO_FLOAT64), options.precision, options.mode)
     usual = _FINE_TUNING_BATCH_SIZE if record.donors and not runtime.on_gpu else DEFAULT_BATCH_SIZE
@@ -174,7 +183,7 @@ def _open(
         target.save(folder / PROFILE)
     write_fit_config(folder, catalog.source, options, reading, record.budget_seconds)
     timer = NetworkTimer(runtime, workload, serving, record.reference_ms, record.reference_step_ms)
-    measurements = Measurements(timer, workload, record.objective, target)
+    measurements = Measurements(timer, workload, record.objective, target, images.classes)
     fit = FitContext(folder, options, images, shape, runtime, measurements, target)
     if record.objective.limits and not options.space and not record.models:
         parent, limits = _smallest_parent(fit, record), measurements.limits(record.objective.limits)
@@ -184,6 +193,8 @@ def _open(
 
 def _serving(options: FitOptions, record: FitRecord, target: LatencyProfile | None) -> Serving | None:
     """How latency is timed on this machine, if it can be."""
+    if options.is_int8:
+        return replace(serving_here(ServingOptions(runtime="litert", threads=options.threads)), int8=True)
     is_asked_for = options.runtime or options.provider or options.threads
     is_needed = LATENCY in record.objective.custom_names and not target
     if not (is_asked_for or is_needed or has_onnx()):

@@ -67,7 +67,8 @@ class LiteRTModel(ExportedModel):
         (given,) = self._runner.get_output_details().values()
         images, (scale, zero) = images.transpose(0, 2, 3, 1), taken["quantization"]
         if scale:
-            images = np.round(images / scale + zero).clip(-128, 127).astype(np.int8)
+            limits = np.iinfo(taken["dtype"])
+            images = np.round(images / scale + zero).clip(limits.min, limits.max).astype(taken["dtype"])
         outputs = np.concatenate(
             [self._runner(**{name: image[None]}).popitem()[1] for image in images], dtype=np.float32
         )

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from nas.architecture.value import Architecture
 from nas.common.errors import require
-from nas.costs.formulas import rough_cost
 from nas.models.build import Classifier
 from nas.pruning.choosing import choose_widths
 from nas.pruning.groups import Groups
@@ -77,13 +76,15 @@ class ChannelPruning:
 
     def _measure(self) -> None:
         self.costs = costs_of(self.architecture, self._limits)
-        self._measured_work = self._groups.work(np.array(self._surgery.widths))
+        self._rough_when_measured = self._rough_costs()
+
+    def _rough_costs(self) -> dict[str, float]:
+        return self._groups.rough_costs(self._limits, np.array(self._surgery.widths))
 
     def _predicted(self) -> dict[str, float]:
-        work = self._groups.work(np.array(self._surgery.widths))
         return {
-            name: cost * rough_cost(name, work) / rough_cost(name, self._measured_work)
-            for name, cost in self.costs.items()
+            name: self.costs[name] * rough / self._rough_when_measured[name]
+            for name, rough in self._rough_costs().items()
         }
 
     def _cut_to(self, ceilings: Mapping[str, float]) -> None:

@@ -4,8 +4,9 @@ A group is a residual path, a block's inner channels, its squeeze-excite's, the 
 numbered in the parent, which is the network before pruning, so a pruned network is just a width for each of them.
 """
 
+import math
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from operator import itemgetter
@@ -20,11 +21,15 @@ from nas.blocks.choices import MAX_EXPANSION
 from nas.blocks.kind import DescribedKind
 from nas.blocks.work import Work, total, work_of
 from nas.common.errors import UserError
+from nas.costs.built_in import RAM
+from nas.costs.formulas import rough_cost
 
 # ONNX Runtime pads widths to this on AVX-512, and its fast int8 depthwise kernel needs it.
 MULTIPLE = 16
 LEAST_WIDTH = 8  # for a limit that multiples of 16 cannot meet
 PICTURE, OUTPUTS = 0, 1  # the two groups that are never pruned
+_PEAK_POWER = 8.0
+_RAM_OF_A_CHANNEL = 8  # bytes, for its multiplier
 Widths = Sequence[int]
 
 
@@ -118,6 +123,24 @@ class Groups:
             is_there = widths[layer.needs] > 0
             parts.append(Work(*(amount * is_there for amount in work_of([shape], *layer.sides))))
         return total(parts)
+
+    def rough_costs(self, names: Iterable[str], widths: np.ndarray) -> dict[str, Any]:
+        """In proportion to each named cost, for each column of widths."""
+        work = self.work(widths)
+        return {name: self._rough_ram(widths) if name == RAM else rough_cost(name, work) for name in names}
+
+    def _rough_ram(self, widths: np.ndarray) -> Any:
+        """The peak is softened, so that a layer near it also counts, and the peak does not hop between two."""
+        powers, channels = 0.0, 0
+        for layer in (layer for layer in self.layers if isinstance(layer.shape, Conv)):
+            is_there, stride = widths[layer.needs] > 0, getattr(layer.shape, "stride", 1)
+            taken = widths[layer.inputs] * math.prod(layer.sides)
+            given = widths[layer.outputs] * math.prod(layer.sides) / stride**2
+            alive = taken + (
+                np.maximum(taken, given) if stride > 1 else given
+            )  # a strided layer's input is padded first
+            powers, channels = powers + is_there * alive**_PEAK_POWER, channels + is_there * widths[layer.outputs]
+        return powers ** (1 / _PEAK_POWER) + _RAM_OF_A_CHANNEL * channels
 
     def architecture(self, widths: Widths) -> Architecture:
         parent, stages = self.parent, []

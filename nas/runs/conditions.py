@@ -61,11 +61,13 @@ class Serving:
     provider: str
     threads: int
     profile_id: str | None = None  # set when latencies are predicted from a profile
-    _serialise = omitting_defaults("onnxruntime", "litert")
+    int8: bool = False
+    _serialise = omitting_defaults("onnxruntime", "litert", "int8")
 
     def __str__(self) -> str:
         threads = counted(self.threads, "thread")
-        return f"{self.machine}, {self.runtime} {self.litert or self.onnxruntime}, {self.provider}, {threads}, batch 1"
+        runtime = f"{self.runtime} {self.litert or self.onnxruntime}{' in int8' if self.int8 else ''}"
+        return f"{self.machine}, {runtime}, {self.provider}, {threads}, batch 1"
 
     @property
     def runtime(self) -> str:

@@ -24,7 +24,7 @@ from nas.tasks import CLASSIFICATION, TASKS
 DEFAULT_TEACHER = "timm:vit_small_patch14_dinov2.lvd142m"  # under Apache-2.0
 PARENT_SEARCH = "parent-search"  # the folder of the search under --space
 SUSPECTS = "suspect-labels.csv"
-ONNX_FILE = "model.onnx"  # in each model's folder
+ONNX_FILE, LITERT_FILE = "model.onnx", "model.tflite"  # in each model's folder; the second only in an int8 fit
 _FEWEST_TO_VALIDATE_ON, _FEW_OF_A_CLASS = 30, 5
 _CLEAR_OF_CHANCE = 2.5  # standard errors. It is over 2, since the best of several models is judged
 
@@ -134,6 +134,10 @@ class FitRecord(FolderRecord):
     @property
     def metric(self) -> str:
         return "balanced " * self.balanced + TASKS[self.task].metric
+
+    @property
+    def is_int8(self) -> bool:
+        return bool(self.serving and self.serving.int8)
 
     @property
     def students(self) -> list[FittedModel]:

@@ -14,7 +14,7 @@ from nas.costs.reward import Objective
 from nas.costs.timed import with_margin
 from nas.runs import fit_verdict
 from nas.runs.agreement import Interval
-from nas.runs.fit_record import ONNX_FILE, FitRecord, FittedModel
+from nas.runs.fit_record import LITERT_FILE, ONNX_FILE, FitRecord, FittedModel
 from nas.runs.model_record import WEIGHTS
 
 T = TypeVar("T")
@@ -62,8 +62,8 @@ class FitResult(Tabular):
         return [m for n, m in enumerate(self.models) if all(m.accuracy > each.accuracy for each in self.models[:n])]
 
     def file_bytes(self, model: FittedModel) -> int | None:
-        """Of its ONNX file or, without one, its weights."""
-        files = (self.folder / model.folder / name for name in (ONNX_FILE, WEIGHTS))
+        """Of the file that will ship or, without one, its weights."""
+        files = (self.folder / model.folder / name for name in (LITERT_FILE, ONNX_FILE, WEIGHTS))
         return next((file.stat().st_size for file in files if file.exists()), None)
 
     @cached_property

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from nas.common.progress import duration
 from nas.common.shell import command
 from nas.runs.agreement import Interval, score_text
-from nas.runs.fit_record import ONNX_FILE, FittedModel
+from nas.runs.fit_record import LITERT_FILE, ONNX_FILE, FittedModel
 
 if TYPE_CHECKING:
     from nas.runs.fit_result import FitResult
@@ -143,6 +143,8 @@ def _what_more_time_adds(result: "FitResult") -> str:
 def _next_command(result: "FitResult") -> str:
     chosen = result.recommended
     name = Path(f"{result.folder}:{chosen.name}") if result.objective else result.folder
+    if (integers := result.folder / chosen.folder / LITERT_FILE).exists():
+        return f"Next: {command('predict', integers, 'PICTURES')}, or deploy that file, whose every layer is in int8."
     if (onnx := result.folder / chosen.folder / ONNX_FILE).exists():
         return f"Next: {command('predict', name, 'PICTURES')}, or deploy {onnx} with the predict.py beside it."
     return f"Next: {command('predict', name, 'PICTURES')}"

@@ -18,6 +18,7 @@ from nas.tasks import CLASSIFICATION, TASKS
 ARCHITECTURE = "architecture.json"
 PARENT = "parent.json"  # the architecture before channel pruning
 WEIGHTS = "weights.safetensors"
+INTEGERS = "int8.safetensors"  # the weights and ranges of the integer file that a fit scored
 CHECKPOINT = "checkpoint.safetensors"
 # Digests of pictures and their groups, with those of any model that it started or learned from.
 SEEN = "seen.npy"  # trained or validated on

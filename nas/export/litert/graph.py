@@ -1,126 +1,136 @@
-"""Our own networks as LiteRT graphs for timing, with the operators that the converter would choose.
+"""Our own networks as LiteRT graphs, in float or int8. It takes milliseconds, so what is timed is what ships."""
 
-The converter takes about 15 s for a mobile network, which a search cannot pay for each trial.
-"""
-
-from collections.abc import Sequence
+import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from nas.architecture.value import Architecture
-from nas.blocks.block import SE, Block, Conv, strided
-from nas.common.errors import import_extra
-from nas.export.layers import LayerWriter
+from nas.blocks.block import Block
+from nas.export.litert.flatbuffer import add_operator, add_tensor, new_model, schema, serialised, set_ends
+from nas.graphs.layers import weight_shape
+from nas.graphs.operators import INPUT, Graph, Operator, block_graph, network_graph
+from nas.graphs.quantized import Grid, Quantized
 
-Shape = tuple[int, ...]
-_FUSED = {"relu": 1, "relu6": 3, "hardsigmoid": 3}  # the schema's codes for an activation inside an operator
-_UNARY = {"hardswish": "HARD_SWISH", "gelu": "GELU", "sigmoid": "LOGISTIC", "silu": "LOGISTIC"}
-_VALID = 1  # the schema's code for no padding
-
-
-class _Graph(LayerWriter):
-    """A tensor's name is its index. The weights are constants that keep the activations in range."""
-
-    def __init__(self, input_shape: Sequence[int]) -> None:
-        self._schema = import_extra("ai_edge_litert.schema_py_generated", "litert")
-        self._tensors, self._operators, self._codes = list[Any](), list[Any](), list[int]()
-        self._buffers = [self._schema.BufferT()]
-        self.input = self._tensor((1, *input_shape[1:], input_shape[0]))
-
-    def _tensor(self, shape: Shape, values: np.ndarray | None = None) -> str:
-        tensor = self._schema.TensorT(shape=list(shape))
-        if values is not None:
-            tensor.buffer = len(self._buffers)
-            tensor.type = self._schema.TensorType.INT32 * (values.dtype == np.int32)
-            self._buffers.append(self._schema.BufferT(data=values.ravel().view(np.uint8)))
-        self._tensors.append(tensor)
-        return str(len(self._tensors) - 1)
-
-    def _shape(self, x: str) -> Shape:
-        return tuple(self._tensors[int(x)].shape)
-
-    def _add(
-        self, operator: str, inputs: Sequence[str | np.ndarray], shape: Shape, kind: str = "", **options: Any
-    ) -> str:
-        schema, output = self._schema, self._tensor(shape)
-        if (code := getattr(schema.BuiltinOperator, operator)) not in self._codes:
-            self._codes.append(code)
-        names = [each if isinstance(each, str) else self._tensor(each.shape, each) for each in inputs]
-        added = schema.OperatorT(self._codes.index(code), list(map(int, names)), [int(output)])
-        if kind:
-            added.builtinOptionsType = getattr(schema.BuiltinOptions, f"{kind}Options")
-            added.builtinOptions = getattr(schema, f"{kind}OptionsT")(**options)
-        self._operators.append(added)
-        return output
-
-    def _activated(self, activation: str | None, *arguments: Any, **options: Any) -> str:
-        x = self._add(*arguments, fusedActivationFunction=_FUSED.get(str(activation), 0), **options)
-        if activation == "hardsigmoid":
-            return self._product(x, np.full((), 1 / 6, np.float32))
-        y = self._add(_UNARY[activation], [x], self._shape(x)) if activation in _UNARY else x
-        return self._product(x, y) if activation == "silu" else y
-
-    def _product(self, x: str, y: str | np.ndarray) -> str:
-        return self._add("MUL", [x, y], self._shape(x), "Mul")
-
-    def _window(self, x: str, kernel: int, stride: int, channels: int) -> tuple[str, Shape, dict[str, int]]:
-        """The input, output shape and options. With a stride, LiteRT's own padding would differ from PyTorch's."""
-        (_, height, width, own), pad = self._shape(x), kernel // 2
-        if stride > 1 and pad:
-            margins = np.array([(0, 0), (pad, pad), (pad, pad), (0, 0)], np.int32)
-            x = self._add("PAD", [x, margins], (1, height + 2 * pad, width + 2 * pad, own))
-        options = {"padding": _VALID * (stride > 1), "strideW": stride, "strideH": stride}
-        return x, (1, strided(height, stride), strided(width, stride), channels), options
-
-    def normalise(self, mean: Sequence[float], std: Sequence[float]) -> str:
-        centred = self._add("SUB", [self.input, np.array(mean, np.float32)], self._shape(self.input), "Sub")
-        return self._product(centred, 1 / np.array(std, np.float32))
-
-    def conv(self, x: str, layer: Conv, name: str) -> str:
-        x, shape, options = self._window(x, layer.kernel, layer.stride, layer.channels)
-        inputs = [x, *_parameters(layer, (1 if layer.depthwise else layer.channels, layer.kernel, layer.kernel))]
-        if layer.depthwise:
-            options["depthMultiplier"] = 1
-        operator, kind = ("DEPTHWISE_CONV_2D", "DepthwiseConv2D") if layer.depthwise else ("CONV_2D", "Conv2D")
-        return self._activated(layer.activation, operator, inputs, shape, kind, **options)
-
-    def squeeze_excite(self, x: str, layer: SE, name: str) -> str:
-        gate = self.linear(self.global_pool(x), Conv(layer.channels, layer.squeezed, activation=layer.activation), name)
-        return self._product(x, self.linear(gate, Conv(layer.squeezed, layer.channels, activation=layer.gate), name))
-
-    def sum(self, x: str, y: str, activation: str | None) -> str:
-        return self._activated(activation, "ADD", [x, y], self._shape(x), "Add")
-
-    def max_pool(self, x: str) -> str:
-        x, shape, options = self._window(x, 3, 2, self._shape(x)[-1])
-        return self._add("MAX_POOL_2D", [x], shape, "Pool2D", filterWidth=3, filterHeight=3, **options)
-
-    def global_pool(self, x: str) -> str:
-        return self._add("MEAN", [x, np.array([1, 2], np.int32)], (1, self._shape(x)[-1]), "Reducer")
-
-    def linear(self, x: str, layer: Conv, name: str) -> str:
-        inputs = [x, *_parameters(layer, (layer.channels,))]
-        return self._activated(layer.activation, "FULLY_CONNECTED", inputs, (1, layer.channels), "FullyConnected")
-
-    def content(self, output: str) -> bytes:
-        schema = self._schema
-        codes = [schema.OperatorCodeT(deprecatedBuiltinCode=min(code, 127), builtinCode=code) for code in self._codes]
-        graph = schema.SubGraphT(self._tensors, [int(self.input)], [int(output)], self._operators)
-        model = schema.ModelT(version=3, operatorCodes=codes, subgraphs=[graph], buffers=self._buffers)
-        return bytes(import_extra("ai_edge_litert.tools.flatbuffer_utils", "litert").convert_object_to_bytearray(model))
+_CLAMPS = {None: 0, "relu": 1, "relu6": 3}  # the schema's codes for an activation inside an operator
+_SAME, _VALID = 0, 1  # and for its paddings
+_PLAIN = {"sigmoid": "LOGISTIC", "hardswish": "HARD_SWISH", "gelu": "GELU"}
+_ARITHMETIC = {"add": "ADD", "shift": "ADD", "mul": "MUL", "scale": "MUL"}
 
 
-def _parameters(layer: Conv, shape: Shape) -> list[np.ndarray]:
-    inputs = layer.kernel**2 * (1 if layer.depthwise else layer.in_channels)
-    return [np.full((*shape, layer.in_channels), 0.5 / inputs, np.float32), np.full(layer.channels, 0.25, np.float32)]
+def litert_graph(graph: Graph, quantized: Quantized | None = None) -> Any:
+    """A ModelT. If it is quantised, its input and output are int8 whichever operators stay in float."""
+    return _Writer(graph, quantized).model
 
 
-def network_model(network: Architecture, classes: int) -> bytes:
-    graph, halves = _Graph(network.input.shape), [0.5] * network.input.channels
-    return graph.content(graph.network(network, classes, halves, halves))
+class _Writer:
+    def __init__(self, graph: Graph, quantized: Quantized | None) -> None:
+        self.model, self._graph, self._quantized = new_model(), graph, quantized
+        self._written: dict[tuple[int, bool], int] = {}  # by the graph's tensor, and whether this copy is of integers
+        input = self._new(INPUT, quantized is not None)
+        for number, operator in enumerate(graph.operators):
+            self._write(number, operator, is_integer=quantized is not None and quantized.is_integer(number))
+        set_ends(self.model, input, self._as(len(graph.operators), quantized is not None))
+
+    def _new(self, tensor: int, is_integer: bool) -> int:
+        sides = self._graph.tensors[tensor]
+        is_flat = tensor != INPUT and self._graph.operators[tensor - 1].kind == "flatten"
+        shape = (1, sides.channels) if is_flat else (1, *sides)
+        if is_integer and self._quantized:
+            grid = self._quantized.grid(tensor)
+            written = add_tensor(self.model, shape, "int8", scales=[grid.scale], zero=grid.zero)
+        else:
+            written = add_tensor(self.model, shape, "float32")
+        self._written[tensor, is_integer] = written
+        return written
+
+    def _as(self, tensor: int, is_integer: bool) -> int:
+        if (tensor, is_integer) not in self._written:
+            other = self._written[tensor, not is_integer]
+            add_operator(self.model, "QUANTIZE" if is_integer else "DEQUANTIZE", [other], self._new(tensor, is_integer))
+        return self._written[tensor, is_integer]
+
+    def _constant(self, values: np.ndarray, **quantization: Any) -> int:
+        return add_tensor(self.model, values.shape, values.dtype.name, values, **quantization)
+
+    def _write(self, number: int, operator: Operator, is_integer: bool) -> None:
+        inputs = [self._as(tensor, is_integer) for tensor in operator.inputs]
+        name, constants, options = self._parts(number, operator, is_integer)
+        add_operator(self.model, name, [*inputs, *constants], self._new(number + 1, is_integer), options)
+
+    def _parts(self, number: int, operator: Operator, is_integer: bool) -> tuple[str, list[int], Any]:
+        """The operator's name in LiteRT, its constant inputs, and its options."""
+        types, kind, clamp = schema(), operator.kind, _CLAMPS[operator.clamp]
+        if layer := operator.layer:
+            stride = {"strideW": layer.stride, "strideH": layer.stride, "fusedActivationFunction": clamp}
+            constants, padding = (
+                self._layer_constants(number, operator, is_integer),
+                _SAME if layer.stride == 1 else _VALID,
+            )
+            if layer.depthwise:
+                return (
+                    "DEPTHWISE_CONV_2D",
+                    constants,
+                    types.DepthwiseConv2DOptionsT(padding, depthMultiplier=1, **stride),
+                )
+            return "CONV_2D", constants, types.Conv2DOptionsT(padding, **stride)
+        if kind in _ARITHMETIC:
+            values = operator.bias if kind == "shift" else operator.weight
+            options = types.AddOptionsT(clamp) if _ARITHMETIC[kind] == "ADD" else types.MulOptionsT(clamp)
+            return _ARITHMETIC[kind], [] if values is None else [self._operand(values, is_integer)], options
+        if kind == "pad":
+            own, before = self._graph.tensors[operator.inputs[0]], operator.before
+            margins = [(before, new - old - before) for old, new in zip(own[:2], operator.sides[:2], strict=True)]
+            return "PAD", [self._constant(np.array([(0, 0), *margins, (0, 0)], np.int32))], types.PadOptionsT()
+        if kind == "max_pool":
+            return "MAX_POOL_2D", [], types.Pool2DOptionsT(_VALID, strideW=2, strideH=2, filterWidth=3, filterHeight=3)
+        if kind == "mean":
+            return "MEAN", [self._constant(np.array([1, 2], np.int32))], types.ReducerOptionsT(keepDims=True)
+        if kind == "flatten":
+            shape = [1, operator.sides.channels]
+            return "RESHAPE", [self._constant(np.array(shape, np.int32))], types.ReshapeOptionsT(shape)
+        return _PLAIN[kind], [], None
+
+    def _operand(self, values: np.ndarray, is_integer: bool) -> int:
+        values = values.reshape(1, 1, 1, -1)
+        if not is_integer:
+            return self._constant(values)
+        grid = Grid.covering(float(values.min()), float(values.max()))
+        return self._constant(grid.integers(values), scales=[grid.scale], zero=grid.zero)
+
+    def _layer_constants(self, number: int, operator: Operator, is_integer: bool) -> list[int]:
+        assert operator.layer and operator.weight is not None and operator.bias is not None
+        order, channel_axis = ((1, 2, 3, 0), 3) if operator.layer.depthwise else ((0, 2, 3, 1), 0)
+        if not (is_integer and self._quantized):
+            return [self._constant(operator.weight.transpose(order)), self._constant(operator.bias)]
+        weight, bias, scales = self._quantized.integer_layer(number)
+        return [
+            self._constant(weight.transpose(order), scales=scales, axis=channel_axis),
+            self._constant(bias, scales=scales * np.float32(self._quantized.grid(operator.inputs[0]).scale)),
+        ]
 
 
-def block_model(block: Block) -> bytes:
-    graph = _Graph(block.input_shape)
-    return graph.content(graph.block(graph.input, block, "block"))
+def network_model(network: Architecture, classes: int, int8: bool = False) -> bytes:
+    """For timing."""
+    graph = network_graph(network, classes)
+    return _for_timing(graph.changed(0, bias=np.full(1, -0.5, np.float32)) if int8 else graph, int8)
+
+
+def block_model(block: Block, int8: bool = False) -> bytes:
+    return _for_timing(block_graph(block), int8)
+
+
+def _for_timing(graph: Graph, int8: bool) -> bytes:
+    """The weights are constants that keep the activations in range."""
+
+    def with_constants(operator: Operator) -> Operator:
+        if operator.layer is None:
+            return operator
+        shape = weight_shape(operator.layer)
+        weight = np.full(shape, 0.5 / math.prod(shape[1:]), np.float32)
+        return replace(operator, weight=weight, bias=np.full(shape[0], 0.25, np.float32))
+
+    graph = replace(graph, operators=tuple(map(with_constants, graph.operators)))
+    ranges = np.tile([-2.0, 2.0], (len(graph.tensors), 1))
+    return serialised(litert_graph(graph, Quantized(graph, ranges) if int8 else None))

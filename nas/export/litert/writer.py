@@ -1,73 +1,58 @@
 """A LiteRT file. It takes one NHWC picture, and ends in a zip of its labels and metadata, as Android's tools expect."""
 
-import copy
 import io
 import json
-import re
 import zipfile
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
-from nas.common.errors import import_extra
-from nas.export.source import Candidates, Reloaded, Source, converting
+from nas.common.errors import require
+from nas.export.litert.converter import converted, converted_candidates
+from nas.export.litert.flatbuffer import make_ends_unsigned, parsed, schema, serialised
+from nas.export.litert.graph import litert_graph
+from nas.export.litert.metadata import LABELS, add_metadata
+from nas.export.quantizing.quantizer import Quantizer, graph_of
+from nas.export.source import Candidates, Reloaded, Source
+from nas.graphs.layers import can_write
+from nas.graphs.quantized import Quantized
 from nas.inference.exported import LiteRTModel
-
-_LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
-
-
-def litert_model(source: Source) -> bytes:
-    """The float graph, without metadata."""
-    with converting(source, "LiteRT"):
-        converter = import_extra("litert_torch", "litert")
-        converter.config.show_progress = False
-        example = torch.zeros(1, *source.spec.input.stored_shape)
-        model = converter.convert(converter.to_channel_last_io(source.model, args=[0]).eval(), (example,))
-        return bytes(model.model_content())
-
-
-def _finished(graph: bytes, source: Source) -> bytes:
-    file, notes = io.BytesIO(graph), {**source.metadata(), "input": f"{source.spec.input}, NHWC"}
-    with zipfile.ZipFile(file, "a") as archive:
-        labels = "".join(f"{' '.join(name.splitlines())}\n" for name in json.loads(notes["classes"]))
-        archive.writestr(zipfile.ZipInfo("labels.txt"), labels)
-        archive.writestr(zipfile.ZipInfo("metadata.json"), json.dumps(notes))
-    return file.getvalue()
 
 
 def write_litert(source: Source, path: Path) -> Reloaded:
-    model = LiteRTModel(exact := _finished(graph := litert_model(source), source))
-    path.write_bytes(source.int8(exact, partial(_quantized, graph, source)) if source.int8 else exact)
+    require(not source.output_offset, "its targets need float64, which LiteRT does not give. Use --format onnx")
+    if can_write(source.spec):
+        exact, calibrate = _finished(litert_graph(graph_of(source)), source), partial(_own_candidates, source)
+    else:
+        exact = _finished(parsed(graph := converted(source)), source)
+        calibrate = partial(converted_candidates, graph, source, lambda content: _finished(parsed(content), source))
+    if source.quantized:
+        path.write_bytes(integer_file(source, source.quantized))
+    else:
+        path.write_bytes(source.int8(exact, calibrate) if source.int8 else exact)
+    model = LiteRTModel(exact)
     return lambda images: torch.from_numpy(model.run(images.numpy()))
 
 
-def _quantized(graph: bytes, source: Source, images: np.ndarray) -> Candidates:
-    """The input and output are int8 whichever layers stay in float."""
-    tools = import_extra("ai_edge_litert.tools.flatbuffer_utils", "litert")
-    library = import_extra("ai_edge_quantizer", "litert")
-    recipe = import_extra("ai_edge_quantizer.recipe", "litert").static_wi8_ai8
-    main = (model := tools.read_model_from_bytearray(graph)).subgraphs[0]
-    names = [main.tensors[operator.outputs[0]].name.decode() for operator in main.operators]
-    layers = [
-        n for n, operator in enumerate(main.operators) if tools.opcode_to_name(model, operator.opcodeIndex) in _LAYERS
-    ]
-    samples = [{"args_0": image.transpose(1, 2, 0)[None]} for image in images]
-    with converting(source, "LiteRT"):
-        ranges = library.Quantizer(graph, recipe()).calibrate({"serving_default": samples}, num_threads=1)
-    # Those are each picture's extremes, averaged. That suits the layers, but the input and output must not be clipped.
-    outputs = LiteRTModel(_finished(graph, source)).run(images)
-    for tensor, values in ((main.inputs[0], np.r_[source.spec.input.value_range]), (main.outputs[0], 1.25 * outputs)):
-        own = ranges[main.tensors[tensor].name.decode()]
-        own["min"], own["max"] = np.full_like(own["min"], values.min()), np.full_like(own["max"], values.max())
+def integer_file(source: Source, quantized: Quantized) -> bytes:
+    return _finished(litert_graph(quantized.graph, quantized), source)
 
-    def with_float_layers(count: int) -> tuple[bytes, list[str]]:
-        quantizer = library.Quantizer(graph, recipe())
-        for name in names[: layers[count]]:
-            quantizer.update_quantization_recipe(f"^{re.escape(name)};$", "*", algorithm_key="no_quantize")
-        with converting(source, "LiteRT"):
-            result = quantizer.quantize(copy.deepcopy(ranges), enable_progress_report=False)
-        return _finished(bytes(result.quantized_model), source), [names[place] for place in layers[:count]]
 
-    return len(layers), with_float_layers
+def _own_candidates(source: Source, images: np.ndarray) -> Candidates:
+    return Quantizer(source, images).candidates(partial(integer_file, source))
+
+
+def _finished(model: Any, source: Source) -> bytes:
+    graph = model.subgraphs[0]
+    if source.unsigned and graph.tensors[graph.inputs[0]].type == schema().TensorType.INT8:
+        make_ends_unsigned(model)
+    add_metadata(model, source)
+    file, notes = io.BytesIO(serialised(model)), {**source.metadata(), "input": f"{source.spec.input}, NHWC"}
+    with zipfile.ZipFile(file, "a") as archive:
+        labels = "".join(f"{' '.join(name.splitlines())}\n" for name in json.loads(notes["classes"]))
+        archive.writestr(zipfile.ZipInfo(LABELS), labels)
+        archive.writestr(zipfile.ZipInfo("metadata.json"), json.dumps(notes))
+    return file.getvalue()

@@ -3,7 +3,7 @@
 The search times the same graph that `nas export` writes, so the latency that is scored is the one that users get.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,10 @@ import numpy as np
 from nas.architecture.value import Architecture
 from nas.blocks.block import SE, Block, Conv
 from nas.common.errors import import_extra
-from nas.export.layers import LayerWriter
+from nas.graphs.layers import LayerWriter, Weights, folded, weight_shape
 
 DEFAULT_OPSET = 18
 OPSETS = (13, 21)  # the lowest and the highest
-_BATCH_NORM_EPSILON = 1e-5
-Weights = Mapping[str, np.ndarray]  # by the names in the network's state_dict
 
 
 class Graph:
@@ -37,6 +35,20 @@ class Graph:
         name = f"{self._prefix}c{len(self.constants)}"
         self.constants.append(self.onnx.numpy_helper.from_array(values, name))
         return name
+
+    def activation(self, x: str, kind: str | None) -> str:
+        if kind is None:
+            return x
+        if kind in ("relu", "sigmoid"):
+            return self.add(kind.title(), x)
+        if kind == "relu6":
+            return self.add("Clip", x, floats(0), floats(6))
+        if kind == "hardsigmoid":
+            return self.add("HardSigmoid", x, alpha=1 / 6)
+        if kind == "gelu":
+            erf = self.add("Erf", self.add("Div", x, floats(2**0.5)))
+            return self.add("Mul", self.add("Mul", x, self.add("Add", erf, floats(1))), floats(0.5))
+        return self.add("Mul", x, self.activation(x, "sigmoid" if kind == "silu" else "hardsigmoid"))
 
     def model(self, input_shape: Sequence[int], output_shape: Sequence[int], opset: int = DEFAULT_OPSET) -> Any:
         """From `images` to the last node, with any batch size."""
@@ -62,12 +74,12 @@ class _NetworkGraph(Graph, LayerWriter):
 
     def conv(self, x: str, layer: Conv, name: str) -> str:
         groups = layer.channels if layer.depthwise else 1
-        shape = (layer.channels, layer.in_channels // groups, layer.kernel, layer.kernel)
+        shape = weight_shape(layer)
         geometry = {"kernel_shape": shape[2:], "strides": [layer.stride] * 2, "pads": [layer.kernel // 2] * 4}
-        x = self.add("Conv", x, *self._parameters(name, shape), name=name, group=groups, **geometry)
+        x = self.add("Conv", x, *self._parameters(name, layer, shape), name=name, group=groups, **geometry)
         return self.activation(x, layer.activation)
 
-    def _parameters(self, name: str, shape: tuple[int, ...]) -> Sequence[str | np.ndarray]:
+    def _parameters(self, name: str, layer: Conv, shape: tuple[int, ...]) -> Sequence[str | np.ndarray]:
         """A weight and a bias, with any batch norm folded in."""
         weights = self._weights
         if weights is None:
@@ -78,27 +90,8 @@ class _NetworkGraph(Graph, LayerWriter):
             return [
                 self.add("ConstantOfShape", size, value=tensor) for size, tensor in zip(shapes, tensors, strict=True)
             ]
-        if f"{name}.weight" in weights:
-            return weights[f"{name}.weight"].reshape(shape), weights[f"{name}.bias"]
-        gain, bias, mean, variance = (
-            weights[f"{name}.bn.{key}"] for key in ("weight", "bias", "running_mean", "running_var")
-        )
-        scale = gain / np.sqrt(variance.astype(float) + _BATCH_NORM_EPSILON)
-        return floats(weights[f"{name}.conv.weight"] * scale[:, None, None, None]), floats(bias - mean * scale)
-
-    def activation(self, x: str, kind: str | None) -> str:
-        if kind is None:
-            return x
-        if kind in ("relu", "sigmoid"):
-            return self.add(kind.title(), x)
-        if kind == "relu6":
-            return self.add("Clip", x, floats(0), floats(6))
-        if kind == "hardsigmoid":
-            return self.add("HardSigmoid", x, alpha=1 / 6)
-        if kind == "gelu":
-            erf = self.add("Erf", self.add("Div", x, floats(2**0.5)))
-            return self.add("Mul", self.add("Mul", x, self.add("Add", erf, floats(1))), floats(0.5))
-        return self.add("Mul", x, self.activation(x, "sigmoid" if kind == "silu" else "hardsigmoid"))
+        weight, bias = folded(weights, name, layer)
+        return weight.reshape(shape), bias
 
     def squeeze_excite(self, x: str, layer: SE, name: str) -> str:
         """As 1 × 1 convolutions, which let ONNX Runtime keep its blocked memory layout."""
@@ -121,7 +114,7 @@ class _NetworkGraph(Graph, LayerWriter):
         return self.add("Flatten", self.add("GlobalAveragePool", x))
 
     def linear(self, x: str, layer: Conv, name: str) -> str:
-        parameters = self._parameters(name, (layer.channels, layer.in_channels))
+        parameters = self._parameters(name, layer, (layer.channels, layer.in_channels))
         y = self.add("Gemm", x, *parameters, name="logits" if name == "classifier" else "", transB=1)
         return self.activation(y, layer.activation)
 

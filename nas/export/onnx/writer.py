@@ -12,13 +12,18 @@ import numpy as np
 import torch
 
 from nas.common.errors import explaining, import_extra, require
-from nas.export.layers import can_write
 from nas.export.onnx.graph import DEFAULT_OPSET, network_model
 from nas.export.onnx.preprocessing import with_preprocessing
+from nas.export.onnx.quantized import quantized_model
 from nas.export.pt2 import trace
+from nas.export.quantizing.quantizer import Quantizer
 from nas.export.source import Candidates, Reloaded, Source, quietly
+from nas.graphs.layers import can_write
+from nas.graphs.quantized import Quantized, Scheme
 
-_CALIBRATION_BATCH = 16
+_CALIBRATION_PICTURES, _CALIBRATION_BATCH = 256, 16
+_FOR_ANY_CPU = Scheme(most_weight=64)  # without VNNI, x86 sums products in 16 bits, which 8-bit weights can overflow
+_SYMMETRIC = Scheme(symmetric=True)
 _LARGEST_ONNX = 2_100_000_000  # protobuf's limit, less room for the graph
 
 
@@ -30,7 +35,7 @@ def onnx_model(source: Source) -> Any:
         size < _LARGEST_ONNX,
         f"{spec.name} has {size / 1e9:.1f} GB of weights, and an ONNX file holds 2. Use --format pt2",
     )
-    if can_write(spec) and source.model.output_offset is None:
+    if _is_ours(source):
         weights = {name: tensor.numpy() for name, tensor in source.model.network.state_dict().items()}
         return network_model(spec, source.classes, weights, source.model.normalisation, opset)  # type: ignore[arg-type]
     import_extra("onnxscript", "onnx")
@@ -46,6 +51,10 @@ def onnx_model(source: Source) -> Any:
     # torch states a newer IR version than the graph needs, which older runtimes would refuse.
     model.ir_version = onnx.helper.find_min_ir_version_for(list(model.opset_import), ignore_unknown=True)
     return model
+
+
+def _is_ours(source: Source) -> bool:
+    return can_write(source.spec) and source.model.output_offset is None
 
 
 def _scripted(source: Source, names: dict[str, Any]) -> bytes:
@@ -70,7 +79,8 @@ def write_onnx(source: Source, path: Path) -> Reloaded:
     """It is the float model that is checked against its source, since int8 is not meant to match."""
     runtime, model = import_extra("onnxruntime", "onnx"), onnx_model(source)
     exact = _finished(model, source)
-    path.write_bytes(source.int8(exact, partial(_quantized, model, source)) if source.int8 else exact)
+    calibrate = partial(_own_candidates, source) if _is_ours(source) else partial(_quantized, model, source)
+    path.write_bytes(source.int8(exact, calibrate) if source.int8 else exact)
     session = runtime.InferenceSession(exact, providers=["CPUExecutionProvider"])
 
     def run(images: torch.Tensor) -> torch.Tensor:
@@ -81,8 +91,16 @@ def write_onnx(source: Source, path: Path) -> Reloaded:
     return run
 
 
+def _own_candidates(source: Source, images: np.ndarray) -> Candidates:
+    def write(quantized: Quantized) -> bytes:
+        return _finished(quantized_model(quantized, source.opset or DEFAULT_OPSET), source)
+
+    return Quantizer(source, images, _SYMMETRIC if source.symmetric else _FOR_ANY_CPU).candidates(write)
+
+
 def _quantized(model: Any, source: Source, images: np.ndarray) -> Candidates:
-    """By ONNX Runtime's static quantiser."""
+    """Any other network, by ONNX Runtime's static quantiser."""
+    images = images[:_CALIBRATION_PICTURES]
     tools, names = import_extra("onnxruntime.quantization", "onnx"), [node.name for node in model.graph.node]
     layers = [place for place, node in enumerate(model.graph.node) if node.op_type in ("Conv", "Gemm", "MatMul")]
 
@@ -94,11 +112,15 @@ def _quantized(model: Any, source: Source, images: np.ndarray) -> Candidates:
                 file := Path(folder, "int8.onnx"),
                 SimpleNamespace(get_next=partial(next, batches, None)),
                 per_channel=True,
-                reduce_range=True,  # without VNNI, x86 sums products in 16 bits, which 8-bit weights can overflow
-                activation_type=tools.QuantType.QUInt8,
+                reduce_range=not source.symmetric,
+                activation_type=tools.QuantType.QInt8 if source.symmetric else tools.QuantType.QUInt8,
                 # The last layer stays in float, or the outputs would be clipped, and share one scale of 256 steps.
                 nodes_to_exclude=names[: layers[count]] + names[layers[-1] :],
-                extra_options={"CalibMovingAverage": True, "QuantizeBias": True},
+                extra_options={
+                    "CalibMovingAverage": True,
+                    "QuantizeBias": not source.symmetric,
+                    "ActivationSymmetric": source.symmetric,
+                },
             )
             content = _finished(import_extra("onnx", "onnx").load(file), source)
         return content, [names[place] for place in (*layers[:count], layers[-1])]

@@ -3,6 +3,7 @@
 # What a job takes besides its training steps
 FIXED_SECONDS = 1.5  # to build, save, export and time a small model
 FIXED_STEPS = 50  # of the reference network take as long, so a slow machine is given more
+INT8_FIXED = 2  # times those seconds, to calibrate its integers and score them too
 PROBED_FOR_TRAINING = 2048  # pictures. A classifier that is about to be trained needs no more
 PRECISE_BN_BATCHES = 32  # as the trainer takes
 TIMING_STEPS = 7  # two to warm up, and about five samples

@@ -33,6 +33,7 @@ class Estimates:
     input_at: Callable[[int], InputSpec]
     resolutions: list[int]  # that the fit may use, ascending
     on_gpu: bool
+    is_int8: bool = False
     front_cost: str  # what the models are ranked along
     reference_step_ms: float
     known: Mapping[str, Callable[[Architecture], float]]  # the costs that are counted, or predicted by a profile
@@ -89,7 +90,8 @@ class Estimates:
 
     @property
     def fixed_seconds(self) -> float:
-        return max(c.FIXED_SECONDS, c.FIXED_STEPS * self.reference_step_ms / 1000)
+        seconds = max(c.FIXED_SECONDS, c.FIXED_STEPS * self.reference_step_ms / 1000)
+        return c.INT8_FIXED * seconds if self.is_int8 else seconds
 
     def seconds_before_training(self, network: ModelSpec) -> float:
         """To time its step, to fit its classifier, and to score it."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from nas.architecture.value import Architecture
-from nas.costs.built_in import PARAMS
+from nas.costs.built_in import FLASH, PARAMS
 from nas.fitting.plan import constants as c
 from nas.fitting.plan.state import State, errors
 from nas.pruning.groups import Groups, without_hidden_layer
@@ -68,7 +68,8 @@ def share_kept(state: State, network: Architecture, resolution: int, limits: dic
     """Under the tightest limit that fewer pixels would ease."""
     sized = state.estimates.at(network, resolution)
     return min(
-        (most / state.estimates.cost(name, sized) for name, most in limits.items() if name != PARAMS), default=1.0
+        (most / state.estimates.cost(name, sized) for name, most in limits.items() if name not in (PARAMS, FLASH)),
+        default=1.0,
     )
 
 

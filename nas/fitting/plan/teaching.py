@@ -40,7 +40,7 @@ def sized(network: TimmModel, pictures: InputSpec, patch: int | None, patches: i
 
 
 def _seconds_for_pictures(state: State, share: float) -> float:
-    return share * state.seconds_left - c.TEACHER_FIXED * state.estimates.fixed_seconds
+    return share * state.seconds_left - c.TEACHER_FIXED * replace(state.estimates, is_int8=False).fixed_seconds
 
 
 def _best_affordable(state: State, teacher: TeacherSpeed) -> Teach | None:

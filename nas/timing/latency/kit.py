@@ -40,13 +40,14 @@ def write_kit(
     serving: ServingOptions,
     kind: type[StoredProfile],
     body: dict[str, Any],
+    int8: bool = False,
 ) -> None:
     """Its measure.py times the subjects, each with its classes, and saves `body` and the times as this kind."""
     require(not folder.is_file() and not any(folder.glob("*")), f"--kit {folder} must be a new or empty folder")
     provider = provider_named(serving)
     (folder / "models").mkdir(parents=True)
     is_litert = provider == measure.XNNPACK  # those files hold constant weights, which compress to almost nothing
-    for number, model in enumerate((model_for_timing(*subject, provider) for subject in subjects), 1):
+    for number, model in enumerate((model_for_timing(*subject, provider, int8) for subject in subjects), 1):
         file = folder / "models" / f"{number:05}.{'tflite.gz' if is_litert else 'onnx'}"
         file.write_bytes(gzip.compress(model, 1) if is_litert else model)
     shutil.copyfile(measure.__file__, folder / "measure.py")

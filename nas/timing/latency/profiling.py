@@ -6,7 +6,7 @@ from dataclasses import replace
 from nas.architecture.value import Architecture
 from nas.common.errors import require
 from nas.common.progress import bar
-from nas.export.layers import is_described
+from nas.graphs.layers import is_described
 from nas.pruning.groups import Groups, without_hidden_layer
 from nas.runs.conditions import Serving
 from nas.scaling.coverage import blocks_of

@@ -13,12 +13,12 @@ from nas.common.progress import warn_once
 from nas.costs.serving_limits import ServingLimits
 from nas.costs.timed import Timed
 from nas.device.cpu import cpu_name
-from nas.export.layers import can_write
 from nas.export.litert import graph as litert_graph
-from nas.export.litert.writer import litert_model
+from nas.export.litert.converter import converted
 from nas.export.onnx import graph as onnx_graph
 from nas.export.onnx.writer import onnx_model
 from nas.export.source import Source
+from nas.graphs.layers import can_write
 from nas.models.build import build_model
 from nas.runs.conditions import Serving, Workload
 from nas.timing.doubt import is_doubtful, latency_counts
@@ -50,17 +50,19 @@ def serving_here(options: ServingLimits) -> Serving:
     return replace(Serving(**measure.describe(provider, options.threads or 1)), machine=cpu_name())
 
 
-def model_for_timing(spec: ModelSpec | Block, classes: int, provider: str) -> bytes:
+def model_for_timing(spec: ModelSpec | Block, classes: int, provider: str, int8: bool = False) -> bytes:
+    """Only our own networks in LiteRT can be had as `int8`."""
     is_litert = provider == measure.XNNPACK
-    graph = litert_graph if is_litert else onnx_graph
-    if isinstance(spec, Block) or can_write(spec):
-        model = graph.block_model(spec) if isinstance(spec, Block) else graph.network_model(spec, classes)
-    else:
-        if isinstance(spec, Architecture):
-            warn_once("a network with your own blocks is traced before its latency is timed, which takes seconds")
-        source = Source(spec, build_model(spec, classes, zero_gamma=False).eval(), classes)
-        model = litert_model(source) if is_litert else onnx_model(source)
-    return model if is_litert else model.SerializeToString()
+    if isinstance(spec, Block):
+        return litert_graph.block_model(spec, int8) if is_litert else onnx_graph.block_model(spec).SerializeToString()
+    if isinstance(spec, Architecture) and can_write(spec):
+        if is_litert:
+            return litert_graph.network_model(spec, classes, int8)
+        return onnx_graph.network_model(spec, classes).SerializeToString()
+    if isinstance(spec, Architecture):
+        warn_once("a network with your own blocks is traced before its latency is timed, which takes seconds")
+    source = Source(spec, build_model(spec, classes, zero_gamma=False).eval(), classes)
+    return converted(source) if is_litert else onnx_model(source).SerializeToString()
 
 
 def time_models(models: Sequence[bytes], serving: Serving, seconds: float = _CAREFUL_SECONDS) -> Timings:
@@ -99,7 +101,9 @@ class LatencyTimer:
 
     def _runner(self, network: ModelSpec, classes: int, file: bytes | None = None) -> Callable[[], object]:
         provider = self.serving.provider
-        return measure.runner(file or model_for_timing(network, classes, provider), provider, self.serving.threads)
+        return measure.runner(
+            file or model_for_timing(network, classes, provider, self.serving.int8), provider, self.serving.threads
+        )
 
     def _time(self, runners: Sequence[Callable[[], object]], seconds: float) -> Timings:
         timings = Timings(measure.time_in_turns(runners, self.serving.provider, seconds), tight=False)

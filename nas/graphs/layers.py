@@ -1,12 +1,33 @@
 """Writing one of our networks straight from its layers, as a runtime's graph. It takes milliseconds, and no torch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from nas.architecture.value import Architecture
 from nas.blocks import registry
 from nas.blocks.block import SE, Block, Conv
 from nas.blocks.kind import DescribedKind
+
+_BATCH_NORM_EPSILON = 1e-5
+Weights = Mapping[str, np.ndarray]  # by the names in the network's state_dict
+
+
+def weight_shape(layer: Conv) -> tuple[int, int, int, int]:
+    return layer.channels, 1 if layer.depthwise else layer.in_channels, layer.kernel, layer.kernel
+
+
+def folded(weights: Weights, name: str, layer: Conv) -> tuple[np.ndarray, np.ndarray]:
+    """A layer's weight and bias as a convolution's, with any batch norm folded in."""
+    if f"{name}.weight" in weights:
+        return weights[f"{name}.weight"].reshape(weight_shape(layer)), weights[f"{name}.bias"]
+    gain, bias, mean, variance = (
+        weights[f"{name}.bn.{key}"] for key in ("weight", "bias", "running_mean", "running_var")
+    )
+    scale = gain / np.sqrt(variance.astype(float) + _BATCH_NORM_EPSILON)
+    weight = weights[f"{name}.conv.weight"] * scale[:, None, None, None]
+    return weight.astype(np.float32), (bias - mean * scale).astype(np.float32)
 
 
 def is_described(block: Block) -> bool:

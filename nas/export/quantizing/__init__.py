@@ -1,0 +1,1 @@
+"""Turning one of our networks into integers, for any format."""

@@ -1,0 +1,1 @@
+"""Our networks as the graphs of operators that runtimes take. No torch."""
