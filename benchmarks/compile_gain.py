@@ -9,8 +9,8 @@ from nas import load_space
 from nas.common.files import to_plain
 from nas.device.runtime import choose_runtime
 from nas.runs.conditions import Workload
-from nas.timing.benchmark_step import BenchmarkStep
-from nas.timing.step_time import CAREFUL
+from nas.timing.steps.benchmark_step import BenchmarkStep
+from nas.timing.steps.step_time import CAREFUL
 from nas.timing.timer import time_interleaved
 
 parser = common.parser(__doc__)

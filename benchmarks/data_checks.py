@@ -11,9 +11,9 @@ import common
 import numpy as np
 
 from nas import DataOptions
+from nas.data.augmentation.invariance import harmed_outputs
 from nas.data.dataset import load
 from nas.data.discovery import discover
-from nas.data.invariance import harmed_outputs
 from nas.data.pictures.thumbnails import thumbnail_of
 from nas.data.relatives.finding import find_relatives
 from nas.data.summary import summarise

@@ -13,7 +13,7 @@ import torch
 
 from nas import load_space
 from nas.common.files import to_plain
-from nas.data.augment import Augmentation
+from nas.data.augmentation.augment import Augmentation
 from nas.device.depthwise import GPU_KERNELS
 from nas.device.probe import probe
 from nas.device.runtime import DTYPES, choose_runtime

@@ -15,13 +15,13 @@ from pathlib import Path
 import common
 
 from nas import DataOptions, api
-from nas.fitting import workflow
 from nas.fitting.config import FitOptions
+from nas.fitting.opening import open_fit
 from nas.fitting.progress import FitProgress
 from nas.fitting.worker import FitWorker
 from nas.pruning.groups import without_hidden_layer
-from nas.runs.fit_jobs import Train
-from nas.runs.fit_record import FitRecord
+from nas.runs.fits.jobs import Train
+from nas.runs.fits.record import FitRecord
 from nas.space.derived import space_from
 
 SEARCH_SHARE = 0.4
@@ -39,7 +39,7 @@ needed = [model for model in whole.models if model.is_teacher or model.name == "
 for model in needed:
     shutil.copytree(arguments.fit / model.folder, folder / model.folder, dirs_exist_ok=True)
 record = replace(whole, models=needed, finished=False)
-fit = workflow._open(arguments.data, DataOptions(), FitOptions(), FitProgress(folder, record, time.time()), None)
+fit = open_fit(arguments.data, DataOptions(), FitOptions(), FitProgress(folder, record, time.time()), None)
 worker, teacher = FitWorker(fit, record), record.teaching and record.teaching.name
 at = worker.estimates().at
 

@@ -15,7 +15,7 @@ from nas.fitting import workflow
 from nas.fitting.config import DEFAULT_DONORS
 from nas.models import hub
 from nas.models.hub import cached_weights
-from nas.runs.fit_record import DEFAULT_TEACHER
+from nas.runs.fits.record import DEFAULT_TEACHER
 
 parser = common.parser(__doc__)
 parser.add_argument("data", metavar="DATA")

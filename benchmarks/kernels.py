@@ -12,9 +12,9 @@ import common
 import torch
 
 from nas import Workload, load_space
-from nas.data.augment import Augmentation
+from nas.data.augmentation.augment import Augmentation
 from nas.device.runtime import choose_runtime
-from nas.timing.benchmark_step import BenchmarkStep
+from nas.timing.steps.benchmark_step import BenchmarkStep
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from simulated_card import simulated_card

@@ -18,13 +18,13 @@ import torch
 
 from nas.device.runtime import choose_runtime
 from nas.runs.conditions import Workload
-from nas.runs.fit_record import FitRecord
+from nas.runs.fits.record import FitRecord
 from nas.space.derived import space_from
-from nas.timing.benchmark_step import BenchmarkStep
 from nas.timing.latency.timer import LatencyTimer, model_for_timing, serving_here, time_models
 from nas.timing.network_timer import NetworkTimer
 from nas.timing.serving import ServingOptions
-from nas.timing.step_time import StepTimer
+from nas.timing.steps.benchmark_step import BenchmarkStep
+from nas.timing.steps.step_time import StepTimer
 from nas.timing.timer import Sampling, time_interleaved
 from nas.transfer.donor import load_donor
 

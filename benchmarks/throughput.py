@@ -18,7 +18,7 @@ import common
 import torch
 
 from nas import DataOptions, load_space
-from nas.data.augment import Augmentation
+from nas.data.augmentation.augment import Augmentation
 from nas.data.batches import Batches
 from nas.data.dataset import load
 from nas.data.discovery import discover

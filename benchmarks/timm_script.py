@@ -15,6 +15,7 @@ import numpy as np
 import timm
 import torch
 from PIL import Image, ImageOps
+from timm.models._hub import save_for_hf
 from torch.nn import functional as F
 
 from nas.data.dataset import load
@@ -30,6 +31,7 @@ parser.add_argument("data", metavar="DATA", help="a folder with a folder of pict
 parser.add_argument("--seconds", type=float, default=600)
 parser.add_argument("--work", type=Path, required=True, help="finished parts are kept here")
 parser.add_argument("--time-only", action="store_true", help="only time the steps, which needs an idle machine")
+parser.add_argument("--save", type=Path, metavar="DIR", help="only fine-tune at 128 px, and save that as timm does")
 arguments = parser.parse_args()
 keep_freed_memory()  # as our own training does
 listed = load(discover(arguments.data, DataOptions()), DataOptions())
@@ -132,12 +134,17 @@ def fine_tuned(size, steps):
     frozen = accuracies(model := probed(size), size)
     adopt_statistics(model, split("train", size)[0][:256])
     train(model, size, steps, timing["bf16"])
+    if arguments.save:
+        model.pretrained_cfg["input_size"] = (3, size, size)
+        save_for_hf(model.to(memory_format=torch.contiguous_format), arguments.save, safe_serialization=True)
     return {"size": size, "steps": steps, "frozen": frozen, "tuned": accuracies(model, size)}
 
 
 timing = common.remembered(arguments.work / "timing.json", time_steps)
-if not arguments.time_only:
-    steps = EPOCHS * len(listed.splits["train"]) // BATCH
+steps = EPOCHS * len(listed.splits["train"]) // BATCH
+if arguments.save:
+    print(fine_tuned(SIZES[-1], steps))
+elif not arguments.time_only:
     work = arguments.work / Path(arguments.data).name
     short = [common.remembered(work / f"{size}.json", partial(fine_tuned, size, steps)) for size in SIZES]
     size = max(short, key=lambda run: run["tuned"]["validation"])["size"]

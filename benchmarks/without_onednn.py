@@ -19,7 +19,7 @@ from nas.api.resolving import resolve
 from nas.common.files import to_plain
 from nas.device.runtime import choose_runtime
 from nas.runs.conditions import Workload
-from nas.timing.benchmark_step import BenchmarkStep
+from nas.timing.steps.benchmark_step import BenchmarkStep
 
 
 @contextmanager

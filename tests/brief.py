@@ -4,7 +4,8 @@ As a script, this is the `nas` command with such timings.
 """
 
 from nas.cli import main
-from nas.timing import bench, profiling, step_time
+from nas.timing import bench
+from nas.timing.steps import profiling, step_time
 
 
 def shorten():

@@ -2,6 +2,7 @@ import re
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -53,10 +54,11 @@ def every_kind_of_network(gelu=True):
     }
     if gelu:  # TFLite Micro has none
         kinds["gelu"] = (Stem(8, 2), Stage("conv", 3, 1, 2, 16, 1, None, "gelu"))
-    return [
+    networks = [
         Architecture(name=name, resolution=22, stem=stem, stages=(stage,), head=32, hidden=16 * (name == "hardswish"))
         for name, (stem, stage) in kinds.items()
     ]
+    return [*networks, replace(networks[1], name="tensorflow", resolution=24, padding="same", batch_norm_epsilon=0.01)]
 
 
 def documented(page, title, **names):

@@ -21,7 +21,7 @@ from torch.nn import functional as F
 from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from nas.data import randaugment
+from nas.data.augmentation import randaugment
 from nas.device import streams
 
 GIB = 2**30

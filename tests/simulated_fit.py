@@ -21,8 +21,8 @@ from nas.fitting.runner import Result, run_jobs
 from nas.pruning.choosing import choose_widths
 from nas.pruning.groups import Groups
 from nas.runs.data_record import DataSummary
-from nas.runs.fit_jobs import Load, Measure, Probe, Teach, Train
-from nas.runs.fit_record import DEFAULT_TEACHER, FitRecord, FittedModel, Teaching
+from nas.runs.fits.jobs import Load, Measure, Probe, Teach, Train
+from nas.runs.fits.record import DEFAULT_TEACHER, FitRecord, FittedModel, Teaching
 from nas.timing.network_timer import REFERENCE
 from nas.transfer.from_timm import from_timm
 

@@ -2,8 +2,8 @@ import pytest
 import torch
 from torchvision.transforms.v2 import functional as reference
 
-from nas.data import randaugment
-from nas.data.augment import Augmentation, augment, mix
+from nas.data.augmentation import randaugment
+from nas.data.augmentation.augment import Augmentation, augment, mix
 
 
 @pytest.fixture(autouse=True)

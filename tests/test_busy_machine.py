@@ -17,9 +17,9 @@ from nas.costs.timed import Timed, intervals_of, with_margin
 from nas.device.runtime import choose_runtime
 from nas.runs.agreement import Interval
 from nas.runs.conditions import Workload
-from nas.timing import step_time
 from nas.timing.doubt import is_doubtful
 from nas.timing.latency import measure
+from nas.timing.steps import step_time
 from nas.timing.timer import Sampling, Timings, median_of, time_interleaved
 
 CPU = "CPUExecutionProvider"

@@ -13,7 +13,7 @@ from simulated_card import GIB, simulated_card
 from test_fit import LARGER, hub, short_trainings  # noqa: F401
 
 from nas import DataOptions, Workload, api, load_space
-from nas.data.augment import Augmentation
+from nas.data.augmentation.augment import Augmentation
 from nas.data.batches import Batches
 from nas.data.dataset import load
 from nas.data.discovery import discover
@@ -21,7 +21,7 @@ from nas.data.pictures.pixels import Shape
 from nas.device.runtime import choose_runtime
 from nas.models.build import build_model
 from nas.runs.model_record import Phase
-from nas.timing.long_runs import for_long_run
+from nas.timing.steps.long_runs import for_long_run
 from nas.training.step.memory import estimate_training_bytes
 from nas.training.step.optimisation import Optimisation
 from nas.training.step.training_step import TrainingStep
@@ -95,7 +95,7 @@ def test_train_keeps_its_recipe_and_splits_a_batch_that_would_not_fit_at_the_las
 @SIZES
 def test_fit(nas, card, photos, hub, monkeypatch):  # noqa: F811
     monkeypatch.setattr("nas.fitting.listing.find_spec", lambda _: None)  # the weights are made up
-    monkeypatch.setattr("nas.runs.fit_record.FitRecord.beats_chance", lambda *_: True)  # and so are the scores
+    monkeypatch.setattr("nas.runs.fits.record.FitRecord.beats_chance", lambda *_: True)  # and so are the scores
     found = nas("fit", photos, "--time", "1h", "--trials", 1, "--resolution", 224, "--donor", LARGER)
     assert {"teacher", "L", "M", "S"} <= {model["name"] for model in found["models"]} and found["trials"] == 1
     assert api.load_model(f"{found['fit']}:S").record.conditions.mode == "graph"  # once pruning has finished

@@ -15,12 +15,12 @@ from helpers import small_network
 from simulated_graphs import simulate
 
 from nas import UserError
-from nas.data.augment import Augmentation
+from nas.data.augmentation.augment import Augmentation
 from nas.device import depthwise, memory, probe, selection
 from nas.device.runtime import Runtime, choose_runtime
 from nas.executors.pool import local_devices
 from nas.models.build import build_model
-from nas.timing.long_runs import with_what_pays
+from nas.timing.steps.long_runs import with_what_pays
 from nas.training.step import training_step as step_module
 from nas.training.step.optimisation import Optimisation
 from nas.training.step.training_step import TrainingStep

@@ -47,7 +47,7 @@ def test_tflite_micro_gives_litert_s_outputs_in_the_stated_arena(trained, pictur
         pixels = np.asarray(Image.open(photo))[None]
         micro.set_input((pixels.astype(int) - 128).astype(np.int8), 0)
         micro.invoke()
-        expected = litert.run(as_floats(pixels)) / grid["scales"] + grid["zero_points"]
+        expected = litert.run(as_floats(pixels)).outputs / grid["scales"] + grid["zero_points"]
         assert np.abs(micro.get_output(0) - expected).max() < 4  # the two round differently
 
 

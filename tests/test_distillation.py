@@ -9,7 +9,7 @@ import torch
 from helpers import small_network, write_classes
 
 from nas import DataOptions, api
-from nas.data.augment import Augmentation, resize
+from nas.data.augmentation.augment import Augmentation, resize
 from nas.data.dataset import load
 from nas.data.discovery import discover
 from nas.data.pictures.pixels import Shape

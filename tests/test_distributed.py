@@ -15,7 +15,7 @@ from helpers import small_network, wait_until
 from nas import api, save_architecture
 from nas.runs.model_record import ModelRecord
 from nas.training.checkpoint import load_tensors
-from nas.training.ranks import process_group
+from nas.training.distributed.ranks import process_group
 
 
 def torchrun(*words):

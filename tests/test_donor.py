@@ -4,18 +4,19 @@ import copy
 import random
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from unittest.mock import Mock
 
 import huggingface_hub
 import pytest
 import timm
 import torch
-from helpers import QUICK, calibrated, with_lived_in_weights
+from helpers import QUICK, calibrated, every_kind_of_network, with_lived_in_weights
 from hypothesis import given, settings
 from safetensors.torch import save_file
 from strategies import architectures
 
-from nas import UserError, api, save_architecture
+from nas import UserError, api, load_space, save_architecture
 from nas.costs.counts import count
 from nas.export.formats import write_verified
 from nas.export.source import Source
@@ -143,7 +144,7 @@ def test_every_cut_of_the_derived_space_inherits_and_is_no_larger_in_any_block(n
             assert all(a.kernel <= b.kernel and a.expanded_channels <= b.expanded_channels for a, b in pairs)
 
 
-@pytest.mark.parametrize("name", ["tf_efficientnet_b0", "tf_mobilenetv3_small_075", "test_vit", "resnet18d"])
+@pytest.mark.parametrize("name", ["mixnet_s", "test_vit", "resnet18d"])
 def test_a_donor_that_computes_something_else_is_refused(name):
     with pytest.raises(UserError, match="cannot reproduce"):
         load_donor(with_lived_in_weights(timm.create_model(name)))
@@ -230,3 +231,32 @@ def test_cached_weights_are_loaded_without_asking_the_hub(monkeypatch, tmp_path)
     monkeypatch.setattr("timm.models._builder.load_state_dict_from_hf", lambda *_, **__: pytest.fail("it asked"))
     ours = build_model(timm_spec("timm:test_resnet.r160_in1k"), 1000, pretrained=True).network
     assert torch.equal(ours.fc.weight, theirs.fc.weight)
+
+
+@pytest.mark.parametrize(("name", "size"), [("tf_efficientnetv2_b0", 40), ("tf_mobilenetv3_small_075", 50)])
+def test_tensorflows_padding_and_epsilon_give_timms_features_in_every_runtime(name, size):
+    theirs = calibrated(timm.create_model(name, num_classes=0))
+    for norm in (each for each in theirs.modules() if isinstance(each, torch.nn.BatchNorm2d)):
+        norm.running_var *= 2  # or so deep a random network would blow rounding errors up
+    donor = load_donor(theirs)
+    network, width = replace(donor.architecture, resolution=size), theirs.head_hidden_size
+    assert (network.padding, network.batch_norm_epsilon) == ("same", 1e-3)
+    assert network.id != replace(network, padding="symmetric").id
+    space = load_space(space_document(space_from(network, [size])))
+    assert space.architecture(space.baseline_picks).id == network.id
+
+    model = inherit(build_model(network, width), network, donor)[0]
+    model.network.classifier.load_state_dict({"weight": torch.eye(width), "bias": torch.zeros(width)})
+    images = model.mean + model.std * torch.randn(2, 3, size, size)
+    expected = theirs((images - model.mean) / model.std)
+    assert (model(images) - expected).abs().max() < 1e-4 * expected.abs().max()
+    for format, suffix in (("onnx", "onnx"), ("litert", "tflite"), ("python", "py"), ("timm", "py")):
+        source = Source(network, model, width, list(map(str, range(width))))
+        assert write_verified(source, format, Path(f"{format}/a.{suffix}"))[1] < 1e-4
+
+
+def test_a_network_with_tensorflows_padding_is_pruned_and_keeps_it(pictures):
+    network = every_kind_of_network()[-1]
+    model = api.train(network, pictures, epochs=2, max_params=0.8 * api.describe(network, classes=3).params, out="m")
+    assert api.resolve("m/architecture.json").padding == "same"
+    assert api.evaluate(api.export(model, out="a.onnx").path, pictures).accuracy == model.record.test_accuracy

@@ -22,7 +22,7 @@ from nas import UserError, api
 from nas.costs.counts import count
 from nas.fitting import training, workflow
 from nas.fitting.plan import constants
-from nas.runs.fit_record import FitRecord
+from nas.runs.fits.record import FitRecord
 from nas.scaling.lines import LINES, sizes_of
 from nas.training.monitor import Monitor
 
@@ -40,7 +40,7 @@ def hub(offline_hub, short_mobilenets, monkeypatch):
     monkeypatch.setattr(timm, "create_model", create_model)
     monkeypatch.setattr(workflow, "DEFAULT_DONORS", (SMALL, LARGER))
     monkeypatch.setattr(workflow, "require_reachable", lambda _: None)
-    for module in ("fitting.workflow", "runs.fit_record"):
+    for module in ("fitting.workflow", "runs.fits.record"):
         monkeypatch.setattr(f"nas.{module}.DEFAULT_TEACHER", TEACHER)
 
 
@@ -176,7 +176,7 @@ def test_under_a_limit_that_no_stock_network_meets_every_size_is_within_it(
 
 
 def test_a_limit_is_met_even_when_there_is_no_time(hub, pictures, without_onnx, monkeypatch):
-    monkeypatch.setattr("nas.runs.fit_record.FitRecord.beats_chance", lambda *_: True)
+    monkeypatch.setattr("nas.runs.fits.record.FitRecord.beats_chance", lambda *_: True)
     result = api.fit(pictures, max_macs="150k", time=0.1, donor=SMALL, out="fit")
     assert result.recommended.name == "S" and result.recommended.macs <= 150_000
 

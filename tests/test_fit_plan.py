@@ -11,8 +11,8 @@ from simulated_fit import SimulatedFit, new_record
 from nas.common.files import from_plain, to_plain
 from nas.fitting.config import DEFAULT_DONORS
 from nas.fitting.plan.planner import next_job
-from nas.runs.fit_jobs import Train
-from nas.runs.fit_record import FitRecord
+from nas.runs.fits.jobs import Train
+from nas.runs.fits.record import FitRecord
 
 
 @pytest.fixture(autouse=True)

@@ -10,8 +10,8 @@ from simulated_fit import new_record
 
 from nas import UserError
 from nas.costs.reward import Objective
-from nas.runs.fit_record import FitRecord, FittedModel, LeftOut
-from nas.runs.fit_result import FitResult
+from nas.runs.fits.record import FitRecord, FittedModel, LeftOut
+from nas.runs.fits.result import FitResult
 from nas.training.scoring import Scores
 
 

@@ -9,7 +9,7 @@ from helpers import SAMPLES, counted, picture, save, small_space
 from nas import api, load_architecture, load_space
 from nas.common.files import to_plain
 from nas.device.runtime import choose_runtime
-from nas.runs.fit_record import FitRecord
+from nas.runs.fits.record import FitRecord
 from nas.runs.model_record import ModelRecord
 from nas.runs.search_record import SearchRecord
 from nas.timing.latency.kit import FitLatencies
@@ -60,6 +60,7 @@ def holds(whole, part):
 def test_samples_open_whole(name, file, load):
     stored = json.loads((SAMPLES / name / file).read_text())
     del stored["format"], stored["version"]
+    stored.pop("steps_done", None)  # a version 2 fit's place in its own plan. Today's plan goes by the models
     assert holds(to_plain(load(SAMPLES / name)), stored)
 
 

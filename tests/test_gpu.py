@@ -9,7 +9,7 @@ import torch
 from helpers import small_network
 
 from nas import DataOptions, api, load_space
-from nas.data.augment import Augmentation
+from nas.data.augmentation.augment import Augmentation
 from nas.data.dataset import load
 from nas.data.discovery import discover
 from nas.data.pictures.pixels import Shape

@@ -29,6 +29,7 @@ NETWORKS = pytest.mark.parametrize("network", every_kind_of_network(), ids=lambd
 
 
 def source_of(network, names=CLASSES):
+    torch.manual_seed(0)
     return Source(network, calibrated(build_model(network, len(names))), len(names), names)
 
 
@@ -68,7 +69,7 @@ def test_every_tensor_is_an_integer_and_each_runtime_computes_what_was_simulated
     with torch.no_grad():
         exact, simulated = source.model(images).numpy(), Simulation(quantized)(images).numpy()
     allowed = 1.5 * relative_error(simulated, exact)
-    assert allowed < 0.5 and relative_error(LiteRTModel(content).run(images.numpy()), exact) < allowed
+    assert allowed < 0.5 and relative_error(LiteRTModel(content).run(images.numpy()).outputs, exact) < allowed
     unoptimised = onnxruntime.SessionOptions()  # the fused kernels can overflow with LiteRT's weights
     unoptimised.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(quantized_model(quantized, 13).SerializeToString(), unoptimised)
@@ -76,9 +77,10 @@ def test_every_tensor_is_an_integer_and_each_runtime_computes_what_was_simulated
 
 
 def test_training_brings_coarse_integers_nearer_to_the_float_model(monkeypatch):
-    monkeypatch.setattr(training, "_STEPS", 100)
-    source, images = source_of(small_network()), images_for(small_network(), 256)
-    quantizer, expected = Quantizer(source, images.numpy(), Scheme(most_weight=7)), source.model(images).detach()
+    monkeypatch.setattr(training, "_STEPS", 150)
+    source = source_of(network := every_kind_of_network()[2])
+    images = images_for(network, 256)
+    quantizer, expected = Quantizer(source, images.numpy(), Scheme(most_weight=3)), source.model(images).detach()
     before, after = (Simulation(quantizer.all_integer(seconds))(images).detach() for seconds in (0, np.inf))
     assert relative_error(after.numpy(), expected.numpy()) < 0.9 * relative_error(before.numpy(), expected.numpy())
 

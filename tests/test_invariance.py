@@ -7,9 +7,9 @@ import pytest
 from helpers import QUICK, small_network, small_space
 
 from nas import DataOptions, api
+from nas.data.augmentation.invariance import harmed_outputs
 from nas.data.dataset import load
 from nas.data.discovery import discover
-from nas.data.invariance import harmed_outputs
 from nas.data.pictures.pixels import Shape
 
 
@@ -86,5 +86,5 @@ def test_targets_keep_digits_that_float32_would_lose():
 
 
 def test_pictures_of_many_shapes_are_squashed_and_not_cropped():
-    data = [(noise(1, 48)[0][:: 1 + 3 * (n % 2), :: 4 - 3 * (n % 2)] + n, n // 2 % 2) for n in range(40)]
+    data = [(each[:: 1 + 3 * (n % 2), :: 4 - 3 * (n % 2)], n // 2 % 2) for n, each in enumerate(noise(40, 48))]
     assert api.train(small_network(), data, epochs=1, out="m").record.preprocessing.fit == "squash"

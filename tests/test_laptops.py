@@ -14,14 +14,14 @@ from simulated_card import simulated_card
 
 from nas import UserError
 from nas.common.progress import warn_once
-from nas.data.augment import Augmentation
+from nas.data.augmentation.augment import Augmentation
 from nas.device import cpu, depthwise, mps, nvml, precision_check, selection
 from nas.device import runtime as runtime_module
 from nas.device.runtime import Runtime, choose_runtime, exact_runtime
 from nas.device.trial_network import TrialNetwork
 from nas.executors.pool import local_devices, open_pool
 from nas.models.build import build_model
-from nas.training import ranks
+from nas.training.distributed import ranks
 from nas.training.scoring import infer
 from nas.training.step.optimisation import Optimisation
 from nas.training.step.training_step import TrainingStep, prepare_model

@@ -19,17 +19,17 @@ from scipy import stats
 
 from nas import DataOptions, UserError, api
 from nas.common.overwriting import keeping_edits
+from nas.data.augmentation.invariance import harmed_outputs
 from nas.data.dataset import load
 from nas.data.discovery import discover
-from nas.data.invariance import harmed_outputs
 from nas.data.pictures.decoding import open_picture
 from nas.data.pictures.pixels import Shape
 from nas.models import hub
 from nas.models.build import Classifier
 from nas.runs.agreement import paired_difference, share_interval
 from nas.tasks import TASKS
+from nas.training.confidence.temperature import fit_temperature
 from nas.training.scoring import Scores
-from nas.training.temperature import fit_temperature
 from nas.transfer.donor import load_donor
 
 HEIC = (SAMPLES / "turned.heic").read_bytes()  # red beside blue, as a phone that is held upright stores it
@@ -47,7 +47,7 @@ def table(path, *rows):
 def test_shapes_of_any_ink_show_on_a_transparent_ground(tmp_path):
     def icon(number, ink):
         image = Image.new("RGBA", (16, 16))
-        ImageDraw.Draw(image).rectangle((number % 5, number // 5, 12, 12), fill=ink)
+        ImageDraw.Draw(image).polygon(np.random.default_rng(number).integers(16, size=12).tolist(), fill=ink)
         return image
 
     for number in range(30):
@@ -76,7 +76,10 @@ def test_mirroring_is_found_to_harm_among_many_classes(pairs, is_harmed):
     looks = rng.integers(0, 200, (200, 4, 4, 3)).repeat(4, 1).repeat(4, 2)
     looks[200 - pairs :] = looks[:pairs, :, ::-1]
     labels = np.arange(2000) % 200
-    data = opened(((looks[labels] + rng.integers(0, 50, (2000, 16, 16, 3))).astype("u1"), labels), Shape(16))
+    pictures = (looks[labels] + rng.integers(0, 50, (2000, 16, 16, 3))).astype("u1")
+    if not pairs:  # each class is then seen from both sides
+        pictures[1000:] = pictures[1000:, :, ::-1]
+    data = opened((pictures, labels), Shape(16))
     assert ("mirroring" in harmed_outputs(data, Shape(16))) == is_harmed
 
 

@@ -17,7 +17,7 @@ from PIL import Image, ImageOps
 
 from nas import DataOptions, InputSpec, api
 from nas.architecture.input import PixelFormat
-from nas.data.augment import Augmentation, augment
+from nas.data.augmentation.augment import Augmentation, augment
 from nas.data.dataset import load
 from nas.data.discovery import discover
 from nas.data.pictures.decoding import open_picture
@@ -71,7 +71,7 @@ def test_the_class_is_learned_wherever_it_shows_and_the_export_agrees(tmp_path, 
         found = api.predict(api.export(model, out=tmp_path / "a.onnx", preprocess=preprocess).path, *files).predictions
         assert [each.probability for each in found] == pytest.approx([each.probability for each in expected], abs=0.01)
         monkeypatch.setattr(sys, "argv", ["predict.py", str(files[0])])
-        outputs = torch.tensor(runpy.run_path(str(tmp_path / "predict.py"), run_name="__main__")["outputs"])
+        outputs = torch.tensor(runpy.run_path(str(tmp_path / "predict.py"), run_name="__main__")["model"](sys.argv[1]))
         assert outputs.softmax(0).max().item() == pytest.approx(expected[0].probability, abs=0.01)
 
 

@@ -16,8 +16,8 @@ from torchvision.transforms.functional import normalize, pil_to_tensor, to_tenso
 
 from nas import UserError, api
 from nas.models.build import Classifier
+from nas.training.confidence.temperature import fit_temperature
 from nas.training.scoring import Scores
-from nas.training.temperature import fit_temperature
 
 PHOTO = picture("red", 500, 24)
 FORMS = {

@@ -9,7 +9,7 @@ from helpers import CLASSES, calibrated, small_network, write_classes
 from sklearn.linear_model import RidgeCV
 
 from nas import api
-from nas.data.augment import Augmentation
+from nas.data.augmentation.augment import Augmentation
 from nas.device.runtime import choose_runtime
 from nas.models.build import build_model
 from nas.runs.data_record import Statistics
@@ -74,7 +74,7 @@ def test_relative_rates_move_small_and_large_weights_by_the_same_share():
 def test_init_keeps_the_rows_of_the_classes_that_it_has_and_probes_the_new_one(trained, tmp_path):
     data = write_classes(tmp_path / "data", 20, start=100)
     (data / "blue").rename(data / "violet")
-    model = api.train(trained, data, init=trained.folder, max_seconds=0, out="model")
+    model = api.train(trained, data, init=trained.folder, max_seconds=0, drop_classes=True, out="model")
     own, theirs = (each.module(calibrated=False).network.classifier.weight for each in (model, trained))
     assert model.record.classes == [*CLASSES[1:], "violet"] and torch.equal(own[:2], theirs[1:])
     assert model.record.test_accuracy > 0.9 and model.record.history == []

@@ -9,7 +9,7 @@ from timm.optim import RMSpropTF
 
 from nas import UserError
 from nas.architecture.published import PUBLISHED
-from nas.data.augment import Augmentation
+from nas.data.augmentation.augment import Augmentation
 from nas.device.runtime import choose_runtime
 from nas.models.build import build_model, timm_spec
 from nas.tasks import TASKS

@@ -8,11 +8,10 @@ from pathlib import Path
 
 import pytest
 from fakes import FakeDevice, fake_plan, replay
-from helpers import picture, save, small_network, write_classes
+from helpers import picture, save, write_classes
 from optuna.storages import InMemoryStorage
 
 from nas import api
-from nas.architecture.published import PUBLISHED
 from nas.search.finalists import choose_finalists
 from nas.search.storage.study import TrialStore
 
@@ -180,19 +179,21 @@ def test_wrong_pictures_are_shown_on_request(nas, visit, trained, tmp_path):
 
 
 def test_the_tutorial_runs_as_written_and_its_report_leads_with_the_recommendation(nas, visit, tmp_path, monkeypatch):
-    """The time is cut, the stock network is a small one, and the downloads are left out."""
-    monkeypatch.setitem(PUBLISHED, "resnet18-d", small_network())
+    """The networks are small, their trainings are short, and the downloads are left out."""
+    monkeypatch.setattr("nas.scaling.lines._SIZES", [(16, 1, 28)])
+    for name, epochs in (("MOST_EPOCHS", 1), ("MOST_EPOCHS_OF_FEW_PICTURES", 1), ("MOST_EPOCHS_FROM_SCRATCH", 6)):
+        monkeypatch.setattr(f"nas.fitting.plan.constants.{name}", epochs)
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)
     for program, *words in (shlex.split(line, comments=True) for block in blocks for line in block.splitlines()):
         if words[0] == "fit":
-            words += ["--time", "10s", "--donor", "none", "--reference", "none", "--trials", "2"]
+            words += ["--time", "1h", "--donor", "none", "--trials", "1"]
         if program == "nas":
             nas.text(*words)
         elif program == "python":
             printed = subprocess.run([sys.executable, *words], capture_output=True, text=True, check=True).stdout
     (prediction,) = api.predict("fit", words[-1]).predictions
-    assert printed == f"{words[-1]}\t{prediction.label}\n"
+    assert printed.split("\t")[:2] == [words[-1], prediction.label]
     models = nas("fit", "--config", "fit/config.yaml", "--out", "fit")["models"]
     for width in (1200, 375):
         page = visit(tmp_path / "fit/report.html", width)

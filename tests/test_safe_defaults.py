@@ -174,7 +174,7 @@ def test_predict_py_gives_nas_predicts_answer_or_its_refusal(capsys, monkeypatch
     monkeypatch.setattr(sys, "argv", ["predict.py", *files])
     runpy.run_path("serve/predict.py", run_name="__main__")
     out, err = capsys.readouterr()
-    served = {name: float(value) for name, value in map(str.split, out.splitlines())}
+    served = {name: float(value) for name, value, *_ in map(str.split, out.splitlines())}
     assert served == pytest.approx({each.path: float(each.label) for each in found.predictions}, rel=1e-3, abs=1e-4)
     assert sorted(err.splitlines()) == sorted(f"skipped {each.path}: {each.reason}" for each in found.skipped)
 
@@ -223,6 +223,7 @@ def test_parquet_with_nested_features_and_other_binary_columns():
 def test_a_donor_may_be_a_file_and_a_damaged_one_is_named(nas, pictures):
     model = calibrated(timm.create_model("mobilenetv3_small_100"))
     safetensors.torch.save_file(model.state_dict(), "weights.safetensors")
+    Path("config.json").write_text('{"architecture": "mobilenetv3_small_100"}')
     found = nas("fit", pictures, "--donor", "weights.safetensors", "--time", 0.1, "--device", "cpu", "--out", "fit")
     assert found["recommended"] == "weights-16-probe" and found["inherited"] > 0.99
     assert str(Path.cwd()).encode() not in Path(found["models"][0]["path"], "model.onnx").read_bytes()

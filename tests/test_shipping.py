@@ -55,7 +55,7 @@ def test_every_way_of_running_an_export_prepares_pictures_as_predict_does(
         path = api.export(model, out=tmp_path / "a.onnx", preprocess=preprocess).path
         assert probabilities(path, photos) == pytest.approx(expected, abs=tolerance)
         monkeypatch.setattr(sys, "argv", ["predict.py", str(photos[2])])
-        outputs = runpy.run_path(str(tmp_path / "predict.py"), run_name="__main__")["outputs"]
+        outputs = runpy.run_path(str(tmp_path / "predict.py"), run_name="__main__")["model"](str(photos[2]))
         assert torch.tensor(outputs).softmax(0).max().item() == pytest.approx(expected[2], abs=tolerance)
     network = runpy.run_path(str(api.export(model, format="timm", out=tmp_path / "net.py").path))[
         "build_model"
@@ -72,7 +72,8 @@ def test_predict_py_needs_no_torch(trained, photos, tmp_path):
     done = subprocess.run(
         [sys.executable, "-c", script, tmp_path / "predict.py", *photos], capture_output=True, text=True
     )
-    assert done.stdout.splitlines() == [f"{p.path}\t{p.label}" for p in api.predict(trained, *photos).predictions]
+    printed = [line.split("\t")[:2] for line in done.stdout.splitlines()]
+    assert printed == [[each.path, each.label] for each in api.predict(trained, *photos).predictions]
 
 
 @pytest.mark.parametrize("network", load_space("wide").sample(3), ids=lambda network: network.id)

@@ -76,7 +76,7 @@ def test_a_task_goes_from_search_to_export(nas, tmp_path, monkeypatch, task, col
             assert found.metrics["mae"] == pytest.approx(metrics.mean_absolute_error(targets, outputs), rel=1e-3)
         assert found.accuracy == pytest.approx(model.record.test_accuracy, abs=1e-3) and found.accuracy > 0.85
     monkeypatch.setattr(sys, "argv", ["predict.py", predictions[0].path])
-    assert len(runpy.run_path("predict.py", run_name="__main__")["outputs"]) == len(model.record.classes)
+    assert len(runpy.run_path("predict.py", run_name="__main__")["model"](sys.argv[1])) == len(model.record.classes)
     assert TASKS[task].metric in (model.folder / "report.html").read_text()
     student = api.train(
         small_network(), "d", epochs=4, teacher=model.folder, unlabelled="d", mixup=0.2, out="s", **options

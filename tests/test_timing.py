@@ -16,9 +16,9 @@ from nas.runs.conditions import Workload
 from nas.scaling.coverage import blocks_of, widened_spaces
 from nas.scaling.rule import MAX_GROWTH, grow
 from nas.timing import timer
-from nas.timing.benchmark_step import BenchmarkStep
 from nas.timing.latency.measure import Sample
 from nas.timing.profile import BlockTable, Profile
+from nas.timing.steps.benchmark_step import BenchmarkStep
 from nas.timing.timer import Sampling, median_of, time_interleaved
 from nas.training.step.memory import estimate_training_bytes
 

@@ -135,6 +135,7 @@ def test_init_keeps_the_features_and_replaces_the_classifier(nas, trained, tmp_p
         "train",
         trained.folder,
         "two",
+        "--drop-classes",
         "--init",
         trained.folder,
         "--epochs",

@@ -15,8 +15,8 @@ from nas.data.pictures.pixels import Shape
 from nas.device.runtime import choose_runtime
 from nas.models.build import build_model
 from nas.training.checkpoint import save_tensors
+from nas.training.distributed.ranks import process_group
 from nas.training.loop import Trainer
-from nas.training.ranks import process_group
 from nas.training.recipe_files import read_recipe, resolve_recipe
 from nas.training.scoring import score
 

@@ -20,7 +20,7 @@ from nas.inference.evaluating import held_out, shared_classes
 from nas.inference.predictors import is_exported
 from nas.runs.comparison import Comparison, Row, differences
 from nas.runs.conditions import Conditions
-from nas.runs.fit_result import model_in
+from nas.runs.fits.result import model_in
 from nas.runs.model_record import ModelRecord
 from nas.runs.result import SearchResult
 

@@ -28,7 +28,7 @@ from nas.export.source import Source, source_of
 from nas.graphs.footprint import long_names_kb, ram_kb
 from nas.graphs.layers import can_write
 from nas.models.build import build_model
-from nas.runs.fit_result import model_in
+from nas.runs.fits.result import model_in
 from nas.runs.model_record import INTEGERS, ModelRecord
 from nas.timing.latency.timer import serving_here, time_models
 from nas.timing.serving import ServingOptions
@@ -65,6 +65,7 @@ def export(
     input: str | None = None,
     max_ram_kb: float | None = None,
     max_flash_kb: float | None = None,
+    novelty_output: bool = False,
     force: bool = False,
 ) -> Export:
     """Any architecture, trial or model. Without `format`, the suffix of `out` decides, or else it is python."""
@@ -73,13 +74,16 @@ def export(
     input = parsed("--input", units.one_of(["int8", "uint8"]), input)
     limits = ServingOptions(max_ram_kb=max_ram_kb, max_flash_kb=max_flash_kb).applied_to(Objective())
     has_onnx_flags, has_litert_flags = bool(preprocess or opset or provider), bool(input or limits.needs_int8)
-    format, path = _format_and_path(format, out, _implied_format(has_onnx_flags, has_litert_flags, quantize))
+    format, path = _format_and_path(
+        format, out, _implied_format(has_onnx_flags or novelty_output, has_litert_flags, quantize)
+    )
     _refuse_flags_of_other_formats(format, has_onnx_flags, has_litert_flags, quantize)
 
     source = replace(
         _source(arch, classes, resolution),
         opset=opset,
         preprocess=preprocess,
+        novelty_output=novelty_output,
         unsigned=input == "uint8",
         symmetric="tensorrt" in (provider or "").lower(),
     )
@@ -89,6 +93,8 @@ def export(
         if data is None and resolution is None and (folder / INTEGERS).exists():
             source = replace(source, quantized=load_quantized(graph_of(source), folder / INTEGERS))
     _check_int8(source, quantize == "int8" or bool(input), limits, has_data=data is not None)
+    if novelty_output:
+        _check_novelty_output(source, format, limits)
     if not source.is_trained and path.suffix != ".py":
         log.warning(
             "%s is untrained, so its weights are random. Export the folder that `nas train` writes", source.spec.name
@@ -97,7 +103,7 @@ def export(
     files, difference = write_verified(source if data is None else replace(source, int8=int8), format, path, force)
     for warning in int8.result.warnings if int8.result else ():
         log.warning("%s", warning)
-    arena = _arena_kb(source, int8.result) if format == "litert" else None
+    arena = _arena_kb(source, int8.result) if format == "litert" and not novelty_output else None
     return Export(format, path, files, source.is_trained, difference, int8.result, arena)
 
 
@@ -122,6 +128,15 @@ def _check_int8(source: Source, is_asked_for: bool, limits: Objective, has_data:
     else:
         message = "--quantize int8 and --data go together: int8 is calibrated on pictures"
     require(has_data or source.quantized is not None, message)
+
+
+def _check_novelty_output(source: Source, format: str, limits: Objective) -> None:
+    require(format in ("onnx", "litert"), "--novelty-output is for --format onnx and litert")
+    require(not limits.needs_int8, "--novelty-output is computed in float, which a limit on RAM or flash rules out")
+    require(
+        source.novelty is not None,
+        "--novelty-output needs a model with novelty.safetensors, at its own resolution. Train it on with --init",
+    )
 
 
 def _arena_kb(source: Source, quantization: Quantization | None) -> float | None:
@@ -183,7 +198,8 @@ def _source(arch: Arch, classes: int | None, resolution: int | str | None) -> So
     if ModelRecord.is_in(arch):
         source = source_of(load_model(arch))
         require(classes in (None, source.classes), f"this model has {source.classes} classes. Leave out --classes")
-        return replace(source, spec=spec)
+        # At another size the features differ, so the threshold of novelty would not hold.
+        return source if spec == source.spec else replace(source, spec=spec, novelty=None)
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
         return Source(spec, build_model(spec, classes_for(arch, classes)).eval(), classes_for(arch, classes))

@@ -12,9 +12,9 @@ from nas.data.discovery import DataSource, source_name
 from nas.data.options import DataOptions
 from nas.fitting.config import FitOptions, refuse_unused_flags
 from nas.fitting.workflow import run_fit
-from nas.runs.fit_record import PARENT_SEARCH, FitRecord
-from nas.runs.fit_result import FitResult
-from nas.runs.fit_verdict import advice_at_chance
+from nas.runs.fits.record import PARENT_SEARCH, FitRecord
+from nas.runs.fits.result import FitResult
+from nas.runs.fits.verdict import advice_at_chance
 from nas.runs.folders import lock_folder, output_folder
 from nas.runs.result import SearchResult
 

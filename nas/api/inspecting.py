@@ -14,8 +14,8 @@ from nas.common.files import PathLike, to_plain
 from nas.costs.built_in import COUNTED_COSTS, LATENCY, MACS, MEMORY, SERVING_COSTS
 from nas.costs.counts import count
 from nas.costs.reward import Objective
-from nas.runs.fit_record import FitRecord, FittedModel
-from nas.runs.fit_result import FitResult
+from nas.runs.fits.record import FitRecord, FittedModel
+from nas.runs.fits.result import FitResult
 from nas.runs.model_record import ModelRecord
 from nas.runs.result import SearchResult
 from nas.runs.verdict import judge as judge

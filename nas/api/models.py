@@ -1,5 +1,6 @@
 """Using a trained model."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -8,21 +9,22 @@ from typing import Any
 from torch import nn
 
 from nas.api.settings import data_options, size_and_fit
-from nas.architecture.specs import UserModule
+from nas.architecture.specs import UserModule, is_weights_file
 from nas.common import units
 from nas.common.errors import UserError, require
 from nas.common.files import PathLike
 from nas.common.options import parsed
 from nas.common.overwriting import is_remembered, refuse_to_destroy, remember
-from nas.data.discovery import DataSource
+from nas.data.discovery import DataSource, discover
 from nas.data.options import DataOptions
 from nas.device.runtime import exact_runtime
 from nas.inference.evaluating import evaluate_model
 from nas.inference.predicting import Predictions, predict_pictures
-from nas.inference.predictors import Predictor, file_predictor, is_exported, torch_predictor
-from nas.runs.fit_result import model_in
+from nas.inference.predictors import Predictor, file_predictor, is_exported, torch_predictor, weights_predictor
+from nas.runs.fits.result import model_in
 from nas.runs.model_record import Evaluation, ModelRecord
 from nas.training.trained import ModelFolder
+from nas.transfer.weights_file import read_weights_file
 
 
 class TrainedModel(ModelFolder):
@@ -53,8 +55,16 @@ def load_model(model: PathLike, *, module: nn.Module | None = None) -> TrainedMo
 
 
 def predictor(
-    model: PathLike, device: str | None = None, resolution: int | None = None, fit: str | None = None
+    model: PathLike,
+    device: str | None = None,
+    resolution: int | None = None,
+    fit: str | None = None,
+    classes: Collection[str] = (),
 ) -> Predictor:
+    """`classes` are the data's, for a file of weights that does not name its own."""
+    if is_weights_file(model):
+        file = read_weights_file(Path(model).expanduser())
+        return weights_predictor(file, file.classes(classes), exact_runtime(device), resolution, fit)
     if is_exported(model):
         require(resolution is None and fit is None, "an exported file has its own resolution and fit")
         require(device in (None, "auto", "cpu"), "an exported file is run on the CPU. Leave out --device")
@@ -82,13 +92,13 @@ def evaluate(
     all_new: bool = False,
     **keywords: Any,
 ) -> Evaluation:
-    """A model folder or an exported file, on DATA's own test split or else on every picture it has not seen.
+    """A model folder, an exported file or a file of timm's weights, on pictures that it has not seen.
 
     `all_new` declares that it has seen none of them, for a file whose record of that is missing.
     """
-    return evaluate_model(
-        predictor(model, device, *size_and_fit(resolution, fit)), data, data_options(reading, keywords), all_new
-    )
+    options = data_options(reading, keywords)
+    classes = set(discover(data, options).labels) if is_weights_file(model) else ()
+    return evaluate_model(predictor(model, device, *size_and_fit(resolution, fit), classes), data, options, all_new)
 
 
 def predict(

@@ -11,8 +11,8 @@ from nas.common.overwriting import refuse_to_destroy
 from nas.data.options import DataOptions
 from nas.report.mistakes import Mistake, suspect_labels, worst_mistakes
 from nas.report.pages import fit_page, model_page, run_page
-from nas.runs.fit_record import FitRecord, Suspect
-from nas.runs.fit_result import FitResult, model_in
+from nas.runs.fits.record import FitRecord, Suspect
+from nas.runs.fits.result import FitResult, model_in
 from nas.runs.model_record import ModelRecord
 from nas.runs.result import SearchResult
 from nas.runs.search_record import SearchRecord

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Union
 
 from nas.architecture.file import load_architecture
 from nas.architecture.published import PUBLISHED, find_published
-from nas.architecture.specs import ModelSpec, Spec, is_timm
+from nas.architecture.specs import ModelSpec, Spec, is_timm, is_weights_file
 from nas.architecture.value import Architecture
 from nas.blocks import choices
 from nas.common import units
-from nas.common.errors import UserError, allowed
+from nas.common.errors import UserError, allowed, require
 from nas.common.files import PathLike
 from nas.common.options import parsed
-from nas.runs.fit_result import model_in
+from nas.runs.fits.result import model_in
 from nas.runs.model_record import ModelRecord
 from nas.runs.result import SearchResult
 from nas.runs.search_record import SearchRecord
@@ -43,6 +43,10 @@ def resolve(arch: Arch) -> ModelSpec:
     text, path = os.fspath(arch), Path(arch).expanduser()  # type: ignore[arg-type]
     if ModelRecord.is_in(path):
         return ModelRecord.load(path).spec
+    require(
+        not is_weights_file(path),
+        f"{text} is a file of weights. Give it to `nas evaluate` or `nas bench`, or as --donor to `nas fit`",
+    )
     if path.is_file():
         return load_architecture(path)
     if is_timm(text):

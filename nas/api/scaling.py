@@ -119,7 +119,7 @@ def scale(
         require(profile is None, "--profile is for sizing the family to budgets; add --step-ms, such as 20,40,80")
         family = Family(scale_within(base, broken_limit, max_resolution))
     else:
-        from nas.timing.step_cost import step_cost  # needs torch, which plain scaling does not
+        from nas.timing.steps.step_cost import step_cost  # needs torch, which plain scaling does not
 
         batch_size = parsed("--batch-size", units.count, batch_size) or (
             run[0].record.plan.target.batch_size if run and not profile else None

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nas.api.resolving import Arch, at_resolution, classes_for, has_own_size, resolve, resolve_architecture, run_behind
 from nas.architecture.input import InputSpec
-from nas.architecture.specs import with_input
+from nas.architecture.specs import is_weights_file, with_input
 from nas.blocks import choices
 from nas.common import units
 from nas.common.errors import require
@@ -16,9 +16,10 @@ from nas.common.overwriting import document_of, refuse_to_destroy
 from nas.common.progress import log
 from nas.device.runtime import choose_runtime
 from nas.inference.predictors import file_predictor, is_exported
+from nas.models.build import timm_spec
 from nas.runs.conditions import DEFAULT_BATCH_SIZE, Workload
-from nas.runs.fit_record import FitRecord
-from nas.runs.fit_result import FitResult
+from nas.runs.fits.record import FitRecord
+from nas.runs.fits.result import FitResult
 from nas.runs.model_record import ModelRecord
 from nas.space.derived import space_from
 from nas.space.library import load_space
@@ -30,10 +31,11 @@ from nas.timing.latency.profile import LatencyProfile
 from nas.timing.latency.profiling import manifest_for, measure_profile
 from nas.timing.latency.timer import serving_here
 from nas.timing.profile import Profile
-from nas.timing.profiling import HELD_OUT_NETWORKS, make_profile
 from nas.timing.serving import ServingOptions
+from nas.timing.steps.profiling import HELD_OUT_NETWORKS, make_profile
 from nas.timing.timer import Sampling
 from nas.transfer.donor import load_donor
+from nas.transfer.weights_file import read_weights_file
 
 RUNTIMES = ("torch", "onnxruntime", "litert")
 
@@ -59,6 +61,7 @@ def bench(
     A profile predicts them instead. Several sizes make a sweep.
     """
     require(bool(archs), "name at least one architecture")
+    archs, classes = _with_weights_files_read(archs, resolution, classes)
     is_tflite = any(str(arch).lower().endswith(".tflite") for arch in archs)
     serving = _serving("litert" if is_tflite and runtime == "torch" else runtime, provider, threads)
     for_latency = bool(serving.given()) or LatencyProfile.accepts(profile) or any(map(is_exported, archs))
@@ -101,6 +104,22 @@ def bench(
     for warning in result.warnings:
         log.warning("%s", warning)
     return result
+
+
+def _with_weights_files_read(
+    archs: Sequence[Arch], resolution: object, classes: int | None
+) -> tuple[tuple[Arch, ...], int | None]:
+    """Each stands for its timm model, at its own size. The first also gives the number of classes."""
+    found: list[Arch] = []
+    for arch in archs:
+        if is_weights_file(arch):
+            file = read_weights_file(Path(str(arch)).expanduser())
+            spec = replace(timm_spec(f"timm:{file.timm_name}"), name=str(arch))
+            classes = classes or file.model.num_classes
+            found.append(spec if resolution else at_resolution(spec, file.resolution(None)))
+        else:
+            found.append(arch)
+    return tuple(found), classes or None
 
 
 def _first_input(archs: Sequence[Arch]) -> InputSpec | None:

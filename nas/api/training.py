@@ -11,20 +11,19 @@ from typing import Any
 from torch import nn
 
 import nas
-from nas.api.initial_weights import (
+from nas.api.models import TrainedModel, load_model
+from nas.api.reporting import report
+from nas.api.resolving import Arch, at_resolution, resolve
+from nas.api.settings import gather
+from nas.api.starting.initial_weights import (
     donor_for,
     init_for,
     load_pretrained,
     name_of,
     pixels_for,
-    refuse_dropped_classes,
     shape_for,
 )
-from nas.api.models import TrainedModel, load_model
-from nas.api.pruning import limits_of, prunable
-from nas.api.reporting import report
-from nas.api.resolving import Arch, at_resolution, resolve
-from nas.api.settings import gather
+from nas.api.starting.pruning import limits_of, prunable
 from nas.architecture.input import PixelFormat
 from nas.architecture.specs import UserModule, is_timm
 from nas.common.errors import require
@@ -37,12 +36,13 @@ from nas.data.pictures.survey import same_area
 from nas.device.runtime import unless_out_of_memory
 from nas.models import hub
 from nas.models.build import timm_spec
-from nas.runs.fit_result import model_in
+from nas.runs.fits.result import model_in
 from nas.runs.folders import lock_folder, output_folder
 from nas.runs.model_record import ModelRecord
-from nas.timing.long_runs import for_long_run
+from nas.timing.steps.long_runs import for_long_run
 from nas.training.config import TrainOptions
-from nas.training.ranks import process_group
+from nas.training.distributed.ranks import process_group
+from nas.training.initialisation import refuse_dropped_classes
 from nas.training.recipe_files import RECIPE_KEYS, read_recipe, resolve_recipe
 from nas.training.run import run_training
 from nas.training.setup import Origins, check_flags_of_resumed, check_resumed, set_up

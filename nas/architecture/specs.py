@@ -1,6 +1,7 @@
 """Everything that can be built into a model: our architectures, the ResNets, timm's models and the user's modules."""
 
 from dataclasses import dataclass, field, replace
+from pathlib import PurePath
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field
@@ -58,7 +59,11 @@ def is_timm(name: object) -> bool:
 
 def is_pretrained(name: object) -> bool:
     """Whether it names a timm model, or a file of one's weights."""
-    return is_timm(name) or (isinstance(name, str) and name.lower().endswith(".safetensors"))
+    return is_timm(name) or is_weights_file(name)
+
+
+def is_weights_file(name: object) -> bool:
+    return isinstance(name, str | PurePath) and str(name).lower().endswith(".safetensors")
 
 
 def with_input(spec: Spec, input: InputSpec) -> Spec:

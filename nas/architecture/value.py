@@ -19,6 +19,7 @@ from nas.common.errors import require
 from nas.common.files import omitting_defaults
 from nas.common.options import parse_fields, parsed
 
+USUAL_EPSILON = 1e-5
 _NO_UNKNOWN_KEYS = {"extra": "forbid"}
 # Written as 4, not 4.0, when whole.
 Expansion = Annotated[float, PlainSerializer(choices.expansion, return_type=int | float)]
@@ -215,11 +216,13 @@ class Architecture:
     head: int  # the width of a 1 × 1 convolution before the pooling, or 0 for none
     hidden: int = 0  # the width of a linear layer after the pooling, or 0 for none
     head_activation: str = "silu"  # of both
+    padding: str = "symmetric"  # or `same`: TensorFlow's, which puts a strided convolution's odd row and column last
+    batch_norm_epsilon: float = USUAL_EPSILON
     regularisation: Regularisation = Regularisation()
     input: InputSpec = RGB
     classes: int | None = field(default=None, compare=False)  # of the data that it was found or trained for
     donor: str | None = field(default=None, compare=False)  # that its search used, and that `train` then starts from
-    _serialise = omitting_defaults("hidden", "head_activation")
+    _serialise = omitting_defaults("hidden", "head_activation", "padding", "batch_norm_epsilon")
 
     def __post_init__(self) -> None:
         parse_ends(self)
@@ -233,14 +236,21 @@ class Architecture:
         network += [] if self.input.is_square_rgb else [astuple(self.input)]
         ends = [self.stem.activation, self.hidden, self.head_activation]
         network += [] if ends == [None, 0, "silu"] else [ends]
+        network += [[self.padding, self.batch_norm_epsilon]] if self.has_own_conventions else []
         return hashlib.sha256(json.dumps(network).encode()).hexdigest()[:12]
+
+    @property
+    def has_own_conventions(self) -> bool:
+        """Whether its padding or its batch norms differ from PyTorch's usual ones."""
+        return (self.padding, self.batch_norm_epsilon) != ("symmetric", USUAL_EPSILON)
 
     @property
     def ends(self) -> Ends:
         last = self.stages[-1].channels
         head = Conv(last, self.head, activation=self.head_activation) if self.head else None
         stem = self.stem.conv(self.input.channels)
-        return Ends(stem, self.stem.has_pool, head, self.head or last, self.hidden, self.head_activation)
+        pooled, conventions = self.head or last, (self.padding, self.batch_norm_epsilon)
+        return Ends(stem, self.stem.has_pool, head, pooled, self.hidden, self.head_activation, *conventions)
 
     def blocks_by_stage(self) -> list[list[Block]]:
         shape = (self.stem.channels, *(strided(side, self.stem.reduction) for side in self.input.shape[1:]))
@@ -266,7 +276,10 @@ def parse_ends(network: Any) -> None:
         head=choices.head,
         hidden=choices.head,
         head_activation=choices.activation,
+        padding=units.one_of(("symmetric", "same")),
+        batch_norm_epsilon=units.within(units.number, 1e-8, 0.1),
     )
+    require(network.padding == "symmetric" or not network.stem.has_pool, "a resnet stem needs symmetric padding")
     require(1 <= len(network.stages) <= choices.MAX_STAGES, f"there must be 1 to {choices.MAX_STAGES} stages")
     vars(network).update(
         input=network.input.resized(network.resolution),

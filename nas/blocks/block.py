@@ -7,6 +7,12 @@ def strided(size: int, stride: int) -> int:
     return -(-size // stride)
 
 
+def same_margins(size: int, kernel: int, stride: int) -> tuple[int, int]:
+    """What TensorFlow pads a side with, before and after. For an even size and a stride of 2, more goes after."""
+    total = max(0, (strided(size, stride) - 1) * stride + kernel - size)
+    return total // 2, total - total // 2
+
+
 class Block(NamedTuple):
     """One block, with everything that decides what it computes and costs."""
 
@@ -66,7 +72,7 @@ class Block(NamedTuple):
 
 
 class Conv(NamedTuple):
-    """A convolution with "same" padding, then batch norm, then the activation if there is one."""
+    """A padded convolution, then batch norm, then the activation if there is one."""
 
     in_channels: int
     channels: int
@@ -103,6 +109,8 @@ class Ends(NamedTuple):
     pooled: int  # the channels that are averaged over the picture
     hidden: int  # the width of a linear layer, or 0 for none
     activation: str  # of that layer
+    padding: str = "symmetric"  # or `same`, as TensorFlow pads a strided convolution
+    epsilon: float = 1e-5  # of every batch norm
 
     @property
     def features(self) -> int:

@@ -5,7 +5,7 @@ from collections import OrderedDict
 import torch
 from torch import Tensor, nn
 
-from nas.blocks.block import SE, Block, Conv, Ends, Layers
+from nas.blocks.block import SE, Block, Conv, Ends, Layers, same_margins
 
 ACTIVATIONS = {"silu": nn.SiLU, "relu": nn.ReLU, "relu6": nn.ReLU6, "gelu": nn.GELU, "hardswish": nn.Hardswish}
 GATES = {"sigmoid": nn.Sigmoid, "hardsigmoid": nn.Hardsigmoid}
@@ -19,6 +19,27 @@ def conv_bn(layer: Conv) -> nn.Sequential:
     if layer.activation:
         modules.add_module("act", ACTIVATIONS[layer.activation]())
     return modules
+
+
+def padded_as_tensorflow(x: Tensor, kernel: int, stride: int) -> Tensor:
+    height, width = (int(size) for size in x.shape[2:])
+    return nn.functional.pad(x, (*same_margins(width, kernel, stride), *same_margins(height, kernel, stride)))
+
+
+class SameConv2d(nn.Conv2d):
+    """Its own `padding` is 0, since TensorFlow's depends on the input's size."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(padded_as_tensorflow(x, self.kernel_size[0], self.stride[0]))
+
+
+def apply_conventions(network: nn.Module, ends: Ends) -> None:
+    """In place. Weights and their names stay as they are."""
+    for module in network.modules():
+        if isinstance(module, nn.BatchNorm2d) and ends.epsilon != Ends._field_defaults["epsilon"]:
+            module.eps = ends.epsilon
+        elif ends.padding == "same" and type(module) is nn.Conv2d and module.stride[0] > 1:
+            module.__class__, module.padding = SameConv2d, (0, 0)
 
 
 def hidden_layer(ends: Ends) -> nn.Sequential:

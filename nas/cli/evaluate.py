@@ -32,6 +32,7 @@ def execute(values: flags.Values) -> Output:
             f"Its {TASKS[found.task].metric} is {found.text(found.accuracy)}, on {pictures}:",
             table(("metric", "value"), ((name, f"{value:.4g}") for name, value in found.metrics.items())),
             table((TASKS[found.task].outputs, "score"), ((name, f"{a:.1%}") for name, a in found.per_class.items())),
+            _unknown_share(found.unknown),
         )
         return Output(to_plain(found), text)
     matrix = [[0] * len(classes) for _ in classes]
@@ -47,7 +48,14 @@ def execute(values: flags.Values) -> Output:
         f"Balanced accuracy {found.text(found.balanced_accuracy or 0)}, top-1 {found.text(found.metrics['accuracy'])}, "
         f"top-5 {found.top5:.1%}, on {pictures}",
         f"Log loss {found.metrics['log_loss']:.3f}, calibration error {found.metrics['calibration_error']:.3f}",
-        f"It never predicts {', '.join(found.ignored)}." * bool(found.ignored),
+        f"It never predicts {', '.join(found.ignored)}." if found.ignored else None,
+        _unknown_share(found.unknown),
         table(("class", "accuracy", *(f"as {place}" for place in columns)), rows),
     )
     return Output({**to_plain(found), "classes": classes, "confusion": matrix}, text)
+
+
+def _unknown_share(share: float | None) -> str | None:
+    if share is None:
+        return None
+    return f"It flags {share:.1%} of them as unknown. Far more than 5% means that the pictures have changed."

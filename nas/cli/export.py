@@ -27,6 +27,9 @@ ARGUMENTS = {
         choices=("int8", "none"),
     ),
     "data": Option("the pictures to calibrate int8 on, and to measure its accuracy on"),
+    "novelty_output": Option(
+        "give an ONNX or LiteRT file a second output, which is over 1 for an unknown picture", units.boolean
+    ),
     "preprocess": Option("resize inside the graph, so it takes pictures of any size", units.boolean, group="for ONNX"),
     "opset": Option("from 13 to 21; lower suits older runtimes (default 18)", units.whole_number, "N", "for ONNX"),
     "provider": Option("what will run an int8 file; tensorrt gets zero points of 0", metavar="NAME", group="for ONNX"),

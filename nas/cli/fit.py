@@ -10,8 +10,8 @@ from nas.common.progress import count, counted, duration
 from nas.common.units import resolution
 from nas.costs.built_in import FLASH, RAM
 from nas.fitting.config import NEEDS_SPACE, SEARCH_ONLY, FitOptions
-from nas.runs.fit_record import SUSPECTS
-from nas.runs.fit_result import FitResult
+from nas.runs.fits.record import SUSPECTS
+from nas.runs.fits.result import FitResult
 
 EXAMPLE = "nas fit photos/ --time 30m --out fit"
 _FIRST = [
@@ -25,7 +25,7 @@ _FIRST = [
     "min_accuracy",
     "resolution",
 ]
-_FIRST += ["donor", "teacher", "references", "unlabelled", "balanced", "flip", "device"]
+_FIRST += ["init", "donor", "speedup", "teacher", "references", "unlabelled", "balanced", "flip", "device"]
 _FOOTPRINT = {RAM: "RAM kB", FLASH: "flash kB"}
 _SPACE_GROUP = "a search that picks the parent, which only --space starts"
 

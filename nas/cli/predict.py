@@ -1,6 +1,7 @@
 """Label pictures with a trained model."""
 
 import sys
+from typing import TYPE_CHECKING
 
 from nas import api
 from nas.cli import arguments as flags
@@ -10,6 +11,9 @@ from nas.common.files import to_plain
 from nas.common.options import Option
 from nas.common.progress import counted
 
+if TYPE_CHECKING:
+    from nas.inference.predicting import Prediction
+
 EXAMPLE = "nas predict model new-photos/ --out labels.csv"
 
 
@@ -18,7 +22,9 @@ ARGUMENTS = {
     "paths": Option("pictures, or folders of them", metavar="PATH", positional="+"),
     "out": Option("write the predictions as CSV", metavar="FILE", flag="--out --csv"),
     "top": Option("also give the K likeliest classes", units.count, "K"),
-    "min_confidence": Option('answer "unsure" when the probability is below this, such as 0.9', units.share, "P"),
+    "min_confidence": Option(
+        'answer "unsure" for an unknown picture, and when the probability is below this, such as 0.9', units.share, "P"
+    ),
     "strict": Option("stop at a damaged file instead of skipping it", units.boolean),
     "force": flags.FORCE,
     "device": flags.DEVICE["device"],
@@ -31,15 +37,19 @@ def execute(values: flags.Values) -> Output:
         return Output(
             to_plain(found), f"Wrote {counted(len(found.predictions), 'prediction')}, made on {found.device}, to {out}"
         )
-    header = ("path", "label", "probability", "likeliest")[: 3 + ("top" in values)]
-    rows = [
-        (
-            entry.path,
-            entry.label,
-            entry.probability and f"{entry.probability:.1%}",
-            ", ".join(f"{name} {chance:.1%}" for name, chance in (entry.top or {}).items()),
-        )[: len(header)]
-        for entry in found.predictions
-    ]
-    text = table(header, rows, (0, 1, 3), sys.maxsize)  # each picture keeps to one line, for grep
+    rows = [_cells(entry) for entry in found.predictions]
+    words = [place for place, title in enumerate(rows[0]) if title != "probability"]
+    # Each picture keeps to one line, for grep.
+    text = table(list(rows[0]), (list(row.values()) for row in rows), words, sys.maxsize)
     return Output(to_plain(found), f"{text}\n\nPredicted on {found.device}")
+
+
+def _cells(entry: "Prediction") -> dict[str, str | None]:
+    """By their columns' titles."""
+    probability = None if entry.probability is None else f"{entry.probability:.1%}"
+    cells = {"path": entry.path, "label": entry.label, "probability": probability}
+    if entry.top:
+        cells["likeliest"] = ", ".join(f"{name} {chance:.1%}" for name, chance in entry.top.items())
+    if entry.unknown is not None:
+        cells["unknown"] = "yes" if entry.unknown else "no"
+    return cells

@@ -13,7 +13,7 @@ from nas.report.next_steps import for_model
 from nas.runs.model_record import ModelRecord
 from nas.tasks import TASKS
 from nas.training.config import TrainOptions
-from nas.training.torchrun import is_secondary_rank, launcher
+from nas.training.distributed.torchrun import is_secondary_rank, launcher
 
 EXAMPLE = "nas train run/family/M.json photos/ --epochs 30 --out model"
 

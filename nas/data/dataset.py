@@ -47,6 +47,7 @@ class Examples:
     shape: Shape
     task: Task = TASKS[CLASSIFICATION]
     units: np.ndarray | None = None  # as Dataset.units
+    digests: np.ndarray | None = None
 
     @property
     def input(self) -> InputSpec:
@@ -60,7 +61,8 @@ class Examples:
 
     def part(self, positions: slice | np.ndarray) -> "Examples":
         units = None if self.units is None else self.units[positions]
-        return replace(self, rows=self.rows[positions], labels=self.labels[positions], units=units)
+        digests = None if self.digests is None else self.digests[positions]
+        return replace(self, rows=self.rows[positions], labels=self.labels[positions], units=units, digests=digests)
 
     def in_memory(self) -> "Examples":
         """For a process that cannot see the cache."""
@@ -143,7 +145,7 @@ class Dataset:
         """For each picture, a number that it shares with its relatives and its group. Units are independent."""
         return joined(self._group_digests, self.copies)
 
-    def _marks(self, indices: np.ndarray) -> np.ndarray:
+    def marks(self, indices: np.ndarray) -> np.ndarray:
         return united(marks_of(self.digests[indices], self.signatures[indices]), marks_of(self._group_digests[indices]))
 
     def unseen(self, indices: np.ndarray, seen: np.ndarray) -> np.ndarray:
@@ -164,7 +166,7 @@ class Dataset:
     @cached_property
     def seen(self) -> Seen:
         """The pictures and groups that a model has seen once it is trained on this data."""
-        return self.seen_before | Seen(self._marks(self.splits[TRAIN]), self._marks(self.splits[VALIDATION]))
+        return self.seen_before | Seen(self.marks(self.splits[TRAIN]), self.marks(self.splits[VALIDATION]))
 
     def unleaked(self, split: str) -> np.ndarray:
         """The split's pictures that were not trained on or, for the test split, validated on. There may be none."""
@@ -197,7 +199,9 @@ class Dataset:
         is_changed = ~store.facts["decoded"][rows] | (store.facts["digest"][rows] != self.digests[indices])
         if is_changed.any() and (pictures.origin or store.skipped):  # a torch Dataset may augment as it is read
             raise PictureChangedError(pictures.name(int(indices[is_changed][0])))
-        return Examples(store, rows, self.targets[indices], shape, self.task, self.units[indices])
+        return Examples(
+            store, rows, self.targets[indices], shape, self.task, self.units[indices], self.digests[indices]
+        )
 
     @cached_property
     def _whole(self) -> dict[tuple[InputSpec, str], Decoded]:

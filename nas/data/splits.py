@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nas.common.errors import require
-from nas.data.catalog import TEST, TRAIN, VALIDATION
+from nas.data.catalog import SPLITS, TEST, TRAIN, VALIDATION
 from nas.data.relatives.sets import connected, joined
 
 HELD_OUT_SHARE = 0.15
@@ -71,6 +71,25 @@ def with_copies_together(
     }
     keeps_classes = all(set(labels[moved[split]]) >= set(labels[splits[split]]) for split in splits)
     return moved if keeps_classes else complete_splits(given, labels, together, validation)
+
+
+def topped_up(
+    places: np.ndarray, pool: np.ndarray, wanted: Sequence[str], labels: np.ndarray, units: np.ndarray, share: float
+) -> np.ndarray:
+    """Give each picture of the shuffled pool whose place is -1 a split, as its number in SPLITS.
+
+    They bring each class's part of the `wanted` splits up to its share, and the rest are for training.
+    """
+    places, classes = places.copy(), labels.max() + 1
+    per_class = np.bincount(labels[pool], minlength=classes)
+    for split in wanted:
+        number, waiting = SPLITS.index(split), pool[places[pool] < 0]
+        present = np.bincount(labels[pool[places[pool] == number]], minlength=classes)
+        usual = min(HELD_OUT_SHARE, MAX_HELD_OUT / len(pool)) if split == TEST else share
+        quota = (np.maximum(1, np.round(per_class * usual)) - present).clip(0)
+        if len(waiting) and quota[labels[waiting]].any():
+            places[waiting[_hold_out(waiting, labels, units, quota, reserve=2 if split == TEST else 1)]] = number
+    return places.clip(0)
 
 
 def _hold_out(pool: np.ndarray, labels: np.ndarray, units: np.ndarray, quota: np.ndarray, reserve: int) -> np.ndarray:

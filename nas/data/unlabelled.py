@@ -39,7 +39,7 @@ class Unlabelled:
     def added_to(self, labelled: Examples) -> Examples:
         blank = np.full((len(self.rows), *labelled.labels.shape[1:]), labelled.task.no_label, labelled.labels.dtype)
         labels = np.concatenate([labelled.labels, blank])
-        return replace(labelled, store=_Joined(labelled, self), rows=np.arange(len(labels)), labels=labels, units=None)
+        return Examples(_Joined(labelled, self), np.arange(len(labels)), labels, labelled.shape, labelled.task)
 
 
 def read_unlabelled(path: PathLike, images: Dataset, shape: Shape | None) -> Unlabelled:

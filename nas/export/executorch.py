@@ -26,4 +26,4 @@ def write_executorch(source: Source, path: Path) -> Reloaded:
         content = lowered.to_executorch().buffer
     path.write_bytes(content)
     program = ExecuTorchModel(path.read_bytes())
-    return lambda images: torch.from_numpy(program.run(images.numpy()))
+    return lambda images: torch.from_numpy(program.run(images.numpy()).outputs)

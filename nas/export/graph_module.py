@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from nas.blocks.modules import padded_as_tensorflow
 from nas.graphs.operators import Graph, Operator
 
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
@@ -30,9 +31,10 @@ def unclamped(operator: Operator, inputs: Sequence[Tensor], weight: Tensor | Non
     x = inputs[0]
     if layer := operator.layer:
         assert weight is not None
-        return F.conv2d(
-            x, weight, bias, layer.stride, layer.kernel // 2, groups=layer.channels if layer.depthwise else 1
-        )
+        padding, groups = layer.kernel // 2, layer.channels if layer.depthwise else 1
+        if operator.pads_itself:
+            x, padding = padded_as_tensorflow(x, layer.kernel, layer.stride), 0
+        return F.conv2d(x, weight, bias, layer.stride, padding, groups=groups)
     if operator.kind == "add":
         return x + inputs[1]
     if operator.kind == "mul":

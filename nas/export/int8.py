@@ -21,7 +21,7 @@ _CHECKED_PICTURES = 256  # of the training split, on which the result is compare
 _MOST_PICTURES, _MOST_VALUES = 2048, 60_000_000  # to calibrate and train on
 # The first layers are tried in float. They are the most sensitive, and hold few of the weights.
 _FLOAT_SHARES = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
-_TOLERANCE = 0.2  # the outputs' root-mean-square error, as a share of their spread. That costs about a point
+_TOLERANCE = 0.25  # the outputs' root-mean-square error, as a share of their spread. That costs about 2 points
 _WORTHWHILE_SPEEDUP = 1.05
 _NOTABLE_LOSS, _ACCEPTABLE_LOSS = 0.01, 0.02
 
@@ -71,11 +71,11 @@ class Int8:
         training = _training_pictures(pictures, before)
         checked = training[: min(_CHECKED_PICTURES, len(training) // 2)]
         layers, with_float_layers = calibrate(as_floats(training[len(checked) :]))
-        expected, tried = before.outputs(list(checked)), []
+        expected, tried = before.results(list(checked)).outputs, []
         shares = _FLOAT_SHARES[:1] if self.only_integers else _FLOAT_SHARES
         for count in dict.fromkeys(min(layers - 1, round(share * layers)) for share in shares):
             content, names = with_float_layers(count)
-            error = relative_error(file_predictor(self.path, content).outputs(list(checked)), expected)
+            error = relative_error(file_predictor(self.path, content).results(list(checked)).outputs, expected)
             tried.append((error, count, content, names))
             if error <= _TOLERANCE:
                 break

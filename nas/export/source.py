@@ -22,6 +22,7 @@ from nas.graphs.quantized import Quantized
 from nas.models.build import Classifier
 from nas.runs.model_record import SEEN, Inheritance
 from nas.tasks import CLASSIFICATION
+from nas.training.confidence.novelty import NoveltyMeasure
 from nas.training.trained import ModelFolder
 
 # What a format's writer returns: the model, loaded back from the files that it wrote.
@@ -46,6 +47,8 @@ class Source:
     pixels: PixelFormat | None = None  # None if it is untrained
     reading: DataOptions = field(default_factory=DataOptions)  # how its training data was read
     balanced: bool = False
+    novelty: NoveltyMeasure | None = None
+    novelty_output: bool = False  # for ONNX and LiteRT: the file gives that too
     int8: Quantize | None = None
     quantized: Quantized | None = None  # for LiteRT: the integers that a fit made, in place of `int8`
     unsigned: bool = False  # for LiteRT: an integer file takes and gives uint8
@@ -123,6 +126,7 @@ def source_of(trained: ModelFolder) -> Source:
         seen=trained.seen() if (trained.folder / SEEN).exists() else None,
         task=data.task,
         balanced=record.recipe.balanced,
+        novelty=trained.novelty(),
         pixels=data.pixels,
         reading=DataOptions.from_flags(data.flags),
     )

@@ -24,6 +24,7 @@ from functools import partial
 from pathlib import Path
 
 import timm.models
+import torch
 
 NAME = {name!r}
 CONFIG = {config}
@@ -60,6 +61,8 @@ class Network(timm.models.{base}):
             act_layer=timm.layers.get_act_layer({head_activation!r}),
             se_layer={se_layer},
             round_chs_fn=lambda channels: channels,
+            pad_type={pad_type!r},
+            norm_layer=partial(torch.nn.BatchNorm2d, eps={epsilon}),
             **{options},
         )
         self.bn1.act = timm.layers.create_act_layer({stem_activation!r})
@@ -159,6 +162,8 @@ def _builder(architecture: Architecture, entry: str) -> str:
     return _BUILDER.format(
         base="MobileNetV3" if ends.hidden else "EfficientNet",
         blocks=pformat(stages, width=170, sort_dicts=False),
+        pad_type="same" if ends.padding == "same" else "",
+        epsilon=ends.epsilon,
         stem=ends.stem.channels,
         head=ends.features,
         stem_activation=_for_timm(str(ends.stem.activation)),

@@ -11,10 +11,12 @@ from nas.common.errors import UserError, require
 from nas.common.files import PathLike
 from nas.common.options import option
 from nas.common.units import is_none
+from nas.costs.built_in import BUILT_IN_COSTS
 from nas.costs.reward import Objective
 from nas.data.options import DataOptions
 from nas.runs.conditions import read_batch_size
-from nas.runs.fit_record import FitRecord
+from nas.runs.fits.record import FitRecord
+from nas.runs.fits.result import FitResult, model_in
 from nas.runs.folders import changes, refuse_changes
 from nas.search.config import SearchOptions, donor_name
 from nas.space.library import is_built_in, load_space
@@ -55,6 +57,30 @@ _UNSTATED = {"seed": 0, "references": ["none"]}
 _PATHS = ("labels", "profile", "latency_profile", "warm_start", "unlabelled")
 
 
+# An update takes these from the earlier fit, unless they are given.
+_INHERITED = (
+    *(cost.limit for cost in BUILT_IN_COSTS.values()),
+    *("min_accuracy", "cost_limits", "cost_weights", "latency_weight", "w", "v", "quantize", "latency_profile"),
+    *("runtime", "provider", "threads", "teacher", "balanced", "flip", "batch_size"),
+)
+_NOT_FOR_UPDATES = ("donor", "speedup", "space", "trials", "references", "resolution", "fit")
+
+
+def _donor(value: Any) -> Any:
+    """A fit stands for one of its models."""
+    return donor_name(model_in(value))
+
+
+def _speedup(value: Any) -> float:
+    times = units.number(str(value).lower().removesuffix("x"))
+    require(1 < times <= 1000, f"must be over 1 and at most 1,000, not {value}")
+    return times
+
+
+def _fit(value: Any) -> str | None:
+    return config.absolute(value.folder if isinstance(value, FitResult) else units.path(value))
+
+
 @dataclass(frozen=True, kw_only=True)
 class FitOptions(SearchOptions):
     time: float | None = option("how long everything may take, such as 10m or 2h (default 30m)", units.seconds)
@@ -62,11 +88,18 @@ class FitOptions(SearchOptions):
         "the folder to write (default: under results/fits/)", units.path, "DIR", is_path=True, in_config_file=False
     )
     donor: Any = option(
-        "the pretrained model to start from (default: three MobileNets)",
-        donor_name,
-        "timm:NAME|FILE|none",
+        "the pretrained model to start from, or a model of your own to make faster (default: three MobileNets)",
+        _donor,
+        "timm:NAME|FILE|MODEL|none",
         is_path=True,
     )
+    speedup: float | None = option(
+        "make the model that --donor names at least this many times as fast, such as 2", _speedup, "TIMES"
+    )
+    init: PathLike | None = option(
+        "an earlier fit to update with these pictures. Its networks are kept, and trained on", _fit, "FIT", is_path=True
+    )
+    drop_classes: bool = option("let an update forget classes that the pictures lack", units.boolean, default=False)
     teacher: str | None = option(
         "the frozen model that every network learns from (default: DINOv2-Small, or none with --donor none)",
         donor_name,
@@ -108,7 +141,13 @@ class FitOptions(SearchOptions):
 
             require(LatencyProfile.accepts(self.profile), "fit trains here, so its --profile must be a latency profile")
         is_named = self.donor is None or is_none(self.donor) or is_pretrained(self.donor)
-        require(is_named, f"fit's --donor is {DONOR_FORMS}")
+        is_folder = isinstance(self.donor, str) and not Path(self.donor).is_file()  # it may have gone since
+        require(is_named or is_folder, f"fit's --donor is a model's folder, {DONOR_FORMS}")
+        for name in _NOT_FOR_UPDATES if self.init else ():
+            require(
+                getattr(self, name) is None, f"--init keeps the earlier fit's networks. Leave out {self.flag(name)}"
+            )
+        require(not (self.speedup and self.max_latency_ms), "give --speedup or --max-latency-ms, not both")
         if self.is_int8:
             is_elsewhere = self.runtime == "onnxruntime" or self.provider or self.profile or self.latency_profile
             require(
@@ -128,6 +167,24 @@ class FitOptions(SearchOptions):
     def objective_of_runs(self) -> Objective:
         """The runs of pruning differ tenfold in cost, so the paper's exponents would outweigh their accuracy."""
         return SearchOptions.merged({"w": 0.1 * Objective.w, "v": 0.1 * Objective.v}, self).objective()
+
+
+def inheriting(options: FitOptions, reading: DataOptions) -> tuple[FitOptions, DataOptions]:
+    """An update has the earlier fit's limits, and reads the pictures as that did, except where it is told otherwise."""
+    earlier = Path(str(options.init))
+    require(
+        FitRecord.is_in(earlier),
+        f"--init {earlier} is not a folder that `nas fit` wrote. To train one model on, run `nas train MODEL DATA "
+        "--init MODEL`",
+    )
+    file = earlier / config.FILE_NAME
+    stored = config.read_config(file if file.exists() else None, (FitOptions, DataOptions), ["data"])
+    inherited = {name: stored[name] for name in _INHERITED if name in stored}
+    inherited.setdefault("teacher", FitRecord.load(earlier).wanted_teacher or "none")
+    if options.profile:
+        inherited.pop("latency_profile", None)
+    stored.pop("labels", None)  # that file belongs to the earlier pictures
+    return FitOptions.merged(inherited, options), DataOptions.merged(stored, reading)
 
 
 def refuse_unused_flags(typed: Iterable[str], options: FitOptions, folder: Path) -> None:

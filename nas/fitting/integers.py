@@ -4,6 +4,7 @@ import numpy as np
 
 from nas.common.files import replacing
 from nas.data.catalog import TEST, TRAIN, VALIDATION
+from nas.data.dataset import Examples
 from nas.export.formats import remember_seen
 from nas.export.int8 import most_pictures
 from nas.export.litert.writer import integer_file
@@ -12,7 +13,7 @@ from nas.export.quantizing.stored import save_quantized
 from nas.export.source import source_of
 from nas.fitting.context import FitContext
 from nas.inference.exported import LiteRTModel, as_floats
-from nas.runs.fit_record import LITERT_FILE, FitRecord
+from nas.runs.fits.record import LITERT_FILE, FitRecord
 from nas.runs.model_record import INTEGERS
 from nas.training.scoring import Scores
 from nas.training.trained import ModelFolder
@@ -35,9 +36,12 @@ def scored_as_integers(
     file = LiteRTModel(content)
 
     def scores(split: str) -> Scores:
-        examples = fit.images.examples(split, model.shape, record.most_held_out)
-        batches = np.array_split(np.arange(len(examples)), -(-len(examples) // _AT_ONCE))
-        outputs = np.concatenate([file.run(as_floats(examples.read(rows))) for rows in batches])
-        return Scores(examples.labels, outputs, examples.task, examples.units)
+        return file_scores(file, fit.images.examples(split, model.shape, record.most_held_out))
 
     return scores(VALIDATION), scores(TEST) if len(fit.images.unleaked(TEST)) else None
+
+
+def file_scores(file: LiteRTModel, examples: Examples) -> Scores:
+    batches = np.array_split(np.arange(len(examples)), -(-len(examples) // _AT_ONCE))
+    outputs = np.concatenate([file.run(as_floats(examples.read(rows))).outputs for rows in batches])
+    return Scores(examples.labels, outputs, examples.task, examples.units)

@@ -13,15 +13,23 @@ from nas.common.progress import log
 from nas.costs.built_in import LATENCY, MACS, STEP
 from nas.costs.formulas import FORWARD_SHARE
 from nas.costs.timed import intervals_of
+from nas.data.batches import Batches
+from nas.data.catalog import TEST
+from nas.device.runtime import exact_runtime
 from nas.export.formats import write_verified
 from nas.export.source import source_of
+from nas.fitting.baseline.comparing import against_baseline
+from nas.fitting.baseline.earlier_fit import earlier_folder
 from nas.fitting.context import FitContext
-from nas.fitting.integers import scored_as_integers
-from nas.runs.fit_jobs import Kind
-from nas.runs.fit_record import ONNX_FILE, FitRecord, FittedModel, LeftOut
+from nas.fitting.integers import file_scores, scored_as_integers
+from nas.inference.exported import LiteRTModel
+from nas.runs.fits.baseline import BASELINE, AgainstBaseline
+from nas.runs.fits.jobs import Kind
+from nas.runs.fits.record import LITERT_FILE, ONNX_FILE, FitRecord, FittedModel, LeftOut
 from nas.timing.traced_counts import count_macs, count_spec
 from nas.training.run import Outcome
-from nas.training.scoring import Scores
+from nas.training.scoring import Scores, score
+from nas.training.step.training_step import prepare_model
 from nas.training.trained import ModelFolder
 
 _QUICK_OPSET = 17  # TorchScript's exporter writes it, which takes a fifth of the time that tracing a teacher does
@@ -43,8 +51,8 @@ def listed(
 ) -> FittedModel:
     own, folder, network = outcome.record, fit.folder_for(name), outcome.record.spec
     file = _export(ModelFolder(folder, own), is_teacher)
-    validation, test_accuracy = outcome.validation, own.test_accuracy
-    accuracy = own.validation_accuracy
+    validation, test = outcome.validation, outcome.test
+    accuracy, test_accuracy = own.validation_accuracy, own.test_accuracy
     if fit.measurements.is_int8 and not is_teacher:
         validation, test = scored_as_integers(fit, record, ModelFolder(folder, own), seconds_for_int8)
         accuracy, test_accuracy = validation.accuracy(record.balanced), test.accuracy(record.balanced) if test else None
@@ -80,7 +88,24 @@ def listed(
         ignored=[own.classes[label] for label in validation.ignored()],
         resampled=validation.resampled(own.recipe.balanced),
         left_out=_left_out(fit, outcome) if kind == "probe" else None,
+        against_baseline=None if kind == "baseline" else _against_baseline(fit, record, test),
     )
+
+
+def _against_baseline(fit: FitContext, record: FitRecord, test: Scores | None) -> AgainstBaseline | None:
+    if record.baseline is None or test is None:
+        return None
+    folder = earlier_folder(fit.folder, record.baseline.name) if record.is_update else fit.folder_for(BASELINE)
+    baseline = ModelFolder.open(folder)
+    if fit.baseline_logits is None:
+        examples = fit.images.examples(TEST, baseline.shape, record.most_held_out)
+        if (folder / LITERT_FILE).exists():  # that is the model that was shipped
+            fit.baseline_logits = file_scores(LiteRTModel((folder / LITERT_FILE).read_bytes()), examples).logits
+        else:
+            exact = exact_runtime(str(fit.runtime.device))
+            module, pictures = prepare_model(baseline.module(), exact), Batches(examples, exact.device, resident=False)
+            fit.baseline_logits = score(module, pictures, exact, baseline.record.recipe.batch_size).logits
+    return against_baseline(test, fit.images.classes, fit.baseline_logits, baseline.record.classes, record.balanced)
 
 
 def _export(model: ModelFolder, is_teacher: bool) -> Path | None:

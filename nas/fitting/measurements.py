@@ -12,7 +12,7 @@ from nas.costs.timed import Timed, intervals_of, scaled
 from nas.graphs.footprint import flash_kb, long_names_kb
 from nas.pruning.limits import Limit, Limits
 from nas.runs.conditions import Workload
-from nas.runs.fit_record import FittedModel
+from nas.runs.fits.record import FittedModel
 from nas.timing.custom import cost_functions, measure_costs
 from nas.timing.latency.profile import LatencyProfile
 from nas.timing.network_timer import NetworkTimer

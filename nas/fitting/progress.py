@@ -10,7 +10,7 @@ from typing import Any
 
 from nas.common.errors import UserError
 from nas.common.progress import log
-from nas.runs.fit_record import FitRecord
+from nas.runs.fits.record import FitRecord
 
 _SAVE_EVERY_SECONDS = 15.0
 _SECONDS_TO_FINISH = 0.25  # for each model's report

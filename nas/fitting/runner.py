@@ -10,8 +10,8 @@ from nas.data.pictures.cache import PictureChangedError
 from nas.fitting.plan.estimates import Estimates
 from nas.fitting.plan.planner import next_job
 from nas.fitting.progress import FitProgress
-from nas.runs.fit_jobs import Done, Job, Load, PastJob, Train
-from nas.runs.fit_record import FitRecord, FittedModel
+from nas.runs.fits.jobs import Done, Job, Load, PastJob, Train
+from nas.runs.fits.record import FitRecord, FittedModel
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def can_go_on_without(job: Job, record: FitRecord, error: UserError) -> bool:
     """The other models are still worth having, unless the pictures or the disk are at fault."""
     if isinstance(job, Load):
         return job.name != record.donor
-    return job.step != "search" and not (
+    return job.step not in ("search", "baseline") and not (
         isinstance(error, PictureChangedError) or isinstance(error.__context__, OSError)
     )
 

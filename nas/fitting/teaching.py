@@ -10,7 +10,7 @@ import torch
 
 from nas.common.errors import UserError
 from nas.data.batches import Batches
-from nas.data.catalog import TRAIN
+from nas.data.catalog import TEST, TRAIN, VALIDATION
 from nas.data.splits import stratified_subset
 from nas.fitting.context import FitContext
 from nas.fitting.plan.constants import USUAL_PATCHES
@@ -18,14 +18,15 @@ from nas.fitting.plan.estimates import TeacherSpeed
 from nas.fitting.plan.teaching import sized
 from nas.models.build import build_model, timm_spec
 from nas.models.transformer import patch_size_of
-from nas.runs.fit_record import FitRecord, FittedModel, Teaching
+from nas.runs.fits.record import FEATURES, TARGETS, FitRecord, FittedModel, Teaching
 from nas.training.checkpoint import load_tensors, save_tensors
+from nas.training.known_features import KnownFeatures
 from nas.training.pictures import training_pictures
+from nas.training.run import Outcome
 from nas.training.scoring import infer
 from nas.training.step.distillation import Teacher, TeacherTargets
 from nas.training.step.training_step import prepare_model
 
-TARGETS = "targets.safetensors"  # in the teacher's folder
 _STRIDE_AS_PATCH = 16  # a convolutional teacher is sized as a transformer with such patches would be
 _TIMED_PICTURES, _TIMED_ON_GPU = 8, 128
 
@@ -73,6 +74,18 @@ def store_targets(fit: FitContext, record: FitRecord, model: FittedModel, pictur
     save_tensors({"digests": digests, "features": targets.features, "logits": targets.logits}, trained.folder / TARGETS)
     is_taught = targets.places_of(shown.digests) >= 0
     return Teaching(model.name, int(is_taught[: len(labels)].sum()), int(is_taught[len(labels) :].sum()))
+
+
+def store_held_out_features(fit: FitContext, record: FitRecord, name: str, outcome: Outcome) -> None:
+    """For a later update, which then runs the teacher only on new pictures."""
+    shape, digests, features = fit.shape_for(outcome.record.spec), [], []
+    for split, scores in ((VALIDATION, outcome.validation), (TEST, outcome.test)):
+        if scores and scores.features is not None:
+            digests.append(fit.images.examples(split, shape, record.most_held_out).digests)
+            features.append(scores.features)
+    if features:
+        known = KnownFeatures(np.concatenate(digests), torch.from_numpy(np.concatenate(features)))  # type: ignore[arg-type]
+        known.save(fit.folder_for(name) / FEATURES)
 
 
 def targets_of(fit: FitContext, record: FitRecord, name: str) -> TeacherTargets:

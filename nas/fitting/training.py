@@ -11,18 +11,21 @@ from typing import Any, NamedTuple, TypedDict
 from nas.architecture.specs import ModelSpec, TimmModel, is_pretrained
 from nas.architecture.value import Architecture
 from nas.common.errors import UserError
+from nas.fitting.baseline.earlier_fit import earlier_folder
+from nas.fitting.baseline.own_model import load_own_model
 from nas.fitting.context import FitContext
 from nas.fitting.plan.constants import PROBED_FOR_TRAINING
 from nas.models.build import build_model, licence_of, pretrained_timm
-from nas.runs.fit_jobs import Train
-from nas.runs.fit_record import FitRecord
+from nas.runs.fits.jobs import Train
+from nas.runs.fits.record import FitRecord
 from nas.runs.model_record import CHECKPOINT, Inheritance, ModelRecord
 from nas.training.config import TrainOptions
-from nas.training.ranks import Ranks
+from nas.training.distributed.ranks import Ranks
 from nas.training.recipe_files import read_recipe
 from nas.training.run import Outcome, run_training
 from nas.training.setup import Origins, TrainingSetup, set_up
 from nas.training.step.distillation import TeacherTargets
+from nas.training.trained import ModelFolder
 
 _SPARE_EPOCHS = 1.15  # the time limit cuts epochs short, but never adds any
 # The early stages take much of a step's time, and change least in a short fine-tune.
@@ -58,7 +61,8 @@ def fit_probe(fit: FitContext, record: FitRecord, name: str, network: ModelSpec,
     shutil.rmtree(folder := fit.folder_for(name), ignore_errors=True)
     values = read_recipe("finetune", _usual_keys(fit, record) | RecipeKeys(max_seconds=0, epochs=1))
     setup, options = _set_up(fit, record, name, network, _start(fit, record, network, source), values)
-    return run_training(replace(setup, most_probed=pictures), None, options, folder, resume=False)
+    known = fit.known_features if source == record.wanted_teacher else None
+    return run_training(replace(setup, most_probed=pictures, known_features=known), None, options, folder, resume=False)
 
 
 def train(fit: FitContext, record: FitRecord, job: Train, targets: TeacherTargets | None, deadline: float) -> Outcome:
@@ -112,18 +116,29 @@ def _set_up(
 def _start(fit: FitContext, record: FitRecord, network: ModelSpec, name: str | None) -> _Start:
     if name is None:
         return _Start(Origins())
-    if model := record.find(name):
-        trained = fit.open(model)
+    if trained := _trained_model(fit, record, name):
         # Its classifier is kept, unless another resolution has changed its features.
-        known = fit.images.classes if model.resolution == network.resolution else ()
+        known = trained.record.classes if trained.record.spec.resolution == network.resolution else ()
         origins = Origins(pretrained=cache(partial(trained.module, calibrated=False)), known_classes=known)
         return _Start(origins, str(trained.folder), trained.record.inheritance)
+    if record.baseline and name == record.baseline.source:
+        own = load_own_model(record.baseline)
+        origins = Origins(pretrained=lambda: own.model, known_classes=record.baseline.classes)
+        return _Start(origins, name, Inheritance(donor=own.name, licence=own.licence, share=1.0))
     if not isinstance(network, TimmModel):
         return _Start(Origins(donor=fit.donor(name)))
     load = partial(pretrained_timm, name)
     if network.pools_patches:
         load = partial(build_model, network, len(fit.images.classes), pretrained=True)
     return _Start(Origins(pretrained=load), name, Inheritance(donor=name, licence=licence_of(name), share=1.0))
+
+
+def _trained_model(fit: FitContext, record: FitRecord, name: str) -> ModelFolder | None:
+    """One of this fit's or, failing that, of the fit that it updates."""
+    if model := record.find(name):
+        return fit.open(model)
+    is_earlier = any(each.name == name for each in record.predecessors)
+    return ModelFolder.open(earlier_folder(fit.folder, name)) if is_earlier else None
 
 
 def _usual_keys(fit: FitContext, record: FitRecord) -> RecipeKeys:
@@ -152,9 +167,9 @@ def _recipe(
         standing = "behind" if _teachers_errors(record, job) > _BEHIND else "ahead"
         keys |= RecipeKeys(cache_teacher=True, feature_matching=_FEATURE_MATCHING[standing])
     start = record.find(job.start)
-    if job.limits:
+    if job.limits or (job.step, job.kind) == ("update", "searched"):
         recipe = "prune"
-    elif is_pretrained(start.donor if start else job.start):
+    elif job.step == "update" or is_pretrained(start.donor if start else job.start):
         recipe = "finetune"
     else:
         recipe = "default"

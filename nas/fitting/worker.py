@@ -8,11 +8,11 @@ from typing import Any
 
 from nas.architecture.file import save_architecture
 from nas.architecture.value import Architecture
-from nas.common.errors import UserError
+from nas.common.errors import UserError, require
 from nas.common.files import write_csv
 from nas.common.overwriting import keeping_edits
 from nas.common.progress import log
-from nas.costs.built_in import BUILT_IN_COSTS
+from nas.costs.built_in import BUILT_IN_COSTS, LATENCY
 from nas.data.catalog import TRAIN
 from nas.device.runtime import unless_out_of_memory
 from nas.fitting import teaching, training
@@ -21,8 +21,8 @@ from nas.fitting.listing import listed
 from nas.fitting.plan.estimates import Estimates
 from nas.fitting.runner import Result, can_go_on_without
 from nas.models.build import timm_spec
-from nas.runs.fit_jobs import Job, Load, Measure, Probe, Search, Teach, Train
-from nas.runs.fit_record import SUSPECTS, FitRecord, Suspect
+from nas.runs.fits.jobs import Job, Load, Measure, Probe, Search, Teach, Train
+from nas.runs.fits.record import SUSPECTS, FitRecord, Suspect
 from nas.runs.result import SearchResult
 from nas.search.config import SearchOptions
 from nas.search.launch import run_search
@@ -45,8 +45,13 @@ class FitWorker:
     def timing(self, record: FitRecord) -> dict[str, Any]:
         measurements, networks = self._fit.measurements, self._fit.networks
         timer, factors = measurements.timer, measurements.recalibrate()
+        models = [measurements.with_latest_times(model, networks[model.name], factors) for model in record.models]
+        objective, own = record.objective, replace(record, models=models).own_model
+        if own and record.speedup:
+            objective = replace(objective, max_latency_ms=own.costs[LATENCY] / record.speedup)
         return {
-            "models": [measurements.with_latest_times(model, networks[model.name], factors) for model in record.models],
+            "models": models,
+            "objective": objective,
             "reference_ms": timer.reference_ms,
             "reference_step_ms": timer.reference_step_ms,
             "timing_seconds": self._timing_before + timer.seconds,
@@ -75,6 +80,8 @@ class FitWorker:
                 self._fit.measurements.step_ms(job.network)
                 if isinstance(job.network, Architecture):
                     self._fit.measurements.costs(job.network)
+            case Probe(step="baseline"):
+                return self._score_own_model(job, record)
             case Probe():
                 outcome = training.fit_probe(self._fit, record, job.name, job.network, job.donor, job.pictures)
                 return self._probed(record, job.name, outcome, is_teacher=False)
@@ -99,6 +106,17 @@ class FitWorker:
             if job.step != "reference":
                 raise
             fit.networks[job.name] = timm_spec(job.name)  # it cannot be rebuilt from our blocks, so timm runs it
+
+    def _score_own_model(self, job: Probe, record: FitRecord) -> Result:
+        outcome = training.fit_probe(self._fit, record, job.name, job.network, job.donor, job.pictures)
+        model = listed(self._fit, record, job.name, "baseline", outcome)
+        require(
+            record.beats_chance(model),
+            f"{job.donor} scores {model.accuracy:.1%} on held-out pictures, which is no better than guessing. Check "
+            "the order of its classes, its size and its normalisation in its config.json",
+        )
+        self._fit.networks[job.name] = outcome.record.spec
+        return Result(model)
 
     def _probed(self, record: FitRecord, name: str, outcome: Outcome, is_teacher: bool) -> Result:
         """The best probe so far ranks the suspect labels, and keeps its features in case it comes to teach."""
@@ -128,6 +146,7 @@ class FitWorker:
             )
             outcome = training.fit_probe(self._fit, record, job.name, job.network, job.network.name, job.pictures)
             result = self._probed(record, job.name, outcome, is_teacher=True)
+            teaching.store_held_out_features(self._fit, record, job.name, outcome)
             model = result.model
         assert model is not None
         taught = teaching.store_targets(self._fit, record, model, job.pictures, job.unlabelled)

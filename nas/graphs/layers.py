@@ -5,12 +5,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from nas.architecture.value import Architecture
+from nas.architecture.value import USUAL_EPSILON, Architecture
 from nas.blocks import registry
 from nas.blocks.block import SE, Block, Conv
 from nas.blocks.kind import DescribedKind
 
-_BATCH_NORM_EPSILON = 1e-5
 Weights = Mapping[str, np.ndarray]  # by the names in the network's state_dict
 
 
@@ -18,14 +17,14 @@ def weight_shape(layer: Conv) -> tuple[int, int, int, int]:
     return layer.channels, 1 if layer.depthwise else layer.in_channels, layer.kernel, layer.kernel
 
 
-def folded(weights: Weights, name: str, layer: Conv) -> tuple[np.ndarray, np.ndarray]:
+def folded(weights: Weights, name: str, layer: Conv, epsilon: float) -> tuple[np.ndarray, np.ndarray]:
     """A layer's weight and bias as a convolution's, with any batch norm folded in."""
     if f"{name}.weight" in weights:
         return weights[f"{name}.weight"].reshape(weight_shape(layer)), weights[f"{name}.bias"]
     gain, bias, mean, variance = (
         weights[f"{name}.bn.{key}"] for key in ("weight", "bias", "running_mean", "running_var")
     )
-    scale = gain / np.sqrt(variance.astype(float) + _BATCH_NORM_EPSILON)
+    scale = gain / np.sqrt(variance.astype(float) + epsilon)
     weight = weights[f"{name}.conv.weight"] * scale[:, None, None, None]
     return weight.astype(np.float32), (bias - mean * scale).astype(np.float32)
 
@@ -41,6 +40,12 @@ def can_write(network: object) -> bool:
 
 class LayerWriter(ABC):
     """Each method adds operators, and gives the name of their output. `name` is a layer's in the state_dict."""
+
+    padding, epsilon = "symmetric", USUAL_EPSILON  # the network's
+
+    def pads_as_tensorflow(self, layer: Conv) -> bool:
+        """Without a stride, the two kinds of padding are the same."""
+        return self.padding == "same" and layer.stride > 1
 
     @abstractmethod
     def normalise(self, mean: Sequence[float], std: Sequence[float]) -> str: ...
@@ -76,6 +81,7 @@ class LayerWriter(ABC):
         return self.sum(y, skip, layers.activation)
 
     def network(self, network: Architecture, classes: int, mean: Sequence[float], std: Sequence[float]) -> str:
+        self.padding, self.epsilon = network.padding, network.batch_norm_epsilon
         x = self.conv(self.normalise(mean, std), (ends := network.ends).stem, "stem")
         x = self.max_pool(x) if ends.max_pool else x
         for stage, blocks in enumerate(network.blocks_by_stage()):

@@ -35,6 +35,7 @@ class Operator:
     sides: Sides  # of its output
     name: str = ""  # of a layer
     layer: Conv | None = None  # with a stride, it follows a `pad` and has no padding of its own
+    pads_itself: bool = False  # unless this is set: then it pads as TensorFlow does
     clamp: str | None = None  # relu or relu6, within the operator
     before: int = 0  # the rows and columns that a `pad` puts first
     weight: np.ndarray | None = None  # a convolution's as PyTorch lays it out, or the constant of a `scale`
@@ -124,13 +125,15 @@ class _Builder(LayerWriter):
         return self.append("pad", [x], Sides(height, width, own.channels), before=kernel // 2), sides
 
     def conv(self, x: str, layer: Conv, name: str) -> str:
-        x, sides = self._padded(x, layer.kernel, layer.stride, layer.channels)
-        weight, bias = folded(self._weights, name, layer) if self._weights else (None, None)
+        pads_itself = self.pads_as_tensorflow(layer)
+        x, sides = self._padded(x, 1 if pads_itself else layer.kernel, layer.stride, layer.channels)
+        weight, bias = folded(self._weights, name, layer, self.epsilon) if self._weights else (None, None)
         if weight is not None and name == "stem":
             weight = weight / self._std[:, None, None]
         if bias is not None and layer.activation == "hardsigmoid":
             bias = bias + 3
-        return self._activated("conv", [x], sides, layer.activation, name=name, layer=layer, weight=weight, bias=bias)
+        fields = {"name": name, "layer": layer, "pads_itself": pads_itself, "weight": weight, "bias": bias}
+        return self._activated("conv", [x], sides, layer.activation, **fields)
 
     def _activated(
         self, kind: Kind, inputs: Sequence[str], sides: Sides | None, activation: str | None, **others: object

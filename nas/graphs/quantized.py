@@ -58,7 +58,8 @@ class Quantized:
             return self.grid(operator.inputs[0])
         if operator and operator.kind == "sigmoid" and not self.scheme.symmetric:
             return Grid(1 / 256, -128)  # which LiteRT's kernel requires
-        return Grid.covering(*self.ranges[tensor].tolist(), symmetric=self.scheme.symmetric)
+        low, high = self.ranges[tensor].tolist()
+        return Grid.covering(low, high, self.scheme.symmetric)
 
     def is_integer(self, number: int) -> bool:
         return number >= self.float_operators

@@ -17,6 +17,7 @@ from nas.data.options import DataOptions
 from nas.data.pictures.cache import open_as
 from nas.data.pictures.decoding import UnreadableError
 from nas.data.seen import NO_MARKS
+from nas.inference.exported import Results
 from nas.inference.predictors import Predictor
 from nas.runs.model_record import Evaluation
 from nas.tasks import CLASSIFICATION, REGRESSION
@@ -32,24 +33,25 @@ class HeldOut:
     indices: np.ndarray
     scored: list[str]  # the classes, labels or targets that all the models know
 
-    def outputs(self, model: Predictor) -> np.ndarray:
+    def results(self, model: Predictor) -> Results:
         pictures = self.images.catalog.pictures
         read = partial(open_as, pictures, format=model.shape.pixels)
         with explaining(UnreadableError, "one of the models cannot take these pictures"):
-            return np.stack(
-                [found for _, found in model.outputs_for(read, self.indices.tolist(), pictures.origin is not None)]
-            )
+            each = [found for _, found in model.results_for(read, self.indices.tolist(), pictures.origin is not None)]
+        novelty = None if each[0].novelty is None else np.array([found.novelty for found in each])
+        return Results(np.stack([found.outputs for found in each]), novelty)
 
     def scores(self, model: Predictor) -> Scores:
         """The dataset may have outputs that the model lacks, and in another order. Those are not scored."""
-        names, targets, outputs = self.images.classes, self.images.targets[self.indices], self.outputs(model)
+        names, targets = self.images.classes, self.images.targets[self.indices]
+        outputs, novelty = self.results(model)
         if targets.ndim == 1:
             places = np.array([model.classes.index(name) if name in self.scored else -1 for name in names])
             targets = places[targets]
         elif names != model.classes or self.scored != names:
             outputs = outputs[:, list(map(model.classes.index, self.scored))]
             targets = targets[:, list(map(names.index, self.scored))]
-        return Scores(targets, outputs, model.task, self.images.units[self.indices])
+        return Scores(targets, outputs, model.task, self.images.units[self.indices], novelty=novelty)
 
 
 def shared_classes(models: Sequence[Predictor]) -> list[str]:

@@ -19,6 +19,7 @@ from nas.data.pictures.cache import refuse_skipped
 from nas.data.pictures.decoding import UnreadableError, channels_last, from_pillow, open_picture
 from nas.data.pictures.pixels import convert
 from nas.data.sources.listing import list_folder
+from nas.inference.exported import Results
 from nas.inference.predictors import Predictor
 from nas.runs.data_record import SkippedFile
 from nas.tasks import CLASSIFICATION, REGRESSION
@@ -34,6 +35,7 @@ class Prediction:
     probability: float | None  # None for numbers
     values: dict[str, float] | None = None  # each label's probability, or each numeric target
     top: dict[str, float] | None = None  # the likeliest classes and their probabilities, if they were asked for
+    unknown: bool | None = None  # whether it is unlike the training pictures. None if the model cannot tell
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,11 +47,16 @@ class Predictions(Tabular):
     def save(self, path: Path) -> None:
         first = self.predictions[0]
         ranks = [f"{key}_{rank + 1}" for rank in range(len(first.top or ())) for key in ("label", "probability")]
-        rows = (
-            (each.path, each.label, each.probability, *sum((each.top or {}).items(), ()), *(each.values or {}).values())
-            for each in self.predictions
+        flag = [] if first.unknown is None else ["unknown"]
+
+        def row(each: Prediction) -> list[object]:
+            likeliest = [cell for pair in (each.top or {}).items() for cell in pair]
+            cells: list[object] = [each.path, each.label, each.probability, *likeliest, *(each.values or {}).values()]
+            return [*cells, str(each.unknown).lower()] if flag else cells
+
+        write_csv(
+            path, ("path", "label", "probability", *ranks, *(first.values or ()), *flag), map(row, self.predictions)
         )
-        write_csv(path, ("path", "label", "probability", *ranks, *(first.values or ())), rows)
 
     def _headline(self) -> str:
         return f"{counted(len(self.predictions), 'picture')} labelled, {len(self.skipped):,} skipped"
@@ -84,19 +91,27 @@ def predict_pictures(
             result.skipped.append(SkippedFile(names[place], str(error)))
             return refuse_skipped(result.skipped) if strict else None  # type: ignore[func-returns-value]
 
-    for place, outputs in model.outputs_for(open_or_skip, range(len(pictures))):
-        found = Prediction(names[place], *model.task.answer(outputs, model.classes))
-        if top:
-            chances = (softmax if model.task.name == CLASSIFICATION else expit)(outputs)
-            found = replace(found, top={model.classes[n]: float(chances[n]) for n in np.argsort(-outputs)[:top]})
-        is_unsure = min_confidence and (found.probability or 0) < min_confidence
-        result.predictions.append(replace(found, label=UNSURE) if is_unsure else found)
+    for place, results in model.results_for(open_or_skip, range(len(pictures))):
+        result.predictions.append(_prediction(model, names[place], results, top, min_confidence))
     result.skipped.sort(key=lambda entry: entry.path)
     if not result.predictions:
         raise UserError(f"{result.skipped[0].path}: {result.skipped[0].reason}")
     for entry in result.skipped:
         log.warning("skipped %s: %s", entry.path, entry.reason)
     return result
+
+
+def _prediction(
+    model: Predictor, name: str, results: Results, top: int | None, min_confidence: float | None
+) -> Prediction:
+    outputs, unknown = results.outputs, None if results.novelty is None else bool(results.novelty > 1)
+    found = Prediction(name, *model.task.answer(outputs, model.classes), unknown=unknown)
+    if top:
+        chances = softmax(outputs) if model.task.name == CLASSIFICATION else expit(outputs)
+        found = replace(found, top={model.classes[n]: float(chances[n]) for n in np.argsort(-outputs)[:top]})
+    if min_confidence and (unknown or (found.probability or 0) < min_confidence):
+        return replace(found, label=UNSURE)
+    return found
 
 
 def _each_picture(given: Iterable[Any]) -> Iterator[Any]:

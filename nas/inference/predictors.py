@@ -11,6 +11,7 @@ from typing import TypeVar
 
 import numpy as np
 import torch
+from torch import nn
 
 from nas.common.errors import UserError, import_extra, require
 from nas.common.files import default_cache
@@ -19,12 +20,16 @@ from nas.data.options import DataOptions
 from nas.data.pictures.pixels import Shape, fit_picture
 from nas.data.seen import load_seen
 from nas.device.runtime import Runtime
-from nas.inference.exported import ExecuTorchModel, LiteRTModel, OnnxModel
+from nas.inference.exported import ExecuTorchModel, LiteRTModel, OnnxModel, Results
+from nas.models.build import Classifier
+from nas.models.features import FeatureReader
 from nas.tasks import CLASSIFICATION, TASKS
 from nas.tasks.task import Task
+from nas.training.confidence.novelty import NoveltyMeasure
 from nas.training.scoring import infer
 from nas.training.step.training_step import prepare_model
 from nas.training.trained import ModelFolder
+from nas.transfer.weights_file import WeightsFile
 
 Key = TypeVar("Key")
 _BATCH_SIZE = 64
@@ -48,12 +53,12 @@ class Predictor:
     fingerprint: str  # of the data that it was trained on
     seen: Callable[[], np.ndarray | None]  # digests of the pictures that it was trained or validated on, if known
     prepare: Callable[[np.ndarray], np.ndarray]  # from a picture in its pixel format
-    outputs: Callable[[Sequence[np.ndarray]], np.ndarray]  # of prepared pictures
+    results: Callable[[Sequence[np.ndarray]], Results]  # of prepared pictures
     balanced: bool  # whether its accuracy counts the classes equally
 
-    def outputs_for(
+    def results_for(
         self, open: Callable[[Key], np.ndarray | None], keys: Sequence[Key], in_parallel: bool = True
-    ) -> Iterator[tuple[Key, np.ndarray]]:
+    ) -> Iterator[tuple[Key, Results]]:
         """`open` gives a picture in the model's pixel format, or None for one that is to be skipped."""
 
         def prepared(key: Key) -> np.ndarray | None:
@@ -63,7 +68,8 @@ class Predictor:
             for batch in (keys[start : start + _BATCH_SIZE] for start in range(0, len(keys), _BATCH_SIZE)):
                 pictures = (pool.map if in_parallel and len(batch) > 1 else map)(prepared, batch)
                 if ready := [(key, each) for key, each in zip(batch, pictures, strict=True) if each is not None]:
-                    yield from zip((key for key, _ in ready), self.outputs([each for _, each in ready]), strict=True)
+                    found = self.results([each for _, each in ready])
+                    yield from ((key, found.of(place)) for place, (key, _) in enumerate(ready))
                 progress.update(len(batch))
 
 
@@ -88,10 +94,8 @@ def torch_predictor(
         "this model takes only its own size",
     )
 
-    def outputs(pictures: Sequence[np.ndarray]) -> np.ndarray:
-        batch = torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2)
-        return infer(module, batch.to(runtime.device), runtime).cpu().numpy()
-
+    # At another size the features differ, so the threshold would not hold.
+    measure = trained.novelty() if shape == trained.shape else None
     reading = DataOptions.from_flags(record.data.flags)
     return Predictor(
         classes=record.classes,
@@ -104,9 +108,46 @@ def torch_predictor(
         fingerprint=record.data.fingerprint,
         seen=trained.seen,
         prepare=lambda picture: fit_picture(picture, shape),
-        outputs=outputs,
+        results=module_results(module, runtime, measure),
         balanced=record.recipe.balanced,
     )
+
+
+def weights_predictor(
+    file: WeightsFile, classes: list[str], runtime: Runtime, resolution: int | None, fit: str | None
+) -> Predictor:
+    """Nothing is known of the pictures that it has seen."""
+    size, settings = file.resolution(resolution), file.model.pretrained_cfg
+    shape = Shape(int(size), fit or "crop", getattr(size, "sides", None) or (1, 1))
+    module = prepare_model(Classifier(file.model, settings["mean"], settings["std"]), runtime)
+    return Predictor(
+        classes=classes,
+        task=TASKS[CLASSIFICATION],
+        shape=shape,
+        group=None,
+        label_column=None,
+        params=sum(weight.numel() for weight in module.parameters()),
+        device=str(runtime.device),
+        fingerprint="",
+        seen=lambda: None,
+        prepare=lambda picture: fit_picture(picture, shape),
+        results=module_results(module, runtime),
+        balanced=False,
+    )
+
+
+def module_results(
+    module: nn.Module, runtime: Runtime, measure: NoveltyMeasure | None = None
+) -> Callable[[Sequence[np.ndarray]], Results]:
+    reader = FeatureReader(module) if measure else None
+
+    def results(pictures: Sequence[np.ndarray]) -> Results:
+        batch = torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2)
+        outputs = infer(module, batch.to(runtime.device), runtime).cpu().numpy()
+        features = reader.take() if reader else None
+        return Results(outputs, measure(features.cpu().numpy()) if measure and features is not None else None)
+
+    return results
 
 
 def file_predictor(path: Path, content: bytes | None = None, must_be_trained: bool = True) -> Predictor:
@@ -133,6 +174,6 @@ def file_predictor(path: Path, content: bytes | None = None, must_be_trained: bo
         fingerprint=notes.get("data_fingerprint", ""),
         seen=lambda: next((load_seen(file) for file in records if file.exists()), None),
         prepare=model.prepare,
-        outputs=model.outputs,
+        results=model.results,
         balanced=notes.get("balanced") == "true",
     )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from torch import Tensor, nn
 
 from nas.blocks.block import Block, Ends
-from nas.blocks.modules import ResidualBlock, conv_bn, global_pool, hidden_layer
+from nas.blocks.modules import ResidualBlock, apply_conventions, conv_bn, global_pool, hidden_layer
 
 
 class Network(nn.Module):
@@ -30,6 +30,7 @@ class Network(nn.Module):
         self.hidden = hidden_layer(ends)
         self.dropout = nn.Dropout(dropout)
         self.classifier = nn.Linear(ends.features, num_classes)
+        apply_conventions(self, ends)
 
         blocks = [block for stage in self.stages for block in stage.children()]
         for index, block in enumerate(blocks):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from PIL import Image
 
-from nas.runs.fit_record import Suspect
+from nas.runs.fits.record import Suspect
 
 if TYPE_CHECKING:
     from nas.data.dataset import Dataset
@@ -30,7 +30,7 @@ def worst_mistakes(model: "Predictor", pictures: "HeldOut") -> list[Mistake]:
     """By the loss, which is highest where the model is both wrong and sure."""
     import torch
 
-    images, outputs, found = pictures.images, pictures.outputs(model), []
+    images, outputs, found = pictures.images, pictures.results(model).outputs, []
     targets = images.targets[pictures.indices]
     losses = model.task.loss(torch.from_numpy(outputs), torch.from_numpy(targets), 0).numpy()
     for place in np.argsort(-losses, kind="stable")[:_SHOWN].tolist():

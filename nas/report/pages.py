@@ -24,8 +24,8 @@ from nas.costs.timed import with_margin
 from nas.report.mistakes import Mistake
 from nas.report.next_steps import for_model, for_network
 from nas.runs.calibration import proxy_bar
-from nas.runs.fit_record import PARENT_SEARCH, FitRecord
-from nas.runs.fit_result import FitResult
+from nas.runs.fits.record import PARENT_SEARCH, FitRecord
+from nas.runs.fits.result import FitResult
 from nas.runs.model_record import ModelRecord
 from nas.runs.result import Entry, SearchResult
 from nas.runs.verdict import judge

@@ -19,6 +19,7 @@ ARCHITECTURE = "architecture.json"
 PARENT = "parent.json"  # the architecture before channel pruning
 WEIGHTS = "weights.safetensors"
 INTEGERS = "int8.safetensors"  # the weights and ranges of the integer file that a fit scored
+NOVELTY = "novelty.safetensors"  # the measure of how unlike the training pictures a picture is
 CHECKPOINT = "checkpoint.safetensors"
 # Digests of pictures and their groups, with those of any model that it started or learned from.
 SEEN = "seen.npy"  # trained or validated on
@@ -81,6 +82,7 @@ class Evaluation(Tabular):
     answered: list[Answered] = field(default_factory=list)
     input: InputSpec | None = None
     ignored: list[str] = field(default_factory=list)  # classes that were never predicted
+    unknown: float | None = None  # the share of the pictures that are unlike the training ones, if it can tell
 
     def text(self, score: float) -> str:
         return score_text(score, self.independent or self.pictures)

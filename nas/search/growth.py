@@ -20,7 +20,7 @@ from nas.scaling.growth import USUAL_GAIN, Growth, GrowthStep, grow_by_measuring
 from nas.search.workers.evaluator import proxy_workload
 from nas.timing.custom import measure_costs
 from nas.timing.serving import costs_of_run
-from nas.timing.step_time import StepTimer
+from nas.timing.steps.step_time import StepTimer
 from nas.training.proxies.job import TrainingJob
 from nas.training.proxies.pack import Pack
 from nas.training.proxies.proxy import ProxyData, ProxyTrainer

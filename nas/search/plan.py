@@ -11,9 +11,9 @@ from nas.common.progress import log
 from nas.common.units import is_none
 from nas.costs.counts import count
 from nas.costs.reward import Cost
+from nas.data.augmentation.invariance import keys_for
 from nas.data.catalog import TRAIN, Catalog
 from nas.data.dataset import Dataset, load
-from nas.data.invariance import keys_for
 from nas.data.options import DataOptions
 from nas.data.pictures.pixels import Shape
 from nas.data.pictures.survey import Survey, same_area
@@ -32,7 +32,7 @@ from nas.space.space import SearchSpace
 from nas.tasks import CLASSIFICATION
 from nas.timing.custom import CostFunction, measure_costs
 from nas.timing.profile import Profile, describe_block
-from nas.timing.step_time import CAREFUL, StepTimer
+from nas.timing.steps.step_time import CAREFUL, StepTimer
 from nas.transfer.donor import Donor
 
 LARGE_DATA = 50_000  # with more training pictures than this, proxies use a subset

@@ -44,6 +44,8 @@ def space_from(donor: Architecture, resolutions: Sequence[int]) -> SearchSpace:
         head=donor.head,
         hidden=donor.hidden,
         head_activation=donor.head_activation,
+        padding=donor.padding,
+        batch_norm_epsilon=donor.batch_norm_epsilon,
         overall={
             "resolution": list(resolutions),
             "head": _narrowed(donor.head, 0.5),

@@ -10,8 +10,9 @@ from nas.common.errors import located, require
 from nas.common.files import check_keys, check_version, from_plain, to_plain
 from nas.space.space import SearchSpace, StageSpace, read_choices
 
-VERSION = 3  # each version only adds keys, which have defaults
-_OPTIONAL = ("hidden", "head_activation", "overall")
+VERSION = 4  # each version only adds keys, which have defaults
+_CONVENTIONS = ("padding", "batch_norm_epsilon")
+_OPTIONAL = ("hidden", "head_activation", *_CONVENTIONS, "overall")
 _KEYS = ("version", "name", "resolution", "stem", "defaults", "stages", "head", *_OPTIONAL, "baseline", "input")
 _FIXED_STAGE_KEYS = ("gate", "ceilings")  # these are not choices
 
@@ -89,6 +90,7 @@ def space_document(space: SearchSpace) -> dict[str, Any]:
         "head": space.head,
         "hidden": space.hidden,
         "head_activation": space.head_activation,
+        **{key: getattr(space, key) for key in _CONVENTIONS if getattr(space, key) != getattr(SearchSpace, key)},
         "overall": {key: list(values) for key, values in space.overall},
         **({} if space.input.is_square_rgb else {"input": to_plain(space.input)}),
         "baseline": [dict(stage) for stage in space.baseline],

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from nas.architecture.input import RGB, InputSpec
-from nas.architecture.value import Architecture, Stage, Stem, parse_ends, read_per_block
+from nas.architecture.value import USUAL_EPSILON, Architecture, Stage, Stem, parse_ends, read_per_block
 from nas.blocks import choices as read
 from nas.blocks import fused_mbconv, mbconv, registry
 from nas.blocks.kind import BlockKind
@@ -143,6 +143,8 @@ class SearchSpace:
     head: int
     hidden: int = 0
     head_activation: str = "silu"
+    padding: str = "symmetric"
+    batch_norm_epsilon: float = USUAL_EPSILON
     overall: Any = ()
     baseline: Sequence[Mapping[str, Any]] = ()
     input: InputSpec = RGB  # a search sets it from the pictures
@@ -231,6 +233,7 @@ class SearchSpace:
     def architecture(self, picks: Picks) -> Architecture:
         overall = {key: picks.get(f"{OVERALL}.{key}", self._own(key)) for key in _OVERALL_READERS}
         stem = replace(self.stem, activation=overall.pop("stem_activation"))
+        overall |= {"padding": self.padding, "batch_norm_epsilon": self.batch_norm_epsilon}
         return Architecture(stem=stem, stages=tuple(self.stages_of(picks)), input=self.input, **overall)
 
     def random_picks(self, rng: random.Random) -> Picks:

@@ -15,8 +15,12 @@ def label_for(outputs: np.ndarray, names: Sequence[str]) -> str:
     return names[int(outputs.argmax())]
 
 
+def probability_for(outputs: np.ndarray) -> float:
+    return float(1 / np.exp(outputs - outputs.max()).sum())
+
+
 class Classification(Task):
-    label_for = staticmethod(label_for)
+    label_for, probability_for = staticmethod(label_for), staticmethod(probability_for)
     name, metric, outputs, no_label = "classification", "accuracy", "classes", -1
 
     def loss(self, outputs: "Tensor", targets: "Tensor", smoothing: float) -> "Tensor":
@@ -56,7 +60,7 @@ class Classification(Task):
         return float(np.bincount(targets).max() / len(targets))
 
     def answer(self, outputs: np.ndarray, names: Sequence[str]) -> Answer:
-        return Answer(label_for(outputs, names), float(1 / np.exp(outputs - outputs.max()).sum()))
+        return Answer(label_for(outputs, names), probability_for(outputs))
 
     def label_of(self, target: np.ndarray, names: Sequence[str]) -> str:
         return names[int(target)]

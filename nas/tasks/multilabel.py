@@ -15,8 +15,12 @@ def label_for(outputs: np.ndarray, names: Sequence[str]) -> str:
     return "|".join(names[place] for place in np.flatnonzero(outputs > 0).tolist())
 
 
+def probability_for(outputs: np.ndarray) -> float:
+    return float(np.exp(-np.logaddexp(0, -np.abs(outputs)).sum()))
+
+
 class Multilabel(Task):
-    label_for = staticmethod(label_for)
+    label_for, probability_for = staticmethod(label_for), staticmethod(probability_for)
     name, metric, outputs = "multilabel", "mean average precision", "labels"
 
     def loss(self, outputs: "Tensor", targets: "Tensor", smoothing: float) -> "Tensor":
@@ -56,7 +60,7 @@ class Multilabel(Task):
         chances = np.exp(-np.logaddexp(0, -outputs))
         return Answer(
             label_for(outputs, names),
-            float(np.maximum(chances, 1 - chances).prod()),
+            probability_for(outputs),
             dict(zip(names, chances.tolist(), strict=True)),
         )
 

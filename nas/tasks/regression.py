@@ -25,8 +25,12 @@ def label_for(outputs: np.ndarray, names: Sequence[str]) -> str:
     return "|".join(f"{value:.{2 * value.itemsize - 1}g}" for value in outputs)
 
 
+def probability_for(outputs: np.ndarray) -> None:
+    return None
+
+
 class Regression(Task):
-    label_for = staticmethod(label_for)
+    label_for, probability_for = staticmethod(label_for), staticmethod(probability_for)
     name, metric, outputs = "regression", "score", "numeric targets"
 
     def loss(self, outputs: "Tensor", targets: "Tensor", smoothing: float) -> "Tensor":

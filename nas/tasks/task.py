@@ -21,6 +21,7 @@ class Task(ABC):
     metric: str  # what its score A is called
     outputs: str  # what its outputs are called
     label_for: Callable[[np.ndarray, Sequence[str]], str]  # from outputs and their names. predict.py copies it
+    probability_for: Callable[[np.ndarray], float | None]  # that this label is right. It is copied too
     no_label: float = np.nan  # the target of an unlabelled picture, which adds nothing to the loss
 
     @abstractmethod

@@ -17,10 +17,10 @@ from nas.costs.timed import Intervals, intervals_of
 from nas.device.runtime import Runtime, unless_out_of_memory
 from nas.runs.agreement import Interval
 from nas.runs.conditions import Conditions, Serving, Workload
-from nas.timing.benchmark_step import BenchmarkStep
-from nas.timing.layer_timing import benchmarks_by_stage
 from nas.timing.profile import Profile
-from nas.timing.step_time import QUICK
+from nas.timing.steps.benchmark_step import BenchmarkStep
+from nas.timing.steps.layer_timing import benchmarks_by_stage
+from nas.timing.steps.step_time import QUICK
 from nas.timing.timer import Sampling, Timings, sample, time_interleaved, warm_up
 from nas.timing.traced_counts import count_spec
 from nas.training.scoring import infer

@@ -12,7 +12,7 @@ from nas.costs.built_in import LATENCY, STEP
 from nas.device.runtime import Runtime, unless_out_of_memory
 from nas.runs.conditions import Serving, Workload
 from nas.timing.latency.timer import LatencyTimer
-from nas.timing.step_time import StepTimer
+from nas.timing.steps.step_time import StepTimer
 from nas.timing.timer import Sampling
 from nas.training.step.memory import TRAINING_SHARE
 

@@ -6,12 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nas.data.augment import as_float, resize
+from nas.common.errors import require
+from nas.data.augmentation.augment import as_float, resize
 from nas.data.batches import Batches
 from nas.data.dataset import Examples
 from nas.device.runtime import Runtime
 from nas.models.build import Classifier
 from nas.models.user_module import classifier_of
+from nas.training.known_features import KnownFeatures
 from nas.transfer.probe import classifier, features_of, fit_probe
 
 _PIXELS = 128 * 128**2  # in all. Refitting a mobile network to them takes about half a second on one core
@@ -34,6 +36,7 @@ def start_from_probe(
     balanced: bool,
     classes: Sequence[str],
     known: tuple[Classifier, Sequence[str]] | None,
+    known_features: KnownFeatures | None = None,
 ) -> tuple[Tensor | None, Tensor | None]:
     """Fit the classifier. `known` is a model whose own rows are kept.
 
@@ -44,11 +47,12 @@ def start_from_probe(
         return None, None
     places = {name: place for place, name in enumerate(known[1] if known else ())}
     if not all(name in places for name in classes):
-        features = features_of(model, pictures, runtime, pictures.examples.shape.size)
-        if features.shape != (
-            len(pictures),
-            layer[1].in_features,
-        ):  # it is applied to each position, not to the picture
+        if known_features:
+            features = known_features.features(model, pictures.examples, runtime)
+        else:
+            features = features_of(model, pictures, runtime, pictures.examples.shape.size)
+        is_applied_to_each_position = features.shape != (len(pictures), layer[1].in_features)
+        if is_applied_to_each_position:
             return None, None
         left_out = fit_probe(model, features, pictures.labels, pictures.examples.task, balanced)
     if known and (kept := [row for row, name in enumerate(classes) if name in places]):
@@ -66,3 +70,14 @@ def start_from_probe(
                     tensor += (values - tensor[kept]).mean(0)
                 tensor[kept] = values.to(tensor)
     return features, left_out
+
+
+def refuse_dropped_classes(before: list[str], now: list[str]) -> None:
+    """With no class in common it is a new task, and nothing is lost that the user expects to keep."""
+    dropped = [name for name in before if name not in now]
+    names = ", ".join(dropped[:8]) + (f" and {len(dropped) - 8} more" if len(dropped) > 8 else "")
+    require(
+        len(dropped) in (0, len(before)),
+        f"--init also knows {names}, which these pictures lack, so the new model would forget them. Add some pictures "
+        "of each, or pass --drop-classes",
+    )

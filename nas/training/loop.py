@@ -20,9 +20,9 @@ from nas.pruning.channel_pruning import ChannelPruning
 from nas.runs.model_record import Epoch, Phase
 from nas.runs.recipe import Recipe
 from nas.training.checkpoint import PRUNING, restore_checkpoint, save_checkpoint
+from nas.training.distributed.ranks import SINGLE_PROCESS, Ranks
 from nas.training.progressive import augmentation_in, plan_phases
-from nas.training.ranks import SINGLE_PROCESS, Ranks
-from nas.training.scoring import DivergedError, Scores, Scoring
+from nas.training.scoring import DivergedError, Scoring
 from nas.training.step.batch_norm import set_batch_norm_statistics
 from nas.training.step.distillation import CachedTeacher, Teacher
 from nas.training.step.ema import WeightAverage
@@ -76,7 +76,6 @@ class Trainer:
         """
         self.phases = plan_phases(recipe, seed)
         self.history: list[Epoch] = []
-        self.scores: Scores | None = None  # on the validation split, after the latest epoch
         self._is_numbered = isinstance(teacher, CachedTeacher)
         self._scoring_seconds = self._paused_seconds = 0.0  # the latest, and in all between epochs
         model.freeze(recipe.frozen_stride)
@@ -223,7 +222,7 @@ class Trainer:
         trained = time.perf_counter()
         if self._scoring is None or self._is_pruning:
             self._scoring = Scoring(self.result, self.runtime, None if phase is self.phases[-1] else phase.size)
-        scores = self.scores = self._scoring.queue(self._validation, self._pass_size).read(ranks)
+        scores = self._scoring.queue(self._validation, self._pass_size).read(ranks)
         self._scoring_seconds = time.perf_counter() - trained
         return Epoch(
             epoch=index + 1,

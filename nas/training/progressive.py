@@ -2,7 +2,7 @@
 
 import random
 
-from nas.data.augment import Augmentation
+from nas.data.augmentation.augment import Augmentation
 from nas.runs.model_record import Phase
 from nas.runs.recipe import Recipe
 

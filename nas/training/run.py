@@ -29,6 +29,7 @@ from nas.pruning.channel_pruning import ChannelPruning
 from nas.runs.model_record import (
     ARCHITECTURE,
     CHECKPOINT,
+    NOVELTY,
     PARENT,
     SEEN,
     TRAINED,
@@ -36,19 +37,20 @@ from nas.runs.model_record import (
     ModelRecord,
 )
 from nas.training.checkpoint import load_tensors, save_tensors
+from nas.training.confidence.novelty import NOVELTY_PICTURES, NoveltyMeasure, fit_novelty
+from nas.training.confidence.temperature import fit_temperature
 from nas.training.config import TrainOptions
+from nas.training.distributed.ranks import Ranks
 from nas.training.initialisation import first_pictures, start_from_probe
 from nas.training.loop import Trainer
 from nas.training.monitor import Monitor
 from nas.training.pictures import training_pictures
-from nas.training.ranks import Ranks
 from nas.training.scoring import DivergedError, Scores, score
 from nas.training.setup import TrainingSetup, write_config
 from nas.training.step.batch_norm import adopt_batch_norm_statistics
 from nas.training.step.distillation import CachedTeacher, Teacher, TeacherTargets
 from nas.training.step.memory import TRAINING_SHARE, passes_for
 from nas.training.step.training_step import prepare_model
-from nas.training.temperature import fit_temperature
 from nas.training.trained import shape_of
 from nas.transfer.probe import features_of
 
@@ -60,6 +62,7 @@ _MOST_PROBED = 4096  # training pictures, or ten of each class if that is more
 class Outcome(NamedTuple):
     record: ModelRecord
     validation: Scores
+    test: Scores | None
     probe: "Probe | None"  # if one was fitted, and the weights are still its own
 
 
@@ -81,7 +84,7 @@ def run_training(
     prepare_model(model, runtime)
     if setup.origins.pretrained or setup.origins.donor:
         started, probe = time.perf_counter(), _fit_classifier(setup, sample)
-        scores = score(model, validation, runtime, recipe.batch_size, ranks=ranks)
+        scores = _score(setup, model, validation, runtime)
         record = replace(
             record, probe_accuracy=scores.accuracy(recipe.balanced), probe_seconds=time.perf_counter() - started
         )
@@ -100,16 +103,21 @@ def run_training(
             )
             model.network.load_state_dict(start)
         else:
-            probe, scores = None, trainer.scores or score(model, validation, runtime, recipe.batch_size, ranks=ranks)
+            probe, scores = None, _score(setup, model, validation, runtime)
         del trainer  # the test needs the memory of its graphs
     assert scores is not None
     examples = first_pictures(sample.pictures.examples.part(slice(2)), runtime.device)
-    record = _tested(setup, replace(record, temperature=fit_temperature(model, examples, scores)), model)
-    record = replace(record, finished=True)
+    record = replace(record, temperature=fit_temperature(model, examples, scores), finished=True)
+    novelty = _novelty_measure(setup, model, sample, probe, scores)
+    if test := _test_scores(setup, model, novelty):
+        calibrated = replace(test, logits=test.logits / record.temperature)
+        record = replace(record, test=calibrated.evaluation(TEST, record.classes, recipe.balanced))
     if ranks.is_main:
+        if novelty:
+            novelty.save(folder / NOVELTY)
         _save(record, model, folder)
         (folder / CHECKPOINT).unlink(missing_ok=True)
-    return Outcome(record, scores, probe)
+    return Outcome(record, scores, test, probe)
 
 
 class _Sample(NamedTuple):
@@ -121,7 +129,11 @@ class _Sample(NamedTuple):
     @classmethod
     def of(cls, setup: TrainingSetup) -> "_Sample":
         images, labels = setup.images, setup.images.labels[setup.images.splits[TRAIN]]
-        rows = stratified_subset(np.arange(len(labels)), labels, setup.most_probed or _MOST_PROBED)
+        rows = np.arange(len(labels))
+        is_known = np.zeros(len(labels), bool)
+        if setup.known_features:  # those cost nothing, so they come on top
+            is_known = np.isin(images.digests[images.splits[TRAIN]], setup.known_features.digests)
+        rows = np.union1d(rows[is_known], stratified_subset(rows[~is_known], labels, setup.most_probed or _MOST_PROBED))
         examples = images.examples(TRAIN, shape_of(setup.record)).part(rows)
         return cls(rows, Batches(examples, setup.runtime.device, resident=False))
 
@@ -131,11 +143,17 @@ def _held_out(setup: TrainingSetup, split: str, runtime: Runtime) -> Batches:
     return Batches(setup.ranks.shard(examples), runtime.device)
 
 
+def _score(setup: TrainingSetup, model: Classifier, pictures: Batches, runtime: Runtime) -> Scores:
+    if setup.known_features:
+        return setup.known_features.scores(model, pictures.examples, runtime)
+    return score(model, pictures, runtime, setup.record.recipe.batch_size, ranks=setup.ranks)
+
+
 def _fit_classifier(setup: TrainingSetup, sample: _Sample) -> Probe | None:
     origins, record, examples = setup.origins, setup.record, sample.pictures.examples
     known = (origins.pretrained(), origins.known_classes) if origins.pretrained and origins.known_classes else None
     features, left_out = start_from_probe(
-        setup.model, sample.pictures, setup.runtime, record.recipe.balanced, record.classes, known
+        setup.model, sample.pictures, setup.runtime, record.recipe.balanced, record.classes, known, setup.known_features
     )
     if features is None or left_out is None:
         return None
@@ -177,13 +195,27 @@ def _trainer(
     )
 
 
-def _tested(setup: TrainingSetup, record: ModelRecord, model: Classifier) -> ModelRecord:
+def _novelty_measure(
+    setup: TrainingSetup, model: Classifier, sample: _Sample, probe: Probe | None, validation: Scores
+) -> NoveltyMeasure | None:
+    """None for a network that does not end in a linear layer."""
+    if validation.features is None:
+        return None
+    examples, runtime = sample.pictures.examples, setup.runtime
+    if probe:
+        return fit_novelty(probe.features.cpu().numpy(), examples.labels, validation.features)
+    strata = setup.images.labels[setup.images.splits[TRAIN]][sample.rows]
+    examples = examples.part(stratified_subset(np.arange(len(strata)), strata, NOVELTY_PICTURES))
+    features = features_of(model, Batches(examples, runtime.device, resident=False), runtime, examples.shape.size)
+    return fit_novelty(features.cpu().numpy(), examples.labels, validation.features)
+
+
+def _test_scores(setup: TrainingSetup, model: Classifier, novelty: NoveltyMeasure | None) -> Scores | None:
     if not len(setup.images.unleaked(TEST)):
-        return record
-    exact, recipe = exact_runtime(str(setup.runtime.device)), record.recipe
-    tested = score(model, _held_out(setup, TEST, exact), exact, recipe.batch_size, ranks=setup.ranks)
-    tested = replace(tested, logits=tested.logits / record.temperature)
-    return replace(record, test=tested.evaluation(TEST, record.classes, recipe.balanced))
+        return None
+    exact = exact_runtime(str(setup.runtime.device))
+    scores = _score(setup, model, _held_out(setup, TEST, exact), exact)
+    return replace(scores, novelty=novelty(scores.features)) if novelty and scores.features is not None else scores
 
 
 def _train(

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,15 +13,17 @@ from scipy.special import stdtrit
 from torch import Tensor, nn
 
 from nas.common.progress import bar
-from nas.data.augment import as_float, resize
+from nas.data.augmentation.augment import as_float, resize
 from nas.data.batches import Batches
 from nas.device.runtime import Runtime
 from nas.device.streams import CudaStream
 from nas.models.build import at_least_fp32
+from nas.models.features import FeatureReader
+from nas.models.user_module import classifier_of
 from nas.runs.model_record import Answered, Evaluation
 from nas.tasks import CLASSIFICATION, TASKS
 from nas.tasks.task import Task
-from nas.training.ranks import SINGLE_PROCESS, Ranks
+from nas.training.distributed.ranks import SINGLE_PROCESS, Ranks
 from nas.training.step.graph import GraphedStep
 
 _RESAMPLES = 300
@@ -40,6 +43,8 @@ class Scores:
     logits: np.ndarray
     task: Task = TASKS[CLASSIFICATION]
     units: np.ndarray | None = None  # pictures that share one, as a patient's do, are not independent
+    features: np.ndarray | None = None  # what the classifier was given, if that was asked for
+    novelty: np.ndarray | None = None  # of each picture, if the model has a measure of it
 
     @cached_property
     def outputs(self) -> np.ndarray:
@@ -115,6 +120,7 @@ class Scores:
             metrics=metrics,
             answered=answered,
             ignored=[classes[label] for label in self.ignored()],
+            unknown=None if self.novelty is None else float(np.mean(self.novelty > 1)),
         )
 
 
@@ -130,19 +136,27 @@ class Scoring:
     """It stays on the device, as a CUDA graph where the runtime uses them. Only read() waits."""
 
     def __init__(
-        self, model: nn.Module, runtime: Runtime, size: int | None = None, stream: CudaStream | None = None
+        self,
+        model: nn.Module,
+        runtime: Runtime,
+        size: int | None = None,
+        stream: CudaStream | None = None,
+        reader: FeatureReader | None = None,
     ) -> None:
+        self._reader = reader
         self._model, self._runtime, self._size, self._graph = model, runtime, size, GraphedStep(runtime, stream)
         self._latest: Tensor | None = None  # a graph always writes to the same place
 
     def queue(self, batches: Batches, batch_size: int) -> "Scoring":
-        self._logits, self._examples = list[Tensor](), batches.examples
+        self._logits, self._features, self._examples = list[Tensor](), list[Tensor](), batches.examples
         batch_size = max(1, min(batch_size, _MOST_VALUES // batches.examples.input.values))
         with bar("Scoring", len(batches), "pictures") as progress:
             for pictures, _ in batches.in_order(batch_size) if len(batches) else ():
                 self._graph.run(self._score_batch, pictures)
                 assert self._latest is not None
                 self._logits.append(self._latest.clone())
+                if self._reader and (features := self._reader.take()) is not None:
+                    self._features.append(features.cpu())
                 progress.update(min(batch_size, len(batches) - progress.n))
         return self
 
@@ -154,15 +168,19 @@ class Scoring:
         """Under torchrun, the batches were this rank's shard, and the scores cover all ranks."""
         examples = self._examples
         units = np.empty(0, int) if examples.units is None else examples.units
-        own = (examples.labels, torch.cat(self._logits)[: len(examples)].cpu().numpy(), units) if self._logits else ()
-        labels, logits, units = map(np.concatenate, zip(*filter(None, ranks.gather(own)), strict=True))
+        own: tuple[np.ndarray, ...] = ()
+        if self._logits:
+            features = torch.cat(self._features or [torch.empty(0)])[: len(examples)].numpy()
+            own = (examples.labels, torch.cat(self._logits)[: len(examples)].cpu().numpy(), units, features)
+        labels, logits, units, features = map(np.concatenate, zip(*filter(None, ranks.gather(own)), strict=True))
         if not np.isfinite(logits).all():
             raise DivergedError("the network's outputs are not finite")
-        return Scores(labels, logits, examples.task, units if len(units) else None)
+        return Scores(labels, logits, examples.task, units if len(units) else None, features if len(features) else None)
 
 
 def score(
     model: nn.Module, batches: Batches, runtime: Runtime, batch_size: int, ranks: Ranks = SINGLE_PROCESS
 ) -> Scores:
-    """For a single pass, which would not repay capturing a graph."""
-    return Scoring(model, replace(runtime, cuda_graph=False)).queue(batches, batch_size).read(ranks)
+    """With the features, if the model ends in a linear layer. A single pass would not repay capturing a graph."""
+    with closing(FeatureReader(model)) if classifier_of(model) else nullcontext() as reader:
+        return Scoring(model, replace(runtime, cuda_graph=False), reader=reader).queue(batches, batch_size).read(ranks)

@@ -17,11 +17,10 @@ from nas.common import config
 from nas.common.errors import UserError, require
 from nas.common.files import to_plain
 from nas.common.progress import log
+from nas.data.augmentation.invariance import keys_for
 from nas.data.catalog import TRAIN
 from nas.data.dataset import Dataset
-from nas.data.invariance import keys_for
 from nas.data.pictures.pixels import Shape
-from nas.data.seen import NOTHING
 from nas.data.summary import announce, summarise
 from nas.device.runtime import Runtime, choose_runtime
 from nas.device.selection import NO_FLOAT64, without_mps
@@ -33,9 +32,10 @@ from nas.runs.folders import changes, refuse_changes
 from nas.runs.model_record import ARCHITECTURE, PARENT, Inheritance, ModelRecord, Preprocessing, Pruning
 from nas.tasks import CLASSIFICATION
 from nas.training.config import TrainOptions
+from nas.training.distributed.ranks import Ranks
 from nas.training.initialisation import first_pictures
+from nas.training.known_features import KnownFeatures
 from nas.training.progressive import plan_phases
-from nas.training.ranks import Ranks
 from nas.training.recipe_files import resolve_recipe
 from nas.training.trained import ModelFolder
 from nas.transfer.donor import Donor
@@ -54,6 +54,7 @@ class TrainingSetup:
     deadline: float = math.inf  # a time.perf_counter() by which the last epoch must end
     most_probed: int | None = None  # training pictures. The default is enough for a fine-tune to start from
     most_held_out: int | None = None  # of the validation split, and of the test split
+    known_features: KnownFeatures | None = None  # for a network that stays frozen
 
     def pruned_to(self, limits: Limits) -> "TrainingSetup":
         if not limits:
@@ -100,7 +101,7 @@ def set_up(
 ) -> TrainingSetup:
     """`options.init` and `options.teacher` are names here, for the record."""
     seen = (model.seen_for(images) for model in origins.models)
-    images, donor = replace(images, seen_before=reduce(or_, seen, NOTHING)), origins.donor
+    images, donor = replace(images, seen_before=reduce(or_, seen, images.seen_before)), origins.donor
     spec = with_input(spec, images.input(shape))
     spec = replace(spec, classes=len(images.classes), donor=None) if isinstance(spec, Architecture) else spec
     announce(summary := summarise(images, shape))

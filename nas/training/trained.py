@@ -15,8 +15,9 @@ from nas.data.dataset import Dataset
 from nas.data.pictures.pixels import Shape
 from nas.data.seen import Seen, load_seen
 from nas.models.build import Classifier, build_model
-from nas.runs.model_record import SEEN, TRAINED, WEIGHTS, ModelRecord
+from nas.runs.model_record import NOVELTY, SEEN, TRAINED, WEIGHTS, ModelRecord
 from nas.training.checkpoint import load_tensors
+from nas.training.confidence.novelty import NoveltyMeasure
 from nas.transfer.donor import Donor
 
 
@@ -63,6 +64,12 @@ class ModelFolder(Tabular):
         )
         model.fold_output_scale(record.temperature if calibrated else 1)
         return model.eval()
+
+    def novelty(self) -> NoveltyMeasure | None:
+        """None for an unfinished model, one of release 0.3 or earlier, and one that does not end in a linear layer."""
+        path, test = self.folder / NOVELTY, self.record.test
+        require(path.exists() or test is None or test.unknown is None, f"{path} is missing. Restore it from a copy")
+        return NoveltyMeasure.load(path) if path.exists() and self.record.finished else None
 
     def as_donor(self, name: str | None = None) -> Donor:
         spec, origin = self.record.spec, self.record.inheritance

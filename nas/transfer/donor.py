@@ -13,7 +13,7 @@ from nas.common.files import PathLike
 from nas.common.units import is_none
 from nas.models.build import Classifier, pretrained_timm
 from nas.transfer.from_timm import from_timm
-from nas.transfer.weights_file import timm_from_file
+from nas.transfer.weights_file import read_weights_file
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,6 @@ def load_donor(donor: PathLike | nn.Module | Donor | None) -> Donor | None:
         donor = pretrained_timm(name).network
     elif not isinstance(donor, nn.Module):
         require(is_pretrained(name), f"--donor {name} must be {DONOR_FORMS}. `nas train` also takes a model folder")
-        donor = timm_from_file(Path(name))
+        donor = read_weights_file(Path(name)).model
     assert isinstance(donor, nn.Module)
     return Donor(name, getattr(donor, "pretrained_cfg", {}).get("license"), *from_timm(donor, f"--donor {name}"))

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from nas.architecture.input import InputSpec
 from nas.architecture.value import Architecture, Stage, Stem
 from nas.blocks.choices import ACTIVATIONS
 from nas.common.errors import UserError
@@ -21,25 +22,28 @@ _KINDS = {
     "BasicBlock": "basic",
     "ConvBnAct": "conv",
 }
-_CLASSES = 2  # a donor's own classifier is never used
+_CLASSES = 2  # of a donor whose own classifier is not used
 
 
-def from_timm(theirs: Any, name: str) -> tuple[Architecture, Classifier]:
+def from_timm(theirs: Any, name: str, keeps_classifier: bool = False) -> tuple[Architecture, Classifier]:
     """The copy is run beside the original, which catches any layer that we would compute differently."""
     unusable = UserError(
         f"{name} has layers that stepnas cannot reproduce. A donor is one of timm's MobileNetV2, V3 or V4-Conv, "
-        "EfficientNet or EfficientNet-Lite models without tf_ in its name, or a ResNet-18 or -34"
+        "EfficientNet, EfficientNetV2 or EfficientNet-Lite models, or a ResNet-18 or -34"
     )
     try:
         architecture = _describe(theirs)
         with torch.random.fork_rng([]):
-            ours: Any = build_model(architecture, _CLASSES).network.eval()
+            ours: Any = build_model(architecture, theirs.num_classes if keeps_classifier else _CLASSES).network.eval()
         own = {key: tensor for key, tensor in ours.state_dict().items() if not key.startswith("classifier")}
         for target, tensor in zip(own.values(), _tensors(theirs), strict=True):
             target.copy_(tensor.reshape(target.shape))
+        if keeps_classifier:
+            ours.classifier.load_state_dict(theirs.get_classifier().state_dict())
     except (AttributeError, IndexError, KeyError, RuntimeError, StopIteration, ValueError):
         raise unusable from None
-    images, was_training = torch.randn(2, 3, 64, 64, generator=torch.Generator().manual_seed(0)), theirs.training
+    images = torch.randn(2, architecture.input.channels, 64, 64, generator=torch.Generator().manual_seed(0))
+    was_training = theirs.training
     with torch.no_grad():
         expected = theirs.eval().forward_head(theirs.forward_features(images), pre_logits=True)
         found = ours.embed(images)
@@ -79,7 +83,9 @@ def _describe(model: Any) -> Architecture:
             stages.append(block)
     if any(isinstance(module, nn.Hardsigmoid) for module in model.modules()):
         stages = [replace(stage, gate="hardsigmoid") for stage in stages]
-    return Architecture(resolution=224, stem=stem, stages=tuple(stages), **head)
+    padding = "same" if type(first).__name__ == "Conv2dSame" else "symmetric"
+    others = {"padding": padding, "batch_norm_epsilon": model.bn1.eps, "input": InputSpec(first.in_channels, 224, 224)}
+    return Architecture(resolution=224, stem=stem, stages=tuple(stages), **head, **others)
 
 
 def _shared(stage: Stage) -> tuple[object, ...]:

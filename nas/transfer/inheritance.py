@@ -37,7 +37,8 @@ def inherit(
     """
     own: Any = model.network
     theirs: Any = donor.model.network
-    copier = _Copier(has_cut=own.stem.act.__class__ is not theirs.stem.act.__class__)
+    conventions = [(each.padding, each.batch_norm_epsilon) for each in (architecture, donor.architecture)]
+    copier = _Copier(has_cut=type(own.stem.act) is not type(theirs.stem.act) or conventions[0] != conventions[1])
     selection = _strongest(theirs.stem.bn.weight.abs(), architecture.stem.channels)
     channels = architecture.input.channels
     stem = with_input_channels(theirs.stem.conv.weight, channels)

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nas.common.progress import bar
-from nas.data.augment import as_float, resize
+from nas.data.augmentation.augment import as_float, resize
 from nas.data.batches import Batches
 from nas.device.runtime import Runtime
 from nas.models.build import Classifier

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from nas.blocks.modules import SameConv2d, padded_as_tensorflow
+
 # The pull towards the inherited weights. Late layers have few positions for their many inputs, and would overfit.
 _RIDGE, _RIDGE_PER_INPUT = 0.02, 2.0
 _MOST_ROWS = 4096  # positions in the pictures that one layer is fitted to
@@ -110,7 +112,10 @@ def _rows(conv: Any, inputs: Tensor, outputs: Tensor) -> Sequence[Tensor]:
     most = min(count * height * width, _MOST_ROWS if conv.groups == 1 else _MOST_ROWS // 8)
     places = torch.randperm(count * height * width, generator=torch.Generator().manual_seed(0))[:most].to(device)
     picture, row, column = torch.unravel_index(places, (count, height, width))
-    padded = F.pad(inputs, (kernel // 2,) * 4) if kernel > 1 else inputs
+    if isinstance(conv, SameConv2d):
+        padded = padded_as_tensorflow(inputs, kernel, conv.stride[0])
+    else:
+        padded = F.pad(inputs, (kernel // 2,) * 4) if kernel > 1 else inputs
     windows = padded.unfold(2, kernel, conv.stride[0]).unfold(3, kernel, conv.stride[0])
     x, y = windows[picture, :, row, column], outputs[picture, :, row, column]
     if conv.groups == 1:

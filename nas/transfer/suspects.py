@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import softmax
 
 from nas.data.dataset import Dataset
-from nas.runs.fit_record import Suspect
+from nas.runs.fits.record import Suspect
 from nas.tasks import CLASSIFICATION
 
 

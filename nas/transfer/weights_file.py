@@ -1,54 +1,105 @@
-"""A timm model from a file of its weights, for machines that cannot reach Hugging Face.
+"""A timm model from a file of its weights, such as the user's own fine-tune.
 
 Shapes alone do not say how a network pads, nor how its pictures were normalised. So the model must be named.
 """
 
 import json
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
-from torch import nn
 
-from nas.common.errors import explaining, import_extra, require
+from nas.common import units
+from nas.common.errors import explaining, import_extra, located, require
 
 _KEPT = ("mean", "std", "license")
+_HEADS = ("classifier.bias", "fc.bias", "head.bias", "head.fc.bias")
+_ADVICE = "Put its config.json beside it, or name it as timm does, such as mobilenetv3_small_100.lamb_in1k.safetensors"
 
 
-def timm_from_file(path: Path) -> nn.Module:
+@dataclass(frozen=True)
+class WeightsFile:
+    path: Path
+    timm_name: str
+    model: Any
+    is_fine_tuned: bool  # its classifier is not the one that was published
+    stated_size: int | None  # by its config.json, as are the next
+    stated_classes: list[str] | None
+
+    def resolution(self, given: int | None) -> int:
+        size = given or self.stated_size
+        advice = "Pass that as --resolution, or put timm's config.json beside it"
+        require(size is not None, f"{self.path} does not say what size of picture it takes. {advice}")
+        return size or 0
+
+    def classes(self, found: Collection[str]) -> list[str]:
+        """The names of its outputs. If it states none, they are the data's own, in the order that loaders sort them."""
+        if self.stated_classes:
+            return self.stated_classes
+        advice = "List them in order as label_names, in the config.json beside it"
+        outputs, ordered = self.model.num_classes, sorted(found)
+        require(len(ordered) == outputs, f"{self.path} does not name its {outputs} classes. {advice}")
+        require(
+            ordered == sorted(found, key=_as_timm_sorts), f"timm and torchvision sort these classes apart. {advice}"
+        )
+        return ordered
+
+
+def _as_timm_sorts(name: str) -> list[int | str]:
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name.lower())]
+
+
+def read_weights_file(path: Path) -> WeightsFile:
     timm, config = import_extra("timm", "timm"), path.with_name("config.json")
-    with explaining(
-        (SafetensorError, OSError, ValueError), f"--donor {path}, or the config.json beside it, is missing or damaged"
-    ):
+    with explaining((SafetensorError, OSError, ValueError), f"{path}, or its config.json, is missing or damaged"):
         weights, stated = load_file(path), json.loads(config.read_bytes()) if config.exists() else {}
-    shapes = {name: tensor.shape for name, tensor in weights.items()}
-    biases = (weights[name] for name in ("classifier.bias", "fc.bias") if name in weights)
-    options = {"num_classes": len(next(biases, ()))}
-
-    def matches(name: str | None) -> bool:
-        if name not in timm.list_models():
-            return False
-        with torch.device("meta"):
-            return {key: each.shape for key, each in timm.create_model(name, **options).state_dict().items()} == shapes
-
-    advice = (
-        "Put its config.json beside it, or name it as timm does, such as mobilenetv3_small_100.lamb_in1k.safetensors"
-    )
+    outputs = len(next((weights[name] for name in _HEADS if name in weights), ()))
     name, _, tag = path.stem.partition(".")
-    is_stated = matches(stated.get("architecture"))
-    require(is_stated or matches(name), f"--donor {path} does not say which of timm's models it is. {advice}")
-    name, own = (stated["architecture"], stated.get("pretrained_cfg", {})) if is_stated else (name, {})
+    if isinstance(stated, dict) and _has_these_shapes(timm, stated.get("architecture"), outputs, weights):
+        name = stated["architecture"]
+    else:  # any config.json is another model's
+        stated, is_named = {}, _has_these_shapes(timm, name, outputs, weights)
+        require(is_named, f"{path} does not say which of timm's models it is. {_ADVICE}")
+    own = stated.get("pretrained_cfg", {})
+    published = _published(timm, name, own.get("tag") or tag)
     if not {"mean", "std"} <= own.keys():
-        known = _published(timm, name, own.get("tag") or tag)
-        ways = {(tuple(each["mean"]), tuple(each["std"])) for each in known}
-        require(len(ways) == 1, f"--donor {path}: {name} has been trained with several normalisations. {advice}")
-        own = known[0] | own
-    model = timm.create_model(name, **options)
+        ways = {(tuple(each["mean"]), tuple(each["std"])) for each in published}
+        require(len(ways) == 1, f"{path}: {name} has been trained with several normalisations. {_ADVICE}")
+    model, settings = timm.create_model(name, num_classes=outputs), published[0] | own
     model.load_state_dict(weights)
-    model.pretrained_cfg |= {"license": None} | {key: own[key] for key in _KEPT if key in own}
-    return model
+    model.pretrained_cfg |= {key: settings[key] for key in _KEPT}
+    with located(f"{config}:"):
+        size, classes = _stated_size(own), _stated_classes(stated, outputs)
+    is_fine_tuned = outputs not in (0, *(each["num_classes"] for each in published))
+    return WeightsFile(path, name, model.eval(), is_fine_tuned, size, classes)
+
+
+def _has_these_shapes(timm: Any, name: str | None, outputs: int, weights: dict[str, torch.Tensor]) -> bool:
+    if name not in timm.list_models():
+        return False
+    with torch.device("meta"):
+        expected = timm.create_model(name, num_classes=outputs).state_dict()
+    return {key: each.shape for key, each in expected.items()} == {key: each.shape for key, each in weights.items()}
+
+
+def _stated_size(settings: dict[str, Any]) -> int | None:
+    size = settings.get("input_size")
+    return units.resolution("x".join(map(str, units.listed(size)[-2:]))) if size else None
+
+
+def _stated_classes(stated: dict[str, Any], outputs: int) -> list[str] | None:
+    names = stated.get("label_names")
+    if isinstance(names, dict):
+        names = [names.get(str(number), "") for number in range(outputs)]
+    if not names:
+        return None
+    require(len(set(map(str, names))) == len(names) == outputs, f"label_names must list {outputs} different classes")
+    return list(map(str, names))
 
 
 def _published(timm: Any, name: str, tag: str) -> list[dict[str, Any]]:

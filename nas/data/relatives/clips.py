@@ -24,7 +24,10 @@ def clips(names: Sequence[str], thumbnails: np.ndarray, classes: np.ndarray) -> 
     """The number of each picture's clip. A picture that is in none has a number of its own."""
     sets, coarse = np.arange(len(names)), _coarse(thumbnails)
     to_classmates = _distances_to_classmates(coarse, classes)
-    found = [clip for series in _series(names) for clip in _clips_in(*series, coarse, to_classmates)]
+    class_sizes, found = np.bincount(classes)[classes], []
+    for series, prefix in _series(names):
+        fills_class = len(series) > class_sizes[series].max() / 2
+        found += _clips_in(series, prefix, fills_class, coarse, to_classmates)
     for clip in found:
         sets[clip] = clip[0]
     # Such a clip could not be held out whole. Long stretches of it are the next best.
@@ -51,15 +54,18 @@ def _series(names: Sequence[str]) -> Iterator[tuple[np.ndarray, str]]:
         yield from ((np.array(indices), prefix) for indices in by_folder.values() if len(indices) > 1)
 
 
-def _clips_in(series: np.ndarray, prefix: str, coarse: np.ndarray, to_classmates: np.ndarray) -> list[np.ndarray]:
+def _clips_in(
+    series: np.ndarray, prefix: str, fills_class: bool, coarse: np.ndarray, to_classmates: np.ndarray
+) -> list[np.ndarray]:
     """A name such as clip7_frame3 is proof. Other numbered files must look like footage, and end where that cuts."""
     says_frame = _SAYS_FRAME.search(prefix)
     if says_frame and re.search(r"[^\W_]", prefix[: says_frame.start()]):
         return [series]
     changes, others = _distances(coarse[series[1:]], coarse[series[:-1]]), to_classmates[series[1:]]
     usual = others.mean()
-    # Pictures that were sorted by their background also change little, but then no less than between others of them.
-    is_steady = np.median(changes) < _LIKE_FOOTAGE * usual and np.median(changes / others.min(1)) < _CLOSEST
+    is_steady = np.median(changes) < _LIKE_FOOTAGE * usual
+    if fills_class:  # a class that was sorted by background changes little too, but no less than between any two
+        is_steady &= np.median(changes / others.min(1)) < _CLOSEST
     looks_like_footage = len(series) >= _FEWEST_FRAMES and is_steady
     if not (says_frame or looks_like_footage):
         return []

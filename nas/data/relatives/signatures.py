@@ -13,7 +13,7 @@ from nas.data.relatives.hashes import ORIENTATIONS, close_pairs, low_frequencies
 
 WORDS = 4
 _FREQUENCIES = 12  # along each side. Higher ones do not survive compression
-_MOST_BITS_APART = 14  # which is a correlation of 0.985
+_MOST_BITS_APART = 24  # which is a correlation of 0.96. Hard compression of a smooth picture changes up to 22
 _SORTINGS, _WINDOW = 8, 2
 _LEAST_CONTRAST = 2.0  # in 8-bit levels. In a flatter picture, rounding decides the signature
 
@@ -32,7 +32,7 @@ def _in_every_orientation(thumbnails: np.ndarray) -> np.ndarray:
 
 
 def _matches(asked: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    pairs = close_pairs(asked[:, :, 0], known[:, 0], _MOST_BITS_APART, _SORTINGS, _WINDOW)
+    pairs = close_pairs(asked[:, :, 0], known[:, 0], _MOST_BITS_APART // 2, _SORTINGS, _WINDOW)
     apart = np.bitwise_count(asked[pairs.first, pairs.orientation] ^ known[pairs.second]).sum(1)
     return pairs.first[apart <= _MOST_BITS_APART], pairs.second[apart <= _MOST_BITS_APART]
 

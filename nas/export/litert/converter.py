@@ -43,7 +43,7 @@ def converted_candidates(
     with converting(source, "LiteRT"):
         ranges = library.Quantizer(graph, recipe()).calibrate({"serving_default": samples}, num_threads=1)
     # Those are each picture's extremes, averaged. That suits the layers, but the input and output must not be clipped.
-    outputs = LiteRTModel(finish(graph)).run(images)
+    outputs = LiteRTModel(finish(graph)).run(images).outputs
     for tensor, values in ((main.inputs[0], np.r_[source.spec.input.value_range]), (main.outputs[0], 1.25 * outputs)):
         own = ranges[main.tensors[tensor].name.decode()]
         own["min"], own["max"] = np.full_like(own["min"], values.min()), np.full_like(own["max"], values.max())

@@ -66,7 +66,7 @@ class _Writer:
             stride = {"strideW": layer.stride, "strideH": layer.stride, "fusedActivationFunction": clamp}
             constants, padding = (
                 self._layer_constants(number, operator, is_integer),
-                _SAME if layer.stride == 1 else _VALID,
+                _SAME if layer.stride == 1 or operator.pads_itself else _VALID,
             )
             if layer.depthwise:
                 return (

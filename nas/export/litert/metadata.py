@@ -31,7 +31,10 @@ class _Byte(int):
 class _Builder:
     def __init__(self, source: Source) -> None:
         self._flat = import_extra("flatbuffers", "litert").Builder()
-        graph = self._table({2: self._list([self._input(source)]), 3: self._list([self._output()])})
+        outputs = [self._output()]
+        if source.novelty_output:
+            outputs.append(self._table({0: self._text("novelty"), 3: self._content(_FEATURE, {})}))
+        graph = self._table({2: self._list([self._input(source)]), 3: self._list(outputs)})
         root = self._table({0: self._text(source.spec.name), 3: self._list([graph]), 7: self._text("1.0.0")})
         self._flat.Finish(root, file_identifier=b"M001")
         self.content = bytes(self._flat.Output())

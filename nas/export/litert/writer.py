@@ -15,6 +15,7 @@ from nas.export.litert.converter import converted, converted_candidates
 from nas.export.litert.flatbuffer import make_ends_unsigned, parsed, schema, serialised
 from nas.export.litert.graph import litert_graph
 from nas.export.litert.metadata import LABELS, add_metadata
+from nas.export.litert.novelty import add_novelty
 from nas.export.quantizing.quantizer import Quantizer, graph_of
 from nas.export.source import Candidates, Reloaded, Source
 from nas.graphs.layers import can_write
@@ -34,21 +35,23 @@ def write_litert(source: Source, path: Path) -> Reloaded:
     else:
         path.write_bytes(source.int8(exact, calibrate) if source.int8 else exact)
     model = LiteRTModel(exact)
-    return lambda images: torch.from_numpy(model.run(images.numpy()))
+    return lambda images: torch.from_numpy(model.run(images.numpy()).outputs)
 
 
 def integer_file(source: Source, quantized: Quantized) -> bytes:
-    return _finished(litert_graph(quantized.graph, quantized), source)
+    return _finished(litert_graph(quantized.graph, quantized), source, quantized.graph.feature_factors)
 
 
 def _own_candidates(source: Source, images: np.ndarray) -> Candidates:
     return Quantizer(source, images).candidates(partial(integer_file, source))
 
 
-def _finished(model: Any, source: Source) -> bytes:
+def _finished(model: Any, source: Source, feature_factors: np.ndarray | None = None) -> bytes:
     graph = model.subgraphs[0]
     if source.unsigned and graph.tensors[graph.inputs[0]].type == schema().TensorType.INT8:
         make_ends_unsigned(model)
+    if source.novelty and source.novelty_output:
+        add_novelty(model, source.novelty, feature_factors)
     add_metadata(model, source)
     file, notes = io.BytesIO(serialised(model)), {**source.metadata(), "input": f"{source.spec.input}, NHWC"}
     with zipfile.ZipFile(file, "a") as archive:

@@ -65,6 +65,12 @@ def floats(values: object) -> np.ndarray:
     return np.asarray(values, np.float32)
 
 
+def conv_attributes(layer: Conv, pads_as_tensorflow: bool) -> dict[str, Any]:
+    padding = {"auto_pad": "SAME_UPPER"} if pads_as_tensorflow else {"pads": [layer.kernel // 2] * 4}
+    groups = layer.channels if layer.depthwise else 1
+    return {"kernel_shape": [layer.kernel] * 2, "strides": [layer.stride] * 2, "group": groups, **padding}
+
+
 class _NetworkGraph(Graph, LayerWriter):
     """Without weights it holds only their shapes, which is enough for timing and keeps the file tiny."""
 
@@ -73,10 +79,8 @@ class _NetworkGraph(Graph, LayerWriter):
         self._weights = weights
 
     def conv(self, x: str, layer: Conv, name: str) -> str:
-        groups = layer.channels if layer.depthwise else 1
-        shape = weight_shape(layer)
-        geometry = {"kernel_shape": shape[2:], "strides": [layer.stride] * 2, "pads": [layer.kernel // 2] * 4}
-        x = self.add("Conv", x, *self._parameters(name, layer, shape), name=name, group=groups, **geometry)
+        attributes = conv_attributes(layer, self.pads_as_tensorflow(layer))
+        x = self.add("Conv", x, *self._parameters(name, layer, weight_shape(layer)), name=name, **attributes)
         return self.activation(x, layer.activation)
 
     def _parameters(self, name: str, layer: Conv, shape: tuple[int, ...]) -> Sequence[str | np.ndarray]:
@@ -90,7 +94,7 @@ class _NetworkGraph(Graph, LayerWriter):
             return [
                 self.add("ConstantOfShape", size, value=tensor) for size, tensor in zip(shapes, tensors, strict=True)
             ]
-        weight, bias = folded(weights, name, layer)
+        weight, bias = folded(weights, name, layer, self.epsilon)
         return weight.reshape(shape), bias
 
     def squeeze_excite(self, x: str, layer: SE, name: str) -> str:

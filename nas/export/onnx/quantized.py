@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nas.export.onnx.graph import Graph, floats
+from nas.export.onnx.graph import Graph, conv_attributes, floats
 from nas.graphs.operators import INPUT, Operator
 from nas.graphs.quantized import Quantized
 
@@ -37,15 +37,8 @@ class _Writer(Graph):
 
     def _unclamped(self, number: int, operator: Operator, inputs: list[str]) -> str:
         if layer := operator.layer:
-            geometry = {
-                "kernel_shape": [layer.kernel] * 2,
-                "strides": [layer.stride] * 2,
-                "pads": [layer.kernel // 2] * 4,
-            }
-            groups = layer.channels if layer.depthwise else 1
-            return self.add(
-                "Conv", *inputs, *self._constants(number, operator), name=operator.name, group=groups, **geometry
-            )
+            attributes = conv_attributes(layer, operator.pads_itself)
+            return self.add("Conv", *inputs, *self._constants(number, operator), name=operator.name, **attributes)
         match operator.kind:
             case "pad":  # the operator after it pads for itself
                 return inputs[0]

@@ -1,5 +1,6 @@
 """An ONNX file, for any batch size. It normalises inside."""
 
+import base64
 import copy
 import io
 import tempfile
@@ -13,6 +14,7 @@ import torch
 
 from nas.common.errors import explaining, import_extra, require
 from nas.export.onnx.graph import DEFAULT_OPSET, network_model
+from nas.export.onnx.novelty import novelty_graph
 from nas.export.onnx.preprocessing import with_preprocessing
 from nas.export.onnx.quantized import quantized_model
 from nas.export.pt2 import trace
@@ -65,13 +67,19 @@ def _scripted(source: Source, names: dict[str, Any]) -> bytes:
     return file.getvalue()
 
 
-def _finished(model: Any, source: Source) -> bytes:
-    """With its preprocessing, if that was asked for, and its metadata."""
-    takes = f"{source.spec.input}, NCHW"
+def _finished(model: Any, source: Source, feature_factors: np.ndarray | None = None) -> bytes:
+    """With its metadata, and with the preprocessing and the second output if those were asked for."""
+    notes = {**source.metadata(), "input": f"{source.spec.input}, NCHW"}
+    novelty = novelty_graph(model, source.novelty, feature_factors) if source.novelty else b""
+    model = with_preprocessing(model, source) if source.preprocess else copy.deepcopy(model)
     if source.preprocess:
-        model, takes = with_preprocessing(model, source), "decoded pictures of any size, NHWC"
+        notes["input"] = "decoded pictures of any size, NHWC"
+    if source.novelty_output:
+        model.MergeFromString(novelty)
+    elif novelty:  # predict.py adds it
+        notes = {"novelty_graph": base64.b64encode(novelty).decode(), **notes}
     model.producer_name = "stepnas"
-    import_extra("onnx", "onnx").helper.set_model_props(model, {**source.metadata(), "input": takes})
+    import_extra("onnx", "onnx").helper.set_model_props(model, notes)
     return model.SerializeToString()
 
 
@@ -93,7 +101,8 @@ def write_onnx(source: Source, path: Path) -> Reloaded:
 
 def _own_candidates(source: Source, images: np.ndarray) -> Candidates:
     def write(quantized: Quantized) -> bytes:
-        return _finished(quantized_model(quantized, source.opset or DEFAULT_OPSET), source)
+        model = quantized_model(quantized, source.opset or DEFAULT_OPSET)
+        return _finished(model, source, quantized.graph.feature_factors)
 
     return Quantizer(source, images, _SYMMETRIC if source.symmetric else _FOR_ANY_CPU).candidates(write)
 

@@ -51,13 +51,16 @@ def _free_sets(graph: Graph) -> list[list[int]]:
         return tensor if leaders[tensor] == tensor else leader(leaders[tensor])
 
     for output, operator in enumerate(graph.operators, 1):
+        linked: tuple[int, ...] = ()
         if operator.kind in _PASS_FACTORS_ON:
-            linked, others = operator.inputs, ()
-        elif operator.kind == "mul":  # a gate
-            linked, others = operator.inputs[:1], operator.inputs[1:]
-        else:
-            linked, others = (), () if operator.layer else (*operator.inputs, output)
-        fixed |= {*others, *([output] if operator.clamp == "relu6" else [])}
+            linked = operator.inputs
+        elif operator.kind == "mul":
+            linked = operator.inputs[:1]
+            fixed.add(operator.inputs[1])  # the gate
+        elif not operator.layer:
+            fixed |= {*operator.inputs, output}
+        if operator.clamp == "relu6":
+            fixed.add(output)
         for tensor in linked:
             leaders[leader(tensor)] = leader(output)
     sets = defaultdict(list)

@@ -1,6 +1,5 @@
 """From one of our trained networks to its integer form."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -17,7 +16,8 @@ from nas.export.source import Candidates, Source
 from nas.graphs.operators import Graph, network_graph
 from nas.graphs.quantized import LITERT, Quantized, Scheme
 
-_GOOD_ENOUGH = 0.06  # of the outputs' spread. Such an error costs a few tenths of a point
+_GOOD_ENOUGH = 0.12  # of the outputs' spread. Such an error costs under half a point, and training hardly lowers it
+_MOST_SECONDS = 60.0  # of training, in an export
 _CHECKED = 128  # pictures, on which that is measured and which are not learnt from
 _BATCH_SIZE = 32
 
@@ -40,7 +40,7 @@ class Quantizer:
         self._checked, self._images = pictures[: max(1, checked)], pictures[checked:]
         self._calibrated = calibrated(graph_of(source), self._images, source.spec.input.value_range, scheme)
 
-    def all_integer(self, seconds: float = math.inf) -> Quantized:
+    def all_integer(self, seconds: float = _MOST_SECONDS) -> Quantized:
         """It trains for up to so many seconds, if calibrating is not enough."""
         exact = self._calibrated.graph
         expected = self._outputs(GraphModule(exact))
@@ -49,9 +49,9 @@ class Quantizer:
             return relative_error(self._outputs(Simulation(quantized)), expected)
 
         corrected = with_biases_corrected(self._calibrated, exact, self._images)
-        if seconds <= 0 or error(corrected) <= _GOOD_ENOUGH:
+        if seconds <= 0 or (first_error := error(corrected)) <= _GOOD_ENOUGH:
             return corrected
-        return min((corrected, trained(corrected, exact, self._images, seconds)), key=error)
+        return min((corrected, trained(corrected, exact, self._images, first_error, seconds)), key=error)
 
     def candidates(self, write: Callable[[Quantized], bytes]) -> Candidates:
         graph = self._calibrated.graph

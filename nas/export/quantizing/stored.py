@@ -24,12 +24,10 @@ def save_quantized(quantized: Quantized, path: Path) -> None:
 def load_quantized(graph: Graph, path: Path) -> Quantized:
     """`graph` is that of the folder's float network."""
     tensors, notes = load_tensors(path)
-    arrays, cause = (
-        {name: tensor.numpy() for name, tensor in tensors.items()},
-        f"{path} is not of this folder's network",
-    )
-    with explaining((KeyError, ValueError), cause):
-        check_version(int(notes["version"]), VERSION, str(path))
+    check_version(notes.get("version"), VERSION, path)
+    arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
+    cause = f"{path} is not of this folder's network"
+    with explaining(KeyError, cause):
         for number in graph.layers:
             name = graph.operators[number].name
             graph = graph.changed(number, weight=arrays[f"{name}.weight"], bias=arrays[f"{name}.bias"])

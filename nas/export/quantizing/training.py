@@ -1,6 +1,5 @@
 """A short quantisation-aware training, in which the rounded network learns to give what the float one does."""
 
-import math
 import time
 from dataclasses import replace
 
@@ -14,20 +13,22 @@ from nas.graphs.operators import Graph
 from nas.graphs.quantized import Quantized
 
 _STEPS, _BATCH_SIZE = 300, 32
-_WEIGHT_RATE = 5e-4  # as a share of a layer's typical weight, since batch norm no longer evens the layers out
-_BIAS_RATE = 0.02  # in steps of its output
+# Both rates are multiplied by the error to be mended. A rate that helped MobileNetV3 harmed a network that was close.
+_WEIGHT_RATE = 3e-3  # as a share of a layer's typical weight, since batch norm no longer evens the layers out
+_BIAS_RATE = 0.1  # in steps of its output
 
 
-def trained(quantized: Quantized, exact: Graph, images: Tensor, seconds: float) -> Quantized:
+def trained(quantized: Quantized, exact: Graph, images: Tensor, error: float, seconds: float) -> Quantized:
     """It needs no labels. The features before the classifier are followed too, since few outputs say little."""
-    deadline, graph = time.perf_counter() + seconds, quantized.graph
+    started, graph = time.perf_counter(), quantized.graph
     reference, simulation = GraphModule(exact), Simulation(quantized)
     followed = (graph.features, -1)
     optimizer = torch.optim.Adam(_groups(simulation))
-    peaks, rng = [group["lr"] for group in optimizer.param_groups], torch.Generator().manual_seed(0)
+    peaks = [min(1.0, error) * group["lr"] for group in optimizer.param_groups]
+    rng = torch.Generator().manual_seed(0)
     with torch.enable_grad(), bar("Quantising", _STEPS, "steps") as progress:
         for step in range(_STEPS):
-            done = max(step / _STEPS, 1 - (deadline - time.perf_counter()) / seconds if math.isfinite(seconds) else 0)
+            done = max(step / _STEPS, (time.perf_counter() - started) / seconds)
             if done >= 1:
                 break
             batch = images[torch.randperm(len(images), generator=rng)[:_BATCH_SIZE]]
@@ -35,7 +36,7 @@ def trained(quantized: Quantized, exact: Graph, images: Tensor, seconds: float) 
             wanted, found = reference.tensors(batch), simulation.tensors(batch)
             loss = sum((found[n] - wanted[n]).square().mean() / (wanted[n].var(0).mean() + 1e-12) for n in followed)
             optimizer.zero_grad()
-            loss.backward()  # type: ignore[attr-defined]
+            loss.backward()  # type: ignore[union-attr]
             for group, peak in zip(optimizer.param_groups, peaks, strict=True):
                 group["lr"] = peak * min((step + 1) / 10, 1 - done)
             optimizer.step()

@@ -5,7 +5,7 @@ FIXED_SECONDS = 1.5  # to build, save, export and time a small model
 FIXED_STEPS = 50  # of the reference network take as long, so a slow machine is given more
 INT8_FIXED = 2  # times those seconds, to calibrate its integers and score them too
 PROBED_FOR_TRAINING = 2048  # pictures. A classifier that is about to be trained needs no more
-PRECISE_BN_BATCHES = 32  # as the trainer takes
+PRECISE_BN_BATCHES, NOVELTY_PICTURES = 32, 768  # as the trainer takes
 TIMING_STEPS = 7  # two to warm up, and about five samples
 
 # Scouting
@@ -37,6 +37,7 @@ TEACHER_FIXED = 7  # times a small model's fixed seconds, since its files are te
 FEWEST_TAUGHT = 1000  # pictures, or all of them. With fewer, its probe and its lessons are both poor
 STAND_IN_SHARE = 0.12  # for the pass of the best model so far, which teaches less
 FEWEST_TAUGHT_BY_STAND_IN = 256  # enough to fit the map to its features
+BEHIND_OWN_MODEL = 1.5  # times its errors. Below that, the foundation model's features still teach more
 WORTH_TEACHING_AGAIN = 1.5  # times the pixels that it has seen
 
 # The sizes

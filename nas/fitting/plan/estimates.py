@@ -20,6 +20,15 @@ class TeacherSpeed:
     seconds: float  # for one picture
 
 
+@dataclass(frozen=True)
+class EarlierTeacher:
+    """That of the fit which is being updated. Its features of the unchanged pictures are kept."""
+
+    network: ModelSpec
+    new_pictures: int  # in the training split
+    new_held_out: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Estimates:
     """Reading it never measures anything."""
@@ -40,6 +49,7 @@ class Estimates:
     measured: Mapping[str, Mapping[ModelSpec, float]]  # the others, by name and network
     networks: Mapping[str, ModelSpec] = field(default_factory=dict)  # of the fit's models, and of those that are loaded
     teacher: TeacherSpeed | None = None
+    earlier_teacher: EarlierTeacher | None = None
     trials: int | None = None  # these four are the user's options
     seed: int = 0
     has_space: bool = False
@@ -99,8 +109,9 @@ class Estimates:
         return self.fixed_seconds + self.forward_seconds(network, scored) + c.TIMING_STEPS * self.step_seconds(network)
 
     def seconds_after_training(self, network: ModelSpec) -> float:
-        """To measure batch norm anew, and to test, export and time it."""
-        scored = min(self.pictures, c.PRECISE_BN_BATCHES * self.batch_size) + self.held_out
+        """To measure batch norm and novelty, and to test, export and time it."""
+        scored = min(self.pictures, c.PRECISE_BN_BATCHES * self.batch_size) + min(self.pictures, c.NOVELTY_PICTURES)
+        scored += 3 * self.held_out // 2  # the validation pictures twice
         return self.fixed_seconds + self.forward_seconds(network, scored) + c.TIMING_STEPS * self.step_seconds(network)
 
     def steps_within(self, seconds: float, network: ModelSpec, kept: float = 1.0) -> float:

@@ -5,7 +5,7 @@ from nas.costs.built_in import STEP
 from nas.fitting.plan import constants as c
 from nas.fitting.plan import pruning
 from nas.fitting.plan.state import State, errors
-from nas.runs.fit_jobs import Measure, Step, Train
+from nas.runs.fits.jobs import Measure, Step, Train
 from nas.scaling.lines import LINES, sizes_of
 
 PARENT = "parent"

@@ -7,7 +7,7 @@ from nas.costs.built_in import FLASH, PARAMS
 from nas.fitting.plan import constants as c
 from nas.fitting.plan.state import State, errors
 from nas.pruning.groups import Groups, without_hidden_layer
-from nas.runs.fit_jobs import Choice, Step, Train
+from nas.runs.fits.jobs import Choice, Step, Train
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from nas.architecture.value import Architecture
 from nas.fitting.plan import constants as c
 from nas.fitting.plan.state import State, errors, short_name
-from nas.runs.fit_jobs import Load, Probe
-from nas.runs.fit_record import FittedModel
+from nas.runs.fits.jobs import Load, Probe
+from nas.runs.fits.record import FittedModel
 
 
 def next_probe(state: State) -> Load | Probe | None:

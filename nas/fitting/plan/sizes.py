@@ -5,8 +5,8 @@ from nas.fitting.plan import constants as c
 from nas.fitting.plan import pruning
 from nas.fitting.plan.pruning import Source
 from nas.fitting.plan.state import State
-from nas.runs.fit_jobs import Load, Search, Train
-from nas.runs.fit_record import PARENT_SEARCH, FittedModel
+from nas.runs.fits.jobs import Load, Search, Train
+from nas.runs.fits.record import PARENT_SEARCH, FittedModel
 
 
 def search_for_parent(state: State) -> Search | None:
@@ -17,6 +17,8 @@ def search_for_parent(state: State) -> Search | None:
 
 def parent_of_sizes(state: State) -> Source | Load | None:
     record, networks = state.record, state.estimates.networks
+    if own := record.own_model:
+        return Source(own.name, state.estimates.architecture(own.name))
     if record.donor is None:
         best = max(_unpruned(state), key=lambda model: (model.accuracy, model.macs), default=None)
         return Source(best.name, state.estimates.architecture(best.name)) if best else None

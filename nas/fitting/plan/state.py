@@ -6,8 +6,8 @@ from itertools import count
 from nas.architecture.value import Architecture
 from nas.fitting.plan import constants as c
 from nas.fitting.plan.estimates import Estimates
-from nas.runs.fit_jobs import PastJob, Step
-from nas.runs.fit_record import FitRecord, FittedModel
+from nas.runs.fits.jobs import PastJob, Step
+from nas.runs.fits.record import FitRecord, FittedModel
 
 
 @dataclass(frozen=True)

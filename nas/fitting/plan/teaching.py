@@ -6,9 +6,10 @@ from dataclasses import replace
 from nas.architecture.input import InputSpec
 from nas.architecture.specs import TimmModel, with_input
 from nas.fitting.plan import constants as c
-from nas.fitting.plan.estimates import TeacherSpeed
-from nas.fitting.plan.state import State
-from nas.runs.fit_jobs import Load, Step, Teach
+from nas.fitting.plan.estimates import EarlierTeacher, TeacherSpeed
+from nas.fitting.plan.state import State, errors
+from nas.runs.fits.jobs import Load, Step, Teach
+from nas.runs.fits.record import FittedModel
 
 TEACHER = "teacher"
 
@@ -21,6 +22,8 @@ def next_foundation_pass(state: State) -> Load | Teach | None:
         return None
     if estimates.teacher is None:
         return Load(step="teach", name=name)
+    if estimates.earlier_teacher:
+        return None if state.teacher else _pass_over_new_pictures(state, estimates.teacher, estimates.earlier_teacher)
     job = _best_affordable(state, estimates.teacher)
     return job if job and _is_news(state, job) else None
 
@@ -59,6 +62,17 @@ def _best_affordable(state: State, teacher: TeacherSpeed) -> Teach | None:
     return None
 
 
+def _pass_over_new_pictures(state: State, speed: TeacherSpeed, earlier: EarlierTeacher) -> Teach | None:
+    """Its `pictures` count only those that the earlier teacher has not seen."""
+    each = speed.seconds * earlier.network.input.values / speed.network.input.values
+    affordable = int(_seconds_for_pictures(state, c.MOST_TEACHER_SHARE) / each) - earlier.new_held_out
+    if affordable <= 0:
+        return None
+    pictures = max(1, min(earlier.new_pictures, affordable))
+    unlabelled = min(state.estimates.unlabelled, affordable - pictures)
+    return Teach(step="teach", name=TEACHER, network=earlier.network, pictures=pictures, unlabelled=unlabelled)
+
+
 def _pass_over(state: State, pictures: int, name: str, step: Step) -> Teach:
     """Labelled pictures come first, but leave up to half to unlabelled ones, which teach most."""
     estimates = state.estimates
@@ -81,8 +95,16 @@ def stand_in_pass(state: State, step: Step) -> Teach | None:
     if not (record.wanted_teacher or estimates.unlabelled) or not record.students or state.past(step):
         return None
     best, earlier = record.best_of(record.students), record.find(state.teacher)
-    if (earlier and (earlier.is_teacher or earlier is best)) or state.seconds_left < 3 * estimates.fixed_seconds:
+    if (earlier and _is_good_teacher(state, earlier, best)) or state.seconds_left < 3 * estimates.fixed_seconds:
         return None
     each = estimates.forward_seconds(estimates.networks[best.name], 1)
     affordable = max(c.FEWEST_TAUGHT_BY_STAND_IN, int(c.STAND_IN_SHARE * state.seconds_left / each))
     return _pass_over(state, affordable, best.name, step)
+
+
+def _is_good_teacher(state: State, teacher: FittedModel, best: FittedModel) -> bool:
+    """A foundation model gives way only to a model of the user's own that is clearly better."""
+    if not teacher.is_teacher:
+        return teacher is best
+    own = state.record.own_model
+    return own is None or errors(teacher) <= c.BEHIND_OWN_MODEL * errors(own)

@@ -7,8 +7,8 @@ from nas.fitting.plan import constants as c
 from nas.fitting.plan import pruning, sizes
 from nas.fitting.plan.pruning import Source
 from nas.fitting.plan.state import State
-from nas.runs.fit_jobs import Choice, Ending, Load, PastJob, Train
-from nas.runs.fit_record import FittedModel
+from nas.runs.fits.jobs import Choice, Ending, Load, PastJob, Train
+from nas.runs.fits.record import FittedModel
 from nas.search.samplers.pruning_runs import proposals
 
 

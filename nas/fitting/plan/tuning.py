@@ -8,8 +8,8 @@ from nas.data.pictures.survey import same_area
 from nas.fitting.plan import constants as c
 from nas.fitting.plan import pruning
 from nas.fitting.plan.state import State, errors, short_name
-from nas.runs.fit_jobs import Load, Measure, Step, Train
-from nas.runs.fit_record import FittedModel
+from nas.runs.fits.jobs import Load, Measure, Step, Train
+from nas.runs.fits.record import FittedModel
 
 
 def next_reference(state: State) -> Load | Measure | Train | None:

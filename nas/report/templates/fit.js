@@ -12,7 +12,7 @@ select(data.models.find((model) => model.name === data.recommended));
 
 const KINDS = [
   ["searched", "searched", BLUE], ["finetuned", "stock, fine-tuned", ORANGE],
-  ["probe", "stock, frozen", GREY], ["stock", "stock, from scratch", GREY],
+  ["probe", "stock, frozen", GREY], ["stock", "stock, from scratch", GREY], ["baseline", "your model", ORANGE],
 ].filter(([kind]) => data.models.some((model) => model.kind === kind));
 const points = (models) => ({ x: models.map((model) => model.cost), y: models.map((model) => model.accuracy) });
 const costs = data.models.map((model) => model.cost), span = Math.max(...costs) / Math.min(...costs);

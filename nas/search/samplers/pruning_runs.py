@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-from nas.runs.fit_jobs import Choice
+from nas.runs.fits.jobs import Choice
 
 _FEWEST_TO_LEARN_FROM = 3  # the three sizes
 

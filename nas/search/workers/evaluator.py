@@ -12,7 +12,7 @@ from nas.runs.conditions import Conditions, Workload
 from nas.runs.search_record import Plan, Proxy
 from nas.timing.custom import CostFunction, measure_costs
 from nas.timing.profile import Profile
-from nas.timing.step_time import QUICK, StepTimer
+from nas.timing.steps.step_time import QUICK, StepTimer
 from nas.training.proxies.job import TrainingJob
 from nas.training.proxies.pack import Pack
 from nas.training.proxies.pack_size import Packing

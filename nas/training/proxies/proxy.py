@@ -7,7 +7,7 @@ from itertools import islice, pairwise
 import torch
 
 from nas.architecture.value import Architecture
-from nas.data.augment import Augmentation
+from nas.data.augmentation.augment import Augmentation
 from nas.data.batches import Batches
 from nas.data.catalog import TEST, TRAIN, VALIDATION
 from nas.data.dataset import Dataset, Examples

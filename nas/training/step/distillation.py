@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nas.data.augment import resize
+from nas.data.augmentation.augment import resize
 from nas.data.batches import Batches
 from nas.device.runtime import Runtime
 from nas.models.build import Classifier, at_least_fp32

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from torch.nn.parallel import DistributedDataParallel
 
 from nas.common.progress import log
-from nas.data.augment import Augmentation, augment, mix, resize
+from nas.data.augmentation.augment import Augmentation, augment, mix, resize
 from nas.device.runtime import Runtime
 from nas.device.streams import CudaStream
 from nas.models.build import at_least_fp32

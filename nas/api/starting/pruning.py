@@ -12,7 +12,7 @@ from nas.common.units import is_none
 from nas.costs.built_in import COUNTED_COSTS, LATENCY, STEP
 from nas.costs.reward import Objective
 from nas.pruning.limits import Limit, Limits, refuse_unreachable
-from nas.runs.fit_result import model_in
+from nas.runs.fits.result import model_in
 from nas.runs.model_record import ModelRecord
 from nas.timing.latency.profile import LatencyProfile
 from nas.timing.latency.timer import serving_here

@@ -69,17 +69,6 @@ def load_pretrained(init: Any) -> Classifier:
     return load_model(init).module(calibrated=False)
 
 
-def refuse_dropped_classes(before: list[str], now: list[str]) -> None:
-    """With no class in common it is a new task, and nothing is lost that the user expects to keep."""
-    dropped = [name for name in before if name not in now]
-    names = ", ".join(dropped[:8]) + (f" and {len(dropped) - 8} more" if len(dropped) > 8 else "")
-    require(
-        len(dropped) in (0, len(before)),
-        f"--init also knows {names}, which these pictures lack, so the new model would forget them. Add some pictures "
-        "of each, or pass --drop-classes",
-    )
-
-
 def shape_for(
     spec: ModelSpec, catalog: Catalog, resolution: int | None, fit: str | None, start: Any, earlier: ModelRecord | None
 ) -> Shape:

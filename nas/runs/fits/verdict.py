@@ -3,21 +3,23 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nas.common.progress import duration
+from nas.common.progress import counted, duration
 from nas.common.shell import command
 from nas.runs.agreement import Interval, score_text
-from nas.runs.fit_record import LITERT_FILE, ONNX_FILE, FittedModel
+from nas.runs.fits.record import LITERT_FILE, ONNX_FILE, FittedModel
 
 if TYPE_CHECKING:
-    from nas.runs.fit_result import FitResult
+    from nas.runs.fits.result import FitResult
 
 _OVERRUN = 1.05
+_MOST_NAMED = 5
 _FAR_AHEAD = 0.04  # of the teacher. Unlabelled pictures closed about half of such a gap
 _HASTY = 0.25  # of a searched network's training time, under which its rival's is worth naming
 
 
 def verdict(result: "FitResult") -> list[str]:
-    lines = (_what_to_use, _gain_over_stock, _what_the_teacher_adds, _what_more_time_adds, _next_command)
+    comparison = _gain_over_baseline if result.record.baseline else _gain_over_stock
+    lines = (_what_to_use, comparison, _what_the_teacher_adds, _what_more_time_adds, _next_command)
     return [line for write in lines if (line := write(result))]
 
 
@@ -27,8 +29,11 @@ def warnings(result: "FitResult") -> list[str]:
         found.append(f"Warning: {advice_at_chance(result)}.")
     if chosen.ignored:
         found.append(f"{chosen.name} is not fit for use on {', '.join(chosen.ignored[:5])}, which it never predicts.")
-    if over := [model.name for model in result.models if model not in result.eligible and not model.is_teacher]:
+    if over := [m.name for m in record.students if m not in result.eligible and m.kind != "baseline"]:
         found.append(f"Not considered, since they are not known to meet your limits: {', '.join(over)}.")
+    waiting = [each.name for each in record.predecessors if each.is_main and not record.find(each.name)]
+    if waiting and record.finished:
+        found.append(f"There was no time to update {', '.join(waiting)}. A larger --time goes on with that.")
     if record.seconds > _OVERRUN * record.budget_seconds:
         found.append(f"It overran --time {duration(record.budget_seconds)}, and took {duration(record.seconds)}.")
     found += [f"Warning: {warning}." for warning in record.warnings]
@@ -76,6 +81,37 @@ def _gain_over_stock(result: "FitResult") -> str | None:
         f"{opening}{model.name} against {rival.name}, at {ratio:.2f}x its {result.cost_name}: {100 * gain.value:+.1f} "
         f"points ({100 * gain.low:+.1f} to {100 * gain.high:+.1f}), {_outcome(gain)}{_handicap(model, rival)}."
     )
+
+
+def _gain_over_baseline(result: "FitResult") -> str | None:
+    """Of the recommended model or, if that is the baseline itself, of the most accurate searched one."""
+    record, model = result.record, result.recommended
+    if model.kind == "baseline":
+        searched = (each for each in result.eligible if each.kind == "searched")
+        model = max(searched, key=lambda each: each.accuracy, default=model)
+    if record.baseline is None or (found := model.against_baseline) is None:
+        return None
+    pictures = counted(found.pictures, "test picture")
+    if own := record.own_model:
+        line = f"{model.name} is {result.cost(own) / result.cost(model):.2f}x as fast as your model. On {pictures}"
+    else:
+        shared = " of the classes that both know" if found.new_classes else ""
+        line = f"Against the earlier fit's {record.baseline.name}, on {pictures}{shared},"
+    gain = found.gain
+    line += (
+        f" it has {found.accuracy:.1%} against {found.baseline_accuracy:.1%}: {100 * gain.value:+.1f} points "
+        f"({100 * gain.low:+.1f} to {100 * gain.high:+.1f}), {_outcome(gain)}."
+    )
+    weakest = sorted(found.new_classes.items(), key=lambda pair: pair[1])
+    if len(weakest) > _MOST_NAMED:
+        line += f" Of {len(weakest)} new classes, the weakest are {_scores_text(weakest[:_MOST_NAMED])}."
+    elif weakest:
+        line += f" New: {_scores_text(weakest)}."
+    return line
+
+
+def _scores_text(scores: list[tuple[str, float]]) -> str:
+    return ", ".join(f"{name} {score:.1%}" for name, score in scores)
 
 
 def _outcome(gain: Interval) -> str:
@@ -131,6 +167,8 @@ def _what_more_time_adds(result: "FitResult") -> str:
     record = result.record
     if not record.finished:
         return "It has not finished. The same command resumes it."
+    if record.is_update:
+        return "A larger --time trains these networks on. To search for others, run a fit without --init."
     if record.ending == "no gain":
         return f"More time had stopped paying, so it ended after {duration(record.seconds)}. Try more pictures."
     if not any(model.kind == "searched" for model in record.models):

@@ -12,9 +12,9 @@ from nas.common.progress import counted
 from nas.costs.built_in import LATENCY, STEP
 from nas.costs.reward import Objective
 from nas.costs.timed import with_margin
-from nas.runs import fit_verdict
 from nas.runs.agreement import Interval
-from nas.runs.fit_record import LITERT_FILE, ONNX_FILE, FitRecord, FittedModel
+from nas.runs.fits import verdict as fit_verdict
+from nas.runs.fits.record import LITERT_FILE, ONNX_FILE, FitRecord, FittedModel
 from nas.runs.model_record import WEIGHTS
 
 T = TypeVar("T")
@@ -150,6 +150,7 @@ class FitResult(Tabular):
             "task": record.task,
             "input": to_plain(record.input.resized(self.recommended.resolution)),
             "donor": record.donor,
+            "baseline": record.baseline and record.baseline.source,
             "teacher": first.teacher or (record.teaching.name if record.teaching else record.teacher),
             "inherited": first.inherited,
             "trials": record.trials,

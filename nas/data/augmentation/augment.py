@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from nas.data import randaugment
+from nas.data.augmentation import randaugment
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,10 +5,13 @@ from typing import Literal
 
 from nas.architecture.specs import ModelSpec
 
-# The parts of the plan, in their order.
-Step = Literal["scout", "teach", "reference", "search", "race", "parent", "size", "stock", "finish", "trial"]
+# The parts of the plan.
+Step = Literal[
+    "baseline", "scout", "teach", "update", "reference", "search", "race", "parent", "size", "stock", "finish", "trial"
+]
 # `searched` was shaped by pruning or by a search. `stock` was trained from scratch as it stood.
-Kind = Literal["searched", "probe", "finetuned", "stock"]
+# `baseline` is the user's own model.
+Kind = Literal["searched", "probe", "finetuned", "stock", "baseline"]
 Ending = Literal["time", "trials", "no gain"]
 
 
@@ -32,7 +35,7 @@ class Measure(Job):
 
 @dataclass(frozen=True, kw_only=True)
 class Probe(Job):
-    """Fit a linear classifier to a frozen donor."""
+    """Fit a linear classifier to a frozen donor. The baseline keeps its own."""
 
     donor: str
     network: ModelSpec
@@ -70,7 +73,7 @@ class Train(Job):
 
     kind: Kind
     network: ModelSpec
-    start: str | None  # one of the fit's models, a pretrained model, or None for fresh weights
+    start: str | None  # a model of this fit or of the earlier one, a pretrained model, or None for fresh weights
     teacher: str | None
     seconds: float
     most_epochs: int

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from nas.common.progress import log
-from nas.data.augment import Augmentation, augment, resize
+from nas.data.augmentation.augment import Augmentation, augment, resize
 from nas.data.catalog import TRAIN
 from nas.data.dataset import Dataset
 from nas.data.pictures.pixels import Shape

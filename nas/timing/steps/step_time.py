@@ -11,9 +11,9 @@ from nas.common.progress import warn_once
 from nas.costs.timed import Timed
 from nas.device.runtime import Runtime
 from nas.runs.conditions import Workload
-from nas.timing.benchmark_step import BenchmarkStep
 from nas.timing.doubt import is_doubtful, step_counts
 from nas.timing.latency.measure import FEWEST_ROUNDS
+from nas.timing.steps.benchmark_step import BenchmarkStep
 from nas.timing.timer import Sampling, time_interleaved
 from nas.training.step.graph import CaptureError
 from nas.training.step.memory import SEARCH_SHARE

@@ -3,7 +3,7 @@
 import torch
 
 from nas.architecture.specs import ModelSpec
-from nas.data.augment import Augmentation
+from nas.data.augmentation.augment import Augmentation
 from nas.device.runtime import Runtime
 from nas.models.build import build_model
 from nas.runs.conditions import Workload

@@ -1,6 +1,7 @@
 """fit.json: the models that `nas fit` has made so far, and where it has got to."""
 
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,7 +16,8 @@ from nas.costs.timed import Intervals
 from nas.runs.agreement import Interval, paired_difference
 from nas.runs.conditions import Serving
 from nas.runs.data_record import DataSummary
-from nas.runs.fit_jobs import Ending, Kind, PastJob, Train
+from nas.runs.fits.baseline import AgainstBaseline, Baseline, Predecessor
+from nas.runs.fits.jobs import Ending, Kind, PastJob, Train
 from nas.runs.folders import FolderRecord
 from nas.runs.search_record import SearchRecord
 from nas.scaling.growth import Growth
@@ -24,9 +26,16 @@ from nas.tasks import CLASSIFICATION, TASKS
 DEFAULT_TEACHER = "timm:vit_small_patch14_dinov2.lvd142m"  # under Apache-2.0
 PARENT_SEARCH = "parent-search"  # the folder of the search under --space
 SUSPECTS = "suspect-labels.csv"
+# In the teacher's folder: what it gave for the training pictures, and its features of the held-out ones.
+TARGETS, FEATURES = "targets.safetensors", "held-out-features.safetensors"
+TESTED = "tested.npy"  # the marks of its test pictures, which an update keeps for testing
 ONNX_FILE, LITERT_FILE = "model.onnx", "model.tflite"  # in each model's folder; the second only in an int8 fit
 _FEWEST_TO_VALIDATE_ON, _FEW_OF_A_CLASS = 30, 5
 _CLEAR_OF_CHANCE = 2.5  # standard errors. It is over 2, since the best of several models is judged
+
+
+def folder_name(model: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", model.removeprefix("timm:"))
 
 
 class Suspect(NamedTuple):
@@ -81,6 +90,7 @@ class FittedModel:
     ignored: list[str] = field(default_factory=list)  # classes that it never predicts on the validation split
     resampled: list[float] = field(repr=False)  # its accuracy on bootstrap samples of the validation pictures
     left_out: LeftOut | None = None
+    against_baseline: AgainstBaseline | None = None
 
     def gap_to(self, other: "FittedModel") -> Interval:
         """Its accuracy minus the other's, with a 95% interval."""
@@ -97,6 +107,9 @@ class FitRecord(FolderRecord):
     references: list[str]
     wanted_teacher: str | None = None  # a timm name, or None for no teacher
     unlabelled: str | None = None
+    baseline: Baseline | None = None
+    speedup: float | None = None  # over the baseline. It sets the objective's limit on latency
+    predecessors: list[Predecessor] = field(default_factory=list, repr=False)  # with --init, in the order of need
     command: str = ""
     notes: list[str] = field(default_factory=list)  # what was left out, and why
     objective: Objective = field(default_factory=Objective)
@@ -138,6 +151,15 @@ class FitRecord(FolderRecord):
     @property
     def is_int8(self) -> bool:
         return bool(self.serving and self.serving.int8)
+
+    @property
+    def is_update(self) -> bool:
+        return bool(self.predecessors)
+
+    @property
+    def own_model(self) -> FittedModel | None:
+        """The user's, if it was given as --donor."""
+        return next((model for model in self.models if model.kind == "baseline"), None)
 
     @property
     def students(self) -> list[FittedModel]:

@@ -15,7 +15,7 @@ from nas.common.errors import require
 from nas.common.progress import log
 from nas.data.dataset import Examples
 from nas.device.selection import choose_device, without_mps
-from nas.training.torchrun import under_torchrun
+from nas.training.distributed.torchrun import under_torchrun
 
 T = TypeVar("T")
 _TIMEOUT = timedelta(hours=2)  # one node may decode for much longer than another

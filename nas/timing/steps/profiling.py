@@ -18,9 +18,9 @@ from nas.runs.conditions import Workload
 from nas.scaling.coverage import blocks_of, widened_spaces
 from nas.scaling.rule import MAX_GROWTH, grow
 from nas.space.space import SearchSpace
-from nas.timing.layer_timing import LayerBenchmark
 from nas.timing.profile import TERMS, BlockTable, Profile
-from nas.timing.step_time import StepTimer
+from nas.timing.steps.layer_timing import LayerBenchmark
+from nas.timing.steps.step_time import StepTimer
 from nas.timing.timer import Sampling, time_interleaved
 from nas.training.step.training_step import prepare_model
 

@@ -8,7 +8,7 @@ from nas.common.files import PathLike
 from nas.device.runtime import choose_runtime, unless_out_of_memory
 from nas.runs.conditions import DEFAULT_BATCH_SIZE, Conditions, Workload
 from nas.timing.profile import Profile
-from nas.timing.step_time import CAREFUL, StepTimer
+from nas.timing.steps.step_time import CAREFUL, StepTimer
 
 
 def step_cost(

@@ -13,7 +13,7 @@ from nas.common.progress import duration, log
 from nas.device.runtime import Runtime, allow_recompiling, unless_out_of_memory
 from nas.runs.conditions import Workload
 from nas.runs.model_record import Phase
-from nas.timing.benchmark_step import BenchmarkStep
+from nas.timing.steps.benchmark_step import BenchmarkStep
 from nas.timing.timer import sample
 from nas.training.step.memory import TRAINING_SHARE
 

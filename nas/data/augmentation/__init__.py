@@ -1,0 +1,1 @@
+"""Changing training pictures at random, and deciding which changes keep their labels."""

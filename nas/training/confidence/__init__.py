@@ -1,0 +1,1 @@
+"""How far a trained model's answers can be trusted."""
