@@ -107,7 +107,7 @@ def test_a_wrong_label_is_listed_first_and_shown_on_request(nas, hub, tmp_path):
     assert "misfiled" in first["path"] and first["label"] == "blue" != first["predicted"]
     assert "<img" not in Path("fit/report.html").read_text()
     nas("report", "fit", "--mistakes", pictures.rename(tmp_path / "moved"))
-    assert f"{Path(first['path']).name} is labelled <b>blue</b>" in Path("fit/report.html").read_text()
+    assert f"blue/{Path(first['path']).name} is labelled <b>blue</b>" in Path("fit/report.html").read_text()
 
 
 def test_the_default_fit_serves_after_a_kill_resumes_elsewhere_and_goes_on_with_more_time(

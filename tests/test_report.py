@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from fakes import FakeDevice, fake_plan, replay
-from helpers import picture, save, write_classes
+from helpers import CLASSES, picture, save, small_network, write_classes
 from optuna.storages import InMemoryStorage
 
 from nas import api
@@ -83,7 +83,6 @@ def test_a_runs_report_leads_to_a_next_step_and_agrees_with_describe(nas, visit,
     assert page.evaluate("getSelection().toString()").strip() == page.inner_text("#reproduce pre")
     hint = page.locator(".scroll-hint").last
     assert hint.is_visible() == page.evaluate("(box => box.scrollWidth > box.clientWidth)(leaderboard.parentNode)")
-    assert hint.is_visible() or width > 375
     page.click("#leaderboard th:has-text('#')")
     assert ids(page) == [trial.id for trial in finished_run.record.trials]
 
@@ -161,7 +160,7 @@ def test_a_fits_report_leads_with_the_front_and_links_to_its_models_and_back(vis
     assert page.locator(".chart, .network").first.get_attribute("id") == "front" and fits(page, 375)
     assert {"2", "20"} <= set(page.locator("#front .xtick").all_text_contents())
     assert page.locator("#front .yerror").count() == 3 and "M and L" not in page.inner_text("main")
-    assert list(filter(None, page.locator("#front .textpoint").all_text_contents())) == ["S"]
+    assert list(filter(None, page.locator("#front .textpoint").all_text_contents())) == ["S, S-longer"]
     assert page.locator("#answered tr").nth(1).locator("td").all_inner_texts()[0] == "0.5"
     page.locator("#models a").first.click()
     page.wait_for_selector("#curves .point")
@@ -174,7 +173,7 @@ def test_a_fits_report_leads_with_the_front_and_links_to_its_models_and_back(vis
 def test_wrong_pictures_are_shown_on_request(nas, visit, trained, tmp_path):
     save(picture("red", 200), write_classes(tmp_path / "new", 2, start=100) / "blue" / "misfiled.png")
     page = visit(tmp_path / nas("report", trained.folder, "--mistakes", "new", "--out", "a.html")["path"], 375)
-    assert page.locator("figcaption").all_inner_texts() == ["misfiled.png is blue, taken for red"]
+    assert page.locator("figcaption").all_inner_texts() == ["blue/misfiled.png is blue, taken for red"]
     assert page.evaluate("document.querySelector('img').naturalWidth") == 16
 
 
@@ -200,3 +199,121 @@ def test_the_tutorial_runs_as_written_and_its_report_leads_with_the_recommendati
         assert page.inner_text("h1 + #verdict").startswith("Recommended") and fits(page, width)
         page.locator("#models tr").last.locator("td").first.click()
         assert nas(*commands(page)[0])["accuracy"] == models[-1]["test_accuracy"]
+
+
+@pytest.fixture
+def small_fit(trained, tmp_path):
+    """Four models, of which two lie on one point and the fastest never predicts red."""
+    fit = shutil.copytree(ROOT / "tests/samples/fit-v1-finished", tmp_path / "fit")
+    (small,) = (original := api.show(fit).record).models
+    shutil.copytree(trained.folder, fit / small.folder, dirs_exist_ok=True)
+    (fit / "config.yaml").write_text((trained.folder / "config.yaml").read_text())
+
+    def model(name, kind, accuracy, ms, **others):
+        return replace(
+            small, name=name, kind=kind, accuracy=accuracy, latency_ms=ms, costs={"latency_ms": ms}, **others
+        )
+
+    models = [
+        model("S", "searched", 0.6, 0.1863608, ignored=["red"]),
+        model("M", "searched", 0.95, 0.5),
+        model("frozen", "probe", 0.8, 2),
+        model("tuned", "finetuned", 0.8, 2),
+    ]
+    replace(original, models=models, growth=None).save(fit)
+    return fit
+
+
+def names(page):
+    return page.locator("#models tbody td:first-child").all_inner_texts()
+
+
+def point_at(page, ms, accuracy):
+    """Moves the mouse there."""
+    page.locator("#front").scroll_into_view_if_needed()
+    script = "([x, y]) => { const { xaxis, yaxis } = front._fullLayout, box = front.getBoundingClientRect();"
+    script += "return [box.x + xaxis._offset + xaxis.d2p(x), box.y + yaxis._offset + yaxis.d2p(y)] }"
+    place = page.evaluate(script, [ms, accuracy])
+    page.mouse.move(*place)
+    page.wait_for_selector(".hovertext")
+    return place
+
+
+def test_a_fits_table_is_filtered_and_sorted_and_keeps_that_after_back(visit, small_fit):
+    page = visit(api.report(small_fit))
+    page.fill("#most-ms", "1")
+    assert names(page) == ["S", "M"]
+    page.click("#models th:has-text('validation')")
+    page.locator("#models tbody td", has_text="60.0%").click()
+    assert names(page) == ["M", "S"] and page.inner_text("#ignored").startswith("S never predicts red")
+    page.locator("#models a").last.click()
+    page.wait_for_selector("#curves")
+    page.go_back()
+    page.wait_for_selector("#front .main-svg")
+    assert (names(page), page.inner_text("#selected"), page.input_value("#most-ms")) == (["M", "S"], "S", "1")
+    page.fill("#most-ms", "0.01")
+    assert page.locator("#none-shown").is_visible()
+
+
+def test_a_point_names_every_model_that_lies_on_it_and_a_click_chooses_them_in_turn(visit, small_fit):
+    page, chosen = visit(api.report(small_fit)), []
+    place = point_at(page, 2, 0.8)
+    assert page.locator(".hovertext tspan").all_text_contents() == ["frozen: 80.0%, 2 ms", "tuned: 80.0%, 2 ms"]
+    for _ in range(2):
+        page.mouse.click(*point_at(page, 2, 0.8))
+        chosen.append(page.inner_text("#selected"))
+        page.mouse.move(place[0] - 100, place[1])
+        page.wait_for_timeout(400)  # or the next would count as a double click
+    assert sorted(chosen) == ["frozen", "tuned"]
+    point_at(page, 0.1863608, 0.6)
+    assert page.text_content(".hovertext") == "S: 60.0%, 0.186 ms"
+
+
+def test_on_a_phone_a_row_shows_its_name_with_its_figures(visit, small_fit, finished_run):
+    for report, table in ((api.report(small_fit), "models"), (finished_run.folder / "report.html", "leaderboard")):
+        page = visit(report, 390)
+        boxes = [cell.bounding_box() for cell in page.locator(f"#{table} tbody tr").first.locator("td").all()]
+        assert fits(page, 390) and all(0 <= box["x"] <= box["x"] + box["width"] <= 390 for box in boxes)
+
+
+def test_a_finished_search_of_probes_says_so_in_tidy_numbers_and_fits_a_phone(visit, tmp_path):
+    page = visit(api.report(shutil.copytree(ROOT / "tests/samples/fit-v2-finished/search", tmp_path / "run")), 390)
+    text = page.inner_text("main")
+    assert "It has finished" in text and "no verdict yet" not in text and " 0 steps" not in text and fits(page, 390)
+    assert [page.inner_text(f"#{name}-value") for name in "wv"] == ["-0.007", "-0.005"]
+
+
+def test_a_balanced_models_page_names_its_metric_its_latency_and_the_class_that_it_ignores(visit, trained, tmp_path):
+    record, figures = trained.record, {"accuracy": 0.699, "balanced_accuracy": 0.699, "ignored": ["red"]}
+    test = replace(record.test, **figures, metrics=record.test.metrics | {"accuracy": 0.667})
+    replace(record, recipe=replace(record.recipe, balanced=True), test=test).save(tmp_path)
+    page = visit(api.report(tmp_path))
+    text = page.inner_text("#verdict")
+    assert "balanced accuracy is 69.9%" in text and "66.7% are right" in text and "never predicts red" in text
+    assert re.search(r"is \d+\.\d\d ±\d+%, on ONNX Runtime", page.inner_text("#latency"))
+
+
+@pytest.mark.parametrize(("task", "metric"), [("regression", "score"), ("multilabel", "mean average precision")])
+def test_the_pages_of_other_tasks_and_their_commands_work_from_any_folder(
+    nas, visit, tmp_path, monkeypatch, task, metric
+):
+    rows = ["file,a,b"]
+    for number in range(40):
+        save(picture(CLASSES[number % 3], number), tmp_path / f"photos/{number}.png")
+        rows.append(
+            f"{number}.png,{number % 3},{number / 7}"
+            if task == "regression"
+            else f"{number}.png,{number % 2},{int(number % 3 > 0)}"
+        )
+    Path("photos/labels.csv").write_text("\n".join(rows))
+    options = {"labels": "photos/labels.csv", "label_column": "a,b", "task": task}
+    model = api.train(small_network(), "photos", epochs=1, out="model", **options)
+    page = visit(model.folder / "report.html", 390)
+    assert f"Its {metric} is" in page.inner_text("#verdict") and fits(page, 390)
+    monkeypatch.chdir(tmp_path / "photos")
+    assert nas(*commands(page)[0])["accuracy"] == pytest.approx(model.record.test_accuracy, abs=1e-3)
+
+
+def test_an_unfinished_fit_has_a_page_that_says_so(visit, tmp_path):
+    page = visit(api.report(shutil.copytree(ROOT / "tests/samples/fit-v2-interrupted", tmp_path / "fit")), 390)
+    assert "It has not finished" in page.inner_text("main") and names(page) and fits(page, 390)

@@ -90,8 +90,8 @@ def export(
     if source.is_trained and format == "litert" and quantize != "none":
         folder = Path(model_in(arch))  # type: ignore[arg-type]
         limits = _with_limits_of_pruning(limits, folder)
-        if data is None and resolution is None and (folder / INTEGERS).exists():
-            source = replace(source, quantized=load_quantized(graph_of(source), folder / INTEGERS))
+        if data is None and resolution is None:
+            source = _with_integers_of_fit(source, folder)
     _check_int8(source, quantize == "int8" or bool(input), limits, has_data=data is not None)
     if novelty_output:
         _check_novelty_output(source, format, limits)
@@ -167,6 +167,12 @@ def _format_and_path(format: str | None, out: PathLike | None, implied: str | No
     is_misnamed = path.suffix != suffix and not {suffix, path.suffix}.isdisjoint((".tflite", ".mlpackage", ".pte"))
     require(not is_misnamed, f"--format {format} needs an --out that ends in {suffix}")
     return format, path
+
+
+def _with_integers_of_fit(source: Source, folder: Path) -> Source:
+    """An int8 fit keeps those that it scored, so that the very same ship."""
+    file = folder / INTEGERS
+    return replace(source, quantized=load_quantized(graph_of(source), file)) if file.exists() else source
 
 
 def _with_limits_of_pruning(given: Objective, folder: Path) -> Objective:

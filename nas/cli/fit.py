@@ -53,7 +53,7 @@ def present_fit(result: FitResult, every_model: bool) -> Output:
     footprint = {name: title for name, title in _FOOTPRINT.items() if name in chosen.costs}
     rows = [
         (
-            model.name + "*" * (model in result.front),
+            f"{model.name}*" if model in result.front else model.name,
             f"{model.accuracy:.1%}",
             None if model.test_accuracy is None else f"{model.test_accuracy:.1%}",
             model.resolution,

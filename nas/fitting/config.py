@@ -140,33 +140,41 @@ class FitOptions(SearchOptions):
             from nas.timing.latency.profile import LatencyProfile  # slow to import
 
             require(LatencyProfile.accepts(self.profile), "fit trains here, so its --profile must be a latency profile")
-        is_named = self.donor is None or is_none(self.donor) or is_pretrained(self.donor)
-        is_folder = isinstance(self.donor, str) and not Path(self.donor).is_file()  # it may have gone since
-        require(is_named or is_folder, f"fit's --donor is a model's folder, {DONOR_FORMS}")
-        for name in _NOT_FOR_UPDATES if self.init else ():
-            require(
-                getattr(self, name) is None, f"--init keeps the earlier fit's networks. Leave out {self.flag(name)}"
-            )
         require(not (self.speedup and self.max_latency_ms), "give --speedup or --max-latency-ms, not both")
+        self._check_names_of_models()
+        if self.init:
+            self._check_update()
         if self.is_int8:
-            is_elsewhere = self.runtime == "onnxruntime" or self.provider or self.profile or self.latency_profile
-            require(
-                not is_elsewhere, "an int8 fit is timed here in LiteRT. Time its models elsewhere with `nas show --kit`"
-            )
-            require(not self.references or is_none(self.references[0]), "an int8 fit takes no --reference")
+            self._check_int8()
+
+    def _check_names_of_models(self) -> None:
+        is_named = self.donor is None or is_none(self.donor) or is_pretrained(self.donor)
+        may_be_folder = isinstance(self.donor, str) and not Path(self.donor).is_file()  # a resumed fit's may have gone
+        require(is_named or may_be_folder, f"fit's --donor is a model's folder, {DONOR_FORMS}")
         is_teacher = self.teacher is None or is_none(self.teacher) or is_timm(self.teacher)
         require(is_teacher, f"fit's --teacher is timm:NAME or none, not {self.teacher}")
         for name in self.references or ():
             is_known = is_timm(name) or (is_none(name) and len(self.references or ()) == 1)
             require(is_known, f"--reference {name} must be timm:NAME, or none by itself")
 
+    def _check_update(self) -> None:
+        for name in _NOT_FOR_UPDATES:
+            require(getattr(self, name) is None, f"--init keeps the earlier networks. Leave out {self.flag(name)}")
+
+    def _check_int8(self) -> None:
+        is_elsewhere = self.runtime == "onnxruntime" or self.provider or self.profile or self.latency_profile
+        require(
+            not is_elsewhere, "an int8 fit is timed here in LiteRT. Time its models elsewhere with `nas show --kit`"
+        )
+        require(not self.references or is_none(self.references[0]), "an int8 fit takes no --reference")
+
     @property
     def is_int8(self) -> bool:
         return self.quantize is not None or self.objective().needs_int8
 
     def objective_of_runs(self) -> Objective:
-        """The runs of pruning differ tenfold in cost, so the paper's exponents would outweigh their accuracy."""
-        return SearchOptions.merged({"w": 0.1 * Objective.w, "v": 0.1 * Objective.v}, self).objective()
+        """The runs of pruning differ tenfold in cost, so they get a tenth of the paper's exponents."""
+        return SearchOptions.merged({"w": -0.007, "v": -0.005}, self).objective()
 
 
 def inheriting(options: FitOptions, reading: DataOptions) -> tuple[FitOptions, DataOptions]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nas.architecture.specs import is_pretrained
+from nas.architecture.specs import ModelSpec, is_pretrained
 from nas.architecture.value import Architecture
 from nas.common.errors import UserError
 from nas.common.progress import log
@@ -59,11 +59,6 @@ def listed(
     latency_ms = _latency_ms(fit, outcome, file, is_teacher)
     step_ms, is_predicted = _step_ms(fit, record, outcome, kind, is_teacher)
     macs = count_macs(network, len(own.classes)) if is_teacher else count_spec(network, len(own.classes)).macs
-    costs: dict[str, float] = {MACS: macs}
-    if isinstance(network, Architecture):
-        costs = fit.measurements.costs(network)
-    elif latency_ms and not fit.target:  # the others cannot be known for a model that is not ours
-        costs[LATENCY] = latency_ms
     origin = own.inheritance if own.inheritance and is_pretrained(own.inheritance.donor) else None
     return FittedModel(
         name=name,
@@ -80,7 +75,7 @@ def listed(
         is_teacher=is_teacher,
         step_ms=step_ms,
         latency_ms=latency_ms,
-        costs=costs,
+        costs=_costs(fit, network, macs, latency_ms),
         intervals=intervals_of({STEP: step_ms, LATENCY: latency_ms}),
         predicted=[STEP] if is_predicted else [],
         seconds=own.seconds,
@@ -90,6 +85,13 @@ def listed(
         left_out=_left_out(fit, outcome) if kind == "probe" else None,
         against_baseline=None if kind == "baseline" else _against_baseline(fit, record, test),
     )
+
+
+def _costs(fit: FitContext, network: ModelSpec, macs: int, latency_ms: float | None) -> dict[str, float]:
+    """Of a network that is not ours, only the MACs and the latency on this machine can be known."""
+    if isinstance(network, Architecture):
+        return fit.measurements.costs(network)
+    return {MACS: macs, LATENCY: latency_ms} if latency_ms and not fit.target else {MACS: macs}
 
 
 def _against_baseline(fit: FitContext, record: FitRecord, test: Scores | None) -> AgainstBaseline | None:

@@ -1,5 +1,6 @@
 """Beginning or resuming a fit, running it, and judging whether it has made anything of use."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -71,23 +72,19 @@ def _has_something_to_keep(record: FitRecord, folder: Path) -> bool:
 
 
 def _new(data: DataSource, options: FitOptions, target: LatencyProfile | None, command: str) -> FitRecord:
-    notes, references = [], [name for name in dict.fromkeys(options.references or ()) if not is_none(name)]
-    donors = [] if options.init else _donors(options, target)
-    for name in filter(is_timm, [*references, None if options.init else options.teacher]):
-        require_reachable(timm_spec(str(name)).timm_name)
+    """Whatever it will need is checked now, before any picture is read."""
+    references = [name for name in dict.fromkeys(options.references or ()) if not is_none(name)]
+    donors, notes = [] if options.init else _donors(options, target), []
+    _require_downloads([*references, None if options.init else options.teacher])
     try:
-        for name in filter(is_timm, donors):
-            require_reachable(timm_spec(name).timm_name)
+        _require_downloads(donors)
     except UserError as error:
         if options.donor or not (isinstance(data, str) and data == "demo"):
-            raise UserError(
-                f"{error}. Pass --donor FILE, or train from scratch, which is less accurate, with --donor none"
-            ) from None
+            advice = "Pass --donor FILE, or train from scratch, which is less accurate, with --donor none"
+            raise UserError(f"{error}. {advice}") from None
         donors, notes = [], ["The demo trains from scratch, since pretrained weights cannot be fetched."]
     for name in donors:
-        if not (is_timm(name) or is_model_folder(name)):
-            require(is_pretrained(name), f"--donor {name} is not a model's folder, {DONOR_FORMS}")
-            load_donor(name)
+        _check_donor_on_disk(name)
     unlabelled = absolute(options.unlabelled)
     require(not unlabelled or Path(unlabelled).exists(), "--unlabelled: there is no such path")
     teacher = options.teacher or (DEFAULT_TEACHER if donors else "none")
@@ -104,6 +101,17 @@ def _new(data: DataSource, options: FitOptions, target: LatencyProfile | None, c
         objective=options.objective_of_runs(),
         most_held_out=max(_FEWEST_HELD_OUT, round(_HELD_OUT_A_SECOND * budget)),
     )
+
+
+def _require_downloads(names: Sequence[str | None]) -> None:
+    for name in filter(is_timm, names):
+        require_reachable(timm_spec(str(name)).timm_name)
+
+
+def _check_donor_on_disk(name: str) -> None:
+    if not (is_timm(name) or is_model_folder(name)):
+        require(is_pretrained(name), f"--donor {name} is not a model's folder, {DONOR_FORMS}")
+        load_donor(name)
 
 
 def _donors(options: FitOptions, target: LatencyProfile | None) -> list[str]:

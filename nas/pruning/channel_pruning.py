@@ -49,7 +49,7 @@ class ChannelPruning:
         if progress >= LAST_CUT:
             self.finish()
         elif progress > FIRST_CUT and is_due:
-            self._cut_to(self._ceilings(progress))
+            self._cut_to(self._scheduled_costs(progress))
             self._steps_since_cut, self._last_cut = 0, progress
             if any(cost < _MEASURED_AGAIN_AT * self.costs[name] for name, cost in self._predicted().items()):
                 self._measure()
@@ -59,7 +59,7 @@ class ChannelPruning:
         self._measure()
         while not is_within(self.costs, self._limits):
             before = self.architecture
-            self._cut_to(self._ceilings(LAST_CUT))
+            self._cut_to(self._scheduled_costs(LAST_CUT))
             require(self.architecture != before, f"pruning cannot bring {before.name} within its limits. Raise them")
             self._measure()
         self._close()
@@ -68,7 +68,7 @@ class ChannelPruning:
         self._surgery.close()
         self.is_finished = True
 
-    def _ceilings(self, progress: float) -> dict[str, float]:
+    def _scheduled_costs(self, progress: float) -> dict[str, float]:
         """They fall fast while there is much to spare, and then slowly (Zhu and Gupta, arXiv 1710.01878)."""
         still_to_go = ((LAST_CUT - progress) / (LAST_CUT - FIRST_CUT)) ** 3
         aims = {name: _AIM * limit.most for name, limit in self._limits.items()}
@@ -87,8 +87,8 @@ class ChannelPruning:
             for name, rough in self._rough_costs().items()
         }
 
-    def _cut_to(self, ceilings: Mapping[str, float]) -> None:
-        shares = {name: ceilings[name] / cost for name, cost in self._predicted().items()}
+    def _cut_to(self, targets: Mapping[str, float]) -> None:
+        shares = {name: targets[name] / cost for name, cost in self._predicted().items()}
         if min(shares.values()) < 1:
             importance = self._importance.by_group()
             self._keep_best(importance, choose_widths(self._groups, importance, shares))

@@ -18,12 +18,12 @@ def choose_widths(groups: Groups, importance: Sequence[np.ndarray], shares: Mapp
     widths = np.array([len(each) for each in importance])
     # The importance of each group's n most important channels, for every n.
     kept = [np.r_[0, np.cumsum(np.sort(each.astype(float))[::-1])] for each in importance]
-    ceilings = {name: shares[name] * cost for name, cost in groups.rough_costs(shares, widths).items()}
+    targets = {name: shares[name] * cost for name, cost in groups.rough_costs(shares, widths).items()}
     while cuts := list(_cuts(groups, widths, MULTIPLE)) or list(_cuts(groups, widths, LEAST_WIDTH)):
         options = np.repeat(widths[:, None], 1 + len(cuts), axis=1)  # the first column is left as it is
         for column, cut in enumerate(cuts, 1):
             options[cut.group, column] = cut.width
-        costs = [cost / ceilings[name] for name, cost in groups.rough_costs(shares, options).items()]
+        costs = [cost / targets[name] for name, cost in groups.rough_costs(shares, options).items()]
         too_high = [cost for cost in costs if cost[0] > 1]
         if not too_high:
             break

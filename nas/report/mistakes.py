@@ -53,7 +53,14 @@ def _mistake(images: "Dataset", index: int, predicted: str) -> list[Mistake]:
     if (truth := images.task.label_of(images.targets[index], images.classes)) == predicted:
         return []
     values = pick_and_fill(open_as(images.catalog.pictures, index, images.pixels), images.pixels)
-    return [Mistake(PurePath(images.catalog.pictures.name(index)).name, truth, predicted, _thumbnail(values))]
+    return [Mistake(_name_in_data(images, index), truth, predicted, _thumbnail(values))]
+
+
+def _name_in_data(images: "Dataset", index: int) -> str:
+    """With its folders, since each class may have a 008.jpg."""
+    pictures = images.catalog.pictures
+    path, root = PurePath(pictures.name(index)), pictures.origin
+    return path.relative_to(root).as_posix() if root and path.is_relative_to(root) else str(path)
 
 
 def _thumbnail(values: np.ndarray) -> str:

@@ -7,6 +7,7 @@ from itertools import accumulate
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
+from urllib.parse import quote
 
 import jinja2
 from plotly.offline import get_plotlyjs
@@ -21,15 +22,16 @@ from nas.common.progress import duration
 from nas.common.shell import command
 from nas.costs.counts import count
 from nas.costs.timed import with_margin
+from nas.report.fit_table import fit_cells
 from nas.report.mistakes import Mistake
-from nas.report.next_steps import for_model, for_network
+from nas.report.next_steps import for_model, for_network, with_whole_paths
 from nas.runs.calibration import proxy_bar
-from nas.runs.fits.record import PARENT_SEARCH, FitRecord
+from nas.runs.fits.record import PARENT_SEARCH, FitRecord, FittedModel
 from nas.runs.fits.result import FitResult
 from nas.runs.model_record import ModelRecord
 from nas.runs.result import Entry, SearchResult
 from nas.runs.verdict import judge
-from nas.tasks import TASKS
+from nas.tasks import TASKS, metric_name
 
 _WORST_PAIRS = 15
 _MOST_IN_A_MATRIX = 16  # classes
@@ -104,7 +106,7 @@ def run_page(result: SearchResult, family: Mapping[str, Architecture]) -> str:
             "finalists": objective.min_accuracy,
         },
         "networks": {id: _drawing(network) for id, network in networks.items()},
-        "commands": {id: for_network(result, id) for id in networks},
+        "commands": {id: for_network(result, id, with_whole_paths(plan.data, result.folder)) for id in networks},
         "show": command("show", result.folder),
         "family": {size: _drawing(network) for size, network in family.items()},
     }
@@ -115,7 +117,7 @@ def run_page(result: SearchResult, family: Mapping[str, Architecture]) -> str:
         result=result,
         record=record,
         plan=plan,
-        metric="balanced " * plan.proxy.balanced + TASKS[plan.data.task].metric,
+        metric=metric_name(plan.data.task, plan.proxy.balanced),
         verdict=judge(result),
         family={
             size: (network, count(network, network.classes or plan.target.classes)) for size, network in family.items()
@@ -155,18 +157,26 @@ def fit_page(
     mistakes: Sequence[Mistake] | None,
     suspects: Sequence[Mistake],
 ) -> str:
-    rows = [
-        {
-            **row,
+    def row(model: FittedModel) -> dict[str, Any]:
+        folder, record = result.folder / model.folder, models[model.name]
+        return {
+            **{key: getattr(model, key) for key in ("name", "kind", "accuracy", "ignored")},
+            "front": model in result.front,
             "cost": result.cost(model),
             "margin": 1.96 * stdev(model.resampled),
-            "link": _link(page, result.folder / model.folder),
-            "network": _drawing(models[row["name"]].spec),
-            "commands": for_model(Path(row["path"]), models[row["name"]].data),
+            "cells": {title: cell._asdict() for title, cell in fit_cells(result, model).items()},
+            "link": quote(_link(page, folder)),
+            "network": _drawing(record.spec),
+            "commands": for_model(folder, with_whole_paths(record.data, result.folder)),
         }
-        for model, row in zip(result.models, result.as_json()["models"], strict=True)
-    ]
-    charts = {"models": rows, "recommended": result.recommended.name, "cost_name": result.cost_name}
+
+    rows = list(map(row, result.models))
+    charts = {
+        "models": rows,
+        "columns": list(rows[0]["cells"]),
+        "recommended": result.recommended.name,
+        "cost_name": result.cost_name,
+    }
     return _render(
         "fit.html",
         "fit",
@@ -182,7 +192,9 @@ def fit_page(
     )
 
 
-def model_page(record: ModelRecord, folder: Path, page: Path, mistakes: Sequence[Mistake] | None) -> str:
+def model_page(
+    record: ModelRecord, folder: Path, page: Path, mistakes: Sequence[Mistake] | None, latency: str | None
+) -> str:
     cells = {(true, predicted): number for true, predicted, number in (record.test.confusion if record.test else [])}
     every_pair = sorted((pair for pair in cells if pair[0] != pair[1]), key=lambda pair: -cells[pair])
     pairs, fit = every_pair[:_WORST_PAIRS], folder.resolve().parent.parent
@@ -197,7 +209,7 @@ def model_page(record: ModelRecord, folder: Path, page: Path, mistakes: Sequence
         "history": list(map(to_plain, record.history)),
         "phases": list(map(to_plain, record.phases)),
         "network": _drawing(record.spec),
-        "commands": for_model(folder, record.data),
+        "commands": for_model(folder, with_whole_paths(record.data, folder)),
     }
     return _render(
         "model.html",
@@ -205,6 +217,8 @@ def model_page(record: ModelRecord, folder: Path, page: Path, mistakes: Sequence
         folder,
         record=record,
         task=TASKS[record.data.task],
+        metric=metric_name(record.data.task, record.recipe.balanced),
+        latency=latency,
         recipe=to_plain(record.recipe),
         confusion={"cells": cells, "pairs": pairs, "shown": sorted(shown), "totals": totals},
         left_out=[cells[pair] for pair in every_pair[_WORST_PAIRS:]],

@@ -68,7 +68,7 @@ def _cuts(stage: Stage, may_fuse: bool) -> StageSpace:
     # A block that has no expansion to cut gets narrower widths instead.
     shares = (0.25, 0.5, 0.75) if stage.block == "basic" else (0.75,)
     return StageSpace(
-        block=[stage.block, *[FUSED] * may_fuse],
+        block=[stage.block, FUSED] if may_fuse else [stage.block],
         kernel=[whole["kernel"], min(3, whole["kernel"])],
         expansion=[whole["expansion"], *(ratio for ratio in (2, 3, 4) if ratio < 0.9 * whole["expansion"])],
         stride=stage.stride,

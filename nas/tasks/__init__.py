@@ -7,3 +7,7 @@ from nas.tasks.task import Task
 
 TASKS: dict[str, Task] = {task.name: task for task in (Classification(), Multilabel(), Regression())}
 CLASSIFICATION, MULTILABEL, REGRESSION = TASKS
+
+
+def metric_name(task: str, balanced: bool) -> str:
+    return f"balanced {TASKS[task].metric}" if balanced else TASKS[task].metric

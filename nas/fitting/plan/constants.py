@@ -52,7 +52,7 @@ MOST_KEPT = 0.9  # of the parent's cost, or the result is hardly another network
 # Below these shares of the parent's cost, fewer pixels lose less than fewer channels. On 99 classes, at one latency,
 # 96 px with two thirds kept ended 6 points above 128 px with under two fifths. Under 96 px, losing pixels is worse.
 LEAST_KEPT, LEAST_KEPT_OF_MANY_PIXELS, MANY_PIXELS = 0.28, 0.5, 96
-LEAST_USED = 0.8  # of its ceiling. A size that fewer pixels alone would bring below this keeps more of them
+LEAST_USED = 0.8  # of its limit. A size that fewer pixels alone would bring below this keeps more of them
 SMALLEST_PRUNED = 48  # px, unless a limit can be met in no other way
 FEWEST_STEPS = 100  # in which a fine-tune passes its probe
 RECOVERY_STEPS = 500  # more, times the share that is pruned away. In shorter runs a lower resolution wins

@@ -58,10 +58,10 @@ def useful_resolutions(state: State, parent: Source) -> list[int]:
     return [size for size in state.estimates.resolutions if size <= highest]
 
 
-def limits_for(state: State, ceiling: float) -> dict[str, float]:
+def limits_for(state: State, most_cost: float) -> dict[str, float]:
     """The user's own, and this one on the front's cost."""
     limits, cost = state.record.objective.limits, state.estimates.front_cost
-    return limits | {cost: min(ceiling, limits.get(cost, ceiling))}
+    return limits | {cost: min(most_cost, limits.get(cost, most_cost))}
 
 
 def share_kept(state: State, network: Architecture, resolution: int, limits: dict[str, float]) -> float:
@@ -86,10 +86,17 @@ def has_time(state: State, start: Architecture, resolution: int, limits: dict[st
 
 
 def pruning_job(
-    state: State, step: Step, name: str, parent: Source, start: Source, resolution: int, ceiling: float, seconds: float
+    state: State,
+    step: Step,
+    name: str,
+    parent: Source,
+    start: Source,
+    resolution: int,
+    most_cost: float,
+    seconds: float,
 ) -> Train:
     whole = front_cost(state, parent.network, resolution)
-    limits = limits_for(state, min(ceiling, c.MOST_KEPT * whole))
+    limits = limits_for(state, min(most_cost, c.MOST_KEPT * whole))
     return Train(
         step=step,
         name=state.unused_name(name),

@@ -1,5 +1,7 @@
 """L, M and S: one chain, in which each is pruned from the one before."""
 
+from typing import NamedTuple
+
 from nas.architecture.value import Architecture
 from nas.fitting.plan import constants as c
 from nas.fitting.plan import pruning
@@ -42,38 +44,61 @@ def _was_made_before(state: State) -> bool:
 
 
 def next_size(state: State) -> Load | Train | None:
-    tried = state.past("size", "Train")
-    is_asked_for = state.estimates.trials is not None and not _was_made_before(state)
-    is_forced = not tried and (is_asked_for or not state.within_limits)
-    if not (tried or is_forced or _may_be_worthwhile(state)):
+    is_first = not state.past("size", "Train")
+    is_forced = is_first and _must_prune(state)
+    if is_first and not is_forced and not _may_be_worthwhile(state):
         return None
     parent = parent_of_sizes(state)
     if not isinstance(parent, Source):
         return parent
-    ceilings = _ceilings(state, parent)
-    if not (waiting := list(ceilings)[len(tried) :]):
+    size = _plan_size(state, parent)
+    if size is None:
         return None
-    size, start, ceiling = waiting[0], parent, ceilings[waiting[0]]
+    if is_forced:
+        return size.job
+    # A chain is begun only if there is time to do it well. One that has begun is finished even in haste.
+    has_time = size.is_unhurried if is_first else state.estimates.steps_within(size.job.seconds, size.job.network) > 0
+    return size.job if has_time and size.is_reachable else None
+
+
+def _must_prune(state: State) -> bool:
+    """Even if time is short: no model is within the limits, or the user has asked for trials."""
+    is_asked_for = state.estimates.trials is not None and not _was_made_before(state)
+    return is_asked_for or not state.within_limits
+
+
+class _Size(NamedTuple):
+    job: Train
+    is_unhurried: bool  # it gets enough steps, at nearly the resolution that suits it
+    is_reachable: bool
+
+
+def _plan_size(state: State, parent: Source) -> _Size | None:
+    """The largest of L, M and S that has not been tried."""
+    size_limits = _size_limits(state, parent)
+    waiting = list(size_limits)[len(state.past("size", "Train")) :]
+    if not waiting:
+        return None
+    name = waiting[0]
+    start, most_cost = parent, size_limits[name]
     resolutions = pruning.useful_resolutions(state, parent)
-    if made := state.made("size"):
+    if made := state.made("size"):  # it is pruned from the size before
         start = Source(made[-1].name, state.estimates.architecture(made[-1].name))
-        ceiling = min(ceiling, c.LEAST_APART * made[-1].costs[state.estimates.front_cost])
+        most_cost = min(most_cost, c.LEAST_APART * made[-1].costs[state.estimates.front_cost])
         resolutions = [each for each in resolutions if each <= made[-1].resolution]
-    seconds = _seconds_for_sizes(state) * c.SIZE_TIMES[size] / sum(c.SIZE_TIMES[each] for each in waiting)
-    limits = pruning.limits_for(state, ceiling)
-    candidates = _resolutions_for(state, parent, start, resolutions, limits)
-    affordable = [each for each in candidates if pruning.has_time(state, start.network, each, limits, seconds)]
-    resolution = max(affordable, default=candidates[0])
+    seconds = _seconds_for_sizes(state) * c.SIZE_TIMES[name] / sum(c.SIZE_TIMES[each] for each in waiting)
+    limits = pruning.limits_for(state, most_cost)
+    suitable = _resolutions_for(state, parent, start, resolutions, limits)
+    affordable = [each for each in suitable if pruning.has_time(state, start.network, each, limits, seconds)]
+    resolution = max(affordable, default=suitable[0])
     if not (affordable or state.within_limits):  # one model within the limits comes before a chain
         seconds = state.seconds_left
-    job = pruning.pruning_job(state, "size", size, parent, start, resolution, ceiling, seconds)
-    if is_forced:
-        return job
-    if tried:  # the chain is finished even in haste
-        has_time = state.estimates.steps_within(seconds, job.network) > 0
-    else:
-        has_time = bool(affordable) and resolution >= c.LEAST_RESOLUTION_SHARE * min(candidates[-1], c.BASE_RESOLUTION)
-    return job if has_time and pruning.can_reach(state, start.network, resolution, limits) else None
+    has_enough_pixels = resolution >= c.LEAST_RESOLUTION_SHARE * min(suitable[-1], c.BASE_RESOLUTION)
+    return _Size(
+        job=pruning.pruning_job(state, "size", name, parent, start, resolution, most_cost, seconds),
+        is_unhurried=bool(affordable) and has_enough_pixels,
+        is_reachable=pruning.can_reach(state, start.network, resolution, limits),
+    )
 
 
 def _may_be_worthwhile(state: State) -> bool:
@@ -86,7 +111,7 @@ def _may_be_worthwhile(state: State) -> bool:
     return has_news or state.seconds_left >= c.WORTH_ANOTHER_CHAIN * state.spent_in_earlier_rounds
 
 
-def _ceilings(state: State, parent: Source) -> dict[str, float]:
+def _size_limits(state: State, parent: Source) -> dict[str, float]:
     """The most that each size may cost, largest first. Under a limit on that cost there is one size."""
     if limit := state.record.objective.limits.get(state.estimates.front_cost):
         return {"S": limit}

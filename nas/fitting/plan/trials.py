@@ -69,8 +69,8 @@ def _parents(state: State, first: Source) -> dict[str, Source]:
 
 def _job(state: State, parent: Source, choice: Choice) -> Train | None:
     """None if the choice cannot be carried out well."""
-    ceiling = choice.share * pruning.front_cost(state, parent.network, choice.resolution)
-    limits, seconds = pruning.limits_for(state, ceiling), state.seconds_left
+    most_cost = choice.share * pruning.front_cost(state, parent.network, choice.resolution)
+    limits, seconds = pruning.limits_for(state, most_cost), state.seconds_left
     if state.estimates.trials is not None:
         seconds /= state.estimates.trials - state.record.trials
     is_roomy = pruning.share_kept(state, parent.network, choice.resolution, limits) >= c.LEAST_KEPT_IN_TRIAL
@@ -80,4 +80,4 @@ def _job(state: State, parent: Source, choice: Choice) -> Train | None:
     if not pruning.has_time(state, parent.network, choice.resolution, limits, seconds):
         return None
     name = f"trial-{state.record.trials + 1}"
-    return pruning.pruning_job(state, "trial", name, parent, parent, choice.resolution, ceiling, seconds)
+    return pruning.pruning_job(state, "trial", name, parent, parent, choice.resolution, most_cost, seconds)

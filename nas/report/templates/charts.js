@@ -54,3 +54,21 @@ function onChoosing(row, choose) {
   row.onclick = choose;
   row.onkeydown = (event) => event.key === "Enter" && choose();
 }
+
+// On a narrow screen a row becomes a card, and each cell then shows its column's title.
+function addCell(row, title, text) {
+  const cell = row.insertCell();
+  cell.textContent = text;
+  cell.dataset.title = title;
+}
+
+function addHeading(table, title, sort) {
+  const cell = table.rows[0].appendChild(element("th"));
+  cell.append(element("button", "", title));
+  cell.onclick = sort;
+}
+
+function showSorting(heading, isSorted, isDescending) {
+  const direction = isDescending ? "descending" : "ascending";
+  heading.ariaSort = isSorted ? direction : "none";
+}

@@ -89,7 +89,7 @@ function fillTable(table, ranked) {
     const row = element("tr", trial.id === winner ? "winner" : trial.state === "complete" ? "" : "unfinished");
     row.classList.toggle("selected", trial.id === (chosen ?? winner));
     row.title = trial.reason ?? trial.seed_accuracies.map(percent).join(", ");
-    for (const [key, , format] of COLUMNS) row.insertCell().textContent = trial[key] === null ? "-" : format(trial[key], trial);
+    for (const [key, title, format] of COLUMNS) addCell(row, title, trial[key] === null ? "-" : format(trial[key], trial));
     onChoosing(row, () => {
       chosen = trial.id;
       refresh();
@@ -97,9 +97,7 @@ function fillTable(table, ranked) {
     });
     return row;
   }));
-  COLUMNS.forEach(([column], place) => {
-    table.rows[0].cells[place].ariaSort = column !== key ? "none" : sign > 0 ? "ascending" : "descending";
-  });
+  COLUMNS.forEach(([column], place) => showSorting(table.rows[0].cells[place], column === key, sign < 0));
 }
 
 function refresh() {
@@ -111,7 +109,8 @@ function refresh() {
   fillTable(document.getElementById("leaderboard"), trials);
 }
 
-const own = { w: data.exponents.step_ms, v: data.exponents.params };
+const tidy = (exponent) => Number(exponent.toPrecision(12));  // a stored -0.007 may end in a stray digit
+const own = { w: tidy(data.exponents.step_ms), v: tidy(data.exponents.params) };
 
 function rescore() {
   const [w, v] = ["w", "v"].map((name) => {
@@ -134,13 +133,11 @@ function rescore() {
 
 for (const table of ["finalists", "leaderboard"].map((id) => document.getElementById(id))) {
   for (const [key, title] of COLUMNS) {
-    const cell = table.rows[0].appendChild(element("th"));
-    cell.append(element("button", "", title));
-    cell.onclick = () => {
+    addHeading(table, title, () => {
       const before = order[table.id];
       order[table.id] = { key, sign: before?.key === key ? -before.sign : ["reward", "accuracy"].includes(key) ? -1 : 1 };
       refresh();
-    };
+    });
   }
 }
 for (const [size, network] of Object.entries(data.family)) drawNetwork(document.getElementById(`family-${size}`), network);

@@ -21,7 +21,7 @@ from nas.runs.fits.jobs import Ending, Kind, PastJob, Train
 from nas.runs.folders import FolderRecord
 from nas.runs.search_record import SearchRecord
 from nas.scaling.growth import Growth
-from nas.tasks import CLASSIFICATION, TASKS
+from nas.tasks import CLASSIFICATION, metric_name
 
 DEFAULT_TEACHER = "timm:vit_small_patch14_dinov2.lvd142m"  # under Apache-2.0
 PARENT_SEARCH = "parent-search"  # the folder of the search under --space
@@ -146,7 +146,7 @@ class FitRecord(FolderRecord):
 
     @property
     def metric(self) -> str:
-        return "balanced " * self.balanced + TASKS[self.task].metric
+        return metric_name(self.task, self.balanced)
 
     @property
     def is_int8(self) -> bool:
