@@ -1,9 +1,8 @@
 """Getting a training run ready: its data, runtime, recipe, initial model and record."""
 
 import math
-import shlex
 from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import or_
@@ -28,8 +27,8 @@ from nas.models.build import Classifier, build_model
 from nas.models.pretrained import refuse_other_function, transfer_weights
 from nas.pruning.limits import Limits
 from nas.runs.conditions import Workload
-from nas.runs.folders import changes, refuse_changes
 from nas.runs.model_record import ARCHITECTURE, PARENT, Inheritance, ModelRecord, Preprocessing, Pruning
+from nas.runs.recipe import Recipe
 from nas.tasks import CLASSIFICATION
 from nas.training.config import TrainOptions
 from nas.training.distributed.ranks import Ranks
@@ -101,27 +100,19 @@ def set_up(
 ) -> TrainingSetup:
     """`options.init` and `options.teacher` are names here, for the record."""
     seen = (model.seen_for(images) for model in origins.models)
-    images, donor = replace(images, seen_before=reduce(or_, seen, images.seen_before)), origins.donor
+    images = replace(images, seen_before=reduce(or_, seen, images.seen_before))
     spec = with_input(spec, images.input(shape))
-    spec = replace(spec, classes=len(images.classes), donor=None) if isinstance(spec, Architecture) else spec
-    announce(summary := summarise(images, shape))
+    if isinstance(spec, Architecture):
+        spec = replace(spec, classes=len(images.classes), donor=None)
+    summary = summarise(images, shape)
+    announce(summary)
     require(len(set(ranks.gather(summary.fingerprint))) == 1, "the processes of this training have different data")
     if images.needs_float64:
         ranks = replace(ranks, device=without_mps(ranks.device, NO_FLOAT64))
     runtime = _runtime(ranks, options.precision, options.mode)
-    own, *built_in = recipe_values.maps
-    found = ranks.broadcast({"fit": shape.fit, **keys_for(images, shape)}) if built_in else {}
-    own = {key: value for key, value in own.items() if value != "auto" or key not in found}
-    recipe = resolve_recipe(
-        ChainMap(own, found, *built_in), spec, summary.splits[TRAIN], runtime.on_gpu, ranks.world_size
-    )
-    require(not recipe.balanced or summary.task == CLASSIFICATION, "--balanced is for classification only")
-    require(recipe.max_seconds is None or ranks.world_size == 1, "max_seconds is for one process")
-    has_weights = bool(donor or origins.pretrained)
-    require(
-        has_weights or recipe.max_seconds != 0, "max_seconds=0 leaves only the probe, so it needs --init or --donor"
-    )
-    require(has_weights or not recipe.frozen_stride, "frozen_stride needs trained weights, from --init or --donor")
+    values = _with_values_from_data(recipe_values, images, shape, ranks)
+    recipe = resolve_recipe(values, spec, summary.splits[TRAIN], runtime.on_gpu, ranks.world_size)
+    _refuse_unusable(recipe, summary.task, ranks, origins)
     if not recipe.mixed_precision and runtime.precision != "tf32":
         runtime = replace(runtime, precision="fp32")
     with runtime.seeded(options.seed):
@@ -130,14 +121,9 @@ def set_up(
         )
         if origins.pretrained:
             model = _from_pretrained(model, spec, origins.pretrained(), f"{spec.name} and --init {options.init}")
-    inheritance = None
-    if donor:
-        if not isinstance(spec, Architecture):
-            raise UserError(f"--donor needs a network made of stepnas's stages, which {spec.name} is not. Use --init")
-        examples = images.examples(TRAIN, shape)
-        model, share = inherit(model, spec, donor, first_pictures(examples, runtime.device), images.statistics)
-        inheritance = Inheritance(donor=donor.name, licence=donor.licence, share=share)
-        log.info("%.0f%% of the parameters start from %s", 100 * share, donor.name)
+    inheritance: Inheritance | None = None
+    if origins.donor:
+        model, inheritance = _from_donor(model, spec, origins.donor, images, shape, runtime)
     model = model.for_data(images.statistics)
     mean, std = model.normalisation
     record = ModelRecord(
@@ -160,6 +146,35 @@ def set_up(
     return TrainingSetup(record, model, images, runtime, ranks, origins)
 
 
+def _with_values_from_data(
+    values: ChainMap[str, Any], images: Dataset, shape: Shape, ranks: Ranks
+) -> ChainMap[str, Any]:
+    """What the pictures call for overrules the built-in recipes, and settles the user's own values only if `auto`."""
+    own, *built_in = values.maps
+    found = ranks.broadcast({"fit": shape.fit, **keys_for(images, shape)}) if built_in else {}
+    own = {key: value for key, value in own.items() if value != "auto" or key not in found}
+    return ChainMap(own, found, *built_in)
+
+
+def _refuse_unusable(recipe: Recipe, task: str, ranks: Ranks, origins: Origins) -> None:
+    require(not recipe.balanced or task == CLASSIFICATION, "--balanced is for classification only")
+    require(recipe.max_seconds is None or ranks.world_size == 1, "max_seconds is for one process")
+    if not (origins.donor or origins.pretrained):
+        require(recipe.max_seconds != 0, "max_seconds=0 leaves only the probe, so it needs --init or --donor")
+        require(not recipe.frozen_stride, "frozen_stride needs trained weights, from --init or --donor")
+
+
+def _from_donor(
+    model: Classifier, spec: ModelSpec, donor: Donor, images: Dataset, shape: Shape, runtime: Runtime
+) -> tuple[Classifier, Inheritance]:
+    if not isinstance(spec, Architecture):
+        raise UserError(f"--donor needs a network made of stepnas's stages, which {spec.name} is not. Use --init")
+    pictures = first_pictures(images.examples(TRAIN, shape), runtime.device)
+    model, share = inherit(model, spec, donor, pictures, images.statistics)
+    log.info("%.0f%% of the parameters start from %s", 100 * share, donor.name)
+    return model, Inheritance(donor=donor.name, licence=donor.licence, share=share)
+
+
 def _from_pretrained(model: Classifier, spec: ModelSpec, source: Classifier, names: str) -> Classifier:
     model = twin = transfer_weights(model, source, names)
     input = replace(spec.input, channels=len(source.mean))
@@ -179,44 +194,14 @@ def _runtime(ranks: Ranks, precision: str | None, mode: str | None) -> Runtime:
     return replace(runtime, cuda_graph=False)
 
 
-def check_flags_of_resumed(before: ModelRecord, options: TrainOptions, keys: Mapping[str, Any], folder: Path) -> None:
-    """What can be checked before any picture is read. `keys` are the recipe's, as the user gave them."""
-    now = {"seed": options.seed, "init": options.init, "teacher": options.teacher}
-    # Text is yet to be read, and the batch and the warm-up are yet to be cut to the data.
-    unsettled = ("batch_size", "accumulate", "warmup_epochs", "stochastic_depth", "epochs")
-    now |= {key: value for key, value in keys.items() if not isinstance(value, str) and key not in unsettled}
-    if not before.finished and isinstance(keys.get("epochs"), int) and not keys.get("min_steps"):
-        now["epochs"] = keys["epochs"]
-    refuse_changes(folder, changes(vars(before) | vars(before.recipe), now))
-    if options.resolution:
-        refuse_changes(folder, changes({"resolution": before.spec.resolution}, {"resolution": int(options.resolution)}))
-
-
-def check_resumed(before: ModelRecord, now: ModelRecord, folder: Path) -> None:
-    def settings(record: ModelRecord) -> Mapping[str, object]:
-        spec = record.first_spec
-        return {
-            "the limits": record.pruning and record.pruning.limits,
-            "the network": spec.id if isinstance(spec, Architecture) else spec.name,
-            "the module": getattr(spec, "module_digest", None),
-            "donor": record.inheritance and record.inheritance.donor,
-            "resolution": spec.input.resolution.text,
-            **{name: getattr(record, name) for name in ("seed", "init", "teacher", "unlabelled", "processes")},
-            **vars(record.recipe),
-        }
-
-    if before.finished and before.recipe.epochs != now.recipe.epochs:
-        advice = f"Its schedule has ended. To train on, add --init {shlex.quote(str(folder))} and another --out"
-        refuse_changes(folder, changes({"epochs": before.recipe.epochs}, {"epochs": now.recipe.epochs}), advice)
-    refuse_changes(folder, now.data.changes_from(before.data) + changes(settings(before), settings(now)))
-
-
 def write_config(setup: TrainingSetup, options: TrainOptions, folder: Path) -> None:
     """With every recipe key at its final value."""
-    record, spec, data_options = setup.record, setup.record.spec, setup.images.options
+    record, spec = setup.record, setup.record.spec
+    data_options = setup.images.options
     stages = spec.stages if isinstance(spec, Architecture) else ()
+    architecture_file = PARENT if record.pruning else ARCHITECTURE
     settings = {
-        "arch": (PARENT if record.pruning else ARCHITECTURE) if stages else spec.name,
+        "arch": architecture_file if stages else spec.name,
         "data": config.absolute(record.data.source),
         **data_options.for_config_file(),
         "labels": config.absolute(data_options.labels),
