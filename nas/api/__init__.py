@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from nas.api.models import evaluate as evaluate
     from nas.api.models import load_model as load_model
     from nas.api.models import predict as predict
+    from nas.api.profiling import fit_kit as fit_kit
+    from nas.api.profiling import profile as profile
+    from nas.api.profiling import profile_kit as profile_kit
     from nas.api.reporting import report as report
     from nas.api.resolving import build_model as build_model
     from nas.api.resolving import resolve as resolve
@@ -23,9 +26,6 @@ if TYPE_CHECKING:
     from nas.api.searching import check_proxy as check_proxy
     from nas.api.searching import search as search
     from nas.api.timing import bench as bench
-    from nas.api.timing import fit_kit as fit_kit
-    from nas.api.timing import profile as profile
-    from nas.api.timing import profile_kit as profile_kit
     from nas.api.training import train as train
     from nas.fitting.config import FitOptions as FitOptions
     from nas.runs.verdict import judge as judge
@@ -50,11 +50,11 @@ _MODULES = {
     "scale": "nas.api.scaling",
     "search": "nas.api.searching",
     "bench": "nas.api.timing",
-    "profile": "nas.api.timing",
-    "profile_kit": "nas.api.timing",
+    "profile": "nas.api.profiling",
+    "profile_kit": "nas.api.profiling",
     "compare": "nas.api.comparing",
     "fit": "nas.api.fitting",
-    "fit_kit": "nas.api.timing",
+    "fit_kit": "nas.api.profiling",
     "FitOptions": "nas.fitting.config",
     "SearchOptions": "nas.search.config",
     "TrainOptions": "nas.training.config",

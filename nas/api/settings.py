@@ -12,6 +12,8 @@ from nas.data.options import DataOptions
 from nas.data.pictures.pixels import FITS
 from nas.timing.serving import ServingOptions
 
+_RUNTIMES = ("torch", "onnxruntime", "litert")
+
 
 def gather(
     kind: type[Options],
@@ -37,6 +39,12 @@ def data_options(reading: DataOptions | None, keywords: Mapping[str, Any]) -> Da
 
 def serving_options(keywords: Mapping[str, Any]) -> ServingOptions:
     return ServingOptions.merged(check_keys(dict(keywords), ServingOptions.declared(), "the options"))
+
+
+def serving_in(runtime: str, provider: str | None, threads: int | None) -> ServingOptions:
+    """With nothing given in it if training steps are to be timed."""
+    runtime = parsed("--runtime", units.one_of(_RUNTIMES), runtime)
+    return ServingOptions(runtime=None if runtime == "torch" else runtime, provider=provider, threads=threads)
 
 
 def size_and_fit(resolution: int | str | None, fit: str | None) -> tuple[int | None, str | None]:
