@@ -160,11 +160,13 @@ class Stage:
     def __str__(self) -> str:
         """Such as MB4k3-24x2: the block, expansion, kernel, channels and layers. Unusual choices follow in brackets."""
         kind = registry.find(self.block)
-        blocks, usual = self.values_by_block(), {"se": kind.default_se} | {k: v[0] for k, v in kind.choices.items()}
-
+        blocks = self.values_by_block()
+        usual = {"se": kind.default_se} | {k: v[0] for k, v in kind.choices.items()}
         unusual = [f"{key}={self.text(key)}" for key in usual if any(own[key] != usual[key] for own in blocks)]
-        unusual += [f"inner={self.text('inner')}"] if self.has_inner_widths else []
-        unusual += [str(self.activation)] * (self.activation != kind.default_activation)
+        if self.has_inner_widths:
+            unusual.append(f"inner={self.text('inner')}")
+        if self.activation != kind.default_activation:
+            unusual.append(str(self.activation))
         name = f"{kind.short_name}{self.text('expansion') if kind.has_expansion else '-'}k{self.text('kernel')}"
         return f"{name}-{self.channels}x{self.layers}" + (f"({','.join(unusual)})" if unusual else "")
 

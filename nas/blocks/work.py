@@ -39,6 +39,11 @@ def work_of(layers: Iterable[Conv | SE], height: int, width: int) -> Work:
         height, width = strided(height, layer.stride), strided(width, layer.stride)
         fan_in = layer.kernel**2 * (1 if layer.depthwise else layer.in_channels)
         outputs = layer.channels * height * width
-        kind = "depthwise_macs" if layer.depthwise else "dense_macs" if layer.kernel > 1 else "pointwise_macs"
+        if layer.depthwise:
+            kind = "depthwise_macs"
+        elif layer.kernel > 1:
+            kind = "dense_macs"
+        else:
+            kind = "pointwise_macs"
         parts.append(Work((fan_in + 2) * layer.channels, activations=outputs, layers=1, **{kind: fan_in * outputs}))
     return total(parts)

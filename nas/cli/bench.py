@@ -63,11 +63,9 @@ def _row(result: Measurement) -> dict[str, object]:
         "model": result.name,
         "px": result.resolution,
         "batch": result.batch_size,
-        "step ms": f"{result.step_ms:.2f}" if result.step_ms else None if result.latency_ms else result.status,
+        "step ms": _step_time(result),
         "latency ms": result.latency_ms and f"{result.latency_ms:.3f}",
-        "95% interval": f"{result.latency_ms_low:.3f}-{result.latency_ms_high:.3f}"
-        if result.latency_ms
-        else result.step_ms and f"{result.step_ms_low:.2f}-{result.step_ms_high:.2f}",
+        "95% interval": _interval(result),
         "vs first": relative and f"{relative.value:.2f}x ±{relative.relative_error:.1%}",
         "images/s": result.images_per_s and f"{result.images_per_s:,.0f}",
         "eager inference ms": with_margin(result.inference_ms, result.intervals.get("inference_ms"), 2),
@@ -76,3 +74,16 @@ def _row(result: Measurement) -> dict[str, object]:
         "params": count(result.params),
         "MACs": result.macs and count(result.macs),
     }
+
+
+def _step_time(result: Measurement) -> str | None:
+    """Where nothing was timed, it says why."""
+    if result.step_ms:
+        return f"{result.step_ms:.2f}"
+    return None if result.latency_ms else result.status
+
+
+def _interval(result: Measurement) -> str | None:
+    if result.latency_ms:
+        return f"{result.latency_ms_low:.3f}-{result.latency_ms_high:.3f}"
+    return f"{result.step_ms_low:.2f}-{result.step_ms_high:.2f}" if result.step_ms else None

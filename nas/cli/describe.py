@@ -15,25 +15,26 @@ ARGUMENTS = {"arch": flags.ARCH, "classes": flags.CLASSES, "resolution": flags.R
 
 def execute(values: flags.Values) -> Output:
     found = api.describe(**values)
-    spec, stages = found.spec, None
-    if isinstance(spec, Architecture):
-        stem, own = spec.ends.stem, list(dict.fromkeys(key for stage in spec.stages for key in dict(stage.extra)))
-        own += ["inner"] if any(stage.has_inner_widths for stage in spec.stages) else []
-        blank, activation = [None] * len(own), spec.head_activation
-        rows = [
-            ("stem", spec.stem.kind, stem.kernel, None, stem.stride, stem.channels, 1, None, stem.activation, *blank),
-            *(
-                (
-                    n,
-                    *map(stage.text, STAGE_KEYS),
-                    *map(stage.text, own),
-                )
-                for n, stage in enumerate(spec.stages, 1)
-            ),
-            *[("head", "conv", 1, None, 1, spec.head, 1, None, activation, *blank)] * bool(spec.head),
-            *[("hidden", "linear", 1, None, 1, spec.hidden, 1, None, activation, *blank)] * bool(spec.hidden),
-        ]
-        stages = table(("stage", *STAGE_KEYS, *own), rows, (0, 1))
-    size, classes = spec.input.resolution.text, counted(found.classes, "class", "classes")
-    totals = f"{found.params:,} parameters with {classes}; {found.macs:,} MACs at {size} px"
+    spec = found.spec
+    stages = _stage_table(spec) if isinstance(spec, Architecture) else None
+    classes = counted(found.classes, "class", "classes")
+    totals = f"{found.params:,} parameters with {classes}; {found.macs:,} MACs at {spec.input.resolution.text} px"
     return Output(found.as_json(), paragraphs(spec.name, stages, totals))
+
+
+def _stage_table(spec: Architecture) -> str:
+    extra_keys = list(dict.fromkeys(key for stage in spec.stages for key in dict(stage.extra)))
+    if any(stage.has_inner_widths for stage in spec.stages):
+        extra_keys.append("inner")
+    keys = (*STAGE_KEYS, *extra_keys)
+    blank = [None] * len(extra_keys)
+    stem = spec.ends.stem
+    rows: list[tuple[object, ...]] = [
+        ("stem", spec.stem.kind, stem.kernel, None, stem.stride, stem.channels, 1, None, stem.activation, *blank)
+    ]
+    rows += [(number, *map(stage.text, keys)) for number, stage in enumerate(spec.stages, 1)]
+    if spec.head:
+        rows.append(("head", "conv", 1, None, 1, spec.head, 1, None, spec.head_activation, *blank))
+    if spec.hidden:
+        rows.append(("hidden", "linear", 1, None, 1, spec.hidden, 1, None, spec.head_activation, *blank))
+    return table(("stage", *keys), rows, (0, 1))

@@ -26,17 +26,25 @@ def table(
     cells = [["-" if cell is None else str(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(header, *cells, strict=True)]
     ends = [end - _GAP for end in accumulate(each + _GAP for each in widths)]
-    room, fitting = width - ends[-1] + widths[-1], bisect(ends, width)
+    room = width - ends[-1] + widths[-1]  # for the last column
+    fitting = bisect(ends, width)  # columns
     if len(header) - 1 in left and room >= _NARROWEST_WRAPPED:
         cells = [[*row[:-1], fill(row[-1], room, break_long_words=False, break_on_hyphens=False)] for row in cells]
     elif 1 < fitting < len(header):
-        tables = []
-        for part in (range(fitting), [0, *range(fitting, len(header))]):
-            titles, *own = ([row[n] for n in part] for row in (header, *cells))
-            tables.append(table(titles, own, [place for place, n in enumerate(part) if n in left], width))
-        return paragraphs(*tables)
+        return _two_tables(header, cells, left, fitting, width)
     alignment = ["left" if column in left else "right" for column in range(len(header))]
     return tabulate.tabulate(cells, header, colalign=alignment if cells else None, disable_numparse=True)
+
+
+def _two_tables(header: Sequence[str], cells: list[list[str]], left: set[int], fitting: int, width: int) -> str:
+    """The second repeats the first column, and is split again if it is still too wide."""
+    tables = []
+    for columns in (range(fitting), [0, *range(fitting, len(header))]):
+        titles = [header[column] for column in columns]
+        rows = [[row[column] for column in columns] for row in cells]
+        text_columns = [place for place, column in enumerate(columns) if column in left]
+        tables.append(table(titles, rows, text_columns, width))
+    return paragraphs(*tables)
 
 
 def paragraphs(*parts: str | None) -> str:

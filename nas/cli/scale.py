@@ -41,9 +41,10 @@ ARGUMENTS = {
 def execute(values: flags.Values) -> Output:
     out = values.setdefault("out", "family")
     family = api.scale(**flags.with_reading(values))
-    classes, times = classes_for(values["arch"], values.get("classes")), family.step_ms or {}
+    classes = classes_for(values["arch"], values.get("classes"))
+    times = family.step_ms or {}
     sizes = {size: api.describe(architecture, classes=classes) for size, architecture in family.sizes.items()}
-    header = ["size", "params", "MACs", "px", *["step ms"] * bool(times), "stages"]
+    header = ["size", "params", "MACs", "px", *(["step ms"] if times else []), "stages"]
     rows = [
         (
             size,

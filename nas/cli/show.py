@@ -50,46 +50,51 @@ def execute(values: flags.Values) -> Output:
 
 
 def present(result: SearchResult, every_trial: bool = False) -> Output:
+    plan = result.record.plan
+    complete = [entry for entry in result.trials if entry.state == "complete"]
+    shown = result.trials if every_trial else [e for place, e in enumerate(complete) if place < _ROWS or e.pareto]
+    length = f"after {plan.proxy.steps} steps" if plan.proxy.steps else "with a linear probe"
+    verdict = judge(result)
+    parts = [
+        _heading(result),
+        f"Trials, {length} ({len(shown)} of {len(result.trials)}; * is on the Pareto front)\n" + _leaderboard(shown),
+    ]
+    if result.finalists:
+        parts.append(f"Finalists, after {plan.finalist_steps} steps on fresh seeds\n" + _leaderboard(result.finalists))
+    if verdict:
+        parts.append("\n".join([verdict.summary, *(f"Warning: {warning}." for warning in verdict.warnings)]))
+    text = paragraphs(*parts, _next_steps(result))
+    return Output({**result.as_json(), "verdict": verdict and to_plain(verdict)}, text)
+
+
+def _heading(result: SearchResult) -> str:
     record, plan, objective = result.record, result.record.plan, result.objective
     ending = _ENDINGS.get(record.stopped_by or "", "finished") if record.finished else "not finished"
     source = "predicted for" if plan.profile_id else "measured on"
     shares = ", ".join(f"{name} {part / (record.seconds or 1):.0%}" for name, part in result.seconds.items())
     weights = objective.exponents
     custom = "".join(f" * {name}^{weights[name]:g}" for name in objective.custom_names if weights.get(name))
-    heading = (
-        f"{result.folder}: {counted(result.counted, 'trial')} in {duration(record.seconds)}, {ending}\n"
-        f"Time spent: {shares}\n"
-        f"Reward = accuracy * step^{objective.w:g} * params^{objective.v:g}{custom}, each relative to the baseline\n"
-        f"Step times {source} {plan.timed_on}, batch {plan.target.batch_size} at {plan.target.resolution} px"
-    )
+    lines = [
+        f"{result.folder}: {counted(result.counted, 'trial')} in {duration(record.seconds)}, {ending}",
+        f"Time spent: {shares}",
+        f"Reward = accuracy * step^{objective.w:g} * params^{objective.v:g}{custom}, each relative to the baseline",
+        f"Step times {source} {plan.timed_on}, batch {plan.target.batch_size} at {plan.target.resolution} px",
+    ]
     if plan.serving:
-        heading += f"\nLatencies {'predicted for' if plan.serving.profile_id else 'measured on'} {plan.serving}"
-    heading += f"\nEvery network started from the weights of {plan.donor}" if plan.donor else ""
-    complete = [entry for entry in result.trials if entry.state == "complete"]
-    shown = result.trials if every_trial else [e for place, e in enumerate(complete) if place < _ROWS or e.pareto]
-    length = f"after {plan.proxy.steps} steps" if plan.proxy.steps else "with a linear probe"
-    verdict = judge(result)
-    text = paragraphs(
-        heading,
-        f"Trials, {length} ({len(shown)} of {len(result.trials)}; * is on the Pareto front)\n" + _leaderboard(shown),
-        f"Finalists, after {plan.finalist_steps} steps on fresh seeds\n" + _leaderboard(result.finalists)
-        if result.finalists
-        else None,
-        "\n".join([verdict.summary, *(f"Warning: {warning}." for warning in verdict.warnings)]) if verdict else None,
-        _next_steps(result),
-    )
-    return Output({**result.as_json(), "verdict": verdict and to_plain(verdict)}, text)
+        lines.append(f"Latencies {'predicted for' if plan.serving.profile_id else 'measured on'} {plan.serving}")
+    if plan.donor:
+        lines.append(f"Every network started from the weights of {plan.donor}")
+    return "\n".join(lines)
 
 
 def _leaderboard(entries: Sequence[Entry]) -> str:
     costs = sorted({name for entry in entries for name in entry.custom_costs})
 
     def row(entry: Entry) -> list[object]:
-        notes = ["baseline"] * entry.baseline + ["over a limit"] * (not entry.within_limits)
-        notes += [entry.state] * (entry.state != "complete")
+        notes = _notes(entry)
         return [
             entry.number,
-            entry.id + "*" * entry.pareto,
+            f"{entry.id}*" if entry.pareto else entry.id,
             None if entry.reward is None else f"{entry.reward:.4f}",
             None if entry.accuracy is None else f"{entry.accuracy:.1%}",
             with_margin(entry.step_ms, entry.intervals.get("step_ms"), 1),
@@ -99,6 +104,17 @@ def _leaderboard(entries: Sequence[Entry]) -> str:
         ]
 
     return table(("#", "id", "reward", "accuracy", "step ms", "params", *costs, "stages"), map(row, entries), (1, -1))
+
+
+def _notes(entry: Entry) -> list[str]:
+    notes = []
+    if entry.baseline:
+        notes.append("baseline")
+    if not entry.within_limits:
+        notes.append("over a limit")
+    if entry.state != "complete":
+        notes.append(entry.state)
+    return notes
 
 
 def _custom_cost(entry: Entry, name: str) -> str | None:
@@ -117,7 +133,6 @@ def _next_steps(result: SearchResult) -> str | None:
         names = [Path(f"{result.folder}:{entry.id}") for entry in result.finalists]
         sizes = ("--batch-size", plan.target.batch_size, "--precision", plan.timed_on.precision)
         commands.append(f"{command('bench', *names, *sizes)}   # on the target, to confirm the predicted times")
-    report = f" The report is {result.folder / 'report.html'}." * own
-    return f"{'Winner' if record.finished else 'Best so far'}: {result.best.id}.{report} Next:\n  " + "\n  ".join(
-        commands
-    )
+    title = "Winner" if record.finished else "Best so far"
+    report = f" The report is {result.folder / 'report.html'}." if own else ""
+    return "\n  ".join([f"{title}: {result.best.id}.{report} Next:", *commands])

@@ -35,15 +35,16 @@ def execute(values: flags.Values) -> Output | None:
         return None
     record, folder = trained.record, trained.folder
     test = "" if record.test_accuracy is None else f", {record.test_text} test"
-    never = record.test.ignored[:5] if record.test else []
+    balanced = "balanced " if record.recipe.balanced else ""
     lines = [
-        f"{folder}: {record.validation_text} validation{test} {'balanced ' * record.recipe.balanced}"
-        f"{TASKS[record.data.task].metric}, after {duration(record.seconds)} on {record.conditions}.",
+        f"{folder}: {record.validation_text} validation{test} {balanced}{TASKS[record.data.task].metric}, "
+        f"after {duration(record.seconds)} on {record.conditions}.",
         *_what_pruning_did(record),
-        *[f"It is not fit for use on {', '.join(never)}, which it never predicts."] * bool(never),
-        "Next:",
-        *(f"  {line}" for line in for_model(folder, record.data)),
     ]
+    if record.test and record.test.ignored:
+        lines.append(f"It is not fit for use on {', '.join(record.test.ignored[:5])}, which it never predicts.")
+    lines.append("Next:")
+    lines += [f"  {line}" for line in for_model(folder, record.data)]
     return Output(trained.as_json(), "\n".join(lines))
 
 

@@ -47,7 +47,8 @@ class _Dumper(yaml.SafeDumper):
 
 def write_config(folder: Path, command: str, values: Mapping[str, Any], plugins: bool = False) -> None:
     heading = f"# To repeat this run: nas {command} --config {FILE_NAME} --out NEW_FOLDER\n"
-    heading += "# It uses blocks or costs of your own, so pass --plugin FILE too.\n" * plugins
+    if plugins:
+        heading += "# It uses blocks or costs of your own, so pass --plugin FILE too.\n"
     plain = {
         name: os.fspath(v) if isinstance(v, os.PathLike) else v for name, v in values.items() if v not in (None, {})
     }

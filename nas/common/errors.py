@@ -39,7 +39,8 @@ def explaining(kinds: type[Exception] | tuple[type[Exception], ...], cause: str,
     try:
         yield
     except kinds as error:
-        raise UserError(f"{cause}: {str(error)[:300]}" + f". {advice}" * bool(advice)) from None
+        problem = f"{cause}: {str(error)[:300]}"
+        raise UserError(f"{problem}. {advice}" if advice else problem) from None
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

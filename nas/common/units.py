@@ -95,7 +95,9 @@ def _spelling(value: object) -> str:
 
 
 def listed(value: object) -> list[Any]:
-    return value.split(",") if isinstance(value, str) else list(value) if isinstance(value, Iterable) else [value]
+    if isinstance(value, str):
+        return value.split(",")
+    return list(value) if isinstance(value, Iterable) else [value]
 
 
 def numbers(value: object) -> list[float]:

@@ -50,7 +50,9 @@ def build_model(num_classes: int = {classes}, weights=None) -> Model:
 
 def python_source(source: Source) -> str:
     """User-supplied strings go through repr(), so they cannot inject code."""
-    spec, strengths, (mean, std) = source.spec, source.spec.regularisation, source.model.normalisation
+    spec = source.spec
+    strengths = spec.regularisation
+    mean, std = source.model.normalisation
     constants = f"FIT = {source.fit!r}  # how a picture is brought to that size\n"
     constants += f"RESIZE_FILTER = {RESIZE_FILTER!r}  # as Pillow does it, which antialiases\n"
     constants += f"VALUE_RANGE = {spec.input.value_range}\n"
@@ -60,10 +62,12 @@ def python_source(source: Source) -> str:
         constants += f"DONOR = {(source.inheritance.donor, source.inheritance.licence)!r}  # and its licence\n"
     if isinstance(spec, Architecture):
         code, table = _code_and_table(spec)
-        constants, base = constants + table, "Network"
+        constants += table
+        base = "Network"
         arguments = f"ENDS, STAGES, build_block, num_classes, {strengths.dropout}, {strengths.stochastic_depth}"
     elif isinstance(spec, ResNet):
-        code, base = standalone_source([resnet.ResNet]), "ResNet"
+        code = standalone_source([resnet.ResNet])
+        base = "ResNet"
         arguments = (
             f"{spec.depth}, {spec.variant!r}, num_classes, {strengths.dropout}, in_channels={spec.input.channels}"
         )
@@ -80,7 +84,7 @@ def python_source(source: Source) -> str:
             constants=constants,
             base=base,
             mean=mean,
-            offset=f" + x.new_tensor({source.output_offset}, dtype=float)" * bool(source.output_offset),
+            offset=f" + x.new_tensor({source.output_offset}, dtype=float)" if source.output_offset else "",
             std=std,
             classes=source.classes,
             arguments=arguments,

@@ -84,7 +84,7 @@ def held_out(models: Sequence[Predictor], data: DataSource, options: DataOptions
     if has_test and by_picture:
         log.warning("%d test pictures are left out, since the model has seen them", by_picture)
     if related := len(indices) - len(unseen) - by_picture:
-        groups = f", or others of their {images.catalog.group_column}" * bool(images.catalog.groups)
+        groups = f", or others of their {images.catalog.group_column}" if images.catalog.groups else ""
         log.warning(
             "%s left out, since the model has seen near-copies%s",
             counted(related, "picture is", "pictures are"),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from nas.common.errors import require
 from nas.data.augmentation.augment import as_float, resize
@@ -42,34 +42,49 @@ def start_from_probe(
 
     If that needed a probe, it gives the features, and each picture's outputs as if it had been left out.
     """
-    layer, features, left_out = classifier_of(model.network), None, None
-    if layer is None or layer[1].out_features != len(classes):  # its last layer is not a linear one
+    found = classifier_of(model.network)
+    if found is None or found[1].out_features != len(classes):  # its last layer is not a linear one
         return None, None
-    places = {name: place for place, name in enumerate(known[1] if known else ())}
-    if not all(name in places for name in classes):
+    layer = found[1]
+    known_rows = {name: row for row, name in enumerate(known[1] if known else ())}
+    features, left_out = None, None
+    if not all(name in known_rows for name in classes):
         if known_features:
             features = known_features.features(model, pictures.examples, runtime)
         else:
             features = features_of(model, pictures, runtime, pictures.examples.shape.size)
-        is_applied_to_each_position = features.shape != (len(pictures), layer[1].in_features)
+        is_applied_to_each_position = features.shape != (len(pictures), layer.in_features)
         if is_applied_to_each_position:
             return None, None
         left_out = fit_probe(model, features, pictures.labels, pictures.examples.task, balanced)
-    if known and (kept := [row for row, name in enumerate(classes) if name in places]):
-        own, theirs = layer[1], classifier(known[0])
-        rows = [places[classes[row]] for row in kept]
-        weight = theirs.weight[rows].to(own.weight)
-        bias = weight.new_zeros(len(rows)) if theirs.bias is None else theirs.bias[rows].to(own.weight)
-        bias = bias if known[0].output_offset is None else bias + known[0].output_offset[rows].to(bias.device)
+    kept = [row for row, name in enumerate(classes) if name in known_rows]
+    if known and kept:
+        their_rows = [known_rows[classes[row]] for row in kept]
+        weight, bias = _rows_of(known[0], their_rows, layer)
         if model.output_factor is not None and model.output_offset is not None:  # theirs give the targets' own units
             weight = weight / model.output_factor[kept, None]
             bias = (bias - model.output_offset[kept]) / model.output_factor[kept]
-        for tensor, values in ((own.weight, weight), (own.bias, bias)):
-            if tensor is not None:
-                if features is not None and pictures.labels.ndim == 1:  # only the differences between logits count
-                    tensor += (values - tensor[kept]).mean(0)
-                tensor[kept] = values.to(tensor)
+        has_probed_classes = features is not None and pictures.labels.ndim == 1
+        _set_rows(layer.weight, kept, weight, shift_others=has_probed_classes)
+        if layer.bias is not None:
+            _set_rows(layer.bias, kept, bias, shift_others=has_probed_classes)
     return features, left_out
+
+
+def _rows_of(model: Classifier, rows: list[int], like: nn.Linear) -> tuple[Tensor, Tensor]:
+    """The weights and biases of these outputs, on the device of `like`. The biases include the model's own offset."""
+    layer = classifier(model)
+    weight = layer.weight[rows].to(like.weight)
+    bias = weight.new_zeros(len(rows)) if layer.bias is None else layer.bias[rows].to(like.weight)
+    if model.output_offset is not None:
+        bias = bias + model.output_offset[rows].to(bias.device)
+    return weight, bias
+
+
+def _set_rows(tensor: Tensor, rows: list[int], values: Tensor, shift_others: bool) -> None:
+    if shift_others:  # only the differences between logits count, so the probe's rows move as far as these do
+        tensor += (values - tensor[rows]).mean(0)
+    tensor[rows] = values.to(tensor)
 
 
 def refuse_dropped_classes(before: list[str], now: list[str]) -> None:

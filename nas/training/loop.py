@@ -22,7 +22,7 @@ from nas.runs.recipe import Recipe
 from nas.training.checkpoint import PRUNING, restore_checkpoint, save_checkpoint
 from nas.training.distributed.ranks import SINGLE_PROCESS, Ranks
 from nas.training.progressive import augmentation_in, plan_phases
-from nas.training.scoring import DivergedError, Scoring
+from nas.training.scoring import DivergedError, Scores, Scoring
 from nas.training.step.batch_norm import set_batch_norm_statistics
 from nas.training.step.distillation import CachedTeacher, Teacher
 from nas.training.step.ema import WeightAverage
@@ -181,7 +181,9 @@ class Trainer:
                 self._settle_shapes()
 
     def _epoch(self, index: int, phase: Phase) -> Epoch:
-        recipe, started, seed = self._recipe, time.perf_counter(), derive_seed(self._seed, index)
+        started = time.perf_counter()
+        recipe = self._recipe
+        seed = derive_seed(self._seed, index)
         ranks = self._ranks  # all draw the same batches, and each reads and augments its own share
         batches = self._train.shuffled(
             self._update_size,
@@ -210,20 +212,10 @@ class Trainer:
                 progress.update()
         if not math.isfinite(loss := fmean(ranks.gather(self._step.take_mean_loss()))):
             raise DivergedError(f"the loss was {loss} in epoch {index + 1}")
-        is_last = index == recipe.epochs - 1
-        if is_last and self.pruning and self._is_pruning:  # time ran short
-            self.pruning.finish()
-            self._settle_shapes()
-        if is_last and (recipe.precise_bn or self.pruning):
-            steps = min(_PRECISE_BN_BATCHES, self._steps_per_epoch)
-            plain = self._train.shuffled(self._pass_size, steps, seed, recipe.balanced)
-            set_batch_norm_statistics(self.result, (pictures for pictures, _ in plain), self._runtime)
+        if index == recipe.epochs - 1:
+            self._finish(seed)
         ranks.broadcast_buffers(self.result)
-        trained = time.perf_counter()
-        if self._scoring is None or self._is_pruning:
-            self._scoring = Scoring(self.result, self.runtime, None if phase is self.phases[-1] else phase.size)
-        scores = self._scoring.queue(self._validation, self._pass_size).read(ranks)
-        self._scoring_seconds = time.perf_counter() - trained
+        scores = self._validate(phase)
         return Epoch(
             epoch=index + 1,
             size=phase.size,
@@ -232,3 +224,21 @@ class Trainer:
             validation_accuracy=scores.accuracy(recipe.balanced),
             seconds=time.perf_counter() - started,
         )
+
+    def _finish(self, seed: int) -> None:
+        """After the last step: complete any pruning, and measure batch norm's statistics on unaugmented pictures."""
+        if self.pruning and self._is_pruning:  # time ran short
+            self.pruning.finish()
+            self._settle_shapes()
+        if self._recipe.precise_bn or self.pruning:
+            steps = min(_PRECISE_BN_BATCHES, self._steps_per_epoch)
+            plain = self._train.shuffled(self._pass_size, steps, seed, self._recipe.balanced)
+            set_batch_norm_statistics(self.result, (pictures for pictures, _ in plain), self._runtime)
+
+    def _validate(self, phase: Phase) -> Scores:
+        started = time.perf_counter()
+        if self._scoring is None or self._is_pruning:
+            self._scoring = Scoring(self.result, self.runtime, None if phase is self.phases[-1] else phase.size)
+        scores = self._scoring.queue(self._validation, self._pass_size).read(self._ranks)
+        self._scoring_seconds = time.perf_counter() - started
+        return scores

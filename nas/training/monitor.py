@@ -17,7 +17,8 @@ class Monitor:
 
     def __enter__(self) -> "Monitor":
         record, recipe = self._record, self._record.recipe
-        log.info("Device: %s%s", record.conditions, f"; {record.processes} processes" * (record.processes > 1))
+        processes = f"; {record.processes} processes" if record.processes > 1 else ""
+        log.info("Device: %s%s", record.conditions, processes)
         log.info(
             "Training %s (%s parameters) for %s: %s, %d pictures an update, peak rate %.3g, %s",
             record.spec.name,

@@ -58,6 +58,7 @@ def resolve_recipe(
     is_small = isinstance(spec, Architecture) and count(spec, 1).params <= _SMALL_NETWORK
 
     def with_auto(epochs: int, plain_epochs: int, update: int, optimizer: str, linear: bool, end_size: int) -> Recipe:
+        """`update` is the number of pictures in one update, and `linear` is the key linear_scaling."""
         # Regularisers only slow a short run down: they reach the network's own strengths at 10 × plain_epochs.
         strength = min(1.0, max(0.0, math.log10(epochs / plain_epochs)))
         is_photo = spec.resolution >= 96
@@ -69,7 +70,7 @@ def resolve_recipe(
             "balanced": False,  # unless the data has given others
             "epochs": epochs,
             "optimizer": optimizer,
-            "batch_size": 128 if on_gpu and pictures > 20_000 else 64 if pictures > 1000 else 16,
+            "batch_size": _default_batch_size(pictures, on_gpu),
             "learning_rate": peak * 256 / update if linear else peak,
             "warmup_epochs": min(5.0, epochs / 10),
             # Balanced sampling repeats the rare pictures so often that even a short run would memorise them.
@@ -87,11 +88,10 @@ def resolve_recipe(
     # Resolve twice: first to validate the given values, then to derive the `auto` ones from them.
     # Muon has been measured only on a CPU. It needs a higher rate, so one given alone is taken to be AdamW's.
     optimizer = "muon" if is_small and not on_gpu and "learning_rate" not in given else "adamw"
-    first = with_auto(default_epochs(pictures), 10, 64, optimizer, True, spec.resolution)
-    batch_size = min(first.batch_size, max(2, pictures // processes))
-    accumulate = max(1, min(first.accumulate, pictures // (processes * batch_size * _MIN_UPDATES_PER_EPOCH)))
-    if (batch_size, accumulate) != (first.batch_size, first.accumulate):
-        log.warning("with %d training pictures, an update is cut to %d × %d of them", pictures, accumulate, batch_size)
+    first = with_auto(
+        default_epochs(pictures), plain_epochs=10, update=64, optimizer=optimizer, linear=True, end_size=spec.resolution
+    )
+    batch_size, accumulate = _update_cut_to_data(first, pictures, processes)
     update = batch_size * accumulate * processes
     given["epochs"] = max(first.epochs, math.ceil(first.min_steps / max(1, round(pictures / update))))
     recipe = with_auto(
@@ -107,6 +107,21 @@ def resolve_recipe(
     return replace(
         recipe, batch_size=batch_size, accumulate=accumulate, warmup_epochs=min(recipe.warmup_epochs, recipe.epochs / 4)
     )
+
+
+def _default_batch_size(pictures: int, on_gpu: bool) -> int:
+    if on_gpu and pictures > 20_000:
+        return 128
+    return 64 if pictures > 1000 else 16
+
+
+def _update_cut_to_data(recipe: Recipe, pictures: int, processes: int) -> tuple[int, int]:
+    """The recipe's `batch_size` and `accumulate`, lowered if there are too few pictures for them."""
+    batch_size = min(recipe.batch_size, max(2, pictures // processes))
+    accumulate = max(1, min(recipe.accumulate, pictures // (processes * batch_size * _MIN_UPDATES_PER_EPOCH)))
+    if (batch_size, accumulate) != (recipe.batch_size, recipe.accumulate):
+        log.warning("with %d training pictures, an update is cut to %d × %d of them", pictures, accumulate, batch_size)
+    return batch_size, accumulate
 
 
 def _paper_sizes(resolution: int) -> dict[str, int]:

@@ -5,6 +5,7 @@ layer keeps. If the layer is wider than that, its other channels are new, and th
 """
 
 import copy
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -44,26 +45,7 @@ def inherit(
     stem = with_input_channels(theirs.stem.conv.weight, channels)
     copier.conv_bn(own.stem, theirs.stem, selection, torch.arange(channels), stem)
     matches = match_stages(architecture, donor.architecture)
-    previous_match: int | None = -1  # the stem comes before stage 0
-    for layout, blocks, match in zip(architecture.blocks_by_stage(), own.stages, matches, strict=True):
-        sources = [] if match is None else list(theirs.stages[match])
-        if match is not None:
-            first = donor.architecture.blocks_by_stage()[match][0]
-            if previous_match != match - 1:  # its input is not the one that the donor's stage had
-                selection = torch.arange(min(first.in_channels, layout[0].in_channels))
-            copier.has_cut |= previous_match != match - 1 or len(blocks) < len(sources)
-            # All the blocks that add to one residual path keep the same channels of it.
-            importance = sum(_convs(source)[-1].bn.weight.abs() for source in sources)
-            continues_path = first.may_add_input and layout[0].may_add_input
-            outputs = selection if continues_path else _strongest(importance, layout[0].channels)
-            for block, source in zip(blocks, sources, strict=False):
-                # The last block of a shortened stage stands in for those that were dropped, too.
-                copier.block(block, source, selection, outputs, sources[-1] if block is blocks[-1] else source)
-                selection = outputs
-        previous_match = match
-        for block in blocks[len(sources) :]:
-            if isinstance(block, ResidualBlock):
-                block.zero_gamma()  # an added block starts as the identity
+    selection = _copy_stages(copier, own, architecture, donor, matches, selection)
     head = None
     if architecture.head and donor.architecture.head and matches[-1] == len(theirs.stages) - 1:
         head = _strongest(_spread(theirs.head), architecture.head)
@@ -82,6 +64,36 @@ def inherit(
         finally:
             theirs.cpu()
     return model, copier.copied / sum(weight.numel() for weight in own.parameters())
+
+
+def _copy_stages(
+    copier: "_Copier", own: Any, architecture: Architecture, donor: Donor, matches: Sequence[int | None], stem: Tensor
+) -> Tensor:
+    """`matches` has the donor's stage for each of ours. From the stem's selection, it gives the last stage's."""
+    theirs: Any = donor.model.network
+    selection = stem
+    previous_match: int | None = -1  # the stem comes before stage 0
+    for layout, blocks, match in zip(architecture.blocks_by_stage(), own.stages, matches, strict=True):
+        sources = [] if match is None else list(theirs.stages[match])
+        if match is not None:
+            first = donor.architecture.blocks_by_stage()[match][0]
+            has_other_input = previous_match != match - 1  # than the donor's stage had
+            if has_other_input:
+                selection = torch.arange(min(first.in_channels, layout[0].in_channels))
+            copier.has_cut |= has_other_input or len(blocks) < len(sources)
+            # All the blocks that add to one residual path keep the same channels of it.
+            importance = sum(_convs(source)[-1].bn.weight.abs() for source in sources)
+            continues_path = first.may_add_input and layout[0].may_add_input
+            outputs = selection if continues_path else _strongest(importance, layout[0].channels)
+            for block, source in zip(blocks, sources, strict=False):
+                # The last block of a shortened stage stands in for those that were dropped, too.
+                copier.block(block, source, selection, outputs, sources[-1] if block is blocks[-1] else source)
+                selection = outputs
+        previous_match = match
+        for block in blocks[len(sources) :]:
+            if isinstance(block, ResidualBlock):
+                block.zero_gamma()  # an added block starts as the identity
+    return selection
 
 
 def _strongest(importance: Any, count: int) -> Tensor:
@@ -117,6 +129,24 @@ def _typical_gates(se: Any, before: Any) -> Tensor:
     return se.gate(se.expand(se.act(se.reduce(_typical_outputs(before).mean(0)))))
 
 
+def _inner_importance(block: Any, outputs: Tensor) -> Tensor:
+    """How much each channel inside a block of several convolutions moves these of its outputs."""
+    layers = dict(block.branch.named_children())
+    *_, before, last = _convs(block)
+    weights = (last.conv.weight * _scale(last)[:, None, None, None])[outputs].transpose(0, 1).flatten(1)
+    gates = _typical_gates(layers["se"], before) if "se" in layers and "project" in layers else 1
+    return _spread(before) * gates * weights.norm(dim=1)
+
+
+def _layers_to_refit(mine: Any, theirs: Any, inputs: Tensor, inner: Tensor) -> dict[str, tuple[str, Tensor]]:
+    """Counterpart.inner for two blocks of the same layers. A depthwise one is refitted only if its kernel was cut."""
+    imitating = {name: (name, inner) for name in ("expand", "first") if name in mine}
+    for name, kept in (("start", inputs), ("depthwise", inner)):
+        if name in mine and mine[name].conv.kernel_size < theirs[name].conv.kernel_size:
+            imitating[name] = (name, kept)
+    return imitating
+
+
 class _Copier:
     def __init__(self, has_cut: bool) -> None:
         self.copied = 0  # parameters
@@ -128,23 +158,21 @@ class _Copier:
         if not isinstance(own, ResidualBlock):
             self.has_cut = True
             return
-        mine, theirs = (dict(block.branch.named_children()) for block in (own, source))
-        names, their_names = (set(layers) - {"se"} for layers in (mine, theirs))
+        mine: dict[str, Any] = dict(own.branch.named_children())
+        theirs: dict[str, Any] = dict(source.branch.named_children())
+        names, their_names = set(mine) - {"se"}, set(theirs) - {"se"}
         *earlier, last = _convs(source)
         inner = inputs  # the selection of the channels inside the block
         if names & {"expand", "first"} and earlier:
-            weights = (last.conv.weight * _scale(last)[:, None, None, None])[outputs].transpose(0, 1).flatten(1)
-            gates = _typical_gates(theirs["se"], earlier[-1]) if "se" in theirs and "project" in theirs else 1
-            inner = _strongest(_spread(earlier[-1]) * gates * weights.norm(dim=1), _convs(own)[-1].conv.in_channels)
+            inner = _strongest(_inner_importance(source, outputs), _convs(own)[-1].conv.in_channels)
         self.has_cut |= _layer_types(own) != _layer_types(source)
         if names == their_names:
             for name in names:
-                kept = outputs if theirs[name] is last else inputs if name == "start" else inner
-                self.conv_bn(mine[name], theirs[name], kept, inner if theirs[name] is last else inputs)
-            imitating = {name: (name, inner) for name in names & {"expand", "first"}}
-            for name, kept in (("start", inputs), ("depthwise", inner)):
-                if name in names and mine[name].conv.kernel_size < theirs[name].conv.kernel_size:
-                    imitating[name] = (name, kept)
+                if theirs[name] is last:
+                    self.conv_bn(mine[name], last, outputs, inner)
+                else:
+                    self.conv_bn(mine[name], theirs[name], inputs if name == "start" else inner, inputs)
+            imitating = _layers_to_refit(mine, theirs, inputs, inner)
         elif "depthwise" in their_names and names == their_names - {"depthwise"} and "start" not in names:
             self._fuse(mine, theirs, inputs, inner, outputs)
             imitating = dict.fromkeys(names & {"expand"}, ("depthwise", inner))
@@ -156,6 +184,9 @@ class _Copier:
             self._squeeze_excite(mine["se"], theirs["se"], inner)
         elif "se" in theirs and earlier and names & {"expand", "depthwise"}:  # constant gates stand in for the donor's
             mine["project"].conv.weight[:, : len(inner)] *= _typical_gates(theirs["se"], earlier[-1])[inner, None, None]
+        self._shortcut(own, source, inputs, outputs)
+
+    def _shortcut(self, own: Any, source: Any, inputs: Tensor, outputs: Tensor) -> None:
         if own.shortcut and source.shortcut:
             self.conv_bn(own.shortcut, source.shortcut, outputs, inputs)
         elif own.shortcut and source.has_skip:  # the donor's skip is the identity, so ours only selects channels
@@ -202,4 +233,5 @@ class _Copier:
         values = values[tuple(slice(size) for size in target.shape)]
         target[: len(values)] = 0
         target[tuple(slice(size) for size in values.shape)] = values
-        self.copied += values.numel() * isinstance(target, nn.Parameter)
+        if isinstance(target, nn.Parameter):
+            self.copied += values.numel()

@@ -42,15 +42,25 @@ def refit(
         inside, wanted, output = _run(waiting.pop(0), theirs)
         while any(each is counterpart.last for each in waiting):
             _, wanted, output = _run(waiting.pop(0), output)
-        is_intact = x.shape == theirs.shape and counterpart.block is counterpart.last and torch.equal(x, theirs)
-        if not (is_intact and (same := block(x)).shape == output.shape and torch.equal(same, output)):
+        is_intact = counterpart.block is counterpart.last and _are_equal(x, theirs)
+        own_output: Any = block(x) if is_intact else None
+        if not (is_intact and _are_equal(own_output, output)):
             targets = {name: inside[source][:, kept] for name, (source, kept) in counterpart.inner.items()}
             if _ends_in_activation(block) and not _ends_in_activation(counterpart.last):
                 wanted = F.batch_norm(wanted, None, None, training=True) + 1  # the range in which ours is linear
-            same = _fit_block(block, x, targets, wanted[:, counterpart.outputs])
-        x, theirs = same, output
+            own_output = _fit_block(block, x, targets, wanted[:, counterpart.outputs])
+        x, theirs = own_output, output
     if head is not None and not waiting:
         _fit_layer(own.head, x, donor.head[:2](theirs)[:, head])
+
+
+def _are_equal(first: Tensor, second: Tensor) -> bool:
+    return first.shape == second.shape and torch.equal(first, second)
+
+
+def _skip(block: Any, x: Tensor) -> Tensor:
+    """What a block with a skip connection adds to its branch."""
+    return block.shortcut(x) if block.shortcut else x
 
 
 def _ends_in_activation(block: Any) -> bool:
@@ -64,14 +74,15 @@ def _run(block: Any, x: Tensor) -> tuple[dict[str, Tensor], Tensor, Tensor]:
         y = inside[name] = layer.bn(layer.conv(y)) if hasattr(layer, "conv") else layer(y)
         y = layer.act(y) if hasattr(layer, "conv") and hasattr(layer, "act") else y
     if block.has_skip:
-        y = inside[name] = y + (block.shortcut(x) if block.shortcut else x)
+        y = inside[name] = y + _skip(block, x)
     return inside, inside[name], block.act(y) if block.act else y
 
 
 def _fit_block(block: Any, x: Tensor, targets: dict[str, Tensor], wanted: Tensor) -> Tensor:
     """Gives the refitted block's output."""
-    y, last = x, [layer for layer in block.branch if hasattr(layer, "conv")][-1]
-    skip: Any = (block.shortcut(x) if block.shortcut else x) if block.has_skip else None
+    last = [layer for layer in block.branch if hasattr(layer, "conv")][-1]
+    skip: Any = _skip(block, x) if block.has_skip else None
+    y = x
     for name, layer in block.branch.named_children():
         if name in targets:
             _fit_layer(layer, y, targets[name])
