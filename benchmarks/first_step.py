@@ -15,7 +15,7 @@ from nas import load_space
 from nas.common.files import to_plain
 from nas.data.augmentation.augment import Augmentation
 from nas.device.depthwise import GPU_KERNELS
-from nas.device.probe import probe
+from nas.device.kernel_trial import time_kernels
 from nas.device.runtime import DTYPES, choose_runtime
 from nas.models.build import build_model
 from nas.training.step.optimisation import Optimisation
@@ -27,9 +27,9 @@ parser.add_argument("--device", default="auto")
 arguments = parser.parse_args()
 
 chosen = choose_runtime(arguments.device, mode="eager")
-probed = probe(GPU_KERNELS, chosen.device, DTYPES[chosen.precision]) if chosen.on_gpu else {}
+kernel_times = time_kernels(GPU_KERNELS, chosen.device, DTYPES[chosen.precision]) if chosen.on_gpu else {}
 first_ms = {}
-for place, kernel in enumerate(dict.fromkeys(["cudnn", chosen.depthwise, *probed])):
+for place, kernel in enumerate(dict.fromkeys(["cudnn", chosen.depthwise, *kernel_times])):
     runtime, batch_size, times = replace(chosen, depthwise=kernel), 128 - 8 * place, []
     pictures = torch.zeros(batch_size, 64, 64, 3, dtype=torch.uint8, device=runtime.device).permute(0, 3, 1, 2)
     for network in load_space("small").sample(arguments.networks + 1):
@@ -44,7 +44,7 @@ result = {
     "ratio": first_ms["cudnn"] / first_ms[chosen.depthwise],
     "chosen_ms": first_ms[chosen.depthwise],
     "first_step_ms": first_ms,
-    "probe": {name: to_plain(times) for name, times in probed.items()},
+    "probe": {name: to_plain(times) for name, times in kernel_times.items()},
     "conditions": to_plain(chosen.conditions()),
 }
 lines = [f"{name}{' (chosen)' * (name == chosen.depthwise)}: {ms:.0f} ms" for name, ms in first_ms.items()]

@@ -55,7 +55,7 @@ def demo_at_64_px(path):
 
 
 def choose_kernel_once(arguments):
-    """So that no part pays for the probe. In a process of its own, since this one must leave the GPU alone."""
+    """So that no part pays for the trial. In a process of its own, since this one must leave the GPU alone."""
     script = "import sys, nas.device.runtime as r; print(r.choose_runtime(sys.argv[1]).depthwise)"
     words = [sys.executable, "-c", script, arguments.device]
     kernel = subprocess.run(

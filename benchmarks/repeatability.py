@@ -62,7 +62,7 @@ def as_a_fit():
     for network in networks:
         times["step_ms"].append(timer.step_ms(network))
         times["latency_ms"].append(timer.latency_ms(network))
-        for name, factor in timer.recalibrate().items():
+        for name, factor in timer.correct_times().items():
             times[name] = [factor * ms for ms in times[name]]
     return times
 

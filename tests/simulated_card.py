@@ -423,7 +423,7 @@ def simulated_card(gib):
         }
         stack.enter_context(patch.multiple(torch.Tensor, **seen_by_python))
         stack.enter_context(patch.multiple(F, conv2d=_with_autocast(F.conv2d), linear=_with_autocast(F.linear)))
-        stack.enter_context(patch.dict("os.environ", STEPNAS_DEPTHWISE="cudnn"))  # its probe compares values
+        stack.enter_context(patch.dict("os.environ", STEPNAS_DEPTHWISE="cudnn"))  # its trial compares values
         stack.enter_context(patch("nas.device.runtime.precision_problem", return_value=None))  # and so does this
         stack.enter_context(patch("nas.search.launch._in_process_devices", lambda _: ["cuda"]))
         stack.enter_context(torch.autograd.set_multithreading_enabled(False))

@@ -16,7 +16,7 @@ from simulated_graphs import simulate
 
 from nas import UserError
 from nas.data.augmentation.augment import Augmentation
-from nas.device import depthwise, memory, probe, selection
+from nas.device import depthwise, kernel_trial, memory, selection
 from nas.device.runtime import Runtime, choose_runtime
 from nas.executors.pool import local_devices
 from nas.models.build import build_model
@@ -37,7 +37,7 @@ def test_the_triton_kernels(needs, tmp_path, check, interpret):
     assert done.returncode == 0, done.stderr
 
 
-def test_the_probe_drops_kernels_that_are_wrong_or_broken_and_notices_a_stall(monkeypatch, capsys):
+def test_the_trial_drops_kernels_that_are_wrong_or_broken_and_notices_a_stall(monkeypatch, capsys):
     seen = set()
 
     def stalling(x, *rest):
@@ -48,22 +48,22 @@ def test_the_probe_drops_kernels_that_are_wrong_or_broken_and_notices_a_stall(mo
     def broken(*_):
         raise ImportError("no compiler")
 
-    monkeypatch.setattr(probe, "_TIMED_SHAPE", (2, 8, 8))
+    monkeypatch.setattr(kernel_trial, "_TIMED_SHAPE", (2, 8, 8))
     kernels = {"stalling": stalling, "wrong": lambda x, w, s: depthwise.default(x, w.flip(2), s), "broken": broken}
-    times = probe.probe({**kernels, "native": depthwise.native}, CPU, torch.float32)
-    assert list(times) == ["stalling", "native"] and times["stalling"].first_call_seconds > probe.STALL_SECONDS
+    times = kernel_trial.time_kernels({**kernels, "native": depthwise.native}, CPU, torch.float32)
+    assert list(times) == ["stalling", "native"] and times["stalling"].first_call_seconds > kernel_trial.STALL_SECONDS
     warnings = capsys.readouterr().err
     assert "wrong depthwise kernel is not used: its results differ" in warnings and "no compiler" in warnings
 
 
 def test_the_fastest_kernel_that_does_not_stall_is_chosen_once(monkeypatch, tmp_path):
     times = {"cudnn": (0.7, 1), "triton": (0.01, 2), "native": (0.0, 3)}
-    answers = [{name: probe.KernelTimes(*pair) for name, pair in times.items() if name != "triton"}]
-    assert probe.best_kernel({name: probe.KernelTimes(*pair) for name, pair in times.items()}) == "triton"
+    answers = [{name: kernel_trial.KernelTimes(*pair) for name, pair in times.items() if name != "triton"}]
+    assert kernel_trial.best_kernel({name: kernel_trial.KernelTimes(*pair) for name, pair in times.items()}) == "triton"
     monkeypatch.setenv("STEPNAS_CACHE", str(tmp_path / "new"))
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "H100")
-    monkeypatch.setattr(probe, "probe", lambda *_: answers.pop())
-    assert [probe.depthwise_kernel_for(CPU, torch.float32) for _ in range(2)] == ["native"] * 2
+    monkeypatch.setattr(kernel_trial, "time_kernels", lambda *_: answers.pop())
+    assert [kernel_trial.depthwise_kernel_for(CPU, torch.float32) for _ in range(2)] == ["native"] * 2
 
 
 @pytest.fixture
@@ -192,9 +192,9 @@ def test_a_kernel_that_was_chosen_on_a_busy_card_is_not_kept(monkeypatch, tmp_pa
     monkeypatch.setenv("STEPNAS_CACHE", str(tmp_path))
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "V100")
     monkeypatch.setattr(torch.backends.cudnn, "version", Mock(side_effect=RuntimeError("not compatible with SM < 7.5")))
-    monkeypatch.setattr(probe, "card_of", lambda _: Mock(disturbances=lambda: ["another process"]))
-    monkeypatch.setattr(probe, "probe", lambda *_: {"native": probe.KernelTimes(0, 1)})
-    assert probe.depthwise_kernel_for(CPU, torch.float32) == "native" and not list(tmp_path.glob("*.txt"))
+    monkeypatch.setattr(kernel_trial, "card_of", lambda _: Mock(disturbances=lambda: ["another process"]))
+    monkeypatch.setattr(kernel_trial, "time_kernels", lambda *_: {"native": kernel_trial.KernelTimes(0, 1)})
+    assert kernel_trial.depthwise_kernel_for(CPU, torch.float32) == "native" and not list(tmp_path.glob("*.txt"))
 
 
 def test_a_programs_own_fp32_precision_is_kept():

@@ -13,7 +13,7 @@ from nas.data.augmentation.augment import Augmentation
 from nas.data.dataset import load
 from nas.data.discovery import discover
 from nas.data.pictures.pixels import Shape
-from nas.device import probe
+from nas.device import kernel_trial
 from nas.device.depthwise import GPU_KERNELS
 from nas.device.runtime import DTYPES, choose_runtime
 from nas.models.build import build_model
@@ -106,7 +106,7 @@ def test_the_device_works_on_after_running_out_of_memory():
 def test_every_depthwise_kernel_agrees_with_the_cpu():
     runtime = choose_runtime("cuda")
     for name in ("native", "triton") if find_spec("triton") else ("native",):
-        assert probe._works(name, GPU_KERNELS[name], runtime.device, DTYPES[runtime.precision])
+        assert kernel_trial._works(name, GPU_KERNELS[name], runtime.device, DTYPES[runtime.precision])
 
 
 def test_networks_in_a_pack_train_as_they_do_alone(capsys):

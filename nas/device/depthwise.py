@@ -23,7 +23,7 @@ def default(x: Tensor, weight: Tensor, stride: int) -> Tensor:
 def onednn(x: Tensor, weight: Tensor, stride: int) -> Tensor:
     """Keeps the gradients on oneDNN's fast CPU kernels.
 
-    oneDNN falls back to reference code, 10 to 100 times slower, for the input gradient of a strided bf16 depthwise
+    oneDNN falls back to generic code, 10 to 100 times slower, for the input gradient of a strided bf16 depthwise
     convolution, and for the weight gradient when the kernel is wider than 3 or larger than the feature map.
     Both gradients can be written with the cases that it does accelerate.
     """

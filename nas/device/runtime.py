@@ -14,8 +14,8 @@ from nas.common.options import DeviceOptions
 from nas.common.progress import warn_once
 from nas.device import allocator, memory, nvml
 from nas.device.cpu import CpuKernels, cpu_kernels, cpu_name, has_fast_bf16, has_onednn
+from nas.device.kernel_trial import depthwise_kernel_for
 from nas.device.precision_check import precision_problem
-from nas.device.probe import depthwise_kernel_for
 from nas.device.selection import card_of, choose_device, cudnn_version, may_become_mps, without_mps
 from nas.runs.conditions import Conditions
 

@@ -50,15 +50,15 @@ class Measurements:
                 ends = model.intervals.get(name)
                 self.measured[name].setdefault(network, Timed(value, *ends) if ends else value)
 
-    def recalibrate(self) -> dict[str, float]:
-        """As NetworkTimer.recalibrate(), for everything that has been measured."""
-        factors = self.timer.recalibrate()
+    def correct_times(self) -> dict[str, float]:
+        """As NetworkTimer.correct_times(), for everything that has been measured."""
+        factors = self.timer.correct_times()
         for name, factor in factors.items():
             self.measured[name] = {network: scaled(ms, factor) for network, ms in self.measured[name].items()}
         return factors
 
     def with_latest_times(self, model: FittedModel, network: ModelSpec, factors: dict[str, float]) -> FittedModel:
-        """On the scale that recalibrate() gave. A step time that was predicted gives way to a measured one."""
+        """On the scale that correct_times() gave. A step time that was predicted gives way to a measured one."""
         step, latency = factors.get(STEP, 1.0), factors.get(LATENCY, 1.0)
         intervals = {
             name: (factors.get(name, 1) * low, factors.get(name, 1) * high)

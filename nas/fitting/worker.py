@@ -44,7 +44,7 @@ class FitWorker:
 
     def timing(self, record: FitRecord) -> dict[str, Any]:
         measurements, networks = self._fit.measurements, self._fit.networks
-        timer, factors = measurements.timer, measurements.recalibrate()
+        timer, factors = measurements.timer, measurements.correct_times()
         models = [measurements.with_latest_times(model, networks[model.name], factors) for model in record.models]
         objective, own = record.objective, replace(record, models=models).own_model
         if own and record.speedup:

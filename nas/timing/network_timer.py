@@ -63,7 +63,7 @@ class NetworkTimer:
             return self._steps().step_ms(spec, self._workload, _STEP_SAMPLING)
         return math.inf
 
-    def recalibrate(self) -> dict[str, float]:
+    def correct_times(self) -> dict[str, float]:
         """If the reference was first timed in a slow spell, take its quickest time since.
 
         It gives the factors, by the time's name, that bring the earlier figures to the new scale.

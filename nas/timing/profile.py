@@ -1,4 +1,4 @@
-"""A hardware profile: a table of block times and a calibration, which predict step times on any other machine."""
+"""A hardware profile: a table of block times and a regression, which predict step times on any other machine."""
 
 import math
 from collections import defaultdict
@@ -75,7 +75,7 @@ class Profile(StoredProfile, Tabular):
     conditions: Conditions
     workload: Workload
     max_resolution: int  # above the workload's when the scaled family is covered
-    ends: list[tuple[int, int, int]]  # the stem channels, stem stride and head width that it was calibrated with
+    ends: list[tuple[int, int, int]]  # the stem channels, stem stride and head width that it was fitted with
     error: float  # mean relative error on the held-out networks
     error_p95: float
     spearman: float | None  # None when the space has too few networks to rank

@@ -59,7 +59,7 @@ def fit_probe(model: Classifier, features: Tensor, labels: Tensor, task: Task, b
     root = shares.sqrt()[:, None]
     x, y = (features - centre) / spread * root, (targets - shares @ targets) * root
     weight, left_out = _ridge(x, y, shares)
-    scale, bias = _calibrate(left_out / root, labels if has_classes else targets, shares, start, task)
+    scale, bias = _fit_scale_and_bias(left_out / root, labels if has_classes else targets, shares, start, task)
     layer.weight.copy_((weight / spread[:, None] * scale).T)
     if layer.bias is not None:
         layer.bias.copy_(bias - layer.weight @ centre)
@@ -84,7 +84,9 @@ def _ridge(x: Tensor, y: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
     return vectors @ weight, y - errors
 
 
-def _calibrate(outputs: Tensor, targets: Tensor, shares: Tensor, start: Tensor | float, task: Task) -> list[Tensor]:
+def _fit_scale_and_bias(
+    outputs: Tensor, targets: Tensor, shares: Tensor, start: Tensor | float, task: Task
+) -> list[Tensor]:
     """The scale and bias that minimise the task's loss. Classes compete, so they share one scale."""
     found = [outputs.new_ones(1 if targets.ndim == 1 else outputs.shape[1]), outputs.new_zeros(outputs.shape[1])]
     scale, bias = (each.requires_grad_() for each in found)

@@ -1,4 +1,4 @@
-"""Making a profile: time the blocks, calibrate on whole networks, and check on others."""
+"""Making a profile: time the blocks, fit a regression to whole networks, and check it on others."""
 
 import random
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ from nas.timing.timer import Sampling, time_interleaved
 from nas.training.step.training_step import prepare_model
 
 MAX_BLOCKS = 50_000
-CALIBRATION_NETWORKS = 20
+FITTED_NETWORKS = 20
 HELD_OUT_NETWORKS = 30
 _BLOCKS_AT_ONCE = 8
 _PULL_TO_ONE = [0.1 * term.endswith("_ms") for term in TERMS]  # the blocks' own times should need little correction
@@ -41,7 +41,7 @@ def make_profile(
     spaces = widened_spaces(space, max_resolution) if family else [space]
     blocks = sorted(set().union(*(blocks_of(each, deepened=family) for each in spaces)))
     require(len(blocks) <= MAX_BLOCKS, f"this space has {len(blocks):,} different blocks; the limit is {MAX_BLOCKS:,}")
-    networks = _sample(space, CALIBRATION_NETWORKS + held_out, family, max_resolution)
+    networks = _sample(space, FITTED_NETWORKS + held_out, family, max_resolution)
     require(len(networks) >= 4, "the space has fewer than 4 networks. Time them with `nas bench` instead")
     log.info("Timing %d blocks and %d networks on %s", len(blocks), len(networks), runtime.conditions())
     with unless_out_of_memory("the space does not fit in memory. Lower --batch-size or --resolution"):
@@ -53,7 +53,7 @@ def make_profile(
     table = BlockTable(timed)
     terms = np.array([table.terms(network, workload.classes) for network in measured])
     actual = np.array(list(measured.values()))
-    fitted = max(len(measured) - held_out, min(CALIBRATION_NETWORKS, len(measured) // 2))
+    fitted = max(len(measured) - held_out, min(FITTED_NETWORKS, len(measured) // 2))
     weights = fit_weights(terms[:fitted], actual[:fitted], prior=1, pull=_PULL_TO_ONE)
     predicted, truth = terms[fitted:] @ weights, actual[fitted:]
     errors = np.abs(predicted / truth - 1)

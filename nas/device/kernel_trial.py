@@ -41,7 +41,7 @@ def depthwise_kernel_for(device: torch.device, dtype: torch.dtype) -> str:
 
     def trial() -> str:
         log.info("Choosing a depthwise kernel for this GPU, which takes a few seconds once")
-        return best_kernel(probe(GPU_KERNELS, device, dtype))
+        return best_kernel(time_kernels(GPU_KERNELS, device, dtype))
 
     def still_works(name: str) -> bool:
         """A cached kernel is checked again, since Triton needs a C compiler that this machine may lack."""
@@ -64,7 +64,7 @@ def best_kernel(times: Mapping[str, KernelTimes]) -> str:
     )
 
 
-def probe(kernels: Mapping[str, Kernel], device: torch.device, dtype: torch.dtype) -> dict[str, KernelTimes]:
+def time_kernels(kernels: Mapping[str, Kernel], device: torch.device, dtype: torch.dtype) -> dict[str, KernelTimes]:
     """Kernels that fail, or that disagree with the CPU's result, are left out with a warning."""
     return {name: _time(run, device, dtype) for name, run in kernels.items() if _works(name, run, device, dtype)}
 
@@ -92,7 +92,7 @@ def _time(kernel: Kernel, device: torch.device, dtype: torch.dtype) -> KernelTim
 
     first_calls, steady, unseeded = [], 0.0, random.SystemRandom()
     for size, stride in _CASES:
-        # A random shape, since the driver may have kept on disk what an earlier probe compiled.
+        # A random shape, since the driver may have kept on disk what an earlier trial compiled.
         unseen = _example(unseeded.randrange(16, 48), 8 * unseeded.randrange(4, 32), 16, size, device, dtype)
         first_calls.append(seconds(unseen, stride) - seconds(unseen, stride))
         large = _example(*_TIMED_SHAPE, size, device, dtype)
