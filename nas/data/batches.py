@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from nas.common.heartbeat import heartbeat
-from nas.data.dataset import Examples
+from nas.data.examples import Examples
 from nas.device.memory import available_bytes
 
 Batch = tuple[Tensor, Tensor]  # N × C × H × W in channels_last order, as uint8 or at full depth, and N labels

@@ -1,18 +1,18 @@
 """A catalog decoded, given its targets, and split."""
 
 import hashlib
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 
 from nas.architecture.input import InputSpec, PixelFormat
-from nas.common.errors import UserError, allowed, require
+from nas.common.errors import UserError, require
 from nas.common.units import is_none
-from nas.data.catalog import SEPARATOR, SPLITS, TEST, TRAIN, VALIDATION, Catalog
+from nas.data.catalog import SPLITS, TEST, TRAIN, VALIDATION, Catalog
+from nas.data.examples import Examples
+from nas.data.labels.encoding import encode_labels
 from nas.data.labels.targets import parts
 from nas.data.options import DataOptions
 from nas.data.pictures.cache import Decoded, PictureChangedError, decode, refuse_skipped
@@ -24,50 +24,11 @@ from nas.data.relatives.signatures import is_recognised
 from nas.data.seen import NOTHING, Seen, group_digest, marks_of, united
 from nas.data.splits import inseparable_units, shuffled_by_content, stratified_subset, with_copies_together
 from nas.runs.data_record import SkippedFile, Statistics
-from nas.tasks import CLASSIFICATION, MULTILABEL, REGRESSION, TASKS
-from nas.tasks.regression import needs_float64
+from nas.tasks import CLASSIFICATION, REGRESSION, TASKS
 from nas.tasks.task import Task
 
 _IMBALANCED = 3.0  # largest class over smallest
-
-
-class Store(Protocol):
-    """An array of pictures, or anything that gives them as one does."""
-
-    def __getitem__(self, rows: np.ndarray, /) -> np.ndarray: ...
-
-
-@dataclass(frozen=True)
-class Examples:
-    """Labelled pictures of one shape, read on demand."""
-
-    store: Store
-    rows: np.ndarray
-    labels: np.ndarray  # class numbers, or a row of targets for each picture
-    shape: Shape
-    task: Task = TASKS[CLASSIFICATION]
-    units: np.ndarray | None = None  # as Dataset.units
-    digests: np.ndarray | None = None
-
-    @property
-    def input(self) -> InputSpec:
-        return self.shape.input
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def read(self, positions: np.ndarray) -> np.ndarray:
-        return np.asarray(self.store[self.rows[positions]])
-
-    def part(self, positions: slice | np.ndarray) -> "Examples":
-        units = None if self.units is None else self.units[positions]
-        digests = None if self.digests is None else self.digests[positions]
-        return replace(self, rows=self.rows[positions], labels=self.labels[positions], units=units, digests=digests)
-
-    def in_memory(self) -> "Examples":
-        """For a process that cannot see the cache."""
-        rows = np.arange(len(self))
-        return replace(self, store=self.read(rows), rows=rows)
+_TRAIN_NUMBER = SPLITS.index(TRAIN)
 
 
 @dataclass(frozen=True)
@@ -229,39 +190,40 @@ def load(
         raise UserError(f"no picture can be read. The first: {decoded.skipped[0].path}: {decoded.skipped[0].reason}")
     _refuse_lost_classes(catalog, decoded)
     given = np.array([SPLITS.index(split) for split in catalog.splits], np.int8)
-    if not classes and not (given[readable] == 0).any():
-        given[:] = 0
-    owner = "the model" if classes else "the training split"
-    if catalog.task == CLASSIFICATION:
-        names = list(classes) or _class_names(catalog.labels, readable & (given == 0))
-        targets = labels = _label_indices(catalog, range(len(readable)), catalog.labels, names, readable, owner)
-    elif catalog.task == MULTILABEL:
-        names, targets = _label_sets(catalog, list(classes), readable, readable & (given == 0), digests, owner)
-        labels = _rarest(targets)
-    else:
-        names = catalog.label_titles
-        targets = np.array([label.split(SEPARATOR) for label in catalog.labels], float)
-        targets = targets if needs_float64(targets.mean(axis=0), targets.std(axis=0)) else targets.astype(np.float32)
-        is_same = not classes or list(classes) == names or len(classes) == len(names) == 1
-        require(is_same, f"the model predicts {', '.join(classes)}. Name those in --label-column")
-        names, labels = list(classes) or names, np.zeros(len(targets), np.int64)
+    if not classes and not (given[readable] == _TRAIN_NUMBER).any():
+        given[:] = _TRAIN_NUMBER
+    names, labels, targets = encode_labels(catalog, classes, readable, readable & (given == _TRAIN_NUMBER), digests)
     order = shuffled_by_content(digests, labels, options.split_seed)
     order = order[readable[order]]
     splits = {split: order[given[order] == number] for number, split in enumerate(SPLITS)}
     copies, signatures = find_relatives(decoded, order, labels, not is_none(options.group or ""), options.cache)
     if not classes:
-        units, pool = inseparable_units(digests, catalog.groups), splits[TRAIN]
-        # What the user has marked for training is never held out, and nor are its relatives.
-        together = joined(units, copies)
-        is_kept = np.isin(together[pool], together[np.flatnonzero(catalog.marked_for_training or ())])
-        splits[TRAIN] = pool if is_kept.all() else pool[~is_kept]
-        splits = with_copies_together(splits, labels, units, copies, digests, options.validation)
-        splits[TRAIN] = pool[~np.isin(pool, np.r_[splits[VALIDATION], splits[TEST]])]
-        require(
-            len(splits[VALIDATION]) > 0 and len(splits[TRAIN]) > 1,
-            "there are too few different pictures or groups to hold any out. Give each class at least 3",
-        )
+        splits = _with_held_out(splits, catalog, labels, copies, digests, options.validation)
     return Dataset(catalog, options, decoded, names, labels, targets, splits, copies, signatures)
+
+
+def _with_held_out(
+    given: dict[str, np.ndarray],
+    catalog: Catalog,
+    labels: np.ndarray,
+    copies: np.ndarray,
+    digests: np.ndarray,
+    validation: float | None,
+) -> dict[str, np.ndarray]:
+    """The given splits, with whichever of validation and test is missing taken from the training pictures."""
+    pool = given[TRAIN]
+    units = inseparable_units(digests, catalog.groups)
+    # What the user has marked for training is never held out, and nor are its relatives.
+    together = joined(units, copies)
+    is_kept = np.isin(together[pool], together[np.flatnonzero(catalog.marked_for_training or ())])
+    candidates = pool if is_kept.all() else pool[~is_kept]
+    splits = with_copies_together(given | {TRAIN: candidates}, labels, units, copies, digests, validation)
+    splits[TRAIN] = pool[~np.isin(pool, np.r_[splits[VALIDATION], splits[TEST]])]
+    require(
+        len(splits[VALIDATION]) > 0 and len(splits[TRAIN]) > 1,
+        "there are too few different pictures or groups to hold any out. Give each class at least 3",
+    )
+    return splits
 
 
 def _decode_all(catalog: Catalog, options: DataOptions, shape: Shape | None, pixels: PixelFormat | None) -> Decoded:
@@ -290,48 +252,3 @@ def _refuse_lost_classes(catalog: Catalog, decoded: Decoded) -> None:
                 f"no picture of the class {label!r} can be read, such as {name}: {reasons[name]}. "
                 "Convert them, or remove the class"
             )
-
-
-def _label_sets(
-    catalog: Catalog, names: list[str], readable: np.ndarray, training: np.ndarray, digests: np.ndarray, owner: str
-) -> tuple[list[str], np.ndarray]:
-    pairs = [(index, label) for index, labels in enumerate(catalog.labels) for label in parts(labels)]
-    require(bool(pairs), "no picture has a label")
-    pictures, labels = np.array([index for index, _ in pairs]), [label for _, label in pairs]
-    names = names or _sorted({label for label, wanted in zip(labels, training[pictures], strict=True) if wanted})
-    # With a folder for each label, a picture that has several is there once for each.
-    copies = np.unique(digests, return_inverse=True)[1]
-    targets = np.zeros((copies.max() + 1, len(names)), np.float32)
-    targets[copies[pictures], _label_indices(catalog, pictures.tolist(), labels, names, readable[pictures], owner)] = 1
-    return names, targets[copies]
-
-
-def _rarest(targets: np.ndarray) -> np.ndarray:
-    """Each picture's rarest label, or one past the last if it has none. It stratifies the splits."""
-    counts = np.where(targets > 0, targets.sum(axis=0), np.inf)
-    return np.where(targets.any(axis=1), counts.argmin(axis=1), targets.shape[1])
-
-
-def _class_names(labels: list[str], training: np.ndarray) -> list[str]:
-    names = {label for label, wanted in zip(labels, training, strict=True) if wanted}
-    require(len(names) > 1, f"only one class was found ({min(names)}), and classification needs at least two")
-    return _sorted(names)
-
-
-def _sorted(names: set[str]) -> list[str]:
-    return sorted(names, key=lambda name: (0, int(name), name) if name.isdecimal() else (1, 0, name))
-
-
-def _label_indices(
-    catalog: Catalog, pictures: Sequence[int], texts: list[str], names: list[str], readable: np.ndarray, owner: str
-) -> np.ndarray:
-    spellings = Counter(name.casefold() for name in names)
-    index = {name.casefold(): number for number, name in enumerate(names) if spellings[name.casefold()] == 1}
-    index |= {name: number for number, name in enumerate(names)}
-    labels = np.array([index.get(label, index.get(label.casefold(), -1)) for label in texts], np.int64)
-    for position in np.flatnonzero((labels < 0) & readable)[:1]:
-        label, picture = texts[position], catalog.pictures.name(pictures[position])
-        raise UserError(
-            f"the class {label!r} (of {picture}) is not in {owner}. Rename or remove it; " + allowed(label, names)[:400]
-        )
-    return labels.clip(0)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from nas.data.dataset import Examples
+from nas.data.examples import Examples
 from nas.data.pictures.pixels import RESIZE_FILTER, Shape
 
 

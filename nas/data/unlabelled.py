@@ -10,7 +10,8 @@ from nas.common.files import PathLike
 from nas.common.progress import inform_once
 from nas.common.units import is_none
 from nas.data.catalog import TEST, VALIDATION, PictureFiles, Selection
-from nas.data.dataset import Dataset, Examples
+from nas.data.dataset import Dataset
+from nas.data.examples import Examples
 from nas.data.pictures.cache import Decoded, decode
 from nas.data.pictures.pixels import Shape
 from nas.data.relatives.finding import find_relatives

@@ -4,7 +4,7 @@ import numpy as np
 
 from nas.common.files import replacing
 from nas.data.catalog import TEST, TRAIN, VALIDATION
-from nas.data.dataset import Examples
+from nas.data.examples import Examples
 from nas.export.formats import remember_seen
 from nas.export.int8 import most_pictures
 from nas.export.litert.writer import integer_file

@@ -9,7 +9,7 @@ from torch import Tensor
 from nas.common.errors import require
 from nas.data.augmentation.augment import as_float, resize
 from nas.data.batches import Batches
-from nas.data.dataset import Examples
+from nas.data.examples import Examples
 from nas.device.runtime import Runtime
 from nas.models.build import Classifier
 from nas.models.user_module import classifier_of

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from nas.common.errors import UserError
 from nas.data.batches import Batches
-from nas.data.dataset import Examples
+from nas.data.examples import Examples
 from nas.device.runtime import Runtime
 from nas.models.build import Classifier
 from nas.training.checkpoint import load_tensors, save_tensors

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from nas.data.catalog import TRAIN
-from nas.data.dataset import Dataset, Examples
+from nas.data.dataset import Dataset
+from nas.data.examples import Examples
 from nas.data.pictures.pixels import Shape
 from nas.data.unlabelled import read_unlabelled
 

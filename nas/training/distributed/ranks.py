@@ -13,7 +13,7 @@ from torch import distributed
 
 from nas.common.errors import require
 from nas.common.progress import log
-from nas.data.dataset import Examples
+from nas.data.examples import Examples
 from nas.device.selection import choose_device, without_mps
 from nas.training.distributed.torchrun import under_torchrun
 

@@ -10,7 +10,8 @@ from nas.architecture.value import Architecture
 from nas.data.augmentation.augment import Augmentation
 from nas.data.batches import Batches
 from nas.data.catalog import TEST, TRAIN, VALIDATION
-from nas.data.dataset import Dataset, Examples
+from nas.data.dataset import Dataset
+from nas.data.examples import Examples
 from nas.data.pictures.pixels import Shape
 from nas.device.runtime import Runtime
 from nas.device.streams import Stream
