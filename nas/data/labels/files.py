@@ -35,6 +35,14 @@ class _Row(NamedTuple):
     where: str
 
 
+class _Columns(NamedTuple):
+    """The places of a table's columns that hold something other than labels."""
+
+    file: int
+    split: int | None
+    group: int | None
+
+
 @dataclass
 class LabelsFiles:
     """What a dataset's labels files say."""
@@ -54,25 +62,12 @@ class LabelsFiles:
 
 def read_labels_files(listing: Listing, options: DataOptions, named: Path | None = None) -> LabelsFiles:
     """From the `named` file, or else from every table in the listing that names pictures."""
-    index, found = PictureIndex(listing.pictures), LabelsFiles()
+    index = PictureIndex(listing.pictures)
     paths = [named] if named else [listing.root / name for name in listing.tables if "submission" not in name.lower()]
-    rows: list[_Row] = []
-    unclear: list[UserError] = []
-    for path, table in _tables(paths, index, options, bool(named), found):
-        # A table of sites or patients beside the labels, such as train_features.csv beside train_labels.csv.
-        has_only_groups = columns.may_only_give_groups(table, options) and _is_labelled_by(rows, table, index)
-        try:
-            rows += _rows(table, listing.root, index, options, found, has_only_groups)
-        except UserError as error:
-            is_meant = bool(named) or path.suffix.lower() in _ALWAYS_MEANT
-            has_no_labels = isinstance(error, Doubt) and columns.IGNORING_THE_FILE.keys() <= error.flags.keys()
-            if is_meant and not has_no_labels:  # another file may have them
-                raise
-            if is_meant:
-                unclear.append(error)
-            found.doubts.append(Doubt(f"{path.name} is not used: {error}"))
-    if unclear and not any(row.label for row in rows):
-        raise unclear[0]
+    opened, doubts = _open_tables(paths, index, options, is_named=bool(named))
+    collector = _Collector(listing.root, index, options, LabelsFiles(doubts=doubts))
+    collector.add_tables(opened, is_named=bool(named))
+    found, rows = collector.found, collector.rows
     if options.group and not is_none(options.group) and found.header and not found.groups:
         raise UserError(f"--group: no labels file has a column {options.group}. {allowed(options.group, found.header)}")
     if named and not found.splits and not any(row.split for row in rows):
@@ -82,29 +77,41 @@ def read_labels_files(listing: Listing, options: DataOptions, named: Path | None
         found.doubts.append(Doubt(cause, {"--group none": "if they need not"}))
     found.doubts = list({str(doubt): doubt for doubt in found.doubts}.values())
     if any(row.label for row in rows):
-        found.catalog = _catalog(listing, _following_folders(rows, listing, found), options, found)
+        if not found.splits:
+            rows, missing = _following_folders(rows, listing)
+            found.missing += missing
+        found.catalog = _catalog(listing, rows, options, found)
     return found
 
 
-def _tables(
-    paths: list[Path], index: PictureIndex, options: DataOptions, is_named: bool, found: LabelsFiles
-) -> list[tuple[Path, tables.Table]]:
-    """Those that name pictures. Any that may only give groups come last, when the labels are known."""
-    read = []
+def _open_tables(
+    paths: list[Path], index: PictureIndex, options: DataOptions, is_named: bool
+) -> tuple[list[tables.Table], list[Doubt]]:
+    """Those that name pictures, and doubts about the others.
+
+    Any that may only give groups come last, when the labels are known.
+    """
+    opened, doubts = [], []
     for path in paths:
-        is_meant = is_named or path.suffix.lower() in _ALWAYS_MEANT
+        is_meant = _is_meant(path, is_named)
         try:
             table = _read(path, index, is_meant)
         except UserError as error:
             if is_meant:
                 raise
-            found.doubts.append(Doubt(f"{path.name} is not used: {error}"))
+            doubts.append(Doubt(f"{path.name} is not used: {error}"))
             continue
-        if table and (is_named or table.header[:3] not in _OUR_HEADERS):
-            read.append((path, table))
-        elif not table and (path.suffix.lower() in (".csv", ".tsv", ".jsonl") or _is_about_splits(path)):
-            found.doubts.append(Doubt(f"{path.name} names no picture, and is not used"))
-    return sorted(read, key=lambda pair: columns.may_only_give_groups(pair[1], options))
+        if table is None:
+            if path.suffix.lower() in (".csv", ".tsv", ".jsonl") or _is_about_splits(path):
+                doubts.append(Doubt(f"{path.name} names no picture, and is not used"))
+        elif is_named or table.header[:3] not in _OUR_HEADERS:
+            opened.append(table)
+    return sorted(opened, key=lambda table: columns.may_only_give_groups(table, options)), doubts
+
+
+def _is_meant(path: Path, is_named: bool) -> bool:
+    """Whether it is surely a labels file, so that a fault in it is an error."""
+    return is_named or path.suffix.lower() in _ALWAYS_MEANT
 
 
 def _is_labelled_by(rows: Sequence[_Row], table: tables.Table, index: PictureIndex) -> bool:
@@ -120,12 +127,12 @@ def _is_about_splits(path: Path) -> bool:
 
 def _split_lists(listing: Listing, index: PictureIndex, named: Path) -> dict[str, str]:
     """Files such as test.txt still give the splits when the user has named the labels file."""
-    found = LabelsFiles()
+    collector = _Collector(listing.root, index, DataOptions())
     for path in (listing.root / name for name in listing.tables):
         with suppress(UserError):
             if path != named and _is_about_splits(path) and (table := _read(path, index, False)):
-                _rows(table, listing.root, index, DataOptions(), found)
-    return found.splits
+                collector.add_table(table)
+    return collector.found.splits
 
 
 def _read(path: Path, index: PictureIndex, is_meant: bool) -> tables.Table | None:
@@ -136,87 +143,170 @@ def _read(path: Path, index: PictureIndex, is_meant: bool) -> tables.Table | Non
     return table if any(map(index.candidates, cells)) else None
 
 
-def _rows(
-    table: tables.Table,
-    root: Path,
-    index: PictureIndex,
-    options: DataOptions,
-    found: LabelsFiles,
-    has_only_groups: bool = False,
-) -> list[_Row]:
-    """Its labelled rows. Whatever else it says is added to `found`."""
-    file, split = columns.file_column(table, index, options), columns.split_column(table, options)
-    relative = Path(os.path.relpath(table.path, root)).as_posix()
-    folder, own_split = posixpath.dirname(relative), split_of_file(relative)
-    splits = [
-        given or own_split
-        for given in (columns.read_splits(table, split) if split is not None else [None] * len(table.rows))
-    ]
-    group = columns.group_column(table, (file, split), options)
-    if group is not None:
-        title, earlier = table.header[group], found.group_column
+@dataclass
+class _Collector:
+    """Gathers what one table after another says."""
+
+    root: Path
+    index: PictureIndex
+    options: DataOptions
+    found: LabelsFiles = field(default_factory=LabelsFiles)
+    rows: list[_Row] = field(default_factory=list)  # of the tables that have labels
+
+    def add_tables(self, opened: list[tables.Table], is_named: bool) -> None:
+        unclear: list[UserError] = []
+        for table in opened:
+            # A table of sites or patients beside the labels, such as train_features.csv beside train_labels.csv.
+            may_only_give_groups = columns.may_only_give_groups(table, self.options)
+            has_only_groups = may_only_give_groups and _is_labelled_by(self.rows, table, self.index)
+            try:
+                self.add_table(table, has_only_groups)
+            except UserError as error:
+                if _is_meant(table.path, is_named):
+                    has_no_labels = isinstance(error, Doubt) and columns.IGNORING_THE_FILE.keys() <= error.flags.keys()
+                    if not has_no_labels:
+                        raise
+                    unclear.append(error)  # another file may have them
+                self.found.doubts.append(Doubt(f"{table.path.name} is not used: {error}"))
+        if unclear and not any(row.label for row in self.rows):
+            raise unclear[0]
+
+    def add_table(self, table: tables.Table, has_only_groups: bool = False) -> None:
+        file = columns.file_column(table, self.index, self.options)
+        split = columns.split_column(table, self.options)
+        relative = Path(os.path.relpath(table.path, self.root)).as_posix()
+        folder = posixpath.dirname(relative)
+        splits = _splits_of_rows(table, split, default=split_of_file(relative))
+        group = columns.group_column(table, (file, split), self.options)
+        if group is not None:
+            self._set_group_column(table, table.header[group])
+        self.found.header += table.header
+        taken = _Columns(file, split, group)
+        if has_only_groups or not columns.free_columns(table, taken):
+            lists_splits = split is not None or not has_only_groups
+            self._add_rows(table, taken, folder, splits, labels=None, lists_splits=lists_splits)
+            return
+        folders = [
+            _folder_name(self.index.find(cell, folder, given))
+            for cell, given in zip(table.column(file), splits, strict=True)
+        ]
+        labels = columns.read_labels(table, taken, folders, self.options)
+        self.found.titles = self.found.titles or labels.titles
+        self.found.task = self.found.task or labels.task
+        _refuse_unclear_columns(table, taken, labels.titles, self.options)
+        self._add_rows(table, taken, folder, splits, labels=labels.cells, lists_splits=False)
+
+    def _set_group_column(self, table: tables.Table, title: str) -> None:
+        earlier = self.found.group_column
         if earlier and letters(earlier) != letters(title):
             columns.refuse_unclear_group(table, [title, earlier])
-        found.group_column = options.group or title
-    is_list = has_only_groups or not columns.free_columns(table, (file, split, group))
-    found.header += table.header
-    labels = columns.Labels([""] * len(table.rows), [])
-    if not is_list:
-        pictures = (index.find(cell, folder, given) for cell, given in zip(table.column(file), splits, strict=True))
-        folders = [
-            clean_name(posixpath.basename(posixpath.dirname(paths[0]))) if len(paths) == 1 else "" for paths in pictures
-        ]
-        labels = columns.read_labels(table, (file, split, group), folders, options)
-        found.titles, found.task = found.titles or labels.titles, found.task or labels.task
-        used = [file, split, *(place for place, title in enumerate(table.header) if title in labels.titles)]
-        if split is None and labels.titles and not options.split_column:
-            columns.refuse_possible_split(table, used)
-        if group is None and not options.group:
-            columns.refuse_unclear_group(table, columns.possible_groups(table, used))
-    labelled_splits = {given for given, label in zip(splits, labels.cells, strict=True) if label}
-    leaves_some_unassigned = split is not None and any(map(columns.is_unassigned, set(table.column(split))))
-    rows = []
-    for row, line, label, given in zip(table.rows, table.lines, labels.cells, splits, strict=True):
-        paths, where = index.find(row[file], folder, given, label), f"{table.path}, line {line}"
-        require(
-            len(paths) < 2, f"{where}: {row[file]} could be {' or '.join(paths[:2])}. Write its folder and suffix too"
-        )
-        if paths and group is not None:
-            found.groups[paths[0]] = "" if is_missing(row[group]) else row[group].casefold()
-        if paths and leaves_some_unassigned and split is not None and split_named(row[split]) == TRAIN:
-            found.marked_for_training.add(paths[0])
-        if not paths:
-            if row[file] and label and given != UNLABELLED:
-                found.first_missing.setdefault(label, f"{row[file]} in {where}")
-            found.missing += [SkippedFile(row[file], f"named in {where}, but there is no such picture")] * bool(
-                row[file]
-            )
-        elif is_list and has_only_groups and split is None:
-            continue
-        elif is_list and (given or leaves_some_unassigned):
-            given = given or TRAIN
-            other = found.splits.setdefault(paths[0], given)
-            require(other == given, f"{where}: {paths[0]} is listed for both {other} and {given}")
-        elif not is_list:
-            # Among labels that are lists, an empty cell is a picture with none of them.
-            label = label or SEPARATOR * (options.task == MULTILABEL and given in labelled_splits)
-            rows.append(_Row(paths[0], label, given or split_of(paths[0]), where))
-    return rows
+        self.found.group_column = self.options.group or title
+
+    def _add_rows(
+        self,
+        table: tables.Table,
+        taken: _Columns,
+        folder: str,
+        splits: list[str | None],
+        labels: list[str] | None,
+        lists_splits: bool,
+    ) -> None:
+        """`folder` is the table's own. A table without `labels` gives groups and, if `lists_splits`, splits."""
+        file, split, group = taken
+        cells = labels or [""] * len(table.rows)
+        labelled_splits = {given for given, label in zip(splits, cells, strict=True) if label}
+        leaves_some_unassigned = split is not None and any(map(columns.is_unassigned, set(table.column(split))))
+        rows = []
+        for row, line, label, given in zip(table.rows, table.lines, cells, splits, strict=True):
+            where = f"{table.path}, line {line}"
+            path = self._find(row[file], folder, given, label, where)
+            if path is None:
+                self._add_missing(row[file], given, label, where)
+                continue
+            if group is not None:
+                self.found.groups[path] = "" if is_missing(row[group]) else row[group].casefold()
+            if leaves_some_unassigned and split is not None and split_named(row[split]) == TRAIN:
+                self.found.marked_for_training.add(path)
+            if labels is not None:
+                if not label and self.options.task == MULTILABEL and given in labelled_splits:
+                    label = SEPARATOR  # among labels that are lists, an empty cell is a picture with none of them
+                rows.append(_Row(path, label, given or split_of(path), where))
+            elif lists_splits and (given or leaves_some_unassigned):
+                self._add_to_split(path, given or TRAIN, where)
+        self.rows += rows  # only now, so that a table with a fault gives no labels
+
+    def _find(self, cell: str, folder: str, split: str | None, label: str, where: str) -> str | None:
+        """The picture that the cell names, if it is there."""
+        paths = self.index.find(cell, folder, split, label)
+        if len(paths) > 1:
+            raise UserError(f"{where}: {cell} could be {' or '.join(paths[:2])}. Write its folder and suffix too")
+        return paths[0] if paths else None
+
+    def _add_missing(self, cell: str, split: str | None, label: str, where: str) -> None:
+        if not cell:
+            return
+        if label and split != UNLABELLED:
+            self.found.first_missing.setdefault(label, f"{cell} in {where}")
+        self.found.missing.append(SkippedFile(cell, f"named in {where}, but there is no such picture"))
+
+    def _add_to_split(self, path: str, split: str, where: str) -> None:
+        other = self.found.splits.setdefault(path, split)
+        require(other == split, f"{where}: {path} is listed for both {other} and {split}")
 
 
-def _following_folders(rows: list[_Row], listing: Listing, found: LabelsFiles) -> list[_Row]:
-    """A train.csv may be older than the val and test folders that some of its pictures were moved to."""
-    if found.splits or any(row.split != TRAIN for row in rows):
-        return rows
-    named, there = Counter(map(split_of, {row.path for row in rows})), Counter(map(split_of, listing.pictures))
-    kept = []
+def _splits_of_rows(table: tables.Table, place: int | None, default: str | None) -> list[str | None]:
+    if place is None:
+        return [default] * len(table.rows)
+    return [given or default for given in columns.read_splits(table, place)]
+
+
+def _folder_name(paths: list[str]) -> str:
+    """Of the picture that a cell names. It is empty unless there is exactly one."""
+    return clean_name(posixpath.basename(posixpath.dirname(paths[0]))) if len(paths) == 1 else ""
+
+
+def _refuse_unclear_columns(table: tables.Table, taken: _Columns, titles: list[str], options: DataOptions) -> None:
+    """Unused columns that may give the splits or the groups. `titles` are those of the labels."""
+    used = [taken.file, taken.split, *(place for place, title in enumerate(table.header) if title in titles)]
+    if taken.split is None and titles and not options.split_column:
+        columns.refuse_possible_split(table, used)
+    if taken.group is None and not options.group:
+        columns.refuse_unclear_group(table, columns.possible_groups(table, used))
+
+
+def _following_folders(rows: list[_Row], listing: Listing) -> tuple[list[_Row], list[SkippedFile]]:
+    """A train.csv may be older than the val and test folders that some of its pictures were moved to.
+
+    Returns the rows with their folders' splits, and those whose picture turns out to be missing.
+    """
+    if any(row.split != TRAIN for row in rows):
+        return rows, []
+    named = Counter(map(split_of, {row.path for row in rows}))
+    there = Counter(map(split_of, listing.pictures))
+    kept, missing = [], []
     for row in rows:
         split = split_of(row.path)
         if split in (None, TRAIN) or 2 * named[split] > there[split]:
             kept.append(row._replace(split=split or TRAIN))
         else:  # the table hardly reaches that folder, so this is another picture of the same name
-            found.missing.append(SkippedFile(row.path, f"{row.where} names a training picture, and this is not one"))
-    return kept
+            missing.append(SkippedFile(row.path, f"{row.where} names a training picture, and this is not one"))
+    return kept, missing
+
+
+def _merged(earlier: _Row, row: _Row, task: str | None) -> _Row:
+    """One row from two that name the same picture."""
+    if earlier.label != row.label and task == MULTILABEL:  # a row for each label
+        return earlier._replace(label=joined(parts(earlier.label) + parts(row.label)))
+    if earlier.label != row.label or (row.split and earlier.split and row.split != earlier.split):
+        raise Doubt(
+            f"{row.path} is {_described(earlier)}, but {_described(row)}. One of the rows may be a slip",
+            {"--labels FILE": "to use one file only", **IF_SEVERAL},
+        )
+    return row if row.split else earlier
+
+
+def _described(row: _Row) -> str:
+    return f"{' and '.join(parts(row.label))} ({row.split or 'no split'}) in {row.where}"
 
 
 def _catalog(listing: Listing, rows: Sequence[_Row], options: DataOptions, found: LabelsFiles) -> Catalog:
@@ -226,18 +316,7 @@ def _catalog(listing: Listing, rows: Sequence[_Row], options: DataOptions, found
         if not row.label or row.split == UNLABELLED:
             continue
         row = row._replace(label=spelling[row.label])
-        other = kept.setdefault(row.path, row)
-        if other.label != row.label and options.task == MULTILABEL:  # a row for each label
-            row = other = other._replace(label=joined(parts(other.label) + parts(row.label)))
-        if other.label != row.label or (row.split and other.split and row.split != other.split):
-            first, second = (
-                f"{' and '.join(parts(r.label))} ({r.split or 'no split'}) in {r.where}" for r in (other, row)
-            )
-            raise Doubt(
-                f"{row.path} is {first}, but {second}. One of the rows may be a slip",
-                {"--labels FILE": "to use one file only", **IF_SEVERAL},
-            )
-        kept[row.path] = row if row.split else other
+        kept[row.path] = _merged(kept[row.path], row, options.task) if row.path in kept else row
     require(bool(kept), f"the labels file in {listing.root} gives no picture a label")
     ordered = [kept[path] for path in sorted(kept)]
     return Catalog(
