@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from nas.common.errors import require
 from nas.common.units import is_none, letters
-from nas.data.catalog import SEPARATOR, TEST, TRAIN, VALIDATION, split_named
+from nas.data.catalog import SEPARATOR, TEST, TRAIN, UNLABELLED, VALIDATION, split_named
 from nas.data.doubt import Doubt
-from nas.data.labels.targets import IF_QUANTITIES, has_several_labels, is_missing, joined
+from nas.data.labels.targets import IF_QUANTITIES, has_several_labels, is_missing, joined, parts
 from nas.data.options import DataOptions
 from nas.data.sources.picture_index import PictureIndex
 from nas.data.sources.tables import FILE_TITLES, Table, tidy
@@ -102,14 +102,16 @@ def _flagged_split(title: str) -> tuple[str, str] | None:
 def refuse_possible_split(table: Table, taken: Collection[int | None]) -> None:
     """An unused column that sounds like a split, although its values do not."""
     named = table.named_like(_SPLIT_NAMES)
-    for title in (table.header[p] for p in free_columns(table, taken) if p in named or _flagged_split(table.header[p])):
-        raise Doubt(
-            f"{table.path}: the column {title} may give the splits",
-            {
-                f"--split-column {shlex.quote(title)}": "once it holds train, val and test",
-                "--split-column none": "to ignore it",
-            },
-        )
+    for place in free_columns(table, taken):
+        title = table.header[place]
+        if place in named or _flagged_split(title):
+            raise Doubt(
+                f"{table.path}: the column {title} may give the splits",
+                {
+                    f"--split-column {shlex.quote(title)}": "once it holds train, val and test",
+                    "--split-column none": "to ignore it",
+                },
+            )
 
 
 def read_splits(table: Table, place: int) -> list[str | None]:
@@ -150,9 +152,8 @@ def may_only_give_groups(table: Table, options: DataOptions) -> bool:
     wanted = letters(options.group or "")
     named = [place for place, title in enumerate(table.header) if wanted and letters(title) == wanted]
     groups = named or [place for place in table.named_like(_GROUP_NAMES) if _repeats(table, place)]
-    has_label_column = set(map(letters, (options.label_column or "").split(","))) & set(map(letters, table.header)) - {
-        ""
-    }
+    label_titles = set(map(letters, (options.label_column or "").split(","))) - {""}
+    has_label_column = any(letters(title) in label_titles for title in table.header)
     return bool(groups) and not table.named_like(_LABEL_NAMES) and not has_label_column
 
 
@@ -194,30 +195,52 @@ def read_labels(table: Table, taken: Collection[int | None], folders: list[str],
     if options.label_column:
         is_one = letters(options.label_column) in map(letters, table.header)
         names = [options.label_column] if is_one else options.label_column.split(",")
-        return _from_columns(table, [table.place_of(name, "--label-column") for name in names], options.task)
+        places = [table.place_of(name, "--label-column") for name in names]
+    else:
+        places = _label_columns(table, taken, folders, options.task)
+    return _from_columns(table, places, options.task)
+
+
+def _label_columns(table: Table, taken: Collection[int | None], folders: list[str], task: str | None) -> list[int]:
+    """The one column that clearly holds the labels, or several of ones and zeros."""
     free = free_columns(table, taken)
     flags = [place for place in free if _is_flag(table, place)]
-    named = [place for place in table.named_like(_LABEL_NAMES, taken) if place in free]
-    if len(named) > 1 and all(_same_classes(table.column(named[0]), table.column(place)) for place in named):
-        named = [min(named, key=lambda place: all(map(str.isdecimal, table.column(place))))]
-    like_folders = [p for p in free if all(f in ("", cell) for f, cell in zip(folders, table.column(p), strict=True))]
+    named = _named_like_labels(table, free)
+    may_be_flags = len(flags) > 1 and not named
+    if may_be_flags and (flags == free or task == MULTILABEL):
+        return flags
+    like_folders = [place for place in free if _matches_folders(table.column(place), folders)]
     # Without a header, numbers beside one column of words are boxes or ids.
-    words = [] if table.has_header else [p for p in free if not all(map(str.isdecimal, table.column(p)))]
-    if len(flags) > 1 and not named and (flags == free or options.task == MULTILABEL):
-        return _from_columns(table, flags, options.task)
+    words = [] if table.has_header else [place for place in free if not _is_decimal(table, place)]
     for places in (named, like_folders, free, words):
         if len(places) == 1:
-            return _from_columns(table, places, options.task)
-    if (
-        len(flags) > 1
-        and not named
-        and all(sum(_TRUTH.get(row[p].lower(), 0) for p in flags) == 1 for row in table.rows)
-    ):
-        return _from_columns(table, flags, options.task)
+            return places
+    if may_be_flags and _is_one_hot(table, flags):
+        return flags
     raise Doubt(
         f"{table.path}: the label could be in any of the columns {', '.join(table.header[p] for p in named or free)}",
         {"--label-column NAME": "to choose one", **IGNORING_THE_FILE},
     )
+
+
+def _named_like_labels(table: Table, free: list[int]) -> list[int]:
+    """Of several that give the same classes, such as class_id and class_name, only one is kept, in words if it can."""
+    named = [place for place in table.named_like(_LABEL_NAMES) if place in free]
+    if len(named) > 1 and all(_same_classes(table.column(named[0]), table.column(place)) for place in named):
+        return [next((place for place in named if not _is_decimal(table, place)), named[0])]
+    return named
+
+
+def _matches_folders(cells: list[str], folders: list[str]) -> bool:
+    return all(folder in ("", cell) for folder, cell in zip(folders, cells, strict=True))
+
+
+def _is_decimal(table: Table, place: int) -> bool:
+    return all(map(str.isdecimal, table.column(place)))
+
+
+def _is_one_hot(table: Table, places: list[int]) -> bool:
+    return all(sum(_TRUTH.get(row[place].lower(), 0) for place in places) == 1 for row in table.rows)
 
 
 def _is_flag(table: Table, place: int) -> bool:
@@ -230,25 +253,27 @@ def _is_flag(table: Table, place: int) -> bool:
 def _marked(table: Table, places: list[int]) -> list[list[str]]:
     """For each row, the titles of the columns that say yes."""
     for line, row in zip(table.lines, table.rows, strict=True):
-        for place in (place for place in places if row[place].lower() not in _TRUTH):
-            raise Doubt(
-                f"{table.path}, line {line}: {row[place]!r} under {table.header[place]} is neither 1 nor 0",
-                {"--label-column NAME,NAME": "if that column is not one of the labels"},
-            )
+        for place in places:
+            if row[place].lower() not in _TRUTH:
+                raise Doubt(
+                    f"{table.path}, line {line}: {row[place]!r} under {table.header[place]} is neither 1 nor 0",
+                    {"--label-column NAME,NAME": "if that column is not one of the labels"},
+                )
     return [[table.header[place] for place in places if _TRUTH[row[place].lower()]] for row in table.rows]
 
 
 def _as_columns(table: Table, place: int) -> Table | None:
     """A column of lists such as [0, 1, 0] or [0.3, 7.5], as a table with a column for each position."""
     cells = table.column(place)
-    rows = [
-        [tidy(each.rstrip(".")) for each in re.split(r"[\0\s,;|]+", cell.strip("[] \0"))] if cell else []
-        for cell in cells
-    ]
-    widths, values = {len(row) for row in rows if row}, {value for row in rows for value in row}
-    is_list = any(cell.startswith("[") or SEPARATOR in cell for cell in cells)
-    if len(widths) != 1 or (width := widths.pop()) < (2 if is_list else 3):
+    rows = [_list_items(cell) if cell else [] for cell in cells]
+    widths = {len(row) for row in rows if row}
+    if len(widths) != 1:
         return None
+    width = widths.pop()
+    is_list = any(cell.startswith("[") or SEPARATOR in cell for cell in cells)
+    if width < (2 if is_list else 3):
+        return None
+    values = {value for row in rows for value in row}
     if values <= {"0", "1", "True", "False"}:
         header = list(map(str, range(width)))
     elif is_list and all(map(_NUMBER.fullmatch, values)) and any("." in value for value in values):
@@ -258,22 +283,37 @@ def _as_columns(table: Table, place: int) -> Table | None:
     return Table(table.path, header, table.lines, [row or [""] * width for row in rows])
 
 
+def _list_items(cell: str) -> list[str]:
+    return [tidy(each.rstrip(".")) for each in re.split(r"[\0\s,;|]+", cell.strip("[] \0"))]
+
+
 def _same_classes(first: list[str], second: list[str]) -> bool:
     return len(set(first)) == len(set(second)) == len(set(zip(first, second, strict=True)))
 
 
 def _from_columns(table: Table, places: list[int], task: str | None) -> Labels:
-    titles = [table.header[place] for place in places]
-    if len(places) == 1 and (spread := _as_columns(table, places[0])):
-        return _from_columns(spread, list(range(len(spread.header))), task)
     if len(places) == 1:
-        cells = list(map(_unbracketed, table.column(places[0])))
-        has_lists = any(len(list(filter(None, cell.split(SEPARATOR)))) > 1 for cell in cells)
-        return Labels(cells, titles, MULTILABEL if has_lists and task != REGRESSION else None)
-    if task == REGRESSION or not all(_is_flag(table, place) for place in places):
-        require(task == REGRESSION, Doubt(f"{table.path}: {', '.join(titles)} are not ones and zeros", IF_QUANTITIES))
+        return _from_one_column(table, places[0], task)
+    titles = [table.header[place] for place in places]
+    if task == REGRESSION:
         return Labels([SEPARATOR.join(row[p] or "NA" for p in places) for row in table.rows], titles, REGRESSION)
-    places = [place for place in places if split_named(table.header[place]) != "unlabelled"]
+    require(
+        all(_is_flag(table, place) for place in places),
+        Doubt(f"{table.path}: {', '.join(titles)} are not ones and zeros", IF_QUANTITIES),
+    )
+    return _from_flags(table, places, task)
+
+
+def _from_one_column(table: Table, place: int, task: str | None) -> Labels:
+    if spread := _as_columns(table, place):
+        return _from_columns(spread, list(range(len(spread.header))), task)
+    cells = list(map(_unbracketed, table.column(place)))
+    has_lists = any(len(parts(cell)) > 1 for cell in cells)
+    return Labels(cells, [table.header[place]], MULTILABEL if has_lists and task != REGRESSION else None)
+
+
+def _from_flags(table: Table, places: list[int], task: str | None) -> Labels:
+    places = [place for place in places if split_named(table.header[place]) != UNLABELLED]
     marked = _marked(table, places)
     is_multilabel = task is None and has_several_labels(marked, str(table.path), table.lines)
     cells = [

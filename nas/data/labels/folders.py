@@ -50,7 +50,10 @@ def prefixed_splits(names: Collection[str]) -> dict[str, Folder]:
                 by_rest[rest][name] = str(split)
     # A lone bullet_train is a class.
     sets = {rest: own for rest, own in by_rest.items() if TRAIN in own.values() and len(set(own.values())) > 1}
-    return {name: (split, rest)[: len(sets)] for rest, own in sets.items() for name, split in own.items()}
+    are_classes = len(sets) > 1
+    return {
+        name: (split, rest) if are_classes else (split,) for rest, own in sets.items() for name, split in own.items()
+    }
 
 
 def _parent(path: str) -> str:
@@ -69,11 +72,8 @@ def _below_wrappers(folders: Collection[Folder], depth: int, known: Collection[s
 
 def _interpret(folders: set[Folder], options: DataOptions, known: Collection[str], doubts: list[Doubt]) -> Meaning:
     depth = _below_wrappers(folders, 0, known)
-    if options.layout != "classes" and any(not split_named(name) for name in _names_at(folders, depth)):
-        # Beside class folders, a test folder of loose pictures is the unlabelled part.
-        tests = {folder for folder in folders if len(folder) > depth and split_named(folder[depth]) == TEST}
-        if all(len(folder) == depth + 1 for folder in tests):
-            folders = folders - tests
+    if options.layout != "classes":
+        folders = _without_loose_test_pictures(folders, depth)
     if not _holds_splits(folders, depth, options.layout):
         return _classes(folders, depth, None, options, doubts)
 
@@ -84,14 +84,29 @@ def _interpret(folders: set[Folder], options: DataOptions, known: Collection[str
         if split is None or split == UNLABELLED:
             continue
         inside = [folder for folder in folders if folder[depth : depth + 1] == (name,)]
-        start = _below_wrappers(inside, depth + 1, {*known, *(label for _, label in meaning.values())})
-        if not _names_at(inside, start) and start > depth + 1:
-            # One folder of pictures: a mere container, as in test/unknown, or else the split's only class.
-            last = max(inside, key=len)[-1]
-            if not (last.lower() in _CONTAINERS or split_named(last)):
-                start -= 1
-        meaning |= _classes(inside, start, split, options, doubts)
+        classes = {*known, *(label for _, label in meaning.values())}
+        meaning |= _classes(inside, _depth_of_classes(inside, depth + 1, classes), split, options, doubts)
     return meaning
+
+
+def _without_loose_test_pictures(folders: set[Folder], depth: int) -> set[Folder]:
+    """Beside class folders, a test folder of loose pictures is the unlabelled part."""
+    if all(map(split_named, _names_at(folders, depth))):
+        return folders
+    tests = {folder for folder in folders if len(folder) > depth and split_named(folder[depth]) == TEST}
+    are_loose = all(len(folder) == depth + 1 for folder in tests)
+    return folders - tests if are_loose else folders
+
+
+def _depth_of_classes(folders: Collection[Folder], top: int, known: Collection[str]) -> int:
+    """For the folders of one split. `top` is the depth just inside the split's own folder."""
+    depth = _below_wrappers(folders, top, known)
+    if depth == top or _names_at(folders, depth):
+        return depth
+    # One folder of pictures: a mere container, as in test/unknown, or else the split's only class.
+    last = max(folders, key=len)[-1]
+    is_container = last.lower() in _CONTAINERS or split_named(last)
+    return depth if is_container else depth - 1
 
 
 def _holds_splits(folders: set[Folder], depth: int, layout: str) -> bool:

@@ -11,7 +11,7 @@ from nas.common.progress import counted
 from nas.data.catalog import TRAIN, UNLABELLED, Catalog, PictureFiles
 from nas.data.doubt import Doubt
 from nas.data.labels.columns import IGNORING_THE_FILE
-from nas.data.labels.files import read_labels_files
+from nas.data.labels.files import LabelsFiles, read_labels_files
 from nas.data.labels.folders import prefixed_splits, read_folders
 from nas.data.labels.targets import is_missing
 from nas.data.options import DataOptions
@@ -30,9 +30,8 @@ def label_listing(listing: Listing, options: DataOptions, classes: Collection[st
 
 
 def _read_listing(listing: Listing, options: DataOptions, classes: Collection[str]) -> Catalog:
-    if options.layout in ("folders", "classes", "splits") or not (
-        listing.tables or options.labels or options.layout == "labels"
-    ):
+    may_have_labels_file = listing.tables or options.labels or options.layout == "labels"
+    if options.layout in ("folders", "classes", "splits") or not may_have_labels_file:
         require(
             not options.label_column or options.layout != "auto",
             "--label-column needs a labels file, and there is none",
@@ -40,21 +39,26 @@ def _read_listing(listing: Listing, options: DataOptions, classes: Collection[st
         return read_folders(listing, options, classes)
     named = _labels_path(listing.root, Path(options.labels)) if options.labels else None
     files = read_labels_files(listing, options, named)
-    is_chosen = bool(named or options.layout == "labels" or options.label_column or options.file_column)
+    is_file_chosen = bool(named) or options.layout == "labels"
+    is_column_chosen = bool(options.label_column or options.file_column)
     if files.catalog is None:
-        require(
-            not is_chosen or bool(files.splits and _by_folder(listing, options, classes)),
-            f"{named or 'no labels file'} labels {'no' if named else 'a'} picture under {listing.root}. It "
-            "needs a column of file names and a column of labels",
-        )
-        catalog = read_folders(listing, options, classes)
-    else:
-        catalog = files.catalog
-        if not (named or options.layout == "labels") and (by_folder := _by_folder(listing, options, classes)):
-            catalog = _with_other_splits(catalog, by_folder)
-            if not is_chosen and len(set(by_folder.labels)) > 1:
-                _compare(catalog, by_folder)
-        catalog = _with_prefixed_splits(catalog, listing)
+        if is_file_chosen or is_column_chosen:
+            cause = f"{named} labels no picture" if named else "no labels file labels a picture"
+            require(
+                bool(files.splits and _by_folder(listing, options, classes)),
+                f"{cause} under {listing.root}. It needs a column of file names and a column of labels",
+            )
+        return _completed(read_folders(listing, options, classes), files)
+    catalog = files.catalog
+    if not is_file_chosen and (by_folder := _by_folder(listing, options, classes)):
+        catalog = _with_other_splits(catalog, by_folder)
+        if not is_column_chosen and len(set(by_folder.labels)) > 1:
+            _compare(catalog, by_folder)
+    return _completed(_with_prefixed_splits(catalog, listing), files)
+
+
+def _completed(catalog: Catalog, files: LabelsFiles) -> Catalog:
+    """With all that the labels files say besides the labels."""
     catalog = _with_listed_splits(catalog, files.splits)
     groups = [files.groups.get(path, "") for path in _paths(catalog)] if files.groups else None
     return replace(
@@ -126,10 +130,11 @@ def _with_listed_splits(catalog: Catalog, listed: Mapping[str, str]) -> Catalog:
         listed.get(path, UNLABELLED if has_training_list and not split_of(path) else own)
         for path, own in zip(_paths(catalog), catalog.splits, strict=True)
     ]
-    unlisted = splits.count(UNLABELLED)
-    doubt = Doubt(f"{counted(unlisted, 'picture is', 'pictures are')} in no split's list, and so left out")
-    labels = [label * (split != UNLABELLED) for label, split in zip(catalog.labels, splits, strict=True)]
-    return replace(catalog, labels=labels, splits=splits, doubts=catalog.doubts + [doubt] * bool(unlisted))
+    labels = ["" if split == UNLABELLED else label for label, split in zip(catalog.labels, splits, strict=True)]
+    doubts = list(catalog.doubts)
+    if unlisted := splits.count(UNLABELLED):
+        doubts.append(Doubt(f"{counted(unlisted, 'picture is', 'pictures are')} in no split's list, and so left out"))
+    return replace(catalog, labels=labels, splits=splits, doubts=doubts)
 
 
 def _compare(by_table: Catalog, by_folder: Catalog) -> None:

@@ -70,9 +70,9 @@ def with_task(catalog: Catalog, task: str | None) -> Catalog:
         return _as_numbers(catalog)
     if task == MULTILABEL:
         return _as_label_sets(catalog)
-    for index in (index for index, label in enumerate(catalog.labels) if len(parts(label)) > 1):
-        found = " and ".join(parts(catalog.labels[index]))
-        raise Doubt(f"{catalog.pictures.name(index)} has several labels: {found}", IF_SEVERAL)
+    for index, label in enumerate(catalog.labels):
+        if len(parts(label)) > 1:
+            raise Doubt(f"{catalog.pictures.name(index)} has several labels: {' and '.join(parts(label))}", IF_SEVERAL)
     return replace(_keeping(catalog, [label != SEPARATOR for label in catalog.labels]), task=CLASSIFICATION)
 
 
@@ -107,44 +107,47 @@ def _keeping(catalog: Catalog, wanted: Sequence[bool]) -> Catalog:
 
 def _infer(catalog: Catalog) -> str:
     """It adds a doubt to the catalog where the labels are probably classes, but might not be."""
-    distinct = set(catalog.labels)
     if not catalog.label_titles:
         return CLASSIFICATION
+    distinct = set(catalog.labels)
     mark = _decimal_marks(distinct)[0]
     numbers = [number for label in distinct if (number := _number(label, mark)) is not None]
     if len(numbers) < 0.9 * len(distinct):
-        if example := _listing_several(distinct):
-            raise Doubt(f"some pictures seem to have several labels, such as {example!r}", IF_SEVERAL | IF_CLASSES)
-        require(
-            len(distinct) <= max(_MANY_VALUES / 2, len(catalog.labels) / 1.5),
-            Doubt(
-                f"nearly every picture has a label of its own, such as {min(distinct)!r}. Quantities must be written "
-                "as plain numbers",
-                {"--label-column NAME": "if the labels are in another column", **IF_CLASSES},
-            ),
-        )
+        _refuse_unclear_words(distinct, len(catalog.labels))
         return CLASSIFICATION
-    is_many, title = len(numbers) > min(_MANY_VALUES, len(catalog.labels) / 2), catalog.label_titles[0]
+    title = catalog.label_titles[0]
+    is_named_class = bool(_CLASS_TITLE.search(title))
+    is_many = len(numbers) > min(_MANY_VALUES, len(catalog.labels) / 2)
     is_fractional = any(not number.is_integer() for number in numbers)
     if is_fractional and is_many:
-        require(
-            not (_CLASS_TITLE.search(title) and (mark == "," or "label" not in title.lower())),
-            Doubt(f"{title} holds values such as {max(distinct, key=len)!r}", IF_QUANTITIES | IF_SEVERAL | IF_CLASSES),
-        )
+        if is_named_class and (mark == "," or "label" not in title.lower()):
+            example = max(distinct, key=len)
+            raise Doubt(f"{title} holds values such as {example!r}", IF_QUANTITIES | IF_SEVERAL | IF_CLASSES)
         return REGRESSION
+
     is_index = min(numbers) in (0, 1) and max(numbers) - min(numbers) == len(numbers) - 1
-    is_named_class, is_sparse = bool(_CLASS_TITLE.search(title)), len(catalog.labels) < 2 * len(numbers)
+    looks_like_classes = len(numbers) <= 2 or is_index or is_named_class
+    is_sparse = len(numbers) > _MANY_VALUES and len(catalog.labels) < 2 * len(numbers)
     cause = f"{title} holds {len(numbers):,} different numbers, from {min(numbers):g} to {max(numbers):g}"
-    require(
-        (len(numbers) <= 2 or is_index or is_named_class) and not (len(numbers) > _MANY_VALUES and is_sparse),
-        Doubt(cause, IF_QUANTITIES | IF_CLASSES),
-    )
+    require(looks_like_classes and not is_sparse, Doubt(cause, IF_QUANTITIES | IF_CLASSES))
     if is_fractional or (not is_named_class and len(numbers) > 2) or (is_many and not is_index):
         catalog.doubts.append(Doubt(f"{cause}, which are read as classes", IF_QUANTITIES))
     return CLASSIFICATION
 
 
-def _listing_several(labels: set[str]) -> str | None:
+def _refuse_unclear_words(labels: set[str], pictures: int) -> None:
+    """Labels that are not numbers are classes, unless they look like lists or hardly ever repeat."""
+    if example := _separated_list(labels) or _spaced_tags(labels):
+        raise Doubt(f"some pictures seem to have several labels, such as {example!r}", IF_SEVERAL | IF_CLASSES)
+    if len(labels) > max(_MANY_VALUES / 2, pictures / 1.5):
+        raise Doubt(
+            f"nearly every picture has a label of its own, such as {min(labels)!r}. Quantities must be written "
+            "as plain numbers",
+            {"--label-column NAME": "if the labels are in another column", **IF_CLASSES},
+        )
+
+
+def _separated_list(labels: set[str]) -> str | None:
     """A label that looks like a list, because its parts also occur alone or, with a clear separator, in other lists."""
     for separator in _LIST_SEPARATORS:
         lists = {label: found for label in sorted(labels) if len(found := _split(label, separator)) > 1}
@@ -152,9 +155,14 @@ def _listing_several(labels: set[str]) -> str | None:
         for label, found in lists.items():
             if all(part in labels or (separator != " " and uses[part] > 1) for part in found):
                 return label
-    # Tags with spaces between them recombine a few words, which the names of classes seldom do.
+    return None
+
+
+def _spaced_tags(labels: set[str]) -> str | None:
+    """A label that looks like tags with spaces between. Those recombine a few words, which class names seldom do."""
     words = {label: frozenset(label.split()) for label in sorted(labels) if " " in label}
-    sets, vocabulary = set(words.values()), {word for found in words.values() for word in found}
+    sets = set(words.values())
+    vocabulary = {word for found in words.values() for word in found}
     extended = [label for label, own in words.items() if any(own - {word} in sets for word in own)]
     is_recombined = len(sets) > len(vocabulary) or len(extended) >= max(2, len(labels) / 3)
     return max(extended or words, key=len) if is_recombined else None

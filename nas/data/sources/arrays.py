@@ -84,7 +84,12 @@ class _Range:
 
     @property
     def factor(self) -> float:
-        return 255.0 if self.high <= 1.001 else 1.0 if self.high <= 255.5 else 1 / 257
+        """What brings the values to 0..255."""
+        if self.high <= 1.001:
+            return 255.0
+        if self.high <= 255.5:
+            return 1.0
+        return 1 / 257  # from 16 bits
 
     @property
     def holds_8_bits(self) -> bool:

@@ -59,34 +59,46 @@ def _records(document: Any) -> list[Record]:
         return list(map(_flat, document))
     if {"images", "annotations", "categories"} <= document.keys():
         return _coco(document)
-    if {"version", "files"} <= document.keys():  # Edge Impulse's info.labels
-        return [
-            {"file": each["path"], "label": each["label"].get("label"), "split": each["category"]}
-            for each in document["files"]
-        ]
-    if "labels" in document:  # beside the class names, in FiftyOne's
-        labels, names = document["labels"], document.get("classes")
-        if isinstance(labels, list):
-            return _records(labels)
-        return [
-            {"file": file, "label": names[label] if names and isinstance(label, int) else label}
-            for file, label in labels.items()
-        ]
+    if {"version", "files"} <= document.keys():
+        return _edge_impulse(document)
+    if "labels" in document:
+        return _fiftyone(document)
     lists = [value for value in document.values() if isinstance(value, list)]
-    if len(lists) == len(document) and all(isinstance(name, str) and "." in name for names in lists for name in names):
-        return [
-            {"file": name, "label" if split_named(key) is None else "split": key}
-            for key, names in document.items()
-            for name in names
-        ]
-    if lists and len(lists) == len(document) and all(map(split_named, document)):
-        return [
-            {**({"file": each} if isinstance(each, str | int) else _flat(each)), "split": key}
-            for key, records in document.items()
-            for each in records
-        ]
+    has_only_lists = len(lists) == len(document)
+    if has_only_lists and all(map(_are_file_names, lists)):
+        return _from_lists_of_files(document)
+    if has_only_lists and all(map(split_named, document)):
+        return _from_records_by_split(document)
     if len(lists) == 1 and all(isinstance(each, Mapping) for each in lists[0]):
         return _records(lists[0])
+    return _from_labels_by_file(document)
+
+
+def _are_file_names(values: list[Any]) -> bool:
+    return all(isinstance(value, str) and "." in value for value in values)
+
+
+def _from_lists_of_files(document: Any) -> list[Record]:
+    """Such as {"cat": ["a.jpg"]} or {"train": ["a.jpg"]}."""
+    records: list[Record] = []
+    for key, names in document.items():
+        title = "split" if split_named(key) else "label"
+        records += [{"file": name, title: key} for name in names]
+    return records
+
+
+def _from_records_by_split(document: Any) -> list[Record]:
+    """Such as {"train": [{"file": "a.jpg", "label": "cat"}]}. A picture's id may stand in place of its record."""
+    records: list[Record] = []
+    for split, entries in document.items():
+        for entry in entries:
+            record: Record = {"file": entry} if isinstance(entry, str | int) else _flat(entry)
+            records.append({**record, "split": split})
+    return records
+
+
+def _from_labels_by_file(document: Any) -> list[Record]:
+    """Such as {"a.jpg": "cat"} or {"a.jpg": {"label": "cat"}}."""
     return [
         {"file": file, **(label if isinstance(label, Mapping) else {"label": label})}
         for file, label in document.items()
@@ -106,6 +118,25 @@ def _flat(record: Any) -> Record:
     if isinstance(annotations := record.get("annotations"), list):  # Create ML
         return {**record, "annotations": None, "label": sorted({each["label"] for each in annotations})}
     return record
+
+
+def _edge_impulse(document: Any) -> list[Record]:
+    """Its info.labels file."""
+    return [
+        {"file": each["path"], "label": each["label"].get("label"), "split": each["category"]}
+        for each in document["files"]
+    ]
+
+
+def _fiftyone(document: Any) -> list[Record]:
+    """Or any other document with a `labels` key. FiftyOne has the class names beside them."""
+    labels, names = document["labels"], document.get("classes")
+    if isinstance(labels, list):
+        return _records(labels)
+    return [
+        {"file": file, "label": names[label] if names and isinstance(label, int) else label}
+        for file, label in labels.items()
+    ]
 
 
 def _coco(document: Any) -> list[Record]:

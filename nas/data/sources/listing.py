@@ -72,24 +72,42 @@ def _walk(listing: Listing, prefix: str, ancestors: frozenset[str]) -> None:
     if prefix and any(marks <= names for marks in _OUR_FOLDERS):
         return
     has_few_json = sum(name.endswith(".json") for name in names) <= _MOST_JSON_FILES
-    stems = {stem for stem, _, suffix in (name.rpartition(".") for name in names) if suffix.lower() in _PICTURES}
+    picture_stems = _picture_stems(names)
     for name, is_folder, is_file in entries:
-        stem, _, suffix = name.rpartition(".")
-        suffix = suffix.lower()
-        is_list = f".{suffix}" in LIST_SUFFIXES and bool(_LIST_NAME.search(stem))
-        if name.startswith((".", "~$")) or name.lower() in _SYSTEM or not (is_folder or is_file):
+        suffix = name.rpartition(".")[2].lower()
+        if _is_hidden(name) or not (is_folder or is_file):
             listing.ignored += 1
         elif is_folder:
             _walk(listing, f"{prefix}{name}/", ancestors | {folder})
-        elif (
-            suffix in ("csv", "tsv", "jsonl", "parquet")
-            or name == "info.labels"
-            or (stem not in stems and (is_list or (suffix == "json" and has_few_json)))
-        ):
+        elif suffix in _PICTURES:
+            listing.pictures.append(prefix + name)
+        elif _is_table(name, picture_stems, has_few_json):
             listing.tables.append(prefix + name)
-        elif suffix in ("npz", "npy"):
-            (listing.arrays if suffix == "npz" else listing.stacks).append(prefix + name)
-        elif suffix in _PICTURES or (suffix not in _DOCUMENTS and looks_like_picture(os.path.join(folder, name))):
+        elif suffix == "npz":
+            listing.arrays.append(prefix + name)
+        elif suffix == "npy":
+            listing.stacks.append(prefix + name)
+        elif suffix not in _DOCUMENTS and looks_like_picture(os.path.join(folder, name)):
             listing.pictures.append(prefix + name)
         else:
             listing.ignored += 1
+
+
+def _picture_stems(names: set[str]) -> set[str]:
+    return {stem for stem, _, suffix in (name.rpartition(".") for name in names) if suffix.lower() in _PICTURES}
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.lower() in _SYSTEM
+
+
+def _is_table(name: str, picture_stems: set[str], has_few_json: bool) -> bool:
+    stem, _, suffix = name.rpartition(".")
+    suffix = suffix.lower()
+    if suffix in ("csv", "tsv", "jsonl", "parquet") or name == "info.labels":
+        return True
+    if stem in picture_stems:  # a.txt beside a.jpg is about that picture alone
+        return False
+    if suffix == "json":
+        return has_few_json
+    return f".{suffix}" in LIST_SUFFIXES and bool(_LIST_NAME.search(stem))
