@@ -29,7 +29,9 @@ class Batches:
         self.examples = examples
         self.device = device
         self.labels = torch.tensor(examples.labels, device=device)
-        self._pixels = self._upload() if (self._fits() if resident is None else resident) else None
+        if resident is None:
+            resident = self._fits()
+        self._pixels = self._upload() if resident else None
 
     def __len__(self) -> int:
         return len(self.examples)

@@ -164,7 +164,8 @@ def concatenate(catalogs: Mapping[str, Catalog]) -> Catalog:
             len(set(part.splits)) == 1,
             f"the {split} data has splits of its own. Give it by itself, or give one of them",
         )
-    labels, column = [label for part in parts for label in part.labels], max(part.group_column or "" for part in parts)
+    labels = [label for part in parts for label in part.labels]
+    column = max(part.group_column or "" for part in parts)
     return Catalog(
         Selection([(f"{split}: ", part.pictures) for split, part in catalogs.items()], range(len(labels))),
         labels=labels,

@@ -37,7 +37,9 @@ def complete_splits(
     total = len(splits[TRAIN])
     per_class = np.bincount(labels[splits[TRAIN]], minlength=labels.max() + 1)
     usual = min(HELD_OUT_SHARE, MAX_HELD_OUT / total)
-    shares = {TEST: usual, VALIDATION: usual if validation is None else validation / (total if validation >= 1 else 1)}
+    shares = {TEST: usual, VALIDATION: usual}
+    if validation is not None:  # a number of pictures, or a share
+        shares[VALIDATION] = validation / total if validation >= 1 else validation
     require(shares[VALIDATION] <= 0.5, f"--validation {validation} is over half of the {total} training pictures")
     # Test goes first, so that it stays the same whatever the size of validation.
     for split, reserve in ((TEST, 1 if len(splits[VALIDATION]) else 2), (VALIDATION, 1)):

@@ -73,9 +73,9 @@ def _leaks(data: Dataset) -> list[str]:
     for split in (VALIDATION, TEST):
         total, fair = len(data.splits[split]), len(data.unleaked(split))
         if fair < total:
-            where = "in another split" + " or by the model that this one starts or learns from" * bool(
-                len(data.seen_before.trained)
-            )
+            where = "in another split"
+            if len(data.seen_before.trained):
+                where += " or by the model that this one starts or learns from"
             groups = ", their near-copies or their groups," if data.catalog.groups else ", or their near-copies,"
             what = f"{total - fair:,} of the {total:,} {split} pictures{groups} were seen {where}"
             warnings.append(f"{what}, so they are not scored")

@@ -71,7 +71,12 @@ def mix(images: Tensor, labels: Tensor, settings: Augmentation) -> tuple[Tensor,
     With both mixup and CutMix on, half of the batch gets each.
     """
     count = len(images)
-    blended = count if not settings.cutmix else count // 2 if settings.mixup else 0
+    if not settings.cutmix:
+        blended = count
+    elif settings.mixup:
+        blended = count // 2
+    else:
+        blended = 0
     others, kept, parts = images.roll(1, 0), [], []
     if blended:
         kept.append(_beta(settings.mixup, blended, images.device))

@@ -51,7 +51,8 @@ def keys_for(images: Dataset, shape: Shape) -> dict[str, float]:
     if (key := (images.fingerprint, shape.fit)) not in _DECIDED:
         harmed = harmed_outputs(images, shape)
         phrases = (f"{kind} harms {harmed[kind]!r}" if kind in harmed else f"{kind} is safe" for kind in _KINDS)
-        log.info("Augmentation: %s%s", "; ".join(phrases), ". What harms is off unless you ask for it" * bool(harmed))
+        advice = ". What harms is off unless you ask for it" if harmed else ""
+        log.info("Augmentation: %s%s", "; ".join(phrases), advice)
         _DECIDED[key] = {name: value for kind in harmed for name, value in _KINDS[kind].off.items()}
         if images.is_imbalanced:
             log.info("The classes are imbalanced, so by default they count equally, in training and in accuracy")

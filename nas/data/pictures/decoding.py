@@ -4,6 +4,7 @@ import io
 import warnings
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -80,7 +81,12 @@ def _check_size(size: int, limit: int) -> None:
 def from_pillow(image: Image.Image) -> np.ndarray:
     image = ImageOps.exif_transpose(image)
     if not (image.mode.startswith("I") or image.mode in ("F", "LA")):
-        mode = "RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "L") else "RGB"
+        if image.has_transparency_data:
+            mode = "RGBA"
+        elif image.mode in ("1", "L"):
+            mode = "L"
+        else:
+            mode = "RGB"
         image = image if image.mode == mode else image.convert(mode)
     values = np.atleast_3d(np.asarray(image))
     return values.astype(values.dtype.newbyteorder("="), copy=False)
@@ -91,41 +97,61 @@ def _read_scientific_tiff(path: str) -> np.ndarray | None:
     import tifffile
 
     with tifffile.TiffFile(path) as file:
-        found = [each for each in file.series if not (each.keyframe.is_reduced or each.keyframe.is_mask)] or file.series
-        series = max(found, key=lambda each: each.size)
-        page, kinds = series.keyframe, tifffile.PHOTOMETRIC
-        is_colour = page.photometric in (kinds.RGB, kinds.YCBCR) and page.samplesperpixel == 3
-        # Some writers give each band a series of its own. Smaller series of 8 bits are previews.
-        alike = [other for other in found if other.shape == series.shape]
-        if any(other.shape != series.shape and other.dtype != np.uint8 for other in found):
-            raise UnreadableError("its series differ in size. Resample its bands to one size")
-        is_plain = len(alike) == 1 and series.dtype in (np.uint8, bool) and series.ndim == 2 + is_colour
-        has_bands = is_colour or page.photometric in (kinds.MINISBLACK, kinds.RGB)
-        if (
-            page.index == 0
-            and tifffile.COMPRESSION(page.compression).name in _PILLOWS_COMPRESSIONS
-            and (is_plain or not has_bands)
-        ):
+        alike = _largest_tiff_series(file)
+        series = alike[0]
+        page = series.keyframe
+        if _is_ordinary_tiff(alike):
             return None
-        if page.photometric == kinds.PALETTE:
+        if page.photometric == tifffile.PHOTOMETRIC.PALETTE:
             return (np.asarray(page.colormap).T[series.asarray()] >> 8).astype(np.uint8)
-        if len(alike) > 1 and series.ndim > 2:
-            raise UnreadableError(f"it holds {len(alike)} series of several bands. Save each as a picture")
-        _check_size(series.size * len(alike), MAX_VALUES)
-        values, axes = series.asarray(), series.axes
-        if len(alike) > 1:
-            values = np.dstack([other.asarray() for other in alike])
-        elif values.ndim == 3 and axes in ("YXS", "SYX", "CYX", "ZYX", "IYX"):
-            values = values if axes == "YXS" else values.transpose(1, 2, 0)
-        else:  # an array that was saved as it stood, whatever the order of its axes
-            values = channels_last(values)
-        # page.nodata would be 0 for a value that tifffile cannot cast.
-        no_data = float(str(page.tags.valueof("GDAL_NODATA", "nan")).replace(",", ".").strip() or "nan")
-        with np.errstate(over="ignore"):
-            missing = values == no_data
-        if values.dtype != np.uint8 and missing.any():
-            values = np.where(missing, np.float32("nan"), values)
+        values = _with_no_data_as_nan(_read_tiff_bands(alike), page)
         return _upright(values, int(page.tags.valueof("Orientation", 1)))
+
+
+def _largest_tiff_series(file: Any) -> list[Any]:
+    """All those of the largest one's shape, since some writers give each band a series of its own."""
+    found = [each for each in file.series if not (each.keyframe.is_reduced or each.keyframe.is_mask)] or file.series
+    shape = max(found, key=lambda each: each.size).shape
+    if any(each.shape != shape and each.dtype != np.uint8 for each in found):  # smaller ones of 8 bits are previews
+        raise UnreadableError("its series differ in size. Resample its bands to one size")
+    return [each for each in found if each.shape == shape]
+
+
+def _is_ordinary_tiff(alike: list[Any]) -> bool:
+    import tifffile
+
+    series = alike[0]
+    page, kinds = series.keyframe, tifffile.PHOTOMETRIC
+    is_colour = page.photometric in (kinds.RGB, kinds.YCBCR) and page.samplesperpixel == 3
+    is_plain = len(alike) == 1 and series.dtype in (np.uint8, bool) and series.ndim == (3 if is_colour else 2)
+    has_bands = is_colour or page.photometric in (kinds.MINISBLACK, kinds.RGB)
+    pillow_reads_it = page.index == 0 and tifffile.COMPRESSION(page.compression).name in _PILLOWS_COMPRESSIONS
+    return pillow_reads_it and (is_plain or not has_bands)
+
+
+def _read_tiff_bands(alike: list[Any]) -> np.ndarray:
+    series = alike[0]
+    if len(alike) > 1 and series.ndim > 2:
+        raise UnreadableError(f"it holds {len(alike)} series of several bands. Save each as a picture")
+    _check_size(series.size * len(alike), MAX_VALUES)
+    if len(alike) > 1:
+        return np.dstack([each.asarray() for each in alike])
+    values = series.asarray()
+    if values.ndim == 3 and series.axes == "YXS":
+        return values
+    if values.ndim == 3 and series.axes in ("SYX", "CYX", "ZYX", "IYX"):
+        return values.transpose(1, 2, 0)
+    return channels_last(values)  # an array that was saved as it stood, whatever the order of its axes
+
+
+def _with_no_data_as_nan(values: np.ndarray, page: Any) -> np.ndarray:
+    # page.nodata would be 0 for a value that tifffile cannot cast.
+    no_data = float(str(page.tags.valueof("GDAL_NODATA", "nan")).replace(",", ".").strip() or "nan")
+    with np.errstate(over="ignore"):
+        missing = values == no_data
+    if values.dtype != np.uint8 and missing.any():
+        return np.where(missing, np.float32("nan"), values)
+    return values
 
 
 def _upright(values: np.ndarray, orientation: int) -> np.ndarray:

@@ -62,23 +62,31 @@ def convert(values: np.ndarray, pixels: PixelFormat) -> np.ndarray:
 def _as_a_viewer_shows(values: np.ndarray, channels: int, contrasting_ground: bool) -> np.ndarray:
     if values.dtype == np.uint8 and values.shape[2] == channels:
         return values
-    if (values.dtype == np.uint16 and 0 < values.max() < 4096) or (values.dtype.kind == "i" and values.min() < 0):
-        raise UnreadableError(
-            f"its values run from {values.min()} to {values.max()}, so their scale in 8 bits is not known"
-        )
-    if values.dtype == np.uint16 and values.shape[2] > 1:
-        values = (values >> 8).astype(np.uint8)
-    elif values.dtype != np.uint8:
-        is_16_bit = values.dtype == np.uint16
-        is_float = values.dtype.kind in "bf"
-        values = np.nan_to_num(values.astype(np.float32))
-        factor = 1 / 257 if is_16_bit or values.max() > 255 else 255 if is_float and values.max() <= 1 else 1
-        values = (values * factor).round().clip(0, 255).astype(np.uint8)
+    if values.dtype != np.uint8:
+        values = _reduced_to_8_bits(values)
     image = Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
     if image.has_transparency_data:
         level = _ground_for(values) if contrasting_ground else _GROUNDS[0]
         image = Image.alpha_composite(Image.new("RGBA", image.size, (level, level, level)), image.convert("RGBA"))
     return np.atleast_3d(np.asarray(image.convert("L" if channels == 1 else "RGB")))
+
+
+def _reduced_to_8_bits(values: np.ndarray) -> np.ndarray:
+    is_16_bit = values.dtype == np.uint16
+    if (is_16_bit and 0 < values.max() < 4096) or (values.dtype.kind == "i" and values.min() < 0):
+        raise UnreadableError(
+            f"its values run from {values.min()} to {values.max()}, so their scale in 8 bits is not known"
+        )
+    if is_16_bit and values.shape[2] > 1:
+        return (values >> 8).astype(np.uint8)
+    floats = np.nan_to_num(values.astype(np.float32))
+    if is_16_bit or floats.max() > 255:
+        factor = 1 / 257
+    elif values.dtype.kind in "bf" and floats.max() <= 1:
+        factor = 255
+    else:
+        factor = 1
+    return (floats * factor).round().clip(0, 255).astype(np.uint8)
 
 
 def _share_hidden(values: np.ndarray, ground: int) -> float:

@@ -79,18 +79,9 @@ class Survey:
 
     def pixels(self, options: DataOptions, holds_8_bits: bool = False) -> PixelFormat:
         """`holds_8_bits` is for arrays that are ordinary pictures in another type."""
-        is_deep = not holds_8_bits and 2 * sum(each.is_deep for each in self.sample) > len(self.sample)
-        is_deep = {"auto": is_deep, "8": False, "full": any(each.is_deep for each in self.sample)}[options.depth]
-        counts = Counter(each.channels for each in self.sample)
-        channels = counts.most_common(1)[0][0]
+        is_deep = self._keeps_full_depth(options.depth, holds_8_bits)
         bands = tuple(band - 1 for band in options.bands)
-        if channels <= 4:
-            has_alpha = statistics.fmean(each.may_have_alpha for each in self.sample) > 0.5
-            is_wanted = options.channels == "all" or channels - 1 in bands
-            # If many pictures lack the last channel, it can only be alpha. A few such pictures are skipped instead.
-            is_mixed = statistics.fmean(each.channels < channels for each in self.sample) > 0.1
-            if channels in (1, 3) or ((has_alpha or is_mixed) and not is_wanted):
-                channels = 3 if max(counts) >= 3 else 1
+        channels = self._channels(options, bands)
         if (options.channels, channels) in (("rgb", 4), ("grey", 2)):  # the last channel is a band, and not alpha
             bands = tuple(range(channels - 1))
         elif options.channels in ("rgb", "grey"):
@@ -105,6 +96,26 @@ class Survey:
             f"--channels {options.channels}: the pictures have {counted(channels, 'channel')}",
         )
         return PixelFormat(channels, is_deep, bands, options.no_data if is_deep else None)
+
+    def _keeps_full_depth(self, depth: str, holds_8_bits: bool) -> bool:
+        deep = sum(each.is_deep for each in self.sample)
+        if depth == "auto":
+            return not holds_8_bits and 2 * deep > len(self.sample)
+        return depth == "full" and deep > 0
+
+    def _channels(self, options: DataOptions, bands: tuple[int, ...]) -> int:
+        """How many the pictures have, not counting alpha unless the user asks for it."""
+        counts = Counter(each.channels for each in self.sample)
+        commonest = counts.most_common(1)[0][0]
+        if commonest > 4:
+            return commonest
+        has_alpha = statistics.fmean(each.may_have_alpha for each in self.sample) > 0.5
+        is_last_wanted = options.channels == "all" or commonest - 1 in bands
+        # If many pictures lack the last channel, it can only be alpha. A few such pictures are skipped instead.
+        is_mixed = statistics.fmean(each.channels < commonest for each in self.sample) > 0.1
+        if commonest in (1, 3) or ((has_alpha or is_mixed) and not is_last_wanted):
+            return 3 if max(counts) >= 3 else 1
+        return commonest
 
 
 def same_area(size: int, aspect: tuple[int, int]) -> int:
