@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from nas.common.heartbeat import heartbeat
-from nas.data.dataset import Examples
+from nas.data.examples import Examples
 from nas.device.memory import available_bytes
 
 Batch = tuple[Tensor, Tensor]  # N × C × H × W in channels_last order, as uint8 or at full depth, and N labels
@@ -29,7 +29,9 @@ class Batches:
         self.examples = examples
         self.device = device
         self.labels = torch.tensor(examples.labels, device=device)
-        self._pixels = self._upload() if (self._fits() if resident is None else resident) else None
+        if resident is None:
+            resident = self._fits()
+        self._pixels = self._upload() if resident else None
 
     def __len__(self) -> int:
         return len(self.examples)
