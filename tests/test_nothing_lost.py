@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import timm
 import torch
-from helpers import QUICK, SAMPLES, picture, save, small_network, small_space, write_classes
+from helpers import CLASSES, QUICK, SAMPLES, picture, save, small_network, small_space, write_classes
 from PIL import Image, ImageDraw
 from safetensors.torch import save_file
 from scipy import stats
@@ -259,3 +259,30 @@ def test_mistakes_in_flags_are_found_before_any_picture_is_read(nas, trained, fi
         api.search(pictures, space=small_space(), out=finished_run.folder, **QUICK | {"proxy_steps": 11})
     Path("space.yaml").write_text("name: mine\n")
     assert "--space space.yaml" in nas.error("describe", "space.yaml")
+
+
+def test_rows_for_each_label_of_a_picture_must_agree_on_its_split(tmp_path):
+    for number in range(12):
+        save(picture("red", number), tmp_path / f"d/{number}.png")
+    rows = [(f"{number}.png", label, "train") for number in range(12) for label in "ab"[: 1 + number % 2]]
+    table("d/labels.csv", ("file", "label", "split"), *rows, ("0.png", "b", "test"))
+    with pytest.raises(UserError, match=r"0.png is a \(train\)"):
+        opened("d", task="multilabel")
+
+
+def test_a_table_that_is_not_used_gives_no_splits(tmp_path):
+    write_classes(tmp_path / "d", 12)
+    for name in CLASSES:
+        (tmp_path / f"d/{name}/0.png").rename(tmp_path / f"d/{name}/first.png")
+    Path("d/test.txt").write_text("red/1.png\nred/2.png\nfirst.png\n")  # the last could be any of three
+    catalog = discover("d", DataOptions())
+    assert "test" not in catalog.splits and any("test.txt is not used" in str(doubt) for doubt in catalog.doubts)
+
+
+def test_a_class_whose_pictures_are_all_missing_stops_a_mapping_of_splits_too(tmp_path):
+    write_classes(tmp_path / "test", 4, CLASSES[:2], start=20)
+    files = sorted(write_classes(tmp_path / "train", 6, CLASSES[:2]).glob("*/*"))
+    rows = [(f"{file.parent.name}/{file.name}", file.parent.name) for file in files]
+    table("train/labels.csv", ("file", "label"), *rows, ("red/0.png.gone.png", "red"))
+    with pytest.raises(UserError, match="every picture of the class 'red' is missing"):
+        discover({"train": "train", "test": "test"}, DataOptions())

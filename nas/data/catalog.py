@@ -5,6 +5,7 @@ import os
 import random
 import re
 import unicodedata
+from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -175,6 +176,7 @@ def concatenate(catalogs: Mapping[str, Catalog]) -> Catalog:
         unlabelled=sum(part.unlabelled for part in parts),
         ignored=sum(part.ignored for part in parts),
         missing=[entry for part in parts for entry in part.missing],
+        first_missing=dict(ChainMap(*(part.first_missing for part in parts))),
         left_out=[entry for part in parts for entry in part.left_out],
         doubts=[doubt for part in parts for doubt in part.doubts],
         task=next((part.task for part in parts if part.task), None),

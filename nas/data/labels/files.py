@@ -5,7 +5,8 @@ import posixpath
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -172,6 +173,15 @@ class _Collector:
             raise unclear[0]
 
     def add_table(self, table: tables.Table, has_only_groups: bool = False) -> None:
+        """A table with a fault adds nothing."""
+        before = replace(self.found, **{name: copy(value) for name, value in vars(self.found).items()})
+        try:
+            self._add_table(table, has_only_groups)
+        except UserError:
+            self.found = replace(before, header=self.found.header)
+            raise
+
+    def _add_table(self, table: tables.Table, has_only_groups: bool) -> None:
         file = columns.file_column(table, self.index, self.options)
         split = columns.split_column(table, self.options)
         relative = Path(os.path.relpath(table.path, self.root)).as_posix()
@@ -295,9 +305,11 @@ def _following_folders(rows: list[_Row], listing: Listing) -> tuple[list[_Row], 
 
 def _merged(earlier: _Row, row: _Row, task: str | None) -> _Row:
     """One row from two that name the same picture."""
-    if earlier.label != row.label and task == MULTILABEL:  # a row for each label
-        return earlier._replace(label=joined(parts(earlier.label) + parts(row.label)))
-    if earlier.label != row.label or (row.split and earlier.split and row.split != earlier.split):
+    is_in_two_splits = bool(row.split and earlier.split and row.split != earlier.split)
+    if earlier.label != row.label and task == MULTILABEL and not is_in_two_splits:  # a row for each label
+        labels = joined(parts(earlier.label) + parts(row.label))
+        return earlier._replace(label=labels, split=earlier.split or row.split)
+    if earlier.label != row.label or is_in_two_splits:
         raise Doubt(
             f"{row.path} is {_described(earlier)}, but {_described(row)}. One of the rows may be a slip",
             {"--labels FILE": "to use one file only", **IF_SEVERAL},
