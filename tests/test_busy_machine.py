@@ -15,8 +15,8 @@ from scipy import stats
 from nas import api
 from nas.costs.timed import Timed, intervals_of, with_margin
 from nas.device.runtime import choose_runtime
-from nas.runs.agreement import Interval
 from nas.runs.conditions import Workload
+from nas.statistics.intervals import Interval
 from nas.timing.doubt import is_doubtful
 from nas.timing.latency import measure
 from nas.timing.steps import step_time

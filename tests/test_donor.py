@@ -209,7 +209,7 @@ def test_refitting_brings_a_cut_network_nearer_the_donor(name, cut):
 
 
 def test_check_proxy_sets_the_probe_against_training(nas, offline_hub, short_mobilenets, pictures, monkeypatch):
-    monkeypatch.setattr("nas.runs.agreement._RESAMPLES", 20)
+    monkeypatch.setattr("nas.statistics.ranking._RESAMPLES", 20)
     monkeypatch.setattr("nas.search.plan._MAX_EPOCHS", 1)
     found = nas("check-proxy", pictures, "--donor", "timm:mobilenetv3_small_050", "--networks", 4)
     assert [proxy["steps"] for proxy in found["proxies"]] == [0] and found["long_steps"] == 10

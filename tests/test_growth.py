@@ -11,10 +11,10 @@ from helpers import small_network
 
 from nas import api, load_architecture
 from nas.costs.counts import count
-from nas.runs.agreement import Interval
 from nas.runs.search_record import CurvePoint, Trial
-from nas.runs.smoothing import AccuracyEstimator
 from nas.scaling.growth import Axis, Growth, GrowthStep, candidates, grow_by_measuring
+from nas.search.smoothing import AccuracyEstimator
+from nas.statistics.intervals import Interval
 from nas.timing.timer import Timings
 
 

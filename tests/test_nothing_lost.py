@@ -26,7 +26,7 @@ from nas.data.pictures.decoding import open_picture
 from nas.data.pictures.pixels import Shape
 from nas.models import hub
 from nas.models.build import Classifier
-from nas.runs.agreement import paired_difference, share_interval
+from nas.statistics.intervals import paired_difference, share_interval
 from nas.tasks import TASKS
 from nas.training.confidence.temperature import fit_temperature
 from nas.training.scoring import Scores

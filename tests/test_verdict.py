@@ -6,10 +6,10 @@ from scipy import stats
 
 from nas import DataOptions, api
 from nas.costs.reward import Objective
-from nas.runs.agreement import kendall_tau
 from nas.runs.result import SearchResult, pareto_front
 from nas.search.config import apply_preset
 from nas.search.finalists import choose_finalists
+from nas.statistics.ranking import kendall_tau
 
 
 @pytest.fixture

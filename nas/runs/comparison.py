@@ -6,8 +6,8 @@ from typing import Any
 from nas.common.display import Tabular
 from nas.common.files import to_plain
 from nas.costs.timed import Intervals
-from nas.runs.agreement import paired_difference
 from nas.runs.conditions import Conditions, Serving
+from nas.statistics.intervals import paired_difference
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,11 +8,11 @@ from nas.architecture.specs import ModelSpec
 from nas.architecture.value import Architecture
 from nas.common.display import Tabular
 from nas.costs.timed import Intervals
-from nas.runs.agreement import score_text
 from nas.runs.conditions import Conditions
 from nas.runs.data_record import DataSummary
 from nas.runs.folders import FolderRecord
 from nas.runs.recipe import Recipe
+from nas.statistics.intervals import score_text
 from nas.tasks import CLASSIFICATION, TASKS
 
 ARCHITECTURE = "architecture.json"

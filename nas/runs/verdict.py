@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from statistics import fmean, median, pstdev
 
 from nas.common.progress import counted
-from nas.runs.agreement import Interval
 from nas.runs.result import Entry, SearchResult
+from nas.statistics.intervals import Interval
 
 _SATURATED = 0.985
 _FEWEST_TRIALS, _FEWEST_STEPS = 8, 50

@@ -5,7 +5,7 @@ from statistics import fmean
 
 from nas.runs.calibration import CALIBRATE_AFTER, calibrations, cleared, proxy_bar
 from nas.runs.search_record import Plan, Trial
-from nas.runs.smoothing import AccuracyEstimator
+from nas.search.smoothing import AccuracyEstimator
 
 
 def choose_finalists(trials: Sequence[Trial], retrainings: Sequence[Trial], plan: Plan) -> list[str]:

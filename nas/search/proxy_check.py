@@ -14,10 +14,11 @@ from nas.data.discovery import DataSource, discover
 from nas.data.options import DataOptions
 from nas.data.summary import announce, summarise
 from nas.device.runtime import choose_runtime
-from nas.runs.agreement import Interval, kendall_tau, share_of_ceiling
 from nas.runs.conditions import Conditions
 from nas.search.config import SearchOptions
 from nas.search.plan import is_probe_only, load_for_proxy, proxy_shape, resolve_proxy, resolve_space, with_input_of
+from nas.statistics.intervals import Interval
+from nas.statistics.ranking import kendall_tau, share_of_ceiling
 from nas.training.proxies.job import TrainingJob
 from nas.training.proxies.pack import Pack
 from nas.training.proxies.proxy import ProxyData, ProxyTrainer

@@ -15,8 +15,8 @@ from nas.common.files import to_plain
 from nas.common.progress import bar, counted
 from nas.costs.timed import Intervals, intervals_of
 from nas.device.runtime import Runtime, unless_out_of_memory
-from nas.runs.agreement import Interval
 from nas.runs.conditions import Conditions, Serving, Workload
+from nas.statistics.intervals import Interval
 from nas.timing.profile import Profile
 from nas.timing.steps.benchmark_step import BenchmarkStep
 from nas.timing.steps.layer_timing import benchmarks_by_stage

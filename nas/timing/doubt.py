@@ -7,8 +7,8 @@ import numpy as np
 from nas.architecture.specs import ModelSpec
 from nas.architecture.value import Architecture
 from nas.costs.counts import work_of_network
-from nas.runs.agreement import Interval
 from nas.runs.conditions import Workload
+from nas.statistics.intervals import Interval
 
 _SLACK = 1.25  # for what the counts leave out, such as a width that suits the processor's vectors
 _WIDEST_INTERVAL = 0.15  # on either side

@@ -11,7 +11,7 @@ from scipy.special import bdtr, stdtrit
 
 from nas.common.heartbeat import heartbeat
 from nas.device.runtime import Runtime
-from nas.runs.agreement import Interval
+from nas.statistics.intervals import Interval
 from nas.timing.latency.measure import FEWEST_ROUNDS, Sample, time_once, undisturbed
 from nas.training.step.graph import WARMUP_STEPS
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from nas.runs.agreement import paired_difference
 from nas.runs.fits.baseline import AgainstBaseline
+from nas.statistics.intervals import paired_difference
 from nas.training.scoring import Scores
 
 

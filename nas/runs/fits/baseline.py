@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 from nas.architecture.input import PixelFormat
 from nas.architecture.specs import ModelSpec
-from nas.runs.agreement import Interval
 from nas.runs.fits.jobs import Kind
+from nas.statistics.intervals import Interval
 
 BASELINE = "baseline"  # its name in the table, if it was given as --donor
 EARLIER = "earlier"  # the folder that holds what was copied from --init or --donor

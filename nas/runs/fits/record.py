@@ -13,7 +13,6 @@ from nas.architecture.value import Architecture
 from nas.costs.built_in import LATENCY, MACS, MEMORY
 from nas.costs.reward import Objective
 from nas.costs.timed import Intervals
-from nas.runs.agreement import Interval, paired_difference
 from nas.runs.conditions import Serving
 from nas.runs.data_record import DataSummary
 from nas.runs.fits.baseline import AgainstBaseline, Baseline, Predecessor
@@ -21,6 +20,7 @@ from nas.runs.fits.jobs import Ending, Kind, PastJob, Train
 from nas.runs.folders import FolderRecord
 from nas.runs.search_record import SearchRecord
 from nas.scaling.growth import Growth
+from nas.statistics.intervals import Interval, paired_difference
 from nas.tasks import CLASSIFICATION, TASKS
 
 DEFAULT_TEACHER = "timm:vit_small_patch14_dinov2.lvd142m"  # under Apache-2.0

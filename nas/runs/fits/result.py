@@ -12,10 +12,10 @@ from nas.common.progress import counted
 from nas.costs.built_in import LATENCY, STEP
 from nas.costs.reward import Objective
 from nas.costs.timed import with_margin
-from nas.runs.agreement import Interval
 from nas.runs.fits import verdict as fit_verdict
 from nas.runs.fits.record import LITERT_FILE, ONNX_FILE, FitRecord, FittedModel
 from nas.runs.model_record import WEIGHTS
+from nas.statistics.intervals import Interval
 
 T = TypeVar("T")
 _MOST_GIVEN_UP = 0.02  # the most accuracy that a recommendation gives up for speed, even if the gap is within noise

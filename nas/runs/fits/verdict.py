@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 from nas.common.progress import counted, duration
 from nas.common.shell import command
-from nas.runs.agreement import Interval, score_text
 from nas.runs.fits.record import LITERT_FILE, ONNX_FILE, FittedModel
+from nas.statistics.intervals import Interval, score_text
 
 if TYPE_CHECKING:
     from nas.runs.fits.result import FitResult

@@ -9,10 +9,10 @@ from threadpoolctl import ThreadpoolController
 from nas.architecture.value import Architecture
 from nas.costs.built_in import COUNTED_COSTS
 from nas.runs.search_record import Plan, Trial
-from nas.runs.smoothing import AccuracyEstimator
 from nas.search.samplers.cost_model import Predicted
 from nas.search.samplers.encoding import CostPredictor, Encoding
 from nas.search.samplers.surrogate import Surrogate
+from nas.search.smoothing import AccuracyEstimator
 from nas.search.workers.stopping import RUNGS, forecast
 from nas.space.space import Picks
 

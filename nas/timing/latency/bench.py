@@ -8,8 +8,8 @@ from nas.architecture.value import Architecture
 from nas.common.errors import UserError, require
 from nas.costs.built_in import LATENCY
 from nas.inference.predictors import file_predictor
-from nas.runs.agreement import Interval
 from nas.runs.conditions import Serving
+from nas.statistics.intervals import Interval
 from nas.timing.bench import Case, Measurement
 from nas.timing.latency.profile import LatencyProfile
 from nas.timing.latency.timer import model_for_timing, time_models

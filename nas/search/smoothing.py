@@ -21,12 +21,17 @@ class AccuracyEstimator:
     def __init__(self, trials: Sequence[Trial], plan: Plan) -> None:
         ends = [trial.curve[-1] for trial in trials if trial.state == "complete" and trial.curve]
         losses, accuracies = np.array([(end.loss, end.accuracy) for end in ends]).reshape(-1, 2).T
-        self._line, self._own_share = np.zeros(2), 1.0
-        if len(ends) < _FEWEST_TRIALS or not np.ptp(losses) or (line := np.polyfit(losses, accuracies, 1))[0] >= 0:
+        self._line = np.zeros(2)
+        self._own_share = 1.0
+        if len(ends) < _FEWEST_TRIALS or not np.ptp(losses):
+            return
+        line = np.polyfit(losses, accuracies, 1)
+        if line[0] >= 0:  # a lower loss does not go with a higher accuracy
             return
         scatter = np.sum((accuracies - np.polyval(line, losses)) ** 2) / (len(ends) - 2)
         noise = np.mean(accuracies * (1 - accuracies)) / plan.data.splits.get("validation", np.inf)
-        self._line, self._own_share = line, max(_LEAST_OWN_SHARE, 1 - noise / max(scatter, 1e-12))
+        self._line = line
+        self._own_share = max(_LEAST_OWN_SHARE, 1 - noise / max(scatter, 1e-12))
 
     def __call__(self, end: CurvePoint) -> float:
         predicted = min(1.0, max(0.0, float(np.polyval(self._line, end.loss))))
