@@ -2,7 +2,6 @@
 
 import hashlib
 import shutil
-import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -22,7 +21,6 @@ from nas.executors.pool import WorkerDevice, WorkerPool, open_pool
 from nas.runs.conditions import Conditions
 from nas.runs.search_record import COUNTED, Plan, SearchRecord
 from nas.search.config import SearchOptions
-from nas.search.estimate import estimate_seconds, measure_speed
 from nas.search.prepare import PreparedSearch, prepare
 from nas.search.samplers.choosing import Strategy
 from nas.search.storage.folder import JOURNAL, FolderStorage, RayJournal
@@ -54,8 +52,10 @@ def run_search(
         storage = FolderStorage(folder)
         if options.storage is not None:
             storage = stack.enter_context(open_postgres(folder, options.storage, options.study, options.hang_timeout))
-        placement = (options.device, options.workers, options.ray, options.hang_timeout, _in_process_devices(options))
-        pool = stack.enter_context(open_pool(*placement))
+        in_process = _in_process_devices(options)
+        pool = stack.enter_context(
+            open_pool(options.device, options.workers, options.ray, options.hang_timeout, in_process)
+        )
         search = prepare(data, data_options, options, storage, pool)
         record = search.record
         if not record.command.endswith(command):  # a command that extends a run may leave out the first one's options
@@ -77,14 +77,20 @@ def _in_process_devices(options: SearchOptions) -> list[str]:
 def _run_workers(
     search: PreparedSearch, options: SearchOptions, storage: FolderStorage, pool: WorkerPool, started: float
 ) -> SearchRecord:
-    record, workers = search.record, len(search.devices)
+    record = search.record
+    budget = record.budget
+    workers = len(search.devices)
     with explaining(
         (JSONDecodeError, UnicodeError, KeyError, TypeError),
         f"{storage.folder / JOURNAL} is damaged",
         f"The run can be shown but not resumed. Start another with {storage.new_run_flags}",
     ):
-        study, budget = Study(storage.journal(), record.plan), record.budget
-    packing = Packing() if options.evaluator else _test_device(search, options.pack, pool, started)
+        study = Study(storage.journal(), record.plan)
+    if options.evaluator:
+        packing = Packing()
+    else:
+        packing = _size_pack(search, options.pack, pool)
+        _announce_time(search, packing)
     deadline = started + budget.seconds - record.seconds if budget.seconds else None
     if search.adds_seeds and stopped_by(study.search, Schedule(record.plan, budget, None)):
         deadline = None
@@ -121,26 +127,36 @@ def _run_workers(
     return reporter.record
 
 
-def _test_device(search: PreparedSearch, pack: int | None, pool: WorkerPool, started: float) -> Packing:
-    """Size the pack and estimate the search's time, on the first worker's device."""
-    plan, budget, (index, device) = search.record.plan, search.record.budget, next(iter(search.devices.items()))
-    done, packing = sum(trial.state in COUNTED for trial in search.record.trials), Packing(pack or 1)
-    if device.uuid != "cpu" and plan.proxy.steps:  # probes wait for the device, so they gain nothing in a pack
+def _size_pack(search: PreparedSearch, size: int | None, pool: WorkerPool) -> Packing:
+    """On the first worker's device. `size` is the user's choice, if any."""
+    plan = search.record.plan
+    index, device = next(iter(search.devices.items()))
+    packing = Packing(size or 1)
+    if device.uuid != "cpu" and plan.proxy.steps:  # linear probes wait for the device, so they gain nothing in a pack
         sample = search.data.in_memory(_SAMPLE_PICTURES)
-        packing = pool.call(partial(_choose_packing, device.conditions, plan, sample, pack), index)
+        packing = pool.call(partial(_choose_packing, device.conditions, plan, sample, size), index)
     if packing.size > 1:
         gain = f", {packing.speedup:.1f} times as fast as one at a time" if packing.concurrent else ", in turn"
         log.info("Pack: up to %d networks train together on a device%s", packing.size, gain)
-    # A study in a database may get any number of nodes, so there it cannot be estimated.
-    if budget.trials and budget.trials > done and not budget.seconds and not search.record.study:
-        speed = pool.call(partial(measure_speed, device.conditions, plan), index)
-        sizes = {split: len(examples) for split, examples in search.data.splits.items()}
-        seconds = estimate_seconds(
-            plan, sizes, range(done, min(budget.trials, plan.search_space.size)), speed, packing.speedup
-        )
-        devices = len({(each.machine, each.uuid) for each in search.devices.values()})
-        log.info("Estimated time: %s", duration(time.time() - started + seconds / devices))
     return packing
+
+
+def _announce_time(search: PreparedSearch, packing: Packing) -> None:
+    """How long the remaining trials and the finalists would train, if each had the baseline's step time."""
+    record = search.record
+    plan, budget = record.plan, record.budget
+    # A study in a database may get any number of nodes, and a linear probe takes no steps to count.
+    if budget.seconds or not budget.trials or record.study or not plan.proxy.steps:
+        return
+    trials = min(budget.trials, plan.search_space.size)
+    trials_left = trials - sum(trial.state in COUNTED for trial in record.trials)
+    if trials_left <= 0:
+        return
+    finalists = min(trials, plan.finalists + 1)  # with the baseline
+    steps = trials_left * plan.proxy.steps + finalists * plan.finalist_seeds * plan.finalist_steps
+    devices = len({(device.machine, device.uuid) for device in search.devices.values()})
+    seconds = steps * plan.reference_ms / 1000 / packing.speedup / devices
+    log.info("Estimated time: %s of training, at the baseline's speed", duration(seconds))
 
 
 def _choose_packing(conditions: Conditions, plan: Plan, sample: ProxyData, size: int | None) -> Packing:

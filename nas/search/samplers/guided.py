@@ -16,7 +16,7 @@ from nas.search.smoothing import AccuracyEstimator
 from nas.search.workers.stopping import RUNGS, forecast
 from nas.space.space import Picks
 
-RANDOM_TRIALS = 5
+_RANDOM_TRIALS = 5
 _UCB_DEVIATIONS = 2.0  # added to the predicted accuracy, to reward exploring
 _RANDOM_STARTS = 100
 _CLIMBS = 2
@@ -75,10 +75,10 @@ class _Acquisition:
         self.leaders = encoding.rows([plan.search_space.baseline_picks])
         observed, accuracies, errors = _observations(trials, plan)
         self._has_prior = bool(plan.warm_start) or (plan.search_space.is_cuts and plan.donor is not None)
-        if len(observed) < (1 if self._has_prior else RANDOM_TRIALS):
+        if len(observed) < (1 if self._has_prior else _RANDOM_TRIALS):
             return
         self._odds = (1.005 - accuracies[0]) / max(accuracies[0], 0.05)  # of an error by the baseline, the first trial
-        if len(timed := [trial for trial in trials if trial.step_ms][-_MAX_TIMED:]) >= RANDOM_TRIALS:
+        if len(timed := [trial for trial in trials if trial.step_ms][-_MAX_TIMED:]) >= _RANDOM_TRIALS:
             encoding.learn_step_times(encoding.rows([t.picks for t in timed]), np.array([t.step_ms for t in timed]))
         if plan.warm_start:
             earlier = encoding.rows([picks for picks, _ in plan.warm_start])
