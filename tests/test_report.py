@@ -88,7 +88,7 @@ def test_a_runs_report_leads_to_a_next_step_and_agrees_with_describe(nas, visit,
     assert ids(page) == [trial.id for trial in finished_run.record.trials]
 
 
-@pytest.mark.parametrize(("width", "objective"), [(1200, {"max_params": 200_000}), (375, {"min_accuracy": 0.88})])
+@pytest.mark.parametrize(("width", "objective"), [(1200, {"max_params": 200_000}), (375, {"min_accuracy": 0.85})])
 def test_the_sliders_rank_as_show_does_also_after_back(nas, visit, finished_run, tmp_path, width, objective):
     plan, storage = fake_plan("random", early_stopping=True, finalist_seeds=2, **objective), InMemoryStorage()
     trials, retrainings = replay(plan, FakeDevice(0.01), 40, storage), TrialStore(storage, "finalists").trials()
@@ -96,7 +96,7 @@ def test_the_sliders_rank_as_show_does_also_after_back(nas, visit, finished_run,
     results = {
         "trials": trials,
         "retrainings": retrainings,
-        "finalist_ids": choose_finalists(trials, retrainings, plan),
+        "finalist_ids": choose_finalists(trials, plan),
     }
     replace(finished_run.record, plan=plan, **results).save(tmp_path)
     page, winners = visit(api.report(tmp_path), width), set()

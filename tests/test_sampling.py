@@ -14,8 +14,7 @@ from threadpoolctl import ThreadpoolController
 from nas import UserError, api, load_space
 from nas.costs.counts import count
 from nas.costs.reward import Cost, Objective
-from nas.runs.calibration import proxy_bar
-from nas.runs.search_record import Budget, CurvePoint
+from nas.runs.search_record import Budget, CurvePoint, Trial
 from nas.search.finalists import choose_finalists
 from nas.search.limits import least
 from nas.search.samplers import surrogate
@@ -50,9 +49,7 @@ def test_a_run_in_three_parts_equals_an_unbroken_one(sampler):
     assert [trial.id for trial in resumed] == [trial.id for trial in replay(plan, FakeDevice(0.01), 16)]
 
 
-@pytest.mark.parametrize(
-    "objective", [{}, {"min_accuracy": 0.8}, {"w": 0, "v": 0, "max_params": 60_000, "max_step_ms": 20}]
-)
+@pytest.mark.parametrize("objective", [{}, {"w": 0, "v": 0, "max_params": 60_000, "max_step_ms": 20}])
 def test_20_guided_trials_beat_60_random_ones(objective):
     guided, chance = fake_plan(**objective), fake_plan("random", **objective)
     trials = replay(guided, FakeDevice(), 20)
@@ -60,43 +57,64 @@ def test_20_guided_trials_beat_60_random_ones(objective):
     assert sum(trial.state == "rejected" for trial in trials) < 10
 
 
-def test_an_accuracy_bar_is_for_the_finalists_not_the_shorter_proxies():
-    plan, storage = fake_plan(min_accuracy=0.88, finalist_seeds=1), optuna.storages.InMemoryStorage()
-    trials = replay(plan, FakeDevice(), 25, storage)
-    assert max(trial.accuracy for trial in trials) < 0.88
-    above = [trial for trial in TrialStore(storage, "finalists").trials() if trial.accuracy >= 0.88]
-    assert min(above, key=lambda trial: trial.params).accuracy < 0.884
+@pytest.mark.parametrize("sampler", ["guided", "tpe"])
+def test_a_minimum_accuracy_leaves_the_trials_alone_and_retrains_only_the_finalists(sampler):
+    plan = fake_plan(sampler, early_stopping=True, finalist_seeds=1, min_accuracy=0.88)
+    storage = optuna.storages.InMemoryStorage()
+    trials = replay(plan, FakeDevice(), 14, storage)
+    usual = replay(fake_plan(sampler, early_stopping=True), FakeDevice(), 14)
+    assert [(trial.id, trial.state) for trial in trials] == [(trial.id, trial.state) for trial in usual]
+    assert [trial.id for trial in TrialStore(storage, "finalists").trials()] == choose_finalists(trials, plan)
 
 
-class SmallNetworksGainLess(FakeDevice):
-    def train_finalist(self, architecture, seed):
-        shrinkage = 0.6 if count(architecture, 10).params > 80_000 else 0.75
-        return 1 - shrinkage * (1 - self.accuracy(architecture))
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_the_proxies_bar_follows_the_leaders_when_the_baseline_misleads(seed):
-    plan, storage = fake_plan(seed=seed, min_accuracy=0.83, finalist_seeds=1), optuna.storages.InMemoryStorage()
-    trials = replay(plan, SmallNetworksGainLess(), 25, storage)
-    retrainings = TrialStore(storage, "finalists").trials()
-    finalists = choose_finalists(trials, retrainings, plan)
-    assert finalists == choose_finalists(trials, retrainings[:3], plan), "the finals must not move the finalists"
-    cleared = [trial for trial in retrainings if trial.id in finalists and trial.accuracy >= 0.83]
-    assert min(trial.params for trial in cleared) < plan.baseline.params / 2
-    assert len({trial.id for trial in retrainings}) == len(retrainings)
-
-
-def test_a_leader_that_misses_the_bar_does_not_send_the_search_after_giants():
-    plan = fake_plan(min_accuracy=0.8, finalist_seeds=1)
-    rows = [(0.715, 1, 1), (0.69, 0.4, 0.2), (0.74, 2.4, 9), (0.71, 0.5, 0.25), (0.735, 1.4, 1.4), (0.712, 0.8, 0.7)]
-    baseline, missed, giant, cheap, _, middling = trials = [
-        replace(trial, accuracy=accuracy, step_ms=slower * plan.baseline.step_ms, params=larger * plan.baseline.params)
-        for trial, (accuracy, slower, larger) in zip(replay(plan, FakeDevice(), len(rows)), rows, strict=True)
+def staged_trials(plan, rows):
+    """From (accuracy, share of the baseline's costs). The first is the baseline, and the others' ids are numbers."""
+    return [
+        Trial(
+            number=number,
+            id=str(number) if number else plan.baseline_architecture.id,
+            state="complete",
+            picks={},
+            params=round(share * plan.baseline.params),
+            macs=1,
+            step_ms=share * plan.baseline.step_ms,
+            accuracy=accuracy,
+        )
+        for number, (accuracy, share) in enumerate(rows)
     ]
-    retrainings = [replace(baseline, repeat=0, accuracy=0.824), replace(missed, repeat=0, accuracy=0.762)]
-    assert proxy_bar(plan.objective, trials, retrainings) == baseline.accuracy
-    assert Schedule(plan, Budget(trials=6), None).calibration(trials, retrainings, all_due=True) == (middling.id, 0)
-    assert choose_finalists(trials, retrainings, plan) == [middling.id, giant.id, cheap.id, baseline.id]
+
+
+@pytest.mark.parametrize(
+    ("objective", "finalists", "expected"),
+    [
+        pytest.param({"min_accuracy": 0.95}, 3, [7, 4, 1], id="the whole front if no proxy reaches it"),
+        pytest.param({"min_accuracy": 0.775}, 3, [5, 3, 1], id="up to the first proxy that reaches it"),
+        pytest.param({"min_accuracy": 0.5}, 3, [3, 2, 1], id="the cheapest if all reach it"),
+        pytest.param({"min_accuracy": 0.775}, 1, [5], id="a lone finalist is the likeliest to reach it"),
+        pytest.param({"min_accuracy": 0.95}, 9, [7, 6, 5, 4, 3, 2, 1, 8], id="others fill the places left"),
+        pytest.param({"min_accuracy": 0.775, "w": 0, "v": 0}, 3, [7, 6, 5], id="the most accurate if no cost counts"),
+    ],
+)
+def test_under_a_minimum_accuracy_the_finalists_are_spread_along_the_pareto_front(objective, finalists, expected):
+    plan = replace(fake_plan(**objective), finalists=finalists)
+    front = [(0.7, 0.1), (0.72, 0.2), (0.74, 0.3), (0.76, 0.5), (0.78, 0.7), (0.82, 2), (0.84, 4)]
+    baseline, *_ = trials = staged_trials(plan, [(0.8, 1), *front, (0.71, 0.6)])
+    assert choose_finalists(trials, plan) == [*map(str, expected), baseline.id]
+
+
+def test_under_a_minimum_accuracy_the_baseline_may_be_the_only_finalist():
+    plan = fake_plan(min_accuracy=0.9)
+    assert choose_finalists([], plan) == []
+    assert choose_finalists(staged_trials(plan, [(0.8, 1)]), plan) == [plan.baseline_architecture.id]
+
+
+def test_a_resumed_search_reuses_the_retrainings_of_its_finalists_and_ignores_the_rest():
+    plan = replace(fake_plan(finalist_seeds=1, min_accuracy=0.95), finalists=1)
+    baseline, cheap, accurate = trials = staged_trials(plan, [(0.8, 1), (0.7, 0.1), (0.84, 4)])
+    retrainings = [replace(baseline, repeat=0), replace(cheap, repeat=0, accuracy=0.96)]
+    schedule = Schedule(plan, Budget(trials=3), None)
+    assert schedule.next_retraining(trials, retrainings) == (accurate.id, 0)
+    assert schedule.next_retraining(trials, [*retrainings, replace(accurate, repeat=0)]) is None
 
 
 def test_nothing_over_a_limit_is_trained():
@@ -279,13 +297,7 @@ def test_slow_finalists_lose_their_second_seed_before_a_search_loses_its_trials(
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_a_timed_search_under_an_accuracy_bar_uses_the_time_that_its_calibrations_save(monkeypatch, seed):
-    share, _ = timed_search(monkeypatch, fake_plan("guided", seed, True, finalist_seeds=1, min_accuracy=0.86), 600)
-    assert share == pytest.approx(1, rel=0.1)
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_a_timed_search_under_a_bar_that_only_slow_networks_clear_ends_on_time(monkeypatch, seed):
+def test_a_timed_search_under_a_minimum_accuracy_ends_on_time(monkeypatch, seed):
     share, _ = timed_search(monkeypatch, fake_plan("guided", seed, True, finalist_seeds=1, min_accuracy=0.91), 450)
     assert share == pytest.approx(1, rel=0.1)
 

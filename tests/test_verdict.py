@@ -74,6 +74,23 @@ def test_an_accuracy_bar_picks_the_cheapest_above_it(staged):
     assert staged(*rows, w=0, v=0).best.number == 0
 
 
+def test_the_most_accurate_finalist_wins_if_none_reaches_the_minimum_accuracy(staged):
+    rows = (0.9, 10, 1000, [0.91]), (0.8, 20, 2000, [0.93]), (0.7, 1, 10, [0.79])
+    assert staged(*rows, min_accuracy=0.99).best.number == 1
+
+
+def test_a_minimum_accuracy_ranks_the_finalists_and_not_the_trials(staged):
+    result = staged((0.9, 10, 1000, [0.95]), (0.8, 9, 900, [0.81]), (0.7, 1, 10, [0.79]), min_accuracy=0.8)
+    assert [entry.number for entry in result.trials] == [2, 0, 1]
+    assert [entry.number for entry in result.finalists] == [1, 0, 2]
+
+
+def test_a_retrained_network_that_is_no_finalist_cannot_win(staged):
+    result = staged((0.9, 10, 1000, [0.95]), (0.8, 9, 900, [0.85]), (0.7, 1, 10, [0.85]), min_accuracy=0.8)
+    fewer = replace(result, record=replace(result.record, finalist_ids=result.record.finalist_ids[:2]))
+    assert (result.best.number, fewer.best.number, len(fewer.finalists)) == (2, 1, 2)
+
+
 @pytest.mark.parametrize(("bar", "is_warned"), [(0.78, False), (0.8, True), (0.9, False)])
 def test_a_baseline_that_wins_because_the_rest_missed_the_bar_is_flagged(staged, bar, is_warned):
     verdict = api.judge(staged((0.7, 10, 1000, [0.82]), (0.69, 5, 100, [0.79]), min_accuracy=bar))
@@ -90,7 +107,7 @@ def test_the_front_and_its_most_accurate_end(staged):
     record = staged((0.8, 10, 1000, []), (0.81, 100, 90_000, []), (0.79, 5, 500, []), (0.78, 6, 600, [])).record
     ids = [trial.id for trial in record.trials]
     assert pareto_front(record.trials) == set(ids[:3])
-    assert choose_finalists(record.trials, [], replace(record.plan, finalists=2)) == [ids[2], ids[1], ids[0]]
+    assert choose_finalists(record.trials, replace(record.plan, finalists=2)) == [ids[2], ids[1], ids[0]]
 
 
 def test_a_stopped_trial_is_never_ranked_against_complete_ones(staged):

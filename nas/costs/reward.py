@@ -35,7 +35,7 @@ class Objective:
     max_memory_mb: float | None = None
     max_ram_kb: float | None = None
     max_flash_kb: float | None = None
-    min_accuracy: float | None = None  # applies to finalists; runs/calibration.py derives the proxies' threshold
+    min_accuracy: float | None = None  # applies to the finalists, since proxies train for less long
     cost_weights: dict[str, float] = field(default_factory=dict, hash=False)
     cost_limits: dict[str, float] = field(default_factory=dict, hash=False)
 
@@ -74,16 +74,15 @@ class Objective:
         """Costs are divided by the baseline's, so the baseline's reward is its accuracy."""
         return accuracy * math.exp(self.log_cost_factor(cost, baseline))
 
-    def merit(self, accuracy: float, cost: Cost, baseline: Cost, bar: float | None = None) -> float:
-        """The ranking score: the reward, unless there is an accuracy threshold `bar` (by default min_accuracy).
+    def merit(self, accuracy: float, cost: Cost, baseline: Cost) -> float:
+        """The finalists' ranking score: the reward, unless there is a `min_accuracy`.
 
-        Networks that reach the threshold rank by cost alone, if any is weighted. The rest rank below, by accuracy.
+        Networks that reach that rank by cost alone, if any is weighted. The rest rank below, by accuracy.
         """
-        bar = bar or self.min_accuracy
-        if bar is None:
+        if not self.min_accuracy:
             return self.reward(accuracy, cost, baseline)
-        if accuracy < bar:
-            return accuracy - bar
+        if accuracy < self.min_accuracy:
+            return accuracy - self.min_accuracy
         return self.reward(1 if self.weighs_cost else accuracy, cost, baseline)
 
     def broken_limit(

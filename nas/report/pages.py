@@ -23,7 +23,6 @@ from nas.costs.counts import count
 from nas.costs.timed import with_margin
 from nas.report.mistakes import Mistake
 from nas.report.next_steps import for_model, for_network
-from nas.runs.calibration import proxy_bar
 from nas.runs.fits.record import PARENT_SEARCH, FitRecord
 from nas.runs.fits.result import FitResult
 from nas.runs.model_record import ModelRecord
@@ -99,10 +98,7 @@ def run_page(result: SearchResult, family: Mapping[str, Architecture]) -> str:
         "finalists": list(map(row, result.finalists)),
         "finished": record.finished,
         "exponents": objective.exponents,
-        "bars": {
-            "trials": proxy_bar(objective, record.trials, record.retrainings),
-            "finalists": objective.min_accuracy,
-        },
+        "min_accuracy": objective.min_accuracy,
         "networks": {id: _drawing(network) for id, network in networks.items()},
         "commands": {id: for_network(result, id) for id in networks},
         "show": command("show", result.folder),

@@ -1,6 +1,6 @@
 """A run's trials and finalists, scored and ranked."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import le
@@ -16,7 +16,6 @@ from nas.common.progress import counted
 from nas.costs.built_in import LATENCY
 from nas.costs.reward import Cost, Objective
 from nas.costs.timed import Intervals
-from nas.runs.calibration import proxy_bar
 from nas.runs.search_record import COUNTED, SearchRecord, Trial
 
 _STATE_ORDER = ("complete", "pruned", "running", "rejected", "failed")
@@ -96,11 +95,14 @@ class SearchResult(Tabular):
 
     @cached_property
     def trials(self) -> list[Entry]:
-        """Best first. Those stopped early come after all complete ones, since they trained for less long."""
+        """Best reward first. Those stopped early come after all complete ones, since they trained for less long."""
         front = pareto_front(self.record.trials)
         entries = [self._entry(trial, [trial], trial.id in front) for trial in self._shown_trials]
-        bar = proxy_bar(self.objective, self.record.trials, self.record.retrainings)
-        return sorted(entries, key=lambda e: (_STATE_ORDER.index(e.state), -e.steps, self._rank(e, bar)))
+
+        def rank(entry: Entry) -> tuple[object, ...]:
+            return _STATE_ORDER.index(entry.state), -entry.steps, *self._rank(entry, self.objective.reward)
+
+        return sorted(entries, key=rank)
 
     @cached_property
     def _shown_trials(self) -> list[Trial]:
@@ -109,6 +111,7 @@ class SearchResult(Tabular):
 
     @cached_property
     def finalist_runs(self) -> dict[str, list[Trial]]:
+        """A record may also hold retrainings of other networks, as when its search was extended."""
         trainings = {
             id: [trial for trial in self.record.retrainings if trial.id == id and trial.state == "complete"]
             for id in self.record.finalist_ids
@@ -117,7 +120,8 @@ class SearchResult(Tabular):
 
     @cached_property
     def finalists(self) -> list[Entry]:
-        proxies, front = {trial.id: trial for trial in self.record.trials}, pareto_front(self.record.trials)
+        proxies = {trial.id: trial for trial in self.record.trials}
+        front = pareto_front(self.record.trials)
         entries = [
             self._entry(proxies.get(id, trainings[0]), trainings, id in front)
             for id, trainings in self.finalist_runs.items()
@@ -126,7 +130,7 @@ class SearchResult(Tabular):
         def rank(entry: Entry) -> tuple[object, ...]:
             # A finalist that met the limits as a trial but breaks one when measured again ranks after the rest.
             is_over_limit = bool(self.objective.broken_limit(entry.params, entry.step_ms, entry.custom_costs))
-            return is_over_limit, *self._rank(entry)
+            return is_over_limit, *self._rank(entry, self.objective.merit)
 
         return sorted(entries, key=rank)
 
@@ -192,11 +196,11 @@ class SearchResult(Tabular):
             intervals=_spanning_intervals(trainings),
         )
 
-    def _rank(self, entry: Entry, bar: float | None = None) -> tuple[bool, float, int]:
-        merit = 0.0
+    def _rank(self, entry: Entry, score: Callable[[float, Cost, Cost], float]) -> tuple[bool, float, int]:
+        value = 0.0
         if entry.accuracy is not None and entry.step_ms is not None:
-            merit = self.objective.merit(entry.accuracy, entry.cost, self.record.plan.baseline, bar)
-        return not entry.within_limits, -merit, entry.number
+            value = score(entry.accuracy, entry.cost, self.record.plan.baseline)
+        return not entry.within_limits, -value, entry.number
 
     @property
     def counted(self) -> int:

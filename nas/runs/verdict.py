@@ -104,7 +104,7 @@ def _outcome(result: SearchResult, winner: Entry, baseline: Entry | None, ratio:
         return "unmet", (
             f"No network reached --min-accuracy {bar:.1%}. The closest is {winner.id}, at {winner.accuracy:.1%}. "
             "It is judged after the finalists' short training, so search again into another --out, with a lower "
-            "--min-accuracy or more --finalist-steps."
+            "--min-accuracy, more --finalist-steps, or --w and --v nearer 0, which favour larger networks."
         )
     if winner.baseline:
         return "baseline", "Nothing beat the baseline."
@@ -180,6 +180,7 @@ def _warnings(result: SearchResult, winner: Entry) -> list[str]:
     warnings += _proxy_warnings(result, trials)
     if (
         result.objective != plan.objective
+        and not objective.min_accuracy
         and (top := result.trials[0]).state == "complete"
         and top.id not in result.finalist_runs
     ):

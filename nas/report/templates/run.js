@@ -65,7 +65,7 @@ const byKeys = (keys) => (a, b) => {
 // As Objective.merit() and SearchResult rank them. The browser tests hold the two together.
 function rank(exponents) {
   const weighsCost = Object.values(exponents).some(Boolean);
-  for (const [rows, bar] of [[trials, data.bars.trials], [data.finalists, data.bars.finalists]]) {
+  for (const [rows, bar] of [[trials, null], [data.finalists, data.min_accuracy]]) {
     for (const row of rows) {
       row.merit = 0;
       if (row.reward === null) continue;

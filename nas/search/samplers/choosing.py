@@ -27,7 +27,7 @@ class Strategy:
     latency_table: LatencyProfile | None = None
 
 
-def make_sampler(plan: Plan, seed: int, trials: Sequence[Trial], strategy: Strategy, bar: float | None) -> BaseSampler:
+def make_sampler(plan: Plan, seed: int, trials: Sequence[Trial], strategy: Strategy) -> BaseSampler:
     """A new one for each proposal: Optuna does not store a sampler's random state, so a restart would replay it."""
     if strategy.sampler:
         return strategy.sampler
@@ -35,9 +35,8 @@ def make_sampler(plan: Plan, seed: int, trials: Sequence[Trial], strategy: Strat
         return optuna.samplers.RandomSampler(seed)
     if plan.sampler == "tpe":
         return optuna.samplers.TPESampler(seed=seed)
-    return fixed_sampler(
-        propose(plan, CostModel(plan, trials, strategy.profile, strategy.latency_table), trials, seed, bar)
-    )
+    costs = CostModel(plan, trials, strategy.profile, strategy.latency_table)
+    return fixed_sampler(propose(plan, costs, trials, seed))
 
 
 def fixed_sampler(picks: Picks) -> BaseSampler:

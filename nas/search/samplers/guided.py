@@ -1,9 +1,9 @@
 """The guided sampler. Of the reward's three terms only accuracy needs training, so only accuracy is modelled."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_ndtr
 from threadpoolctl import ThreadpoolController
 
 from nas.architecture.value import Architecture
@@ -29,14 +29,16 @@ _OVER_LIMIT = 1000.0
 
 # The matrices are small: BLAS takes twice as long on two threads as on one.
 @ThreadpoolController().wrap(limits=1, user_api="blas")
-def propose(plan: Plan, cost: CostPredictor, trials: Sequence[Trial], seed: int, bar: float | None = None) -> Picks:
+def propose(plan: Plan, cost: CostPredictor, trials: Sequence[Trial], seed: int) -> Picks:
     """The untried network with the highest upper confidence bound on its reward.
 
-    It depends only on `seed` and the trials so far. `bar` is the accuracy that a proxy must reach.
+    It depends only on `seed` and the trials so far.
     """
-    space, trials = plan.search_space, [trial for trial in trials if not trial.lost]
-    rng, encoding = np.random.default_rng([seed, len(trials)]), Encoding(space, cost)
-    acquisition = _Acquisition(plan, encoding, trials, bar or plan.objective.min_accuracy)
+    space = plan.search_space
+    trials = [trial for trial in trials if not trial.lost]
+    rng = np.random.default_rng([seed, len(trials)])
+    encoding = Encoding(space, cost)
+    acquisition = _Acquisition(plan, encoding, trials)
     rows = np.vstack([encoding.random(rng, _RANDOM_STARTS), acquisition.leaders])
     scores = acquisition(rows)
     for start in np.argsort(-scores, kind="stable")[:_CLIMBS]:
@@ -64,40 +66,62 @@ def _is_eligible(network: Architecture, plan: Plan, seen: set[str]) -> bool:
     )
 
 
+class _Observation(NamedTuple):
+    trial: Trial
+    accuracy: float  # at the end of the proxy, or its forecast for a trial that was stopped
+    error: float = 0.0  # the standard error of that forecast
+
+
 class _Acquisition:
     """The acquisition function. With too few results to fit the GP, it only penalises slow or over-limit networks."""
 
-    def __init__(self, plan: Plan, encoding: Encoding, trials: Sequence[Trial], bar: float | None) -> None:
-        self._plan, self._encoding, self._bar = plan, encoding, bar
+    def __init__(self, plan: Plan, encoding: Encoding, trials: Sequence[Trial]) -> None:
+        self._plan, self._encoding = plan, encoding
         self._model: Surrogate | None = None
         self._earlier: Surrogate | None = None  # of the run that this one is warm-started from
         self._quick_ms: float | None = None
-        self.leaders = encoding.rows([plan.search_space.baseline_picks])
-        observed, accuracies, errors = _observations(trials, plan)
         self._has_prior = bool(plan.warm_start) or (plan.search_space.is_cuts and plan.donor is not None)
-        if len(observed) < (1 if self._has_prior else _RANDOM_TRIALS):
+        self.leaders = encoding.rows([plan.search_space.baseline_picks])
+        observations = _observations(trials, plan)
+        if len(observations) < (1 if self._has_prior else _RANDOM_TRIALS):
             return
-        self._odds = (1.005 - accuracies[0]) / max(accuracies[0], 0.05)  # of an error by the baseline, the first trial
-        if len(timed := [trial for trial in trials if trial.step_ms][-_MAX_TIMED:]) >= _RANDOM_TRIALS:
-            encoding.learn_step_times(encoding.rows([t.picks for t in timed]), np.array([t.step_ms for t in timed]))
+        baseline_accuracy = observations[0].accuracy  # the baseline is the first trial
+        self._odds = (1.005 - baseline_accuracy) / max(baseline_accuracy, 0.05)  # of an error by the baseline
+        self._learn_step_times(trials)
         if plan.warm_start:
-            earlier = encoding.rows([picks for picks, _ in plan.warm_start])
-            known = _log_accuracies(np.array([accuracy for _, accuracy in plan.warm_start]))
-            self._earlier = Surrogate(encoding.views(earlier, encoding.cost(earlier)), known, np.zeros(len(known)))
-        rows = encoding.rows([trial.picks for trial in observed])
-        costs = encoding.cost(rows)
-        values, cheapness = _log_accuracies(accuracies), self._cheapness(costs)
-        merit = values + cheapness if bar is None else np.where(accuracies >= bar, _OVER_LIMIT + cheapness, values)
-        ranked = np.argsort(-merit)
-        kept = np.union1d(ranked[: _MAX_OBSERVATIONS // 2], np.arange(len(rows))[-_MAX_OBSERVATIONS // 2 :])
-        views = [view[kept] for view in encoding.views(rows, costs)]
-        surprises = values[kept] - self._expected(rows[kept], views)
-        self._model = Surrogate(views, surprises, (errors[kept] / np.exp(values[kept])) ** 2)
-        self.leaders = rows[ranked[:10]]
-        self._cheapest_above_bar = cheapness[ranked[0]] if bar and accuracies[ranked[0]] >= bar else None
+            self._earlier = self._fit_earlier_run()
+        self._model, self.leaders = self._fit(observations)
         if running := [trial.picks for trial in trials if trial.state == "running"]:
-            rows = encoding.rows(running)
-            self._model.add_pending(encoding.views(rows, encoding.cost(rows)))
+            self._model.add_pending(self._views_of(running))
+
+    def _views_of(self, networks: Sequence[Picks]) -> list[np.ndarray]:
+        rows = self._encoding.rows(networks)
+        return self._encoding.views(rows, self._encoding.cost(rows))
+
+    def _learn_step_times(self, trials: Sequence[Trial]) -> None:
+        timed = [trial for trial in trials if trial.step_ms][-_MAX_TIMED:]
+        if len(timed) >= _RANDOM_TRIALS:
+            rows = self._encoding.rows([trial.picks for trial in timed])
+            self._encoding.learn_step_times(rows, np.array([trial.step_ms for trial in timed]))
+
+    def _fit_earlier_run(self) -> Surrogate:
+        views = self._views_of([picks for picks, _ in self._plan.warm_start])
+        values = _log_accuracies(np.array([accuracy for _, accuracy in self._plan.warm_start]))
+        return Surrogate(views, values, np.zeros(len(values)))
+
+    def _fit(self, observations: Sequence[_Observation]) -> tuple[Surrogate, np.ndarray]:
+        """The GP, and the rows of the trials with the best rewards."""
+        rows = self._encoding.rows([each.trial.picks for each in observations])
+        costs = self._encoding.cost(rows)
+        values = _log_accuracies(np.array([each.accuracy for each in observations]))
+        errors = np.array([each.error for each in observations])
+        log_rewards = values + self._cheapness(costs)
+        ranked = np.argsort(-log_rewards)
+        kept = np.union1d(ranked[: _MAX_OBSERVATIONS // 2], np.arange(len(rows))[-_MAX_OBSERVATIONS // 2 :])
+        views = [view[kept] for view in self._encoding.views(rows, costs)]
+        surprises = values[kept] - self._expected(rows[kept], views)
+        model = Surrogate(views, surprises, (errors[kept] / np.exp(values[kept])) ** 2)
+        return model, rows[ranked[:10]]
 
     def _expected(self, rows: np.ndarray, views: list[np.ndarray]) -> np.ndarray | float:
         """What an earlier run, or the usual damage of each cut, suggests. The GP learns only how this run differs."""
@@ -125,17 +149,12 @@ class _Acquisition:
 
     def _upper_bound(self, rows: np.ndarray, costs: Predicted) -> np.ndarray:
         assert self._model is not None
-        mean, deviation = self._model.predict(views := self._encoding.views(rows, costs))
-        mean, deviation = mean + self._expected(rows, views), deviation * (_WARM_EXPLORATION if self._has_prior else 1)
-        objective, cheapness = self._plan.objective, self._cheapness(costs)
-        if self._bar is None or not objective.weighs_cost:
-            return mean + _UCB_DEVIATIONS * deviation + cheapness
-        clears = log_ndtr((mean - np.log(self._bar)) / np.hypot(deviation, self._model.noise))
-        if self._cheapest_above_bar is None:
-            return clears + cheapness
-        # The log expected cost saving over the cheapest network that has reached the accuracy threshold.
-        saving = cheapness - self._cheapest_above_bar
-        return clears + np.log(saving.clip(1e-4)) + 100 * saving.clip(max=0)
+        views = self._encoding.views(rows, costs)
+        surprise, deviation = self._model.predict(views)
+        mean = surprise + self._expected(rows, views)
+        if self._has_prior:
+            deviation = deviation * _WARM_EXPLORATION
+        return mean + _UCB_DEVIATIONS * deviation + self._cheapness(costs)
 
 
 def _log_accuracies(accuracies: np.ndarray) -> np.ndarray:
@@ -144,17 +163,24 @@ def _log_accuracies(accuracies: np.ndarray) -> np.ndarray:
     return np.maximum(values, np.median(values) - max(0.1, 4 * (values.max() - np.median(values))))
 
 
-def _observations(trials: Sequence[Trial], plan: Plan) -> tuple[list[Trial], np.ndarray, np.ndarray]:
-    """The GP's data: trials, final accuracies and extra standard errors. A pruned trial uses its forecast."""
+def _observations(trials: Sequence[Trial], plan: Plan) -> list[_Observation]:
+    """The GP's data, in the order of the trials. A trial that broke counts as a little worse than the worst."""
     estimate = AccuracyEstimator(trials, plan)
-    found = {trial.number: (trial, estimate.of(trial), 0.0) for trial in trials if trial.state == "complete"}
-    worst = min((accuracy for _, accuracy, _ in found.values()), default=None)
+    complete = [_Observation(trial, estimate.of(trial)) for trial in trials if trial.state == "complete"]
+    observations = complete + _forecasts(trials)
+    if complete:
+        worst = min(each.accuracy for each in complete)
+        broken = [trial for trial in trials if trial.state == "failed" or "out of memory" in (trial.reason or "")]
+        observations += [_Observation(trial, 0.9 * worst) for trial in broken]
+    return sorted(observations, key=lambda each: each.trial.number)
+
+
+def _forecasts(trials: Sequence[Trial]) -> list[_Observation]:
+    """Of the trials that were stopped early."""
+    observations: list[_Observation] = []
     for rung in range(len(RUNGS)):
         stopped = [trial for trial in trials if trial.state == "pruned" and len(trial.curve) == rung + 1]
         if stopped and (predicted := forecast([trial.curve[rung] for trial in stopped], rung, trials)):
-            found |= {t.number: (t, value, predicted[1]) for t, value in zip(stopped, predicted[0], strict=True)}
-    if worst is not None:
-        broken = [t for t in trials if t.state == "failed" or "out of memory" in (t.reason or "")]
-        found |= {trial.number: (trial, 0.9 * worst, 0.0) for trial in broken}
-    ordered = [found[number] for number in sorted(found)]
-    return [row[0] for row in ordered], np.array([row[1] for row in ordered]), np.array([row[2] for row in ordered])
+            accuracies, error = predicted
+            observations += [_Observation(t, accuracy, error) for t, accuracy in zip(stopped, accuracies, strict=True)]
+    return observations

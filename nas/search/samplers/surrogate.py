@@ -38,10 +38,6 @@ class Surrogate:
         )
         self._factorise()
 
-    @property
-    def noise(self) -> float:
-        return float(np.sqrt(self._variances[-1]))
-
     def _covariance(self, first: Views, second: Views) -> np.ndarray:
         parts = zip(self._variances, _kernels(first, second), strict=False)
         return sum((variance * kernel for variance, kernel in parts), np.array(_mean_variance(self._variances)))

@@ -21,8 +21,8 @@ optuna.logging.set_verbosity(optuna.logging.ERROR)
 _RECORD = "stepnas"
 
 
-def value_for_optuna(trial: Trial, plan: Plan, bar: float | None = None) -> float:
-    return plan.objective.merit(trial.accuracy or 0.0, trial.cost, plan.baseline, bar)
+def value_for_optuna(trial: Trial, plan: Plan) -> float:
+    return plan.objective.reward(trial.accuracy or 0.0, trial.cost, plan.baseline)
 
 
 class TrialStore:

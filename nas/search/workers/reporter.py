@@ -51,7 +51,7 @@ class Reporter:
             finished=finished,
             stopped_by=reason,
             trials=trials,
-            finalist_ids=choose_finalists(trials, retrainings, self.record.plan) if reason else [],
+            finalist_ids=choose_finalists(trials, self.record.plan) if reason else [],
             retrainings=retrainings,
         )
         self.record.save(self._folder)

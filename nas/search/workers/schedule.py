@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from nas.common.errors import UserError
-from nas.runs.calibration import CALIBRATE_AFTER, calibrations
 from nas.runs.search_record import COUNTED, Budget, Plan, Trial
-from nas.search.finalists import best_first, choose_finalists, finals_seconds, retraining_seconds
+from nas.search.finalists import choose_finalists, finals_seconds, retraining_seconds
 
 MAX_ATTEMPTS = 3  # for a trial whose worker dies
 MAX_FAILURES_IN_A_ROW = 8
@@ -52,13 +51,15 @@ class Schedule:
 
     def slowest_ms(self, trials: Sequence[Trial], retrainings: Sequence[Trial]) -> float:
         """The largest step time at which a new network could still be trained, and retrained as a finalist, in time."""
-        plan, trained = self.plan, [trial for trial in trials if trial.curve]
+        plan = self.plan
+        trained = [trial for trial in trials if trial.curve]
         if self.deadline is None or self.budget.seconds is None or not (trained and plan.proxy.steps):
             return float("inf")
-        rivals = [retraining_seconds(id, trials, plan) for id in choose_finalists(trials, retrainings, plan)[:-1]]
+        rivals = [retraining_seconds(id, trials, plan) for id in choose_finalists(trials, plan)[:-1]]
         displaced = plan.finalist_seeds * min(rivals) if len(rivals) >= plan.finalists else 0
         others = (finals_seconds(trials, retrainings, plan) - displaced) / self.workers
-        left = self._seconds_to_spare() - others - self._backlog_seconds(trials, finalists=False)
+        latest_end = self.deadline + _OVERTIME * self.budget.seconds
+        left = latest_end - time.time() - others - self._backlog_seconds(trials, finalists=False)
         pace = fmean(trial.training_seconds / trial.curve[-1].step / trial.cost.step_ms for trial in trained)
         steps = plan.proxy.steps + max(1, plan.finalist_seeds / self.workers) * plan.finalist_steps
         return max(plan.baseline.step_ms, min(left, _MAX_NETWORK_SHARE * self.budget.seconds) / (pace * steps))
@@ -69,33 +70,10 @@ class Schedule:
         work = left * (fmean(recent) or 1) + finals_seconds(trials, retrainings, self.plan)
         return min(work / self.workers, self.deadline - time.time() if self.deadline else float("inf"))
 
-    def calibration(
-        self, trials: Sequence[Trial], retrainings: Sequence[Trial], all_due: bool = False
-    ) -> tuple[str, int] | None:
-        """The calibration run that is due, as (id, repeat): the best trial not yet retrained. See calibration.py."""
-        made, counted = calibrations(retrainings), sum(trial.state in COUNTED for trial in trials)
-        due = sum(all_due or counted >= after for after in CALIBRATE_AFTER)
-        if (
-            not (self.plan.objective.min_accuracy and self.plan.finalist_seeds)
-            or len(made) >= due
-            or _any_running(made)
-        ):
-            return None
-        jobs, taken = ((trial.id, 0) for trial in best_first(trials, retrainings, self.plan)), taken_jobs(retrainings)
-        return next((job for job in jobs if job not in taken), None)
-
     def next_retraining(self, trials: Sequence[Trial], retrainings: Sequence[Trial]) -> tuple[str, int] | None:
         """Seed by seed, so that a run which is out of time drops whole seeds and the finalists stay comparable."""
-        # The choice of finalists depends on the calibration runs, so those must finish first.
-        if self.plan.objective.min_accuracy and _any_running(calibrations(retrainings)):
-            return None
-        if job := self.calibration(trials, retrainings, all_due=True):
-            return job
-        ids, taken = choose_finalists(trials, retrainings, self.plan), taken_jobs(retrainings)
-        if self.plan.objective.min_accuracy:
-            # The last calibration may have brought in slower finalists than time was kept for.
-            spare = self._seconds_to_spare()
-            ids = [id for id in ids if (id, 0) in taken or retraining_seconds(id, trials, self.plan) <= spare]
+        ids = choose_finalists(trials, self.plan)
+        taken = taken_jobs(retrainings)
         for repeat in range(self.plan.finalist_seeds):
             waiting = [id for id in ids if (id, repeat) not in taken]
             if repeat and len(waiting) == len(ids) and self.deadline is not None:
@@ -105,15 +83,6 @@ class Schedule:
             if waiting:
                 return waiting[0], repeat
         return None
-
-    def _seconds_to_spare(self) -> float:
-        if self.deadline is None or self.budget.seconds is None:
-            return float("inf")
-        return self.deadline + _OVERTIME * self.budget.seconds - time.time()
-
-
-def _any_running(trials: Sequence[Trial]) -> bool:
-    return any(trial.state == "running" for trial in trials)
 
 
 def taken_jobs(trials: Sequence[Trial]) -> set[tuple[str, int | None]]:

@@ -39,9 +39,7 @@ def forecast(points: Sequence[CurvePoint], rung: int, trials: Sequence[Trial]) -
     return np.clip(final.mean() + asked @ weights, 1e-3, 1), error
 
 
-def should_stop(
-    curve: list[CurvePoint], cost: Cost, trials: Sequence[Trial], plan: Plan, bar: float | None = None
-) -> bool:
+def should_stop(curve: list[CurvePoint], cost: Cost, trials: Sequence[Trial], plan: Plan) -> bool:
     rung = len(curve) - 1
     rivals = [trial for trial in trials if trial.state in ("complete", "pruned") and len(trial.curve) > rung]
     points = [trial.curve[rung] for trial in rivals] + [curve[rung]]
@@ -51,6 +49,6 @@ def should_stop(
     if accuracies[-1] >= accuracies.max() or curve[rung].accuracy >= max(point.accuracy for point in points):
         return False  # the most accurate trial is never stopped
     costs = [trial.cost for trial in rivals] + [cost]
-    # Add the forecast's error, so that a network that may still reach the accuracy threshold is ranked as if it does.
-    merits = [plan.objective.merit(a + error, c, plan.baseline, bar) for a, c in zip(accuracies, costs, strict=True)]
-    return bool(merits[-1] < np.median(merits))
+    # Each trial is given the benefit of the forecast's error.
+    rewards = [plan.objective.reward(a + error, c, plan.baseline) for a, c in zip(accuracies, costs, strict=True)]
+    return bool(rewards[-1] < np.median(rewards))

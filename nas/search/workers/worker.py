@@ -20,7 +20,6 @@ from nas.common.heartbeat import heartbeat
 from nas.common.seeds import derive_seed
 from nas.costs.counts import count
 from nas.executors.base import describe_error
-from nas.runs.calibration import proxy_bar
 from nas.runs.search_record import COUNTED, CurvePoint, Plan, Trial
 from nas.search.samplers.choosing import Strategy, fixed_sampler, make_sampler, suggest
 from nas.search.storage.study import TrialStore, value_for_optuna
@@ -108,15 +107,12 @@ class Worker:
 
     def _start_trial(self) -> _Next:
         # Read the closed flag first, so that `trials` includes every claim made before the search closed.
-        is_closed, trials = stopped_by(self.search, self.schedule), self.search.trials()
+        is_closed = stopped_by(self.search, self.schedule)
+        trials = self.search.trials()
         running = any(trial.state == "running" for trial in trials)
-        if is_closed or self.schedule.trials_left(trials, (*COUNTED, "running")) <= 0:
+        if is_closed or self._is_budget_taken(trials):
             return _Next.WAIT if running else _Next.DONE
-        is_late = self.schedule.is_time_for_finals(trials, self.finals.trials())
-        # Calibrations come before closing: they change who the finalists are, which may leave time for more trials.
-        if job := self.schedule.calibration(trials, self.finals.trials(), all_due=is_late):
-            return self._retrain(*job)
-        if is_late:
+        if self.schedule.is_time_for_finals(trials, self.finals.trials()):
             return _Next.WAIT if self._claims else self._close("time")
         if is_stuck(trials[self._earlier_trials :]):
             return self._close("limits")
@@ -124,14 +120,23 @@ class Worker:
             if (sampler := self._next_sampler(trials)) is None:
                 return _Next.WAIT if running else self._close("exhausted")
             claim = self._claim(self.search, sampler, None, None)
+        return self._start_or_withdraw(claim)
+
+    def _start_or_withdraw(self, claim: _Claim) -> _Next:
+        """The network may have been tried already, and another worker may have taken the budget's last trial."""
         others = [trial for trial in self.search.trials() if trial.number != claim.trial.number]
         same = [trial for trial in others if trial.id == claim.trial.id]
-        duplicate = next((trial for trial in same if not trial.lost), same[-1]) if taken_jobs(same) else None
-        is_surplus = self.schedule.trials_left(others, (*COUNTED, "running")) <= 0
-        self._duplicates = self._duplicates + 1 if duplicate else 0
-        if duplicate or is_surplus or stopped_by(self.search, self.schedule):
+        if taken_jobs(same):
+            self._duplicates += 1
+            duplicate = next((trial for trial in same if not trial.lost), same[-1])
             return self._withdraw(claim, duplicate)
+        self._duplicates = 0
+        if self._is_budget_taken(others) or stopped_by(self.search, self.schedule):
+            return self._withdraw(claim, None)
         return self._start(claim, same)
+
+    def _is_budget_taken(self, trials: list[Trial]) -> bool:
+        return self.schedule.trials_left(trials, (*COUNTED, "running")) <= 0
 
     def _start_retraining(self) -> _Next:
         trials, retrainings = self.search.trials(), self.finals.trials()
@@ -162,7 +167,7 @@ class Worker:
         if self.schedule.workers > 1:
             seed = derive_seed(seed, *self.name.encode())
         if self._duplicates < _MAX_DUPLICATES_IN_A_ROW and len(taken) < space.size:
-            return make_sampler(self._plan_within_time(), seed, trials, self.strategy, self._proxy_bar())
+            return make_sampler(self._plan_within_time(), seed, trials, self.strategy)
         picks = space.unseen_picks(taken, random.Random(seed))
         return None if picks is None else fixed_sampler(picks)
 
@@ -217,33 +222,29 @@ class Worker:
         self._runner.start(claim.trial, self._slowest_ms(), exclusive=is_last)
         return _Next.LOOK_AGAIN
 
-    def _proxy_bar(self) -> float | None:
-        if self.plan.objective.min_accuracy is None:  # spares reading the studies
-            return None
-        return proxy_bar(self.plan.objective, self.search.trials(), self.finals.trials())
-
     def _value(self, trial: Trial) -> float:
-        return value_for_optuna(trial, self.plan, self._proxy_bar())
+        return value_for_optuna(trial, self.plan)
 
     def _should_stop(self, trial: Trial, curve: list[CurvePoint]) -> bool:
         """The baseline is never stopped, but a pruner still sees its curve."""
-        is_baseline, asked = trial.id == self.plan.baseline_architecture.id, self._claims[trial.number, None].asked
+        is_baseline = trial.id == self.plan.baseline_architecture.id
+        asked = self._claims[trial.number, None].asked
         if self.strategy.pruner is None:
-            return not is_baseline and stopping.should_stop(
-                curve, trial.cost, self.search.trials(), self.plan, self._proxy_bar()
-            )
+            return not is_baseline and stopping.should_stop(curve, trial.cost, self.search.trials(), self.plan)
         with suppress(UpdateFinishedTrialError):
             asked.report(self._value(replace(trial, accuracy=curve[-1].accuracy)), curve[-1].step)
             return asked.should_prune() and not is_baseline
         return True
 
     def _record(self, trial: Trial) -> None:
-        claim, totals = self._claims[trial.number, trial.repeat], self.evaluator.timeline.totals()
+        claim = self._claims[trial.number, trial.repeat]
+        totals = self.evaluator.timeline.totals()
         elapsed = {
             name: (total - self._seconds_reported.get(name, 0)) / self.schedule.workers
             for name, total in totals.items()
         }
-        trial, self._seconds_reported = replace(trial, activity_seconds=elapsed), totals
+        self._seconds_reported = totals
+        trial = replace(trial, activity_seconds=elapsed)
         if trial.state == "complete":
             self._release(claim, trial, TrialState.COMPLETE, self._value(trial))
         else:  # rejections too: a sampler learns nothing from a failed trial
