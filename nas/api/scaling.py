@@ -83,53 +83,72 @@ def scale(
     on at least until a training step takes `min_step_ms`. The keywords are the fields of ServingOptions. They, and a
     run's own limits on serving, hold for all three sizes.
     """
-    serving, run = serving_options(keywords), run_behind(arch)
-    if run and serving.given():
-        run = rescored(run[0], serving), run[1]
-        require(bool(run[1] or run[0].best), f"no trial of {run[0].folder} is within these limits")
-    base = run[0].winner if run and not run[1] else resolve_architecture(arch, "scaled")
+    serving = serving_options(keywords)
+    run, trial = _run_within(arch, serving)
+    base = run.winner if run and not trial else resolve_architecture(arch, "scaled")
     require(serving.latency_weight is None or bool(run), "--latency-weight chooses among a search's trials. Give a RUN")
-    paths = {size: Path(out).expanduser() / f"{size}.json" for size in GROWTH} if out is not None else {}
-    for path in paths.values():
-        refuse_to_destroy(path, document_of("architecture"), force)
+    paths = _paths_to_write(out, force)
     classes = classes_for(arch, classes)
-    broken_limit = _serving_limits(base, run[0] if run else None, serving, classes)
+    broken_limit = _serving_limits(base, run, serving, classes)
     max_resolution = parsed("--max-resolution", choices.resolution, max_resolution)
     if run and not max_resolution:
-        max_resolution = max(base.resolution, run[0].record.plan.data.picture_size)
+        max_resolution = max(base.resolution, run.record.plan.data.picture_size)
     require(
-        data is not None or time is min_step_ms is None,
+        data is not None or (time is None and min_step_ms is None),
         "--time and --min-step-ms are for measured scaling, so they need --data",
     )
+
     if data is not None:
         if run is None or step_ms is not None or profile is not None:
             raise UserError("--data grows the result of a search. Give a RUN, and leave out --step-ms and --profile")
-        settings = (device, precision or run[0].record.plan.trained_on.precision, mode)
         family = _measured(
-            run[0],
-            base if run[1] else None,
-            data,
-            reading or DataOptions(),
-            settings,
-            max_resolution or base.resolution,
-            parsed("--time", units.seconds, time),
-            parsed("--min-step-ms", units.within(units.number, 0), min_step_ms or 0),
+            run,
+            start=base if trial else None,
+            data=data,
+            reading=reading or DataOptions(),
+            device_settings=(device, precision or run.record.plan.trained_on.precision, mode),
+            max_resolution=max_resolution or base.resolution,
+            seconds=parsed("--time", units.seconds, time),
+            min_step_ms=parsed("--min-step-ms", units.within(units.number, 0), min_step_ms or 0),
         )
-    elif step_ms is None:
-        require(profile is None, "--profile is for sizing the family to budgets; add --step-ms, such as 20,40,80")
-        family = Family(scale_within(base, broken_limit, max_resolution))
-    else:
+    elif step_ms is not None:
         from nas.timing.steps.step_cost import step_cost  # needs torch, which plain scaling does not
 
-        batch_size = parsed("--batch-size", units.count, batch_size) or (
-            run[0].record.plan.target.batch_size if run and not profile else None
-        )
+        batch_size = parsed("--batch-size", units.count, batch_size)
+        if run and not batch_size and not profile:
+            batch_size = run.record.plan.target.batch_size
         cost, conditions = step_cost(base, classes, batch_size, device, precision, mode, profile)
         sizes = scale_to_budgets(base, parsed("--step-ms", units.numbers, step_ms), cost, max_resolution, broken_limit)
         family = Family(sizes, {size: cost(network) for size, network in sizes.items()}, conditions)
+    else:
+        require(profile is None, "--profile is for sizing the family to budgets; add --step-ms, such as 20,40,80")
+        family = Family(scale_within(base, broken_limit, max_resolution))
+
     for size, path in paths.items():
         save_architecture(family[size], path)
     return family
+
+
+def _run_within(arch: Arch, serving: ServingOptions) -> tuple[SearchResult | None, str]:
+    """The run that ARCH names, if any, ranked again under these limits, and the trial in it, if one is named."""
+    found = run_behind(arch)
+    if found is None:
+        return None, ""
+    run, trial = found
+    if serving.given():
+        run = rescored(run, serving)
+        require(bool(trial or run.best), f"no trial of {run.folder} is within these limits")
+    return run, trial
+
+
+def _paths_to_write(out: PathLike | None, force: bool) -> dict[str, Path]:
+    """By size. A file that is in the way is refused now, before any work is done."""
+    if out is None:
+        return {}
+    paths = {size: Path(out).expanduser() / f"{size}.json" for size in GROWTH}
+    for path in paths.values():
+        refuse_to_destroy(path, document_of("architecture"), force)
+    return paths
 
 
 def _serving_limits(
@@ -173,9 +192,11 @@ def _measured(
     from nas.search.resume import as_resumed, pixels_of
     from nas.transfer.donor import load_donor
 
-    reading, runtime = as_resumed(reading, run.record), choose_runtime(*device_settings)
+    reading = as_resumed(reading, run.record)
+    runtime = choose_runtime(*device_settings)
     images = load(discover(data, reading), reading, pixels=pixels_of(run.record, reading))
-    start, donor = start or starting_point(run), load_donor(run.record.plan.donor)
+    start = start or starting_point(run)
+    donor = load_donor(run.record.plan.donor)
     growth = measure_growth(run, start, images, runtime, donor, max_resolution, seconds, min_step_ms)
     sizes = {size: replace(step.architecture, name=f"{start.name}-{size}") for size, step in growth.sizes.items()}
     return Family(sizes, {size: step.step_ms for size, step in growth.sizes.items()}, runtime.conditions(), growth)

@@ -41,17 +41,25 @@ def describe_device(device: str, precision: str | None, mode: str | None) -> Wor
 def local_devices(device: str | None, workers: int | None) -> list[str]:
     """The name of a device for each worker on this machine."""
     names = [name.strip().lower() for name in str(device or "auto").split(",")]
-    if len(names) == 1 and (workers or 1) > 1:
-        names = [str(without_mps(names[0], "has one worker"))]
-    if len(names) == 1 and may_become_mps(names[0]):
-        return ["auto"]  # left open, since the mode or the data may yet rule MPS out
+    is_list = len(names) > 1
+    if not is_list:
+        if workers and workers > 1:
+            names = [str(without_mps(names[0], "has one worker"))]
+        if may_become_mps(names[0]):
+            return ["auto"]  # left open, since the mode or the data may yet rule MPS out
     first = choose_device("cuda" if names == ["all"] else names[0])
-    if first.type == "cpu" and len(names) == 1:
+    if first.type == "cpu" and not is_list:
         return ["cpu"] * (workers or 1)
     if first.type == "mps":
-        require(len(names) == 1, f"--device {device}: a list names CUDA GPUs only")
+        require(not is_list, f"--device {device}: a list names CUDA GPUs only")
         return ["mps"]
-    if names == ["all"] or (workers and names[0] in ("auto", "cuda") and len(names) == 1):
+    return _gpus_named(names, device, workers)
+
+
+def _gpus_named(names: list[str], device: str | None, workers: int | None) -> list[str]:
+    """`names` are the parts of `device`, which the messages quote."""
+    is_any_gpu = names in (["auto"], ["cuda"])
+    if names == ["all"] or (workers and is_any_gpu):
         names = [f"cuda:{index}" for index in usable_gpus()][:workers]
     devices = [str(choose_device(name)) for name in names]
     require(

@@ -81,8 +81,8 @@ def put_in_object_store(value: T) -> Callable[[], T]:
     return partial(_fetch, _ray().put(value))
 
 
-def _fetch(reference: Any) -> Any:
-    return _ray().get(reference)
+def _fetch(handle: Any) -> Any:
+    return _ray().get(handle)
 
 
 def actor_on_this_node(kind: type, *arguments: object) -> Any:
@@ -97,7 +97,8 @@ class _Actor:
     def __init__(self, threads: str | None) -> None:
         # Ray limits an actor to its share of the cores, but a step is timed on all of them, as the user will run it.
         os.environ.pop("OMP_NUM_THREADS", None)
-        os.environ.update({"OMP_NUM_THREADS": threads} if threads else {})
+        if threads:
+            os.environ["OMP_NUM_THREADS"] = threads
         self._tasks: queue.SimpleQueue[Task] = queue.SimpleQueue()
         self._messages: queue.SimpleQueue[Message] = queue.SimpleQueue()
         threading.Thread(target=self._work, daemon=True).start()

@@ -57,9 +57,8 @@ class DataSummary(Tabular):
     missing_values: int = 0  # NaN and no-data values, which were filled in
     leaks: list[str] = field(default_factory=list)  # the warnings that bear on every accuracy
     near_copies: int | None = None  # pictures that are an altered copy of another. Release 0.2 did not look
-    independent: dict[str, int] = field(
-        default_factory=dict
-    )  # in each split, counting a group or set of relatives once
+    # The pictures in each split, counting a group or a set of relatives once.
+    independent: dict[str, int] = field(default_factory=dict)
 
     def independent_in(self, split: str) -> int:
         return self.independent.get(split, self.splits[split])

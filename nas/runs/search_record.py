@@ -22,7 +22,7 @@ COUNTED = ("complete", "pruned")
 class Proxy:
     """Settings of the short training run that estimates a network's accuracy."""
 
-    steps: int  # with a donor they follow the probe, and there may be none
+    steps: int  # with a donor they follow the linear probe, and there may be none
     resolution: int
     batch_size: int
     subset: int | None = None
@@ -41,10 +41,10 @@ class Proxy:
 
 @dataclass(frozen=True)
 class Front:
-    """Only a fit of release 0.3 wrote this. Its search looked for the best network under each of several ceilings."""
+    """Only in stored fits of release 0.3, whose search sought a Pareto front: the best under each of several limits."""
 
     cost: str
-    ceilings: list[float]  # as shares of the baseline's
+    ceilings: list[float]  # those limits, as shares of the baseline's cost
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,9 +69,8 @@ class Plan:
     pruner: str | None = None  # the name of the user's pruner; a resume must pass it again, as for `evaluator`
     evaluator: str | None = None
     donor: str | None = None  # the pretrained model that every network starts from
-    warm_start: list[tuple[dict[str, Any], float]] = field(
-        default_factory=list
-    )  # an earlier run's picks and accuracies
+    # An earlier run's picks and accuracies.
+    warm_start: list[tuple[dict[str, Any], float]] = field(default_factory=list)
     serving: Serving | None = None  # set when latency is measured or predicted
     front: Front | None = None
 

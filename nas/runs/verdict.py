@@ -56,45 +56,68 @@ class _SeedNoise:
 
 def judge(result: SearchResult) -> Verdict | None:
     """None until the finalists have been retrained."""
-    winner, plan, runs = result.best, result.record.plan, result.finalist_runs
-    if not result.record.finished or winner is None or winner.id not in runs:
+    winner = result.best
+    if not result.record.finished or winner is None or winner.id not in result.finalist_runs:
         return None
-    accuracy = _SeedNoise({id: [run.accuracy or 0 for run in done] for id, done in runs.items()})
-    reward = _SeedNoise(
-        {
-            id: [math.log(result.objective.reward(run.accuracy or 1e-6, run.cost, plan.baseline)) for run in done]
-            for id, done in runs.items()
-        }
-    )
+    accuracy = _SeedNoise({id: [run.accuracy or 0 for run in runs] for id, runs in result.finalist_runs.items()})
+    log_reward = _SeedNoise(_log_rewards(result))
     baseline = next((entry for entry in result.finalists if entry.baseline), None)
-    rival = baseline.id if baseline and baseline is not winner else None
-    gain, ratio = (noise.interval(winner.id, rival) if rival else None for noise in (accuracy, reward))
-    ratio = ratio and Interval(*map(math.exp, (ratio.value, ratio.low, ratio.high)))
-    ours, theirs = _contender(winner, result, accuracy), _contender(baseline, result, accuracy) if baseline else None
-    bar = result.objective.min_accuracy or 0
-    rivals = [e for e in result.finalists if e is not winner and e.within_limits and (e.accuracy or 0) >= bar]
-    tied = [e.id for e in rivals if (gap := reward.interval(winner.id, e.id)) and gap.low <= 0 <= gap.high]
+    ours = _contender(winner, result, accuracy)
+    theirs = _contender(baseline, result, accuracy) if baseline else None
+
+    gain: Interval | None = None
+    ratio: Interval | None = None
+    details = [f"The winner, {_figures(ours)}."]
+    if theirs and baseline is not winner:
+        gain = accuracy.interval(ours.id, minus=theirs.id)
+        if log_ratio := log_reward.interval(ours.id, minus=theirs.id):
+            ratio = Interval(math.exp(log_ratio.value), math.exp(log_ratio.low), math.exp(log_ratio.high))
+        details += [f"The baseline, {_figures(theirs)}.", _difference(ours, theirs, gain)]
+    if tied := _tied_with(winner, result, log_reward):
+        details.append(f"Tied with the winner, within the noise between seeds: {', '.join(tied)}.")
+
     outcome, headline = _outcome(result, winner, baseline, ratio)
-    sentences = [headline, f"The winner, {_figures(ours)}."]
-    if theirs and rival:
-        sentences.append(f"The baseline, {_figures(theirs)}.")
-        change = f"{100 * (ours.accuracy - theirs.accuracy):+.1f} points of accuracy"
-        change += f" ({100 * gain.low:+.1f} to {100 * gain.high:+.1f})" if gain else ""
-        sentences.append(
-            f"That is {change}, for {ours.step_ms / theirs.step_ms:.2f}x the step time and "
-            f"{ours.params / theirs.params:.2f}x the parameters."
-        )
-    if tied:
-        sentences.append(f"Tied with the winner, within the noise between seeds: {', '.join(tied)}.")
     return Verdict(
         outcome=outcome,
-        summary="\n".join(sentences),
+        summary="\n".join([headline, *details]),
         winner=ours,
         baseline=theirs,
         accuracy_gain=gain,
         reward_ratio=ratio,
         tied=tied,
         warnings=_warnings(result, winner),
+    )
+
+
+def _log_rewards(result: SearchResult) -> dict[str, list[float]]:
+    """Of each finalist, on each of its seeds."""
+    baseline = result.record.plan.baseline
+    return {
+        id: [math.log(result.objective.reward(run.accuracy or 1e-6, run.cost, baseline)) for run in runs]
+        for id, runs in result.finalist_runs.items()
+    }
+
+
+def _tied_with(winner: Entry, result: SearchResult, log_reward: _SeedNoise) -> list[str]:
+    """The other finalists that meet the user's limits, and whose reward cannot be told from the winner's."""
+    min_accuracy = result.objective.min_accuracy or 0
+    tied = []
+    for entry in result.finalists:
+        if entry is winner or not entry.within_limits or (entry.accuracy or 0) < min_accuracy:
+            continue
+        gap = log_reward.interval(winner.id, minus=entry.id)
+        if gap and gap.low <= 0 <= gap.high:
+            tied.append(entry.id)
+    return tied
+
+
+def _difference(ours: Contender, theirs: Contender, gain: Interval | None) -> str:
+    change = f"{100 * (ours.accuracy - theirs.accuracy):+.1f} points of accuracy"
+    if gain:
+        change += f" ({100 * gain.low:+.1f} to {100 * gain.high:+.1f})"
+    return (
+        f"That is {change}, for {ours.step_ms / theirs.step_ms:.2f}x the step time and "
+        f"{ours.params / theirs.params:.2f}x the parameters."
     )
 
 
@@ -118,7 +141,7 @@ def _outcome(result: SearchResult, winner: Entry, baseline: Entry | None, ratio:
     figure = f"{ratio.value:.3f}x its reward (95% interval {ratio.low:.3f} to {ratio.high:.3f})"
     if ratio.low > 1:
         return "better", f"The winner beats the baseline on fresh seeds, with {figure}."
-    if ratio.high < 1:  # an accuracy bar ranks by cost alone
+    if ratio.high < 1:  # --min-accuracy ranks by cost alone
         return "within limits", f"The winner is the cheapest to reach --min-accuracy. Against the baseline: {figure}."
     return "tied", f"The winner is not clearly better than the baseline, with {figure}."
 
@@ -131,7 +154,9 @@ def _contender(entry: Entry, result: SearchResult, noise: _SeedNoise) -> Contend
     }
     test = None
     if tests[entry.id]:
-        mean, seeds, plan = fmean(tests[entry.id]), _SeedNoise(tests).interval(entry.id), result.record.plan
+        plan = result.record.plan
+        mean = fmean(tests[entry.id])
+        seeds = _SeedNoise(tests).interval(entry.id)
         pictures = min(plan.proxy.test_pictures(plan.data.splits["test"]), plan.data.independent_in("test"))
         margin = math.hypot(_sampling_margin(mean, pictures), seeds.high - mean if seeds else 0)
         test = Interval(mean, max(0, mean - margin), min(1, mean + margin))
@@ -160,37 +185,50 @@ def _figures(contender: Contender) -> str:
 
 
 def _warnings(result: SearchResult, winner: Entry) -> list[str]:
-    plan, objective = result.record.plan, result.objective
-    warnings = [leak[0].upper() + leak[1:] for leak in plan.data.leaks]
+    warnings = [leak[0].upper() + leak[1:] for leak in result.record.plan.data.leaks]
     trials = [entry for entry in result.trials if entry.state in ("complete", "pruned") and entry.step_ms]
-    cheapness = {e.id: objective.log_cost_factor(e.cost, plan.baseline) for e in trials}
-    if len(trials) >= 4 and not objective.min_accuracy and objective.weighs_cost and winner.id in cheapness:
-        is_cheapest = cheapness[winner.id] >= max(cheapness.values()) - 0.005  # within the timer's noise
-        if is_cheapest and winner.accuracy != max(entry.accuracy or 0 for entry in result.finalists):
-            warnings.append(
-                "Cost alone decided: the winner is simply the cheapest network tried. If accuracy matters more, search "
-                "again with --min-accuracy, or re-score with smaller exponents: nas show RUN --w -0.02 --v -0.02"
-            )
-    bar, others = objective.min_accuracy or 0, [entry for entry in result.finalists if entry is not winner]
-    if winner.baseline and others and max(entry.accuracy or 0 for entry in others) < bar <= (winner.accuracy or 0):
+    if _cost_alone_decided(result, winner, trials):
+        warnings.append(
+            "Cost alone decided: the winner is simply the cheapest network tried. If accuracy matters more, search "
+            "again with --min-accuracy, or re-score with smaller exponents: nas show RUN --w -0.02 --v -0.02"
+        )
+    if _only_the_baseline_is_accurate_enough(result, winner):
         warnings.append(
             "Every other finalist missed --min-accuracy when retrained, so a network cheaper than the baseline may "
             "still clear it. Search again into another --out, with more --proxy-steps or --finalists"
         )
     warnings += _proxy_warnings(result, trials)
-    if (
-        result.objective != plan.objective
-        and not objective.min_accuracy
-        and (top := result.trials[0]).state == "complete"
-        and top.id not in result.finalist_runs
-    ):
-        warnings.append(f"With these exponents the best trial is {top.id}, which was not retrained as a finalist")
+    is_rescored = result.objective != result.record.plan.objective
+    if is_rescored and not result.objective.min_accuracy:  # under that, the trial with the best reward need not win
+        top = result.trials[0]
+        if top.state == "complete" and top.id not in result.finalist_runs:
+            warnings.append(f"With these exponents the best trial is {top.id}, which was not retrained as a finalist")
     return warnings
+
+
+def _cost_alone_decided(result: SearchResult, winner: Entry, trials: list[Entry]) -> bool:
+    """Whether the winner is the cheapest of the trials, although another finalist is more accurate."""
+    objective = result.objective
+    if len(trials) < 4 or objective.min_accuracy or not objective.weighs_cost:
+        return False
+    cheapness = {entry.id: objective.log_cost_factor(entry.cost, result.record.plan.baseline) for entry in trials}
+    if winner.id not in cheapness:
+        return False
+    is_cheapest = cheapness[winner.id] >= max(cheapness.values()) - 0.005  # within the timer's noise
+    return is_cheapest and winner.accuracy != max(entry.accuracy or 0 for entry in result.finalists)
+
+
+def _only_the_baseline_is_accurate_enough(result: SearchResult, winner: Entry) -> bool:
+    others = [entry.accuracy or 0 for entry in result.finalists if entry is not winner]
+    if not winner.baseline or not others:
+        return False
+    return max(others) < (result.objective.min_accuracy or 0) <= (winner.accuracy or 0)
 
 
 def _proxy_warnings(result: SearchResult, trials: list[Entry]) -> list[str]:
     """The reasons, if any, why this search's short trainings cannot rank its networks."""
-    plan, warnings = result.record.plan, []
+    plan = result.record.plan
+    warnings = []
     accuracies = [entry.accuracy or 0 for entry in trials if entry.state == "complete"]
     chance = 1 / len(plan.data.classes) if plan.proxy.balanced else plan.data.majority_accuracy
     validation = plan.data.splits["validation"]

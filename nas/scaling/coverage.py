@@ -14,7 +14,8 @@ def blocks_of(space: SearchSpace, deepened: bool = False) -> set[Block]:
     inputs = {(space.stem.channels, *(strided(side, space.stem.reduction) for side in sides)) for sides in sizes}
     for choices in space.stages:
         outputs = set(inputs) if 0 in choices.layers else set()
-        layers = max(len(choices.ceilings), 2 if deepened or max(choices.layers) > 1 else max(choices.layers))
+        layers = 2 if deepened else min(2, max(choices.layers))  # later blocks repeat the second
+        layers = max(layers, len(choices.ceilings))  # unless the space describes each one
         for channels in {shape[0] for shape in inputs}:
             for stage in replace(choices, layers=layers).stages(channels):
                 for shape in (shape for shape in inputs if shape[0] == channels):

@@ -27,7 +27,7 @@ _TRIED_IN_A_ROUND = 3
 _MOST_ROUNDS = 12
 _LARGEST_UNSTRIDED = 64  # up to this resolution, the stem may stop halving the picture
 _WHOLE_NETWORK = ("resolution", "stem's resolution", "number of stages", "expansion", "kernels", "depth", "width")
-_NO_CEILING: dict[str, Any] = {"layers": MAX_LAYERS, "channels": MAX_CHANNELS, "expansion": 6}
+_LARGEST_STAGE: dict[str, Any] = {"layers": MAX_LAYERS, "channels": MAX_CHANNELS, "expansion": 6}
 _LEAST_LOG_COST = 0.03  # the timer's noise; it keeps a free step from having an infinite gain
 
 
@@ -93,6 +93,50 @@ def _widened(channels: int) -> int:
     return min(MAX_CHANNELS, 8 * math.ceil(channels * 1.5 / 8))
 
 
+def _with_stages(network: Architecture, stages: Iterable[Stage]) -> Architecture:
+    return replace(network, name="", stages=tuple(stages))
+
+
+def _with_stage(network: Architecture, index: int, new: Stage) -> Architecture:
+    return _with_stages(network, (new if n == index else stage for n, stage in enumerate(network.stages)))
+
+
+def _raised(value: Any, wanted: Any, most: Any) -> Any:
+    """A value that is already over `most` stays as it is."""
+    return max(value, min(most, wanted))
+
+
+def _grown_stages(
+    network: Architecture, donor: Architecture | None, matches: Sequence[int | None]
+) -> dict[str, list[Stage]]:
+    """For each way in which a stage can grow, every stage after that step. None outgrows its match in the donor."""
+    grown: dict[str, list[Stage]] = {"depth": [], "width": [], "expansion": [], "kernels": []}
+    for own, match in zip(network.stages, matches, strict=True):
+        most = donor.stages[match] if donor and match is not None else replace(own, **_LARGEST_STAGE)
+        added_layers = 2 if donor else min(2, own.layers)
+        grown["depth"].append(replace(own, layers=_raised(own.layers, own.layers + added_layers, most.layers)))
+        grown["width"].append(replace(own, channels=_raised(own.channels, _widened(own.channels), most.channels)))
+        grown["expansion"].append(replace(own, expansion=_raised(own.expansion, own.expansion + 2, most.expansion)))
+        grown["kernels"].append(replace(own, kernel=max(own.kernel, most.kernel)))
+    return grown
+
+
+def _single_stage_steps(
+    network: Architecture, stages: dict[str, list[Stage]], blocks: Sequence[str]
+) -> dict[Axis, Architecture]:
+    """`stages` is from _grown_stages(). Later stages come first, so that they win among equally promising steps."""
+    grown = {}
+    for index in reversed(range(len(network.stages))):
+        for kind in ("depth", "width"):
+            grown[Axis(kind, index + 1)] = _with_stage(network, index, stages[kind][index])
+        own = network.stages[index]
+        if own.block in blocks:
+            other = blocks[(blocks.index(own.block) + 1) % len(blocks)]
+            changed = Stage(other, own.kernel, max(2, own.expansion), own.stride, own.channels, own.layers)
+            grown[Axis("block", index + 1)] = _with_stage(network, index, changed)
+    return grown
+
+
 def candidates(
     network: Architecture,
     max_resolution: int,
@@ -103,53 +147,28 @@ def candidates(
     """With a donor, only steps that inherit its weights: fresh ones learn little in the time that fine-tuning takes.
 
     With `all_stages` the steps are large: depth and width grow in every stage at once. `blocks` are the
-    kinds that a stage may change to.
+    kinds that a stage may change to. The order of the steps settles ties between them.
     """
-
-    def with_stages(stages: Iterable[Stage]) -> Architecture:
-        return replace(network, name="", stages=tuple(stages))
-
-    def with_stage(index: int, new: Stage) -> Architecture:
-        return with_stages(new if n == index else stage for n, stage in enumerate(network.stages))
-
     matches = match_stages(network, donor) if donor else [None] * len(network.stages)
-    ceilings = [
-        donor.stages[match] if donor and match is not None else replace(stage, **_NO_CEILING)
-        for stage, match in zip(network.stages, matches, strict=True)
-    ]
-    pairs = list(zip(network.stages, ceilings, strict=True))
-    resolution = max(network.resolution, min(max_resolution, 8 * math.ceil(network.resolution * 4 / 3 / 8)))
-    grown = {
-        Axis("resolution"): replace(network, name="", resolution=resolution),
-        Axis("expansion"): with_stages(
-            replace(own, expansion=max(own.expansion, min(most.expansion, own.expansion + 2))) for own, most in pairs
-        ),
-        Axis("kernels"): with_stages(replace(own, kernel=max(own.kernel, most.kernel)) for own, most in pairs),
-    }
-    if (donor or all_stages) and resolution == network.resolution <= _LARGEST_UNSTRIDED and not network.stem.has_pool:
-        grown[Axis("stem's resolution")] = replace(network, name="", stem=replace(network.stem, stride=1))
-    if donor and (last := matches[-1]) is not None and last + 1 < len(donor.stages):
-        grown[Axis("number of stages")] = with_stages([*network.stages, replace(donor.stages[last + 1], layers=1)])
-    deeper, wider = [], []
-    for own, most in pairs:
-        layers = own.layers + (2 if donor else min(2, own.layers))
-        deeper.append(replace(own, layers=max(own.layers, min(most.layers, layers))))
-        wider.append(replace(own, channels=max(own.channels, min(most.channels, _widened(own.channels)))))
+    stages = _grown_stages(network, donor, matches)
+    grown = {}
     if all_stages:
         stem = network.stem if donor else replace(network.stem, channels=_widened(network.stem.channels))
-        grown = {
-            Axis("width"): replace(with_stages(wider), name="", stem=stem),
-            Axis("depth"): with_stages(deeper),
-            **grown,
-        }
-    else:
-        for index in reversed(range(len(pairs))):  # of equally promising stages, later ones go first
-            grown[Axis("depth", index + 1)] = with_stage(index, deeper[index])
-            grown[Axis("width", index + 1)] = with_stage(index, wider[index])
-            if (own := pairs[index][0]).block in blocks and not donor:
-                other = blocks[(blocks.index(own.block) + 1) % len(blocks)]
-                changed = Stage(other, own.kernel, max(2, own.expansion), own.stride, own.channels, own.layers)
-                grown[Axis("block", index + 1)] = with_stage(index, changed)
+        grown[Axis("width")] = replace(_with_stages(network, stages["width"]), name="", stem=stem)
+        grown[Axis("depth")] = _with_stages(network, stages["depth"])
+    resolution = _raised(network.resolution, 8 * math.ceil(network.resolution * 4 / 3 / 8), max_resolution)
+    grown[Axis("resolution")] = replace(network, name="", resolution=resolution)
+    grown[Axis("expansion")] = _with_stages(network, stages["expansion"])
+    grown[Axis("kernels")] = _with_stages(network, stages["kernels"])
+    is_stuck_at_small_size = resolution == network.resolution and resolution <= _LARGEST_UNSTRIDED
+    if (donor or all_stages) and is_stuck_at_small_size and not network.stem.has_pool:
+        grown[Axis("stem's resolution")] = replace(network, name="", stem=replace(network.stem, stride=1))
+    last_match = matches[-1]
+    if donor and last_match is not None and last_match + 1 < len(donor.stages):
+        next_stage = replace(donor.stages[last_match + 1], layers=1)
+        grown[Axis("number of stages")] = _with_stages(network, [*network.stages, next_stage])
+    if not all_stages:
+        grown |= _single_stage_steps(network, stages, () if donor else blocks)
     return {axis: candidate for axis, candidate in grown.items() if candidate.id != network.id}
 
 
@@ -183,6 +202,50 @@ class _Evidence:
         return float(slope @ self._mean + deviations * math.sqrt(slope @ self._covariance @ slope))
 
 
+class _Measures(NamedTuple):
+    """The functions that grow_by_measuring() is given."""
+
+    step_ms: Callable[[Architecture], float | None]
+    accuracy: Callable[[Architecture], float]
+    has_time_for: Callable[[float], bool]
+    log_cost: Callable[[GrowthStep], float]
+
+
+class _Tried(NamedTuple):
+    step: GrowthStep
+    spent: Counter[Axis]  # the log cost spent on each axis, with this step
+
+
+def _train_most_promising(
+    untried: dict[Axis, Architecture], last: GrowthStep, spent: Counter[Axis], evidence: _Evidence, measures: _Measures
+) -> tuple[dict[Axis, _Tried], bool]:
+    """One round of trainings, each of which is added to `evidence`. Gives those steps, and whether time ran out."""
+    tried: dict[Axis, _Tried] = {}
+    while untried and len(tried) < _TRIED_IN_A_ROUND:
+        if not measures.has_time_for(last.step_ms):
+            return tried, True
+        # Steps of one kind share evidence, so a round learns most from trying different kinds.
+        kinds = {each.kind for each in tried}
+        axis = max(untried, key=lambda each: (each.kind not in kinds, evidence.gain(each, spent, deviations=1)))
+        network = untried.pop(axis)
+        ms = measures.step_ms(network)
+        if ms is None:
+            continue
+        if axis.kind == "block" and ms <= last.step_ms:  # another kind may be faster, and the family must rise in cost
+            continue
+        step = GrowthStep(grew=str(axis), architecture=network, step_ms=ms, accuracy=measures.accuracy(network), gain=0)
+        added_cost = max(_LEAST_LOG_COST, measures.log_cost(step) - measures.log_cost(last))
+        tried[axis] = _Tried(step, spent + Counter({axis: added_cost}))  # type: ignore[dict-item]
+        evidence.add(tried[axis].spent, step.accuracy)
+    return tried, False
+
+
+def _axes_of(start: Architecture, donor: Architecture | None) -> list[Axis]:
+    """Every way in which it may come to grow, also in stages that it may take from the donor."""
+    stages = range(1, len(start.stages) + len(donor.stages if donor else ()) + 1)
+    return [*map(Axis, _WHOLE_NETWORK), *(Axis(kind, n) for kind in ("depth", "width", "block") for n in stages)]
+
+
 def grow_by_measuring(
     start: Architecture,
     step_ms: Callable[[Architecture], float | None],
@@ -201,47 +264,35 @@ def grow_by_measuring(
     network with that step time. A network faster than `min_step_ms` takes its best large step even if that gained
     nothing, since a short training understates what a larger network learns in a long one.
     """
-    stages = range(1, len(start.stages) + len(donor.stages if donor else ()) + 1)
-    axes = [*map(Axis, _WHOLE_NETWORK), *(Axis(kind, n) for kind in ("depth", "width", "block") for n in stages)]
-    evidence, spent = _Evidence(axes, validation_pictures), Counter[Axis]()
+    measures = _Measures(step_ms, accuracy, has_time_for, log_cost)
+    evidence = _Evidence(_axes_of(start, donor), validation_pictures)
+    spent = Counter[Axis]()
     first_ms = step_ms(start)
     require(first_ms is not None, f"{start.name} is already over a limit, or does not fit in memory, so it cannot grow")
     path = [GrowthStep(grew="nothing", architecture=start, step_ms=first_ms or 0, accuracy=accuracy(start), gain=0)]
     evidence.add(spent, path[0].accuracy)
     is_near_limit = False
     for _ in range(_MOST_ROUNDS):
-        last, reason = path[-1], "limits"
+        last = path[-1]
         if (1 - last.accuracy) * validation_pictures < 1.5:  # at most one mistake is left, so no gain could be seen
             return Growth(path, "no gain")
-        tried: dict[Axis, tuple[GrowthStep, Counter[Axis]]] = {}
         is_too_small = last.step_ms < min_step_ms and not is_near_limit
         untried = candidates(last.architecture, max_resolution, donor, is_too_small, blocks)
         if is_too_small and len(untried) > 1:
             # No axis grows twice in a row: in a long training, one alone soon stops paying (arXiv 1905.11946).
             untried = {axis: network for axis, network in untried.items() if str(axis) != last.grew}
-        while untried and len(tried) < _TRIED_IN_A_ROUND:
-            if not has_time_for(last.step_ms):
-                reason = "time"
-                break
-            # Steps of one kind share evidence, so a round learns most from trying different kinds.
-            kinds = {each.kind for each in tried}
-            axis = max(untried, key=lambda each: (each.kind not in kinds, evidence.gain(each, spent, deviations=1)))
-            network = untried.pop(axis)
-            # Another kind of block may be faster, and the family must rise in cost.
-            if (ms := step_ms(network)) is not None and (axis.kind != "block" or ms > last.step_ms):
-                step = GrowthStep(grew=str(axis), architecture=network, step_ms=ms, accuracy=accuracy(network), gain=0)
-                more = spent + Counter({axis: max(_LEAST_LOG_COST, log_cost(step) - log_cost(last))})  # type: ignore[dict-item]
-                evidence.add(more, step.accuracy)
-                tried[axis] = step, more
-        if not tried and is_too_small and reason == "limits":
-            is_near_limit = True  # a small step may still be within the limits
-            continue
+        tried, is_out_of_time = _train_most_promising(untried, last, spent, evidence, measures)
         if not tried:
-            return Growth(path, reason)
+            if is_out_of_time:
+                return Growth(path, "time")
+            if not is_too_small:
+                return Growth(path, "limits")
+            is_near_limit = True  # no large step is within the limits, but a small one may be
+            continue
         best = max(tried, key=lambda each: evidence.gain(each, spent))
         if evidence.gain(best, spent) < _WORTHWHILE_GAIN and not is_too_small:
             return Growth(path, "no gain")
-        step, more = tried[best]
-        path.append(replace(step, gain=evidence.accuracy(more) - evidence.accuracy(spent)))
-        spent = more
+        taken = tried[best]
+        path.append(replace(taken.step, gain=evidence.accuracy(taken.spent) - evidence.accuracy(spent)))
+        spent = taken.spent
     return Growth(path, "steps")

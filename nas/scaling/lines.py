@@ -21,11 +21,25 @@ def sizes_of(line: str, picture_size: int, resolution: int | None = None) -> lis
 def _network(line: str, width: int, layers: int, resolution: int) -> Architecture:
     """`residual` has ResNet's basic blocks. `mobile` has EfficientNetV2's: fused early, and MBConv last."""
     stem_stride = 1 if resolution < _HALVED_FROM else 2
-    count, stages = max(2, math.ceil(math.log2(resolution / stem_stride / _LAST_SIDE))), []
+    count = max(2, math.ceil(math.log2(resolution / stem_stride / _LAST_SIDE)))
+    is_mobile = line == "mobile"
+    widening = 3 if is_mobile else 4  # from the first stage to the last
+    depth = layers + 1 if is_mobile else layers
+    stages = []
     for place in range(count):
-        block, expansion = ("mbconv", 4) if place == count - 1 else ("fused_mbconv", 2 if place else 1)
-        channels = 8 * round(width * (4 if line == "residual" else 3) ** (place / (count - 1)) / 8)
-        kind = ("basic", 3, 1) if line == "residual" else (block, 3, expansion)
-        stages.append(Stage(*kind, 2, channels, layers + (line == "mobile"), 0, "silu"))
+        block, expansion = _mobile_block(place, count) if is_mobile else ("basic", 1)
+        channels = 8 * round(width * widening ** (place / (count - 1)) / 8)
+        stages.append(
+            Stage(
+                block, kernel=3, expansion=expansion, stride=2, channels=channels, layers=depth, se=0, activation="silu"
+            )
+        )
     stem = Stem(max(16, 8 * (width // 16)), stem_stride)
-    return Architecture(resolution=resolution, stem=stem, stages=tuple(stages), head=8 * width * (line == "mobile"))
+    return Architecture(resolution=resolution, stem=stem, stages=tuple(stages), head=8 * width if is_mobile else 0)
+
+
+def _mobile_block(place: int, stages: int) -> tuple[str, int]:
+    """Its kind and expansion."""
+    if place == stages - 1:
+        return "mbconv", 4
+    return "fused_mbconv", 1 if place == 0 else 2

@@ -55,7 +55,9 @@ def _sampler(value: Any) -> Any:
 
 def donor_name(value: Any) -> Any:
     """A file is kept as a path that works from any folder."""
-    return "none" if is_none(value) else absolute(value) if isinstance(value, str | os.PathLike) else value
+    if is_none(value):
+        return "none"
+    return absolute(value) if isinstance(value, str | os.PathLike) else value
 
 
 def _python_object(method: str, what: str) -> Callable[[Any], Any]:
@@ -295,5 +297,6 @@ def apply_preset(options: SearchOptions, data_options: DataOptions) -> tuple[Sea
     if options.preset is None:
         return options, data_options
     paper = {"space": "efficientnetv2", "subset": _ALL_PICTURES, "early_stopping": False, "trials": 1000}
-    paper |= {} if options.proxy_steps else {"proxy_epochs": 10}
+    if not options.proxy_steps:
+        paper["proxy_epochs"] = 10
     return SearchOptions.merged(paper, options), replace(data_options, validation=data_options.validation or 0.02)

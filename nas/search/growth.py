@@ -30,7 +30,7 @@ _MUCH_CHEAPER = 0.8
 
 
 def starting_point(result: SearchResult) -> Architecture:
-    """The best of the search's front: a slower finalist beats the winner if it gains more than growing would."""
+    """The finalist to grow from. A slower one beats the winner if it gains more than growing would."""
     entries = [entry for entry in result.finalists if entry.within_limits and entry.accuracy and entry.step_ms]
     if not entries or result.objective.min_accuracy:  # there the winner is the cheapest that is good enough
         return result.winner
@@ -48,15 +48,19 @@ def measure_growth(
     seconds: float | None,
     min_step_ms: float = 0,
 ) -> Growth:
-    plan, started = result.record.plan, time.perf_counter()
+    started = time.perf_counter()
+    plan = result.record.plan
     require(images.fingerprint == plan.data.fingerprint, f"--data is not the data that {result.folder} searched on")
     is_ours = plan.profile_id is None and plan.evaluator is None
     require(is_ours, "--data times and trains here, so it cannot continue a search that used a profile or an evaluator")
     # The run's own scale is kept where it applies, or drift in the machine's speed would move its limit on step time.
     is_comparable = runtime.conditions().comparable() == plan.trained_on.comparable()
-    reference = (plan.baseline_architecture, proxy_workload(plan.proxy, plan.target.classes))
-    timer = StepTimer(runtime, *reference, plan.reference_ms if is_comparable else None)
-    objective, step_times, trainings = result.objective, [], []
+    reference_ms = plan.reference_ms if is_comparable else None
+    reference_workload = proxy_workload(plan.proxy, plan.target.classes)
+    timer = StepTimer(runtime, plan.baseline_architecture, reference_workload, reference_ms)
+    objective = result.objective
+    timed_ms: list[float] = []  # the step time of each network that was timed, the latest last
+    trained_ms: list[float] = []  # of those that were also trained
     costs = costs_of_run(plan, result.folder, objective.custom_names)
 
     @lru_cache(maxsize=2)
@@ -73,21 +77,22 @@ def measure_growth(
         workload = replace(plan.target, resolution=network.resolution)
         if not objective.broken_limit(params):
             with unless_out_of_memory():
-                step_times.append(timer.step_ms(network, workload))
-                broken = objective.broken_limit(params, step_times[-1], custom_costs(network))
-                return None if broken and network is not start else step_times[-1]
+                timed_ms.append(timer.step_ms(network, workload))
+                broken = objective.broken_limit(params, timed_ms[-1], custom_costs(network))
+                return None if broken and network is not start else timed_ms[-1]
         return None
 
     def accuracy(network: Architecture) -> float:
         # A seed that the search did not use, since its starting point was chosen partly for its luck with those.
         job = TrainingJob(network, plan.proxy.steps, derive_seed(plan.seed, 0, 0))
         Pack(trainer_at(network.resolution)).train(job)
-        trainings.append(step_times[-1])
+        trained_ms.append(timed_ms[-1])
         runtime.release_memory()
         found = 0.0 if job.failure else job.curve[-1].accuracy
-        stride = network.stem.stride
-        size = f"{network.resolution} px" + f", stem stride {stride}" * (stride != start.stem.stride)
-        log.info("growth: %5.1f%%  %7.1f ms  %s  %s", 100 * found, step_times[-1], size, network)
+        size = f"{network.resolution} px"
+        if network.stem.stride != start.stem.stride:
+            size += f", stem stride {network.stem.stride}"
+        log.info("growth: %5.1f%%  %7.1f ms  %s  %s", 100 * found, timed_ms[-1], size, network)
         return found
 
     def log_cost(step: GrowthStep) -> float:
@@ -99,13 +104,13 @@ def measure_growth(
 
     def has_time_for(ms: float) -> bool:
         elapsed = time.perf_counter() - started
-        return seconds is None or elapsed + elapsed / sum(trainings) * ms <= seconds
+        return seconds is None or elapsed + elapsed / sum(trained_ms) * ms <= seconds
 
     pictures = len(trainer_at(start.resolution).data.splits[VALIDATION])
-    ceiling = donor.architecture if donor else None
+    donor_network = donor.architecture if donor else None
     blocks = sorted({b for stage in plan.search_space.stages for b in stage.block})
     growth = grow_by_measuring(
-        start, step_ms, accuracy, has_time_for, max_resolution, pictures, ceiling, log_cost, min_step_ms, blocks
+        start, step_ms, accuracy, has_time_for, max_resolution, pictures, donor_network, log_cost, min_step_ms, blocks
     )
     growth = _after_the_winner(growth, result, log_cost)
     return replace(growth, steps=[replace(step, log_cost=log_cost(step)) for step in growth.steps])
@@ -114,7 +119,8 @@ def measure_growth(
 def _after_the_winner(growth: Growth, result: SearchResult, log_cost: Callable[[GrowthStep], float]) -> Growth:
     """If growth began from a much costlier finalist, the winner becomes S, so that the family has a cheap end."""
     first, *rest = growth.steps
-    winner, start = result.best, next((e for e in result.finalists if e.id == first.architecture.id), None)
+    winner = result.best
+    start = next((entry for entry in result.finalists if entry.id == first.architecture.id), None)
     if not (winner and winner.step_ms and start and start.step_ms):
         return growth
     time_ratio = winner.step_ms / start.step_ms

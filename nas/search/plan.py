@@ -1,11 +1,13 @@
 """Making a new run's plan from the user's options, pictures and device."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from nas.architecture.input import PixelFormat
+from nas.architecture.value import Architecture
 from nas.common.errors import require
 from nas.common.progress import log
 from nas.common.units import is_none
@@ -53,39 +55,79 @@ def resolve_space(
 
     A built-in space shrinks to the pictures, and the user's own keeps the size that it states.
     """
-    picture_size = survey.size
-    chosen = options.space or (resumed.search_space if resumed else None)
-    if chosen is None and donor:
-        chosen = space_from(donor.architecture, resolutions_up_to(picture_size)[::-1][:3])
-        log.info("Space: made from the stages of %s. --space picks another", donor.name)
-    if chosen is None:
-        chosen = profile.space if profile and is_built_in(profile.space) else space_for(picture_size, on_gpu)
-        reason = "the profile" if profile else f"{picture_size} px pictures"
-        log.info("Space: %s, chosen for %s. --space picks another", chosen, reason)
+    chosen = _choose_space(options, survey.size, on_gpu, profile, donor, resumed)
     space = load_space(chosen)
-    own = resumed.search_space.input if resumed else space.input
-    is_decided = resumed or own.height != own.width or (profile and not any(block.width for block, _ in profile.blocks))
-    shape = survey.shape(options.resolution, space.resolution, None, own.shape[1:] if is_decided else None)
-    if not options.resolution and (resumed or profile or not (is_built_in(chosen) or options.space is None)):
-        workload = resumed.target if resumed else profile.workload if profile else space
-        shape = shape._replace(size=workload.resolution)
-    if options.resolution or profile:
+    shape = survey.shape(options.resolution, space.resolution, None, _fixed_aspect(space, profile, resumed))
+    if not options.resolution:
+        is_users_own = options.space is not None and not is_built_in(chosen)
+        shape = shape._replace(size=_fixed_size(space, is_users_own, profile, resumed) or shape.size)
+    if options.resolution or profile:  # these leave the search no other resolution to choose
         space = space.at(shape.input.resolution)
-    elif len(space.resolutions) > 1:
-        shape = shape._replace(size=space.resolution)
-    space = replace(space, resolution=shape.input.resolution)
+    else:
+        space = replace(space, resolution=shape.input.resolution)
     if profile and not resumed:
         space = replace(space, overall=())  # a profile has the times of one stem and head
-    if profile and (missing := sorted(block for block in blocks_of(space) if profile.table.ms(block) is None)):
-        raise profile.not_covered(f"the space {space.name}", describe_block(missing[0]))
+    if profile:
+        _refuse_untimed_blocks(space, profile)
     return space
+
+
+def _choose_space(
+    options: SearchOptions,
+    picture_size: int,
+    on_gpu: bool,
+    profile: Profile | None,
+    donor: Donor | None,
+    resumed: Plan | None,
+) -> Any:
+    """A space, or a name or file that load_space() takes."""
+    if options.space:
+        return options.space
+    if resumed:
+        return resumed.search_space
+    if donor:
+        largest_first = resolutions_up_to(picture_size)[::-1]
+        space = space_from(donor.architecture, largest_first[:3])
+        log.info("Space: made from the stages of %s. --space picks another", donor.name)
+        return space
+    name = profile.space if profile and is_built_in(profile.space) else space_for(picture_size, on_gpu)
+    reason = "the profile" if profile else f"{picture_size} px pictures"
+    log.info("Space: %s, chosen for %s. --space picks another", name, reason)
+    return name
+
+
+def _fixed_aspect(space: SearchSpace, profile: Profile | None, resumed: Plan | None) -> tuple[int, int] | None:
+    """The ratio of height to width that the networks must have, or None if the pictures decide it."""
+    if resumed:
+        return resumed.search_space.input.shape[1:]
+    is_oblong = space.input.height != space.input.width
+    has_square_profile = profile and not any(block.width for block, _ in profile.blocks)
+    return space.input.shape[1:] if is_oblong or has_square_profile else None
+
+
+def _fixed_size(space: SearchSpace, is_users_own: bool, profile: Profile | None, resumed: Plan | None) -> int | None:
+    """The short side that the networks must have without --resolution, or None if it may shrink to the pictures."""
+    if len(space.resolutions) > 1 and not profile:  # the search chooses among them
+        return space.resolution
+    if resumed:
+        return resumed.target.resolution
+    if profile:
+        return profile.workload.resolution
+    return space.resolution if is_users_own else None
+
+
+def _refuse_untimed_blocks(space: SearchSpace, profile: Profile) -> None:
+    if missing := sorted(block for block in blocks_of(space) if profile.table.ms(block) is None):
+        raise profile.not_covered(f"the space {space.name}", describe_block(missing[0]))
 
 
 def proxy_shape(options: SearchOptions, space: SearchSpace, survey: Survey, on_gpu: bool, has_donor: bool) -> Shape:
     """It always has the space's aspect ratio. Pretrained weights depend on the size, so with them it is the space's."""
     aspect = (1, 1) if space.input.height == space.input.width else space.input.shape[1:]
-    usual = min(space.resolution, survey.size, same_area(128 if on_gpu else 64, aspect))
-    usual = max(space.resolutions) if has_donor or len(space.resolutions) > 1 else usual
+    if has_donor or len(space.resolutions) > 1:
+        usual = max(space.resolutions)
+    else:
+        usual = min(space.resolution, survey.size, same_area(128 if on_gpu else 64, aspect))
     return Shape(int(options.proxy_resolution or usual), options.fit or survey.fit_for(aspect), aspect)
 
 
@@ -109,19 +151,36 @@ def resolve_proxy(options: SearchOptions, images: Dataset, shape: Shape, on_gpu:
     pictures = min(available, options.subset or max(LARGE_DATA, 50 * len(images.classes)))
     # On a CPU small batches cost little more, and the extra updates rank networks more as long training does.
     batch_size = min(128 if on_gpu else 32, max(2, pictures))
-    epoch = pictures / batch_size
-    low, high = (600, 4000) if on_gpu else (260, 800)
-    usual = max(_MIN_STEPS, round(min(max(2 * epoch, low), high, _MAX_EPOCHS * epoch)))
     return Proxy(
-        steps=options.proxy_steps or (math.ceil(options.proxy_epochs * epoch) if options.proxy_epochs else usual),
+        steps=_proxy_steps(options, pictures / batch_size, on_gpu),
         resolution=shape.size,
         fit=shape.fit,
         aspect=shape.aspect,
         batch_size=batch_size,
         subset=pictures if pictures < available else None,
         early_stopping=options.early_stopping is not False,
-        **{name: bool(keys[name]) for name in ("balanced", "flip", "shift")},  # type: ignore[arg-type]
+        balanced=bool(keys["balanced"]),
+        flip=bool(keys["flip"]),
+        shift=bool(keys["shift"]),
     )
+
+
+def _proxy_steps(options: SearchOptions, steps_in_epoch: float, on_gpu: bool) -> int:
+    if options.proxy_steps:
+        return options.proxy_steps
+    if options.proxy_epochs:
+        return math.ceil(options.proxy_epochs * steps_in_epoch)
+    low, high = (600, 4000) if on_gpu else (260, 800)
+    usual = min(max(2 * steps_in_epoch, low), high, _MAX_EPOCHS * steps_in_epoch)
+    return max(_MIN_STEPS, round(usual))
+
+
+def _steps_within(seconds: float, proxy: Proxy, data: DataSummary, step_ms: float) -> int:
+    """Leave time for about 20 trials and the finalists. Any more is split between longer proxies and more trials."""
+    steps_in_epoch = (proxy.subset or data.splits[TRAIN]) / proxy.batch_size
+    affordable = 1000 * seconds / (_PROXIES_IN_A_SEARCH * step_ms)
+    steps = min(affordable, math.sqrt(proxy.steps * affordable), _MAX_EPOCHS * steps_in_epoch)
+    return max(_MIN_STEPS, round(steps))
 
 
 def is_probe_only(options: SearchOptions) -> bool:
@@ -149,32 +208,33 @@ def make_plan(
     baseline = space.architecture(space.baseline_picks)
     with unless_out_of_memory("the space's baseline does not fit in memory. Lower --batch-size or --resolution"):
         timer = StepTimer(runtime, baseline, proxy_workload(proxy, classes))
-        baseline_ms = profile.step_ms(baseline) if profile else timer.step_ms(baseline, target, CAREFUL)
-    refuse_impossible_limits(
-        options.objective(),
-        space,
-        target,
-        profile.step_ms if profile else partial(timer.step_ms, workload=target, sampling=CAREFUL),
-        costs,
-    )
+        step_ms: Callable[[Architecture], float]
+        step_ms = profile.step_ms if profile else partial(timer.step_ms, workload=target, sampling=CAREFUL)
+        baseline_ms = step_ms(baseline)
+    refuse_impossible_limits(options.objective(), space, target, step_ms, costs)
+
     steps = proxy.steps
     if budget.seconds and not (options.proxy_steps or options.proxy_epochs):
-        epoch = (proxy.subset or data.splits[TRAIN]) / proxy.batch_size
-        # Leave time for about 20 trials and the finalists. Any more is split between longer proxies and more trials.
-        affordable = 1000 * budget.seconds / (_PROXIES_IN_A_SEARCH * timer.reference_ms)
-        steps = max(_MIN_STEPS, round(min(affordable, math.sqrt(steps * affordable), _MAX_EPOCHS * epoch)))
+        steps = _steps_within(budget.seconds, proxy, data, timer.reference_ms)
+    if is_probe_only(options):  # the finalists then take the steps of an ordinary proxy
+        proxy_steps = 0
+        finalist_steps = steps
+    else:
+        proxy_steps = steps
+        finalist_steps = round(2.5 * steps)
+
     conditions = timer.runtime.conditions()
     return Plan(
         space=space_document(space),
         data=data,
         objective=options.objective(),
         target=target,
-        proxy=replace(proxy, steps=0 if is_probe_only(options) else steps, follows_network=len(space.resolutions) > 1),
+        proxy=replace(proxy, steps=proxy_steps, follows_network=len(space.resolutions) > 1),
         seed=options.seed or 0,
         sampler=options.as_recorded("sampler") or "guided",
         finalists=options.finalists or 3,
         finalist_seeds=options.finalist_seeds or (3 if runtime.on_gpu else 2),
-        finalist_steps=options.finalist_steps or round((1 if is_probe_only(options) else 2.5) * steps),
+        finalist_steps=options.finalist_steps or finalist_steps,
         trained_on=conditions,
         timed_on=profile.conditions if profile else conditions,
         profile_id=profile.id if profile else None,

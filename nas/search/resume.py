@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from nas.architecture.input import PixelFormat
 from nas.architecture.specs import is_pretrained
@@ -10,6 +11,7 @@ from nas.common.progress import log
 from nas.data.catalog import TRAIN
 from nas.data.options import DataOptions
 from nas.executors.pool import WorkerDevice
+from nas.runs.conditions import Conditions
 from nas.runs.data_record import DataSummary
 from nas.runs.folders import changes, refuse_changes
 from nas.runs.search_record import Plan, SearchRecord
@@ -41,20 +43,40 @@ def check_flags_of_resumed(plan: Plan, options: SearchOptions, profile: Profile 
     found = []
     if (profile.id if profile else None) != plan.profile_id:
         found.append("--profile is not the one it began with" if plan.profile_id else "it began without --profile")
-    pictures = plan.proxy.subset or plan.data.splits[TRAIN]
-    recorded = SearchOptions.recorded_in(plan) | {"subset": pictures, "donor": plan.donor or "none"}
-    given = {name: options.as_recorded(name) for name in recorded}
-    given["subset"] = options.subset and min(options.subset, plan.data.splits[TRAIN])
-    if options.proxy_epochs:
-        given["proxy_steps"] = math.ceil(options.proxy_epochs * (pictures / plan.proxy.batch_size))
-    flags = {name: f"--{name.replace('_', '-')}" for name in recorded if given[name] is not None}
-    found += changes(*({flag: values[name] for name, flag in flags.items()} for values in (recorded, given)))
-    for name in ("sampler", "pruner", "evaluator"):
-        if given[name] is None and recorded[name] not in (None, *SAMPLERS):
-            found.append(f"it needs its {recorded[name]} passed as {name}, from Python")
-    if given["donor"] is None and plan.donor and not is_pretrained(plan.donor):
-        found.append(f"it needs its {plan.donor} passed as donor, from Python")
+    recorded = _recorded_options(plan)
+    given = _given_options(options, recorded, plan)
+    before = {_flag(name): value for name, value in recorded.items()}
+    found += changes(before, {_flag(name): value for name, value in given.items()})
+    found += _missing_python_objects(recorded, given, plan)
     _refuse(found, new_run_flags)
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _recorded_options(plan: Plan) -> dict[str, Any]:
+    pictures = plan.proxy.subset or plan.data.splits[TRAIN]
+    return SearchOptions.recorded_in(plan) | {"subset": pictures, "donor": plan.donor or "none"}
+
+
+def _given_options(options: SearchOptions, recorded: dict[str, Any], plan: Plan) -> dict[str, Any]:
+    """Those of the recorded options that are given again, in the form that is recorded."""
+    given = {name: options.as_recorded(name) for name in recorded}
+    if options.subset:
+        given["subset"] = min(options.subset, plan.data.splits[TRAIN])
+    if options.proxy_epochs:
+        steps_in_epoch = recorded["subset"] / plan.proxy.batch_size
+        given["proxy_steps"] = math.ceil(options.proxy_epochs * steps_in_epoch)
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def _missing_python_objects(recorded: dict[str, Any], given: dict[str, Any], plan: Plan) -> list[str]:
+    """A plan keeps only their names, so they must be passed again."""
+    needed = [name for name in ("sampler", "pruner", "evaluator") if recorded[name] not in (None, *SAMPLERS)]
+    if plan.donor and not is_pretrained(plan.donor):
+        needed.append("donor")
+    return [f"it needs its {recorded[name]} passed as {name}, from Python" for name in needed if name not in given]
 
 
 def _refuse(found: list[str], new_run_flags: str) -> None:
@@ -67,24 +89,32 @@ def compatible_devices(
     """The devices whose step times are comparable with the run's, by pool index. With a profile, all are."""
     if plan.profile_id:
         return dict(enumerate(devices))
-    before, compatible, refused = plan.trained_on, {}, []
+    compatible: dict[int, WorkerDevice] = {}
+    left_out: list[tuple[WorkerDevice, list[str]]] = []
     for index, device in enumerate(devices):
-        now = device.conditions
-        if now.device_name == before.device_name:
-            precision, mode = _given(options.precision) or before.precision, _given(options.mode) or before.mode
-            now = replace(now, precision=precision, mode=mode, tuning=before.tuning)
-        if found := changes(before.comparable(), now.comparable()):
-            refused.append((device, found))
+        conditions = _with_settings_of(plan.trained_on, device.conditions, options)
+        if found := changes(plan.trained_on.comparable(), conditions.comparable()):
+            left_out.append((device, found))
         else:
-            compatible[index] = replace(device, conditions=now)
+            compatible[index] = replace(device, conditions=conditions)
     advice = "Step times from different devices never mix, unless a run begins with --profile"
-    for device, found in refused:
-        refuse_changes("this run", found * (not compatible), f"Start another with {new_run_flags}. {advice}")
+    for device, found in left_out:
+        if not compatible:
+            refuse_changes("this run", found, f"Start another with {new_run_flags}. {advice}")
         log.warning("%s on %s is left out: %s. %s", device.conditions.device, device.machine, "; ".join(found), advice)
     return compatible
 
 
-def _given(setting: str | None) -> str | None:
+def _with_settings_of(run: Conditions, device: Conditions, options: SearchOptions) -> Conditions:
+    """A device of the run's own model takes the run's precision and mode, unless the flags give others."""
+    if device.device_name != run.device_name:
+        return device
+    precision = _unless_auto(options.precision) or run.precision
+    mode = _unless_auto(options.mode) or run.mode
+    return replace(device, precision=precision, mode=mode, tuning=run.tuning)
+
+
+def _unless_auto(setting: str | None) -> str | None:
     return None if setting == "auto" else setting
 
 

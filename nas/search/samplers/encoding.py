@@ -106,14 +106,10 @@ def _is_unordered(values: Sequence[object]) -> bool:
 
 def _features(key: str, values: Sequence[object]) -> dict[str, np.ndarray]:
     """For each feature of a choice, the standardised level of each of its values."""
-    if key in (
-        "kernel",
-        "expansion",
-        "channels",
-        "layers",
-        "resolution",
-    ):  # each doubling matters about as much as the last
-        features = {key: np.log(np.array(values, float) + (key == "layers"))}
+    if key == "layers":  # there may be none
+        features = {key: np.log(np.array(values, float) + 1)}
+    elif key in ("kernel", "expansion", "channels", "resolution"):  # each doubling matters about as much as the last
+        features = {key: np.log(np.array(values, float))}
     elif len(values) > 2 and _is_unordered(values):
         features = {f"{key}={value}": levels for value, levels in zip(values, np.eye(len(values)), strict=True)}
     else:
