@@ -17,7 +17,7 @@ from nas.data.dataset import load
 from nas.data.discovery import discover
 from nas.data.pictures import cache, decoding
 from nas.data.pictures.decoding import open_picture
-from nas.data.pictures.pixels import Shape, convert, fit_picture
+from nas.data.pictures.pixels import Shape, convert, frame_picture
 from nas.data.pictures.survey import Survey
 from nas.data.splits import complete_splits, inseparable_units, stratified_subset
 
@@ -54,7 +54,7 @@ def test_crop_pad_and_squash():
     bands = Image.fromarray(np.repeat(np.array([[50, 150, 250]], np.uint8), 30, axis=1).repeat(30, axis=0)).convert(
         "RGB"
     )
-    crop, pad, squash = (fit_picture(np.asarray(bands), Shape(30, fit))[:, :, 0] for fit in ("crop", "pad", "squash"))
+    crop, pad, squash = (frame_picture(np.asarray(bands), Shape(30, fit))[:, :, 0] for fit in ("crop", "pad", "squash"))
     assert (crop[15, [4, 15, 25]].tolist(), squash[2, [4, 15, 25]].tolist()) == ([150] * 3, [50, 150, 250])
     assert (pad[15, [4, 15, 25]].tolist(), pad[:9].max()) == ([50, 150, 250], 0)
 
@@ -110,10 +110,10 @@ def test_an_interrupted_decode_carries_on(tmp_path, monkeypatch, opened):
     def interrupted(image, shape):
         if len(opened) > 15:
             raise KeyboardInterrupt
-        return fit_picture(image, shape)
+        return frame_picture(image, shape)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(cache, "fit_picture", interrupted)
+        patch.setattr(cache, "frame_picture", interrupted)
         loaded(root)
     opened.clear()
     resumed = loaded(root)

@@ -3,8 +3,11 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
+from ai_edge_litert.interpreter import Interpreter
 from helpers import SAMPLES, counted, picture, save, small_space
+from PIL import Image
 
 from nas import api, load_architecture, load_space
 from nas.common.files import to_plain
@@ -52,6 +55,7 @@ def holds(whole, part):
         ("fit-v3/parent-search", "run.json", SearchRecord.load),
         ("fit-v3/models/L", "model.json", ModelRecord.load),
         ("fit-v3/family/L.json", "", load_architecture),
+        ("model-v4", "model.json", ModelRecord.load),
         ("latency-profile-v3.json", "", LatencyProfile.load),
         ("fit-latencies-v1.json", "", FitLatencies.load),
         ("fit-latencies-v2.json", "", FitLatencies.load),
@@ -89,6 +93,17 @@ def test_version_3_samples_mean_what_they_meant():
     assert (cut.id, space.size) == ("a0155389540d", 4_831_838_208)
     assert space.architecture(space.baseline_picks).id == "26b54062cb33"
     assert api.resolve(SAMPLES / "fit-v2").id == cut.id
+
+
+def test_version_4_samples_mean_what_they_meant(tmp_path):
+    (network, *_) = (space := load_space(SAMPLES / "space-v4.yaml")).sample(1)
+    assert (space.size, network.padding, network.batch_norm_epsilon) == (4, "same", 0.001)
+    photos = [save(picture("red", 0), tmp_path / "a.png"), save(Image.new("RGB", (16, 16)), tmp_path / "black.png")]
+    file = api.export(SAMPLES / "model-v4", out="a.tflite", novelty_output=True).path  # with its stored integers
+    assert Interpreter(str(file)).get_input_details()[0]["dtype"] == np.int8
+    for model in (SAMPLES / "model-v4", file):
+        red, black = api.predict(model, photos).predictions
+        assert (red.label, red.unknown, black.unknown) == ("red", False, True)
 
 
 def test_profiles_keep_the_ids_that_runs_know_them_by():

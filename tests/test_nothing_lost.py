@@ -66,7 +66,8 @@ def test_shapes_of_any_ink_show_on_a_transparent_ground(tmp_path):
 def test_one_kind_of_long_picture_is_not_cropped_for_the_sake_of_the_others():
     pictures = [picture("red", n).resize((64, 16) if n % 5 == 0 else (16, 16)) for n in range(45)]
     assert (
-        discover([(each, n % 2) for n, each in enumerate(pictures)], DataOptions()).survey.fit_for((1, 1)) == "squash"
+        discover([(each, n % 2) for n, each in enumerate(pictures)], DataOptions()).survey.framing_for((1, 1))
+        == "squash"
     )
 
 

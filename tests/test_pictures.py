@@ -21,7 +21,7 @@ from nas.data.augmentation.augment import Augmentation, augment
 from nas.data.dataset import load
 from nas.data.discovery import discover
 from nas.data.pictures.decoding import open_picture
-from nas.data.pictures.pixels import Shape, convert, fit_picture
+from nas.data.pictures.pixels import Shape, convert, frame_picture
 from nas.models.build import build_model, timm_spec
 from nas.models.pretrained import transfer_weights
 
@@ -180,7 +180,7 @@ def test_measurements_get_no_colour_augmentation():
 @given(st.integers(8, 60), st.integers(8, 60), st.sampled_from(["crop", "pad", "squash"]), st.integers(1, 5))
 def test_any_picture_is_brought_to_the_shape(height, width, fit, channels):
     shape = Shape(8, fit, (1, 3), PixelFormat(channels, full_depth=True))
-    fitted = fit_picture(convert(np.full((height, width, channels), 700, np.uint16), shape.pixels), shape)
+    fitted = frame_picture(convert(np.full((height, width, channels), 700, np.uint16), shape.pixels), shape)
     assert fitted.shape == (8, 24, channels) and fitted[3:5, 11:13].max() == pytest.approx(700)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nas.api.settings import data_options, size_and_fit
+from nas.api.settings import data_options, size_and_framing
 from nas.blocks.choices import MAX_RESOLUTION
 from nas.data.dataset import load
 from nas.data.discovery import DataSource, discover
@@ -20,6 +20,6 @@ def inspect_data(
     **keywords: Any,
 ) -> DataSummary:
     """Decode every picture and report what search and train would see. The keywords are the fields of DataOptions."""
-    reading, size, fit = data_options(reading, keywords), *size_and_fit(resolution, fit)
+    reading, size, fit = data_options(reading, keywords), *size_and_framing(resolution, fit)
     catalog = discover(data, reading)
     return summarise(load(catalog, reading), catalog.survey.shape(size, MAX_RESOLUTION, fit))

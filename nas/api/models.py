@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import nn
 
-from nas.api.settings import data_options, size_and_fit
+from nas.api.settings import data_options, size_and_framing
 from nas.architecture.specs import UserModule, is_weights_file
 from nas.common import units
 from nas.common.errors import UserError, require
@@ -58,21 +58,21 @@ def predictor(
     model: PathLike,
     device: str | None = None,
     resolution: int | None = None,
-    fit: str | None = None,
+    framing: str | None = None,
     classes: Collection[str] = (),
 ) -> Predictor:
     """`classes` are the data's, for a file of weights that does not name its own."""
     if is_weights_file(model):
         file = read_weights_file(Path(model).expanduser())
-        return weights_predictor(file, file.classes(classes), exact_runtime(device), resolution, fit)
+        return weights_predictor(file, file.classes(classes), exact_runtime(device), resolution, framing)
     if is_exported(model):
-        require(resolution is None and fit is None, "an exported file has its own resolution and fit")
+        require(resolution is None and framing is None, "an exported file has its own resolution and fit")
         require(device in (None, "auto", "cpu"), "an exported file is run on the CPU. Leave out --device")
         return _opened(path := Path(model).expanduser(), path.stat()[:3], path.stat().st_ctime_ns)
     require(not str(model).endswith(".mlpackage"), "stepnas does not run Core ML packages. Give the model's folder")
-    trained, key = model if isinstance(model, TrainedModel) else load_model(model), (device, resolution, fit)
+    trained, key = model if isinstance(model, TrainedModel) else load_model(model), (device, resolution, framing)
     if key not in trained._predictors or resolution:
-        trained._predictors[key] = torch_predictor(trained, exact_runtime(device), resolution, fit)
+        trained._predictors[key] = torch_predictor(trained, exact_runtime(device), resolution, framing)
     return trained._predictors[key]
 
 
@@ -98,7 +98,7 @@ def evaluate(
     """
     options = data_options(reading, keywords)
     classes = set(discover(data, options).labels) if is_weights_file(model) else ()
-    return evaluate_model(predictor(model, device, *size_and_fit(resolution, fit), classes), data, options, all_new)
+    return evaluate_model(predictor(model, device, *size_and_framing(resolution, fit), classes), data, options, all_new)
 
 
 def predict(

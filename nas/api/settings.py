@@ -9,7 +9,7 @@ from nas.common.errors import require
 from nas.common.files import PathLike, check_keys
 from nas.common.options import Options, parsed
 from nas.data.options import DataOptions
-from nas.data.pictures.pixels import FITS
+from nas.data.pictures.pixels import FRAMINGS
 from nas.timing.serving import ServingOptions
 
 _RUNTIMES = ("torch", "onnxruntime", "litert")
@@ -47,5 +47,5 @@ def serving_in(runtime: str, provider: str | None, threads: int | None) -> Servi
     return ServingOptions(runtime=None if runtime == "torch" else runtime, provider=provider, threads=threads)
 
 
-def size_and_fit(resolution: int | str | None, fit: str | None) -> tuple[int | None, str | None]:
-    return parsed("--resolution", units.resolution, resolution), parsed("--fit", units.one_of(FITS), fit)
+def size_and_framing(resolution: int | str | None, fit: str | None) -> tuple[int | None, str | None]:
+    return parsed("--resolution", units.resolution, resolution), parsed("--fit", units.one_of(FRAMINGS), fit)

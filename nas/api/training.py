@@ -86,8 +86,8 @@ def train(
         taught_by = trained["teacher"].record if "teacher" in trained else None
 
         catalog = discover(data, data_options)
-        fit = None if values["fit"] == "auto" else draft.fit
-        shape = shape_for(start, catalog, options.resolution, fit, earlier)
+        framing = None if values["fit"] == "auto" else draft.fit
+        shape = shape_for(start, catalog, options.resolution, framing, earlier)
         pixels = pixels_for(start, catalog, data_options, earlier or taught_by)
         images = load(catalog, data_options, shape, pixels=pixels)
 

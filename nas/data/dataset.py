@@ -146,12 +146,15 @@ class Dataset:
 
     def _has_detail_for(self, cached: Shape, shape: Shape) -> bool:
         """Training pictures are resized from the cache if so. Held-out ones are always prepared as served ones are."""
-        is_alike = cached._replace(size=shape.size).input.shape[1:] == shape.input.shape[1:] and cached.fit == shape.fit
+        is_alike = (
+            cached._replace(size=shape.size).input.shape[1:] == shape.input.shape[1:]
+            and cached.framing == shape.framing
+        )
         return is_alike and cached.size != shape.size and cached.size >= min(shape.size, self.catalog.survey.size)
 
     def select(self, indices: np.ndarray, shape: Shape) -> Examples:
         shape, pictures, rows = shape._replace(pixels=self.pixels), self.catalog.pictures, indices
-        key = (shape.input, shape.fit)
+        key = (shape.input, shape.framing)
         if key not in self._whole and 2 * len(indices) > len(pictures):  # one cache then serves every split and command
             self._whole[key] = decode(pictures, self.decoded.indices, self.pixels, shape, self.options.cache)
         if (store := self._whole.get(key)) is None or not store.facts["decoded"][indices].all():
@@ -168,7 +171,7 @@ class Dataset:
     def _whole(self) -> dict[tuple[InputSpec, str], Decoded]:
         """All the pictures, at each size and fit that they have been decoded to."""
         shape = self.decoded.shape
-        return {(shape.input, shape.fit): self.decoded} if shape else {}
+        return {(shape.input, shape.framing): self.decoded} if shape else {}
 
 
 def load(

@@ -98,7 +98,7 @@ def _pixel_warnings(data: Dataset, facts: dict[str, np.ndarray], shape: Shape | 
             f"channel {pixels.channels} does not look like transparency, so it is used. "
             f"--channels {'rgb' if pixels.channels == 4 else 'grey'} leaves it out"
         )
-    if shape and shape.fit == "crop":
+    if shape and shape.framing == "crop":
         ratios = facts["width"] / facts["height"] / (shape.aspect[1] / shape.aspect[0])
         if (lost := 1 - np.minimum(ratios, 1 / ratios).mean()) > MUCH_CROPPED:
             warnings.append(

@@ -53,7 +53,7 @@ def python_source(source: Source) -> str:
     spec = source.spec
     strengths = spec.regularisation
     mean, std = source.model.normalisation
-    constants = f"FIT = {source.fit!r}  # how a picture is brought to that size\n"
+    constants = f"FIT = {source.framing!r}  # how a picture is brought to that size\n"
     constants += f"RESIZE_FILTER = {RESIZE_FILTER!r}  # as Pillow does it, which antialiases\n"
     constants += f"VALUE_RANGE = {spec.input.value_range}\n"
     constants += f"CLASSES = {pformat(list(source.class_names), compact=True)}\n" if source.is_trained else ""

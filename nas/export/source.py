@@ -39,7 +39,7 @@ class Source:
     model: Classifier  # on the CPU, in eval mode
     classes: int
     class_names: Sequence[str] = ()  # empty if it is untrained
-    fit: str = "crop"
+    framing: str = "crop"
     inheritance: Inheritance | None = None
     fingerprint: str = ""  # of the data that it was trained on
     seen: np.ndarray | None = None  # digests of the pictures that it was trained or validated on
@@ -80,7 +80,7 @@ class Source:
             "pixels": json.dumps(to_plain(self.pixel_format)),
             "group": self.reading.group or "",
             "label_column": self.reading.label_column or "",
-            "fit": self.fit,
+            "fit": self.framing,
             "balanced": json.dumps(self.balanced),
             "resize_filter": RESIZE_FILTER,
             "parameters": str(sum(weight.numel() for weight in self.model.parameters())),
@@ -120,7 +120,7 @@ def source_of(trained: ModelFolder) -> Source:
         trained.module(),
         len(record.classes),
         record.classes,
-        fit=trained.shape.fit,
+        framing=trained.shape.framing,
         inheritance=record.inheritance and replace(record.inheritance, donor=Path(record.inheritance.donor).name),
         fingerprint=data.fingerprint,
         seen=trained.seen() if (trained.folder / SEEN).exists() else None,

@@ -105,11 +105,11 @@ def timm_file(source: Source, weights: str | None = None) -> str:
     config: dict[str, Any] = {
         "input_size": spec.input.shape,
         "num_classes": source.classes,
-        "mean": (0.0,) * len(mean) if source.fit == "pad" else mean,
+        "mean": (0.0,) * len(mean) if source.framing == "pad" else mean,
         "std": std,
         "interpolation": RESIZE_FILTER,
         "crop_pct": 1.0,
-        "crop_mode": {"crop": "center", "pad": "border", "squash": "squash"}[source.fit],
+        "crop_mode": {"crop": "center", "pad": "border", "squash": "squash"}[source.framing],
         **({"label_names": list(source.class_names)} if source.is_trained else {}),
     }
     if isinstance(spec, Architecture):
@@ -126,7 +126,11 @@ def timm_file(source: Source, weights: str | None = None) -> str:
             entry=entry, trained=bool(weights), name=spec.name, config=pformat(config, width=110, compact=True)
         )
         + (_WEIGHTS.format(weights=weights) if weights else "")
-        + (_PADDED.format(shift=[m / s for m, s in zip(mean, std, strict=True)]) if source.fit == "pad" else _UNCHANGED)
+        + (
+            _PADDED.format(shift=[m / s for m, s in zip(mean, std, strict=True)])
+            if source.framing == "pad"
+            else _UNCHANGED
+        )
         + builder
         + _ENDING.format(entry=entry, trained=bool(weights))
     )

@@ -125,7 +125,7 @@ def _shape(record: FitRecord, options: FitOptions, catalog: Catalog) -> Shape:
     if (baseline := record.baseline) is None:
         return catalog.survey.shape(options.resolution, RESOLUTIONS[-1], options.fit)
     size = max((each.network.resolution for each in record.predecessors), default=baseline.network.resolution)
-    return Shape(size, options.fit or baseline.fit or "crop", baseline.network.input.shape[1:])
+    return Shape(size, options.fit or baseline.framing or "crop", baseline.network.input.shape[1:])
 
 
 def _read_pictures(

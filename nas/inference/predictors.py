@@ -17,7 +17,7 @@ from nas.common.errors import UserError, import_extra, require
 from nas.common.files import default_cache
 from nas.common.progress import bar
 from nas.data.options import DataOptions
-from nas.data.pictures.pixels import Shape, fit_picture
+from nas.data.pictures.pixels import Shape, frame_picture
 from nas.data.seen import load_seen
 from nas.device.runtime import Runtime
 from nas.inference.exported import ExecuTorchModel, LiteRTModel, OnnxModel, Results
@@ -84,11 +84,11 @@ def seen_in_cache(content: bytes) -> Path:
 
 
 def torch_predictor(
-    trained: ModelFolder, runtime: Runtime, resolution: int | None = None, fit: str | None = None
+    trained: ModelFolder, runtime: Runtime, resolution: int | None = None, framing: str | None = None
 ) -> Predictor:
     module, record, shape = prepare_model(trained.module(), runtime), trained.record, trained.shape
     aspect = getattr(resolution, "sides", None) or shape.aspect
-    shape = shape._replace(size=int(resolution or shape.size), aspect=aspect, fit=fit or shape.fit)
+    shape = shape._replace(size=int(resolution or shape.size), aspect=aspect, framing=framing or shape.framing)
     require(
         shape.input == trained.shape.input or not getattr(record.spec, "fixed_size", False),
         "this model takes only its own size",
@@ -107,18 +107,18 @@ def torch_predictor(
         device=str(runtime.device),
         fingerprint=record.data.fingerprint,
         seen=trained.seen,
-        prepare=lambda picture: fit_picture(picture, shape),
+        prepare=lambda picture: frame_picture(picture, shape),
         results=module_results(module, runtime, measure),
         balanced=record.recipe.balanced,
     )
 
 
 def weights_predictor(
-    file: WeightsFile, classes: list[str], runtime: Runtime, resolution: int | None, fit: str | None
+    file: WeightsFile, classes: list[str], runtime: Runtime, resolution: int | None, framing: str | None
 ) -> Predictor:
     """Nothing is known of the pictures that it has seen."""
     size, settings = file.resolution(resolution), file.model.pretrained_cfg
-    shape = Shape(int(size), fit or "crop", getattr(size, "sides", None) or (1, 1))
+    shape = Shape(int(size), framing or "crop", getattr(size, "sides", None) or (1, 1))
     module = prepare_model(Classifier(file.model, settings["mean"], settings["std"]), runtime)
     return Predictor(
         classes=classes,
@@ -130,7 +130,7 @@ def weights_predictor(
         device=str(runtime.device),
         fingerprint="",
         seen=lambda: None,
-        prepare=lambda picture: fit_picture(picture, shape),
+        prepare=lambda picture: frame_picture(picture, shape),
         results=module_results(module, runtime),
         balanced=False,
     )

@@ -90,8 +90,10 @@ def _choose_space(
         space = space_from(donor.architecture, largest_first[:3])
         log.info("Space: made from the stages of %s. --space picks another", donor.name)
         return space
-    name = profile.space if profile and is_built_in(profile.space) else space_for(picture_size, on_gpu)
-    reason = "the profile" if profile else f"{picture_size} px pictures"
+    if profile and is_built_in(profile.space):
+        name, reason = profile.space, "the profile"
+    else:
+        name, reason = space_for(picture_size, on_gpu), f"{picture_size} px pictures"
     log.info("Space: %s, chosen for %s. --space picks another", name, reason)
     return name
 
@@ -128,7 +130,7 @@ def proxy_shape(options: SearchOptions, space: SearchSpace, survey: Survey, on_g
         usual = max(space.resolutions)
     else:
         usual = min(space.resolution, survey.size, same_area(128 if on_gpu else 64, aspect))
-    return Shape(int(options.proxy_resolution or usual), options.fit or survey.fit_for(aspect), aspect)
+    return Shape(int(options.proxy_resolution or usual), options.fit or survey.framing_for(aspect), aspect)
 
 
 def with_input_of(images: Dataset, space: SearchSpace) -> SearchSpace:
@@ -154,7 +156,7 @@ def resolve_proxy(options: SearchOptions, images: Dataset, shape: Shape, on_gpu:
     return Proxy(
         steps=_proxy_steps(options, pictures / batch_size, on_gpu),
         resolution=shape.size,
-        fit=shape.fit,
+        fit=shape.framing,
         aspect=shape.aspect,
         batch_size=batch_size,
         subset=pictures if pictures < available else None,

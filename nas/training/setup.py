@@ -129,7 +129,7 @@ def set_up(
     record = ModelRecord(
         spec=spec,
         classes=images.classes,
-        preprocessing=Preprocessing(resolution=spec.resolution, fit=shape.fit, mean=mean, std=std),
+        preprocessing=Preprocessing(resolution=spec.resolution, fit=shape.framing, mean=mean, std=std),
         params=sum(weight.numel() for weight in model.parameters()),
         recipe=recipe,
         seed=options.seed,
@@ -151,7 +151,7 @@ def _with_values_from_data(
 ) -> ChainMap[str, Any]:
     """What the pictures call for overrules the built-in recipes, and settles the user's own values only if `auto`."""
     own, *built_in = values.maps
-    found = ranks.broadcast({"fit": shape.fit, **keys_for(images, shape)}) if built_in else {}
+    found = ranks.broadcast({"fit": shape.framing, **keys_for(images, shape)}) if built_in else {}
     own = {key: value for key, value in own.items() if value != "auto" or key not in found}
     return ChainMap(own, found, *built_in)
 

@@ -15,7 +15,7 @@ from nas.runs.model_record import ModelRecord
 
 
 def shape_for(
-    start: Start, catalog: Catalog, resolution: int | None, fit: str | None, earlier: ModelRecord | None
+    start: Start, catalog: Catalog, resolution: int | None, framing: str | None, earlier: ModelRecord | None
 ) -> Shape:
     """A network keeps the aspect ratio that it was found or trained with. Any other follows the pictures."""
     spec = start.spec
@@ -32,7 +32,9 @@ def shape_for(
         aspect_from = pretrained
     elif _has_own_aspect(spec):
         aspect_from = spec
-    shape = catalog.survey.shape(resolution, spec.resolution, fit, aspect_from.input.shape[1:] if aspect_from else None)
+    shape = catalog.survey.shape(
+        resolution, spec.resolution, framing, aspect_from.input.shape[1:] if aspect_from else None
+    )
 
     if resolution is not None:
         return shape

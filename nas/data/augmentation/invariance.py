@@ -48,7 +48,7 @@ _DECIDED: dict[tuple[str, str], dict[str, float]] = {}
 
 def keys_for(images: Dataset, shape: Shape) -> dict[str, float]:
     """The recipe keys in which this data must differ from the built-in recipes."""
-    if (key := (images.fingerprint, shape.fit)) not in _DECIDED:
+    if (key := (images.fingerprint, shape.framing)) not in _DECIDED:
         harmed = harmed_outputs(images, shape)
         phrases = (f"{kind} harms {harmed[kind]!r}" if kind in harmed else f"{kind} is safe" for kind in _KINDS)
         advice = ". What harms is off unless you ask for it" if harmed else ""

@@ -19,7 +19,7 @@ from nas.common.progress import bar, log
 from nas.data.catalog import Pictures
 from nas.data.pictures.cache_folders import cache_folder
 from nas.data.pictures.decoding import UnreadableError
-from nas.data.pictures.pixels import Shape, convert, digest_of, fit_picture, vanishes_on_white
+from nas.data.pictures.pixels import Shape, convert, digest_of, frame_picture, vanishes_on_white
 from nas.data.pictures.thumbnails import SIDE, thumbnail_of
 from nas.runs.data_record import SkippedFile
 
@@ -77,7 +77,7 @@ class Decoded:
     def _decode_now(self, index: int) -> np.ndarray:
         assert self.shape is not None
         try:
-            return fit_picture(open_as(self.pictures, index, self.format), self.shape)
+            return frame_picture(open_as(self.pictures, index, self.format), self.shape)
         except UnreadableError:
             raise PictureChangedError(self.pictures.name(index)) from None
 
@@ -97,7 +97,7 @@ def decode(
     selection = "all" if len(indices) == len(pictures) else hashlib.sha256(indices.tobytes()).hexdigest()
     with cache_folder(
         cache,
-        f"decoded {pictures.origin} {format!r} {shape and (shape.input, shape.fit)} {selection}",
+        f"decoded {pictures.origin} {format!r} {shape and (shape.input, shape.framing)} {selection}",
         pictures.stamp(),
     ) as folder:
         facts = _open_array(folder / "facts.npy", (len(indices),), _FACTS)
@@ -171,7 +171,7 @@ def _fill(decoded: Decoded, strict: bool) -> None:
                 vanishes_on_white(stored),
             )
             if pixels is not None and shape is not None:
-                pixels[row] = fit_picture(image, shape)
+                pixels[row] = frame_picture(image, shape)
         return failures
 
     todo = np.flatnonzero(~facts["decoded"])

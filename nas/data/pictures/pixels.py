@@ -10,7 +10,7 @@ from nas.architecture.input import InputSpec, PixelFormat
 from nas.common.progress import counted
 from nas.data.pictures.decoding import UnreadableError
 
-FITS = ("crop", "pad", "squash")
+FRAMINGS = ("crop", "pad", "squash")
 RESIZE_FILTER = "bicubic"  # as Pillow does it, which antialiases
 USUAL_NO_DATA = (-9999, -32768)
 LARGEST_VALUE = 1e30  # float rasters mark missing values with the type's own extreme
@@ -23,7 +23,7 @@ class Shape(NamedTuple):
     """The size that pictures are brought to, and how."""
 
     size: int  # the short side
-    fit: str = "crop"
+    framing: str = "crop"
     aspect: tuple[int, int] = (1, 1)  # height to width
     pixels: PixelFormat = PixelFormat()
 
@@ -125,24 +125,24 @@ def pick_and_fill(converted: np.ndarray, pixels: PixelFormat) -> np.ndarray:
     return values
 
 
-def fit_picture(converted: np.ndarray, shape: Shape) -> np.ndarray:
-    return resized_to(pick_and_fill(converted, shape.pixels), *shape.input.shape[1:], shape.fit)
+def frame_picture(converted: np.ndarray, shape: Shape) -> np.ndarray:
+    return resized_to(pick_and_fill(converted, shape.pixels), *shape.input.shape[1:], shape.framing)
 
 
-def resized_to(values: np.ndarray, height: int, width: int, fit: str) -> np.ndarray:
+def resized_to(values: np.ndarray, height: int, width: int, framing: str) -> np.ndarray:
     """A picture that already has the size is used whole."""
     if values.shape[:2] == (height, width):
         return values
     if values.dtype == np.uint8 and values.shape[2] == 3:
-        return _fit(Image.fromarray(values), width, height, fit)
+        return _framed(Image.fromarray(values), width, height, framing)
     bands = (Image.fromarray(np.ascontiguousarray(band)) for band in values.transpose(2, 0, 1))
-    return np.dstack([_fit(band, width, height, fit) for band in bands])
+    return np.dstack([_framed(band, width, height, framing) for band in bands])
 
 
-def _fit(image: Image.Image, width: int, height: int, fit: str) -> np.ndarray:
-    if fit == "crop":
+def _framed(image: Image.Image, width: int, height: int, framing: str) -> np.ndarray:
+    if framing == "crop":
         return np.asarray(ImageOps.fit(image, (width, height), Image.Resampling.BICUBIC))
-    if fit == "squash":
+    if framing == "squash":
         return np.asarray(image.resize((width, height), Image.Resampling.BICUBIC))
     inner_width, inner_height = (
         max(1, round(side * min(width / image.width, height / image.height))) for side in image.size

@@ -65,13 +65,15 @@ class Survey:
         return min(median.height, longest), min(median.width, longest)
 
     def shape(
-        self, resolution: int | None, limit: int, fit: str | None, aspect: tuple[int, int] | None = None
+        self, resolution: int | None, limit: int, framing: str | None, aspect: tuple[int, int] | None = None
     ) -> Shape:
         """`resolution` is the user's, and `limit` the network's own. Pictures are not enlarged unless the user asks."""
         aspect = getattr(resolution, "sides", None) or aspect or self.aspect
-        return Shape(int(resolution or min(self.size, same_area(limit, aspect))), fit or self.fit_for(aspect), aspect)
+        return Shape(
+            int(resolution or min(self.size, same_area(limit, aspect))), framing or self.framing_for(aspect), aspect
+        )
 
-    def fit_for(self, aspect: tuple[int, int]) -> str:
+    def framing_for(self, aspect: tuple[int, int]) -> str:
         """Cropping, unless that would throw away much of an average picture, or most of any one kind of picture."""
         ratios = np.array([each.width / each.height * aspect[0] / aspect[1] for each in self.sample])
         lost = 1 - np.minimum(ratios, 1 / ratios)

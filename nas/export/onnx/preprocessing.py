@@ -26,7 +26,7 @@ def with_preprocessing(model: Any, source: Source) -> Any:
     x = add("Transpose", add("Cast", "pictures", to=types.FLOAT), perm=[0, 3, 1, 2])
     is_deep = source.pixel_format.full_depth
     for weights, is_across in zip(
-        _weights(graph, x, source.fit, input.height, input.width)[::-1], (True, False), strict=True
+        _weights(graph, x, source.framing, input.height, input.width)[::-1], (True, False), strict=True
     ):
         x = add("MatMul", x, add("Transpose", weights)) if is_across else add("MatMul", weights, x)
         x = x if is_deep else add("Round", add("Clip", x, floats(0), floats(255)))  # Pillow keeps 8 bits between them
@@ -42,22 +42,22 @@ def with_preprocessing(model: Any, source: Source) -> Any:
     return model
 
 
-def _weights(graph: Graph, x: str, fit: str, height: int, width: int) -> list[str]:
-    """For the height and for the width, as nas.data.pictures.pixels.fit_picture() would resize them."""
+def _weights(graph: Graph, x: str, framing: str, height: int, width: int) -> list[str]:
+    """For the height and for the width, as nas.data.pictures.pixels.frame_picture() would resize them."""
     add, shape = graph.add, graph.add("Cast", graph.add("Shape", x), to=graph.onnx.TensorProto.FLOAT)
     sizes, wanted = [add("Gather", shape, np.array(axis, np.int64)) for axis in (2, 3)], (height, width)
     ratios = [add("Div", size, floats(count)) for size, count in zip(sizes, wanted, strict=True)]
     found = []
     for size, count, ratio in zip(sizes, wanted, ratios, strict=True):
         places = floats(np.arange(count)[:, None] + 0.5)
-        if fit == "pad":
+        if framing == "pad":
             inner = add("Max", add("Round", add("Div", size, add("Max", *ratios))), floats(1))
             inside = add("Sub", places, add("Floor", add("Div", add("Sub", floats(count), inner), floats(2))))
             step = add("Div", size, inner)
             is_shown = add("And", add("Greater", inside, floats(0)), add("Less", inside, inner))
             found.append(add("Where", is_shown, _filter(graph, size, add("Mul", inside, step), step), floats(0)))
         else:
-            step = add("Min", *ratios) if fit == "crop" else ratio
+            step = add("Min", *ratios) if framing == "crop" else ratio
             centres = add("Add", add("Mul", places - floats(count / 2), step), add("Div", size, floats(2)))
             found.append(_filter(graph, size, centres, step))
     return found

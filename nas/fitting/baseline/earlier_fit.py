@@ -29,7 +29,7 @@ def describe_update(earlier: FitResult) -> dict[str, Any]:
         network=chosen.record.spec,
         classes=chosen.record.classes,
         pixels=chosen.record.data.pixels,
-        fit=chosen.shape.fit,
+        framing=chosen.shape.framing,
     )
     predecessors = [
         Predecessor(

@@ -33,7 +33,11 @@ def own_baseline(options: FitOptions, catalog: Catalog) -> Baseline | None:
         trained = ModelFolder.open(Path(model_in(source)))
         require(options.resolution is None, f"{source} has its own resolution. Leave out --resolution")
         require(trained.record.data.task == catalog.task, f"{source} is a model for {trained.record.data.task}")
-        own = {"classes": trained.record.classes, "pixels": trained.record.data.pixels, "fit": trained.shape.fit}
+        own = {
+            "classes": trained.record.classes,
+            "pixels": trained.record.data.pixels,
+            "framing": trained.shape.framing,
+        }
         return Baseline(source=source, name=BASELINE, network=_from_folder(trained).architecture, **own)  # type: ignore[arg-type]
     if not is_weights_file(options.donor) or catalog.task != CLASSIFICATION:
         return None

@@ -20,7 +20,7 @@ class Baseline:
     network: ModelSpec
     classes: list[str]
     pixels: PixelFormat
-    fit: str | None = None  # crop, pad or squash, if that is known
+    framing: str | None = None  # crop, pad or squash, if that is known
     is_file: bool = False  # of weights. Nothing is then known of the pictures that it has seen
 
 
