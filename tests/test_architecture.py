@@ -25,7 +25,7 @@ def test_published_networks_have_their_exact_counts(nas, name):
 
 
 @given(architectures(widths=(5, 8, 18), expansions=(1, 2.5, 6), se=(None, 0, 0.25, 0.1)))
-def test_closed_form_counts_equal_fvcore(architecture):
+def test_closed_form_counts_equal_torchs_counter(architecture):
     assert count(architecture, 7) == count_module(build_model(architecture, 7), architecture.input)
 
 

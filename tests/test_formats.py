@@ -64,7 +64,8 @@ def holds(whole, part):
 def test_samples_open_whole(name, file, load):
     stored = json.loads((SAMPLES / name / file).read_text())
     del stored["format"], stored["version"]
-    stored.pop("steps_done", None)  # a version 2 fit's place in its own plan. Today's plan goes by the models
+    for key in ("steps_done", "searches"):  # a version 2 fit's place in its own plan. Today's plan goes by the models
+        stored.pop(key, None)
     assert holds(to_plain(load(SAMPLES / name)), stored)
 
 

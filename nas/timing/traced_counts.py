@@ -1,9 +1,8 @@
-"""Parameters and MACs of any model, by tracing it. The only user of fvcore."""
-
-import warnings
+"""Parameters and MACs of any model, by running it under torch's counter."""
 
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from nas.architecture.input import InputSpec
@@ -11,8 +10,6 @@ from nas.architecture.specs import ModelSpec
 from nas.architecture.value import Architecture
 from nas.costs.counts import Counts, count
 from nas.models.build import build_model
-
-_MULTIPLYING = ("conv", "linear", "addmm", "matmul", "bmm", "einsum")
 
 
 def count_spec(spec: ModelSpec, classes: int) -> Counts:
@@ -22,20 +19,14 @@ def count_spec(spec: ModelSpec, classes: int) -> Counts:
 
 
 def count_macs(spec: ModelSpec, classes: int) -> int:
-    """Without weights or arithmetic, so it is quick for a large model. It also counts attention."""
+    """Without weights or arithmetic, so it is quick for a large model."""
     with torch.device("meta"):
-        model, picture = build_model(spec, classes).eval().requires_grad_(False), torch.zeros(1, *spec.input.shape)
-    with FlopCounterMode(display=False) as counter:
-        model(picture)
-    return counter.get_total_flops() // 2
+        return count_module(build_model(spec, classes), spec.input).macs
 
 
 def count_module(model: nn.Module, input: InputSpec) -> Counts:
-    """Leaves the model in eval mode: in train mode, tracing would move its batch-norm statistics."""
-    with warnings.catch_warnings(action="ignore"):  # fvcore rests on deprecated parts of TorchScript
-        from fvcore.nn import FlopCountAnalysis
-
-        analysis = FlopCountAnalysis(model.eval(), torch.zeros(1, *input.shape))
-        by_operator = analysis.unsupported_ops_warnings(False).uncalled_modules_warnings(False).by_operator()
-    params = sum(parameter.numel() for parameter in model.parameters())
-    return Counts(params, int(sum(by_operator[operator] for operator in _MULTIPLYING)))
+    """Leaves the model in eval mode, since a pass in train mode would move its batch-norm statistics."""
+    # Only attention's plain kernel is made of products that the counter sees, and its hooks need gradients.
+    with sdpa_kernel(SDPBackend.MATH), torch.enable_grad(), FlopCounterMode(display=False) as counter:
+        model.eval()(torch.zeros(1, *input.shape))
+    return Counts(sum(parameter.numel() for parameter in model.parameters()), counter.get_total_flops() // 2)

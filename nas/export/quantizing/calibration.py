@@ -19,7 +19,7 @@ _SAMPLED_VALUES = 50_000  # of a tensor, on which those are tried
 _SPARE = 1.1  # other pictures reach a little further
 _OUTPUT_SPARE = 1.25  # an output must not be clipped
 _ALIKE_MEANS = 0.1  # of the input's range
-_FINEST_ADDEND = 1 / 128  # of its sum's range. Runtimes refuse scales that are much further apart
+_FINEST_SHARE = 1 / 128  # of the range of an operator's other tensors. XNNPACK allows 1 / 256
 
 
 @torch.no_grad()
@@ -37,7 +37,7 @@ def calibrated(graph: Graph, images: Tensor, value_range: tuple[float, float], s
     low, high = float(outputs.min()), float(outputs.max())
     spare = (_OUTPUT_SPARE - 1) * (high - low) / 2
     ranges[-2:] = low - spare, high + spare
-    return Quantized(graph, _with_addends_widened(graph, ranges), scheme)
+    return Quantized(graph, _with_scales_alike(graph, ranges), scheme)
 
 
 def calibration_sample(graph: Graph, images: Tensor) -> Tensor:
@@ -78,10 +78,22 @@ def _best_range(values: Tensor) -> tuple[float, float]:
     return share * low, share * high
 
 
-def _with_addends_widened(graph: Graph, ranges: np.ndarray) -> np.ndarray:
-    for output, operator in enumerate(graph.operators, 1):
-        for tensor in operator.inputs if operator.kind == "add" else ():
-            ranges[tensor, 1] = max(ranges[tensor, 1], ranges[tensor, 0] + _FINEST_ADDEND * np.ptp(ranges[output]))
+def _with_scales_alike(graph: Graph, ranges: np.ndarray) -> np.ndarray:
+    """Runtimes refuse an operator whose scales are far apart, as those of a dead layer are, or crash on it."""
+    ranges = np.column_stack([ranges[:, 0].clip(max=0), ranges[:, 1].clip(min=0)])
+
+    def widen(tensor: int, least: float) -> None:
+        ranges[tensor, 1] = max(ranges[tensor, 1], ranges[tensor, 0] + least)
+
+    for _ in range(2):  # widening an addend affects the other operators that read it
+        for output, operator in enumerate(graph.operators, 1):
+            taken = np.ptp(ranges[list(operator.inputs)], axis=1)
+            if operator.weight is not None:  # a sum of products has no finer steps than this
+                widen(output, taken[0] * np.abs(operator.weight).max() / 127)
+            else:
+                widen(output, _FINEST_SHARE * taken.max())
+            for tensor in operator.inputs if operator.kind == "add" else ():
+                widen(tensor, _FINEST_SHARE * np.ptp(ranges[output]))
     return ranges
 
 
