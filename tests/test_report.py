@@ -290,7 +290,7 @@ def test_a_balanced_models_page_names_its_metric_its_latency_and_the_class_that_
     page = visit(api.report(tmp_path))
     text = page.inner_text("#verdict")
     assert "balanced accuracy is 69.9%" in text and "66.7% are right" in text and "never predicts red" in text
-    assert re.search(r"is \d+\.\d\d ±\d+%, on ONNX Runtime", page.inner_text("#latency"))
+    assert re.search(r"is \d+\.\d\d ±\d+%, on .*ONNX Runtime", page.inner_text("#latency"))
 
 
 @pytest.mark.parametrize(("task", "metric"), [("regression", "score"), ("multilabel", "mean average precision")])

@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -35,9 +36,8 @@ def photos(tmp_path):
 
 
 def fitted(trained, fit, folder):
-    folder.mkdir()
+    shutil.copytree(trained.folder, folder)
     replace(trained.record, preprocessing=replace(trained.record.preprocessing, fit=fit)).save(folder)
-    (folder / "weights.safetensors").write_bytes((trained.folder / "weights.safetensors").read_bytes())
     return folder
 
 

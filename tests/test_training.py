@@ -148,7 +148,7 @@ def test_init_keeps_the_features_and_replaces_the_classifier(nas, trained, tmp_p
     before, after = trained.module().network, api.load_model("tuned").module().network
     torch.testing.assert_close(after.stem.conv.weight, before.stem.conv.weight)
     assert after.classifier.out_features == 2
-    assert "different networks" in nas.error("train", "resnet18", "two", "--init", trained.folder)
+    assert "different networks" in nas.error("train", "resnet18", "two", "--init", trained.folder, "--drop-classes")
     assert "needs weights" in nas.error("train", "resnet18", "two", "--recipe", "finetune")
     assert "other classes" in nas.error("train", trained.folder, "two", "--teacher", trained.folder)
 

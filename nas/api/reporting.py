@@ -90,7 +90,7 @@ def _latency(folder: Path, record: ModelRecord) -> str | None:
         text = with_margin(ms.value, (ms.low, ms.high), 2)
     else:
         return f"For its latency, run {command('bench', folder, '--runtime', 'onnxruntime')}"
-    return f"Its latency for one picture, in ms, is {text}, on {serving}." if text else None
+    return f"Its latency in ms is {text}, on {serving}." if text else None
 
 
 def _pictures(
