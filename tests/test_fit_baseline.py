@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from test_fit import BRIEF, hub, interrupted, short_trainings, without_onnx  # n
 
 from nas import api
 from nas.data.seen import load_seen
+from nas.fitting import worker
 from nas.fitting.baseline.comparing import against_baseline
 from nas.runs.fits.record import FitRecord
 from nas.training import known_features
@@ -50,7 +52,7 @@ def test_an_update_keeps_the_networks_the_splits_and_the_teachers_features(nas, 
     interrupted(monkeypatch, "L", photos, init="old", out="new", **UPDATE)
     assert sum(looked_at) == 2 * 6 + 22
     shutil.rmtree("old")
-    new = api.fit(photos, out="new")
+    new = api.fit(photos, init="old", out="new")
 
     assert networks and all(api.resolve(f"new:{name}") == network for name, network in networks.items())
     now_trained = digests("new/models/L/trained.npy")
@@ -114,7 +116,7 @@ def test_a_file_of_weights_is_evaluated_and_timed_with_its_own_head_and_size(nas
     assert nas("bench", mine, "--resolution", 24, "--max-seconds", 0.01)["results"][0]["resolution"] == 24
 
 
-def test_a_file_of_weights_is_the_baseline_and_is_made_faster(nas, mine):
+def test_a_file_of_weights_is_the_baseline_and_is_made_faster(nas, mine, monkeypatch):
     words = ("--donor", mine, "--speedup", "1.3x", "--teacher", "none", "--out", "fit")
     assert "folder test/" in nas.error("fit", "photos/train", *words)
     assert "needs your own model" in nas.error("fit", "photos", "--speedup", 2, "--out", "fit")
@@ -127,10 +129,49 @@ def test_a_file_of_weights_is_the_baseline_and_is_made_faster(nas, mine):
     assert "as fast as your model" in result.verdict[1] and "Not considered" not in result.summary
     assert nas("fit", "photos", *words)["baseline"] == str(Path(mine).resolve())
 
+    write_classes(Path("photos/train"), 3, start=100, size=32)
+    updated = interrupted(monkeypatch, chosen.name, "photos", init="fit", out="new", **UPDATE)
+    assert updated.data.splits == {"train": 51, "validation": 12, "test": 12}
+    assert digests("new/tested.npy") == digests("fit/tested.npy")
+
+
+def test_a_file_that_was_fine_tuned_on_other_classes_may_have_seen_the_pictures_too(nas, mine):
+    shutil.rmtree("photos/train/red")
+    words = ("fit", "photos/train", "--donor", mine, "--time", 0.1, "--out", "fit")
+    assert "--all-new" in nas.error(*words)
+    assert nas(*words, "--all-new")["baseline"] is None
+
+
+@pytest.mark.usefixtures("without_onnx")
+def test_an_update_of_probes_needs_no_donor_and_prunes_to_a_tighter_limit(pictures, monkeypatch):
+    old = api.fit(pictures, time=0.1, teacher="none", out="old")
+    monkeypatch.setattr("nas.fitting.context.load_donor", Mock(side_effect=AssertionError))
+    same = api.fit(pictures, init="old", out="same", **UPDATE | {"time": 0.1})
+    assert [(m.name, m.kind, m.donor) for m in same.models] == [(m.name, m.kind, m.donor) for m in old.models]
+    most = old.recommended.params // 2
+    smaller = api.fit(pictures, init="old", max_params=most, out="smaller", **UPDATE).recommended
+    assert smaller.kind == "searched" and smaller.params <= most
+
+
+@pytest.mark.usefixtures("without_onnx")
+def test_a_training_that_has_ended_is_not_lost_if_the_fit_stops_before_it_is_listed(nas, pictures, monkeypatch):
+    def listed(fit, record, name, *words, **options):
+        if name == "L":
+            raise KeyboardInterrupt
+        return original(fit, record, name, *words, **options)
+
+    original = worker.listed
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(worker, "listed", listed)
+        api.fit(pictures, teacher="none", **BRIEF)
+    nas("fit", pictures, "--out", "fit")
+    assert "Resuming after epoch" in nas.stderr and not list(Path("fit").glob("models/*/checkpoint.*"))
+
 
 @pytest.mark.usefixtures("without_onnx")
 def test_a_model_folder_keeps_its_splits_and_may_teach(trained, pictures):
     result = api.fit(pictures, donor=trained, split_seed=5, **BRIEF | {"time": "15s"})
     own = FitRecord.load("fit").own_model
     assert own.test_accuracy == trained.record.test_accuracy and not result.record.warnings
+    assert result.record.data.splits == trained.record.data.splits
     assert not digests("fit/tested.npy") & digests(trained.folder / "seen.npy")

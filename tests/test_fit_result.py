@@ -54,9 +54,14 @@ def test_no_accuracy_is_given_up_for_no_gain_in_speed():
 
 @pytest.mark.parametrize(
     ("wrong", "expected", "verdict"),
-    [(range(20, 117), "stock", "+0.3 points"), (range(60), "M", "+4.0 points"), (range(140), "stock", "a loss")],
+    [
+        (range(20, 123), "stock", "-0.3 points"),
+        (range(20, 117), "M", "+0.3 points"),
+        (range(60), "M", "+4.0 points"),
+        (range(140), "stock", "a loss"),
+    ],
 )
-def test_a_searched_network_must_add_something_at_equal_latency(wrong, expected, verdict):
+def test_a_searched_network_must_be_the_more_accurate_at_about_equal_latency(wrong, expected, verdict):
     result = result_of(("fast", range(300), 0.5), ("M", wrong, 0.95), ("stock", range(100), 1))
     (line,) = (line for line in result.summary.splitlines() if "M against stock, at 0.95x its latency" in line)
     assert result.recommended.name == expected and verdict in line

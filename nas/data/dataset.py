@@ -51,9 +51,11 @@ class Dataset:
     @property
     def is_imbalanced(self) -> bool:
         """Whether plain accuracy would hide a failure on the rare classes."""
+        if self.task.name != CLASSIFICATION:
+            return False
         counts = np.bincount(self.labels[self.splits[TRAIN]], minlength=len(self.classes))
         scored = counts[self.labels[self.splits[VALIDATION]]]  # a stray class of one picture is not
-        return self.task.name == CLASSIFICATION and bool(counts.max() >= _IMBALANCED * scored.min())
+        return bool(counts.max() >= _IMBALANCED * scored.min())
 
     @property
     def needs_float64(self) -> bool:

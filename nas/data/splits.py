@@ -11,6 +11,7 @@ from nas.data.relatives.sets import connected, joined
 
 HELD_OUT_SHARE = 0.15
 MAX_HELD_OUT = 25_000
+UNPLACED = -1  # in place of the number of a split
 MIN_PER_CLASS = 10  # in a subset
 
 
@@ -78,41 +79,45 @@ def with_copies_together(
 def topped_up(
     places: np.ndarray, pool: np.ndarray, wanted: Sequence[str], labels: np.ndarray, units: np.ndarray, share: float
 ) -> np.ndarray:
-    """Give each picture of the shuffled pool whose place is -1 a split, as its number in SPLITS.
+    """Give each picture of the shuffled pool that is UNPLACED a split, as its number in SPLITS.
 
     They bring each class's part of the `wanted` splits up to its share, and the rest are for training.
     """
     places, classes = places.copy(), labels.max() + 1
     per_class = np.bincount(labels[pool], minlength=classes)
     for split in wanted:
-        number, waiting = SPLITS.index(split), pool[places[pool] < 0]
+        number, waiting = SPLITS.index(split), pool[places[pool] == UNPLACED]
         present = np.bincount(labels[pool[places[pool] == number]], minlength=classes)
         usual = min(HELD_OUT_SHARE, MAX_HELD_OUT / len(pool)) if split == TEST else share
         quota = (np.maximum(1, np.round(per_class * usual)) - present).clip(0)
         if len(waiting) and quota[labels[waiting]].any():
-            places[waiting[_hold_out(waiting, labels, units, quota, reserve=2 if split == TEST else 1)]] = number
+            in_training = np.bincount(labels[pool[places[pool] == 0]], minlength=classes)
+            reserve = ((2 if split == TEST else 1) - in_training).clip(0)
+            places[waiting[_hold_out(waiting, labels, units, quota, reserve)]] = number
     return places.clip(0)
 
 
-def _hold_out(pool: np.ndarray, labels: np.ndarray, units: np.ndarray, quota: np.ndarray, reserve: int) -> np.ndarray:
+def _hold_out(
+    pool: np.ndarray, labels: np.ndarray, units: np.ndarray, quota: np.ndarray, reserve: int | np.ndarray
+) -> np.ndarray:
     """A mask of `pool` to hold out: whole units that move the classes towards `quota` and leave `reserve` of each."""
     pool_units, pool_labels = units[pool], labels[pool]
     order = np.argsort(pool_units, kind="stable")
     _, starts, sizes = np.unique(pool_units[order], return_index=True, return_counts=True)
-    left, wanted = np.bincount(pool_labels, minlength=len(quota)).tolist(), quota.tolist()
+    spare, wanted = (np.bincount(pool_labels, minlength=len(quota)) - reserve).tolist(), quota.tolist()
     taken = np.zeros(len(pool), bool)
     smallest = None
     for unit in np.argsort(order[starts]):
         members = order[starts[unit] : starts[unit] + sizes[unit]]
         classes = Counter(pool_labels[members].tolist())
-        if any(left[label] - number < reserve for label, number in classes.items()):
+        if any(spare[label] < number for label, number in classes.items()):
             continue
         if smallest is None or len(members) < len(smallest):
             smallest = members
         if sum(abs(wanted[label] - number) - abs(wanted[label]) for label, number in classes.items()) <= 0:
             taken[members] = True
             for label, number in classes.items():
-                left[label] -= number
+                spare[label] -= number
                 wanted[label] -= number
     if smallest is not None and not taken.any():  # every group is far larger than the quota
         taken[smallest] = True

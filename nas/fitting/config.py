@@ -39,20 +39,8 @@ NEEDS_SPACE = (
     *("sampler", "warm_start", "pruner", "callbacks", "workers", "pack", "hang_timeout", "early_stopping", "subset"),
     *("proxy_steps", "proxy_epochs", "proxy_resolution", "finalists", "finalist_seeds", "finalist_steps"),
 )
-# A resumed fit may change the first six. Its own record checks the others.
-_MAY_CHANGE = (
-    "time",
-    "trials",
-    "teacher",
-    "device",
-    "workers",
-    "pack",
-    "precision",
-    "mode",
-    "donor",
-    "profile",
-    "latency_profile",
-)
+_MAY_CHANGE = ("time", "trials", "teacher", "device", "workers", "pack", "precision", "mode")  # in a resumed fit
+_CHECKED_BY_RECORD = ("init", "donor", "profile", "latency_profile")  # since the files that they name may have moved
 _UNSTATED = {"seed": 0, "references": ["none"]}
 _PATHS = ("labels", "profile", "latency_profile", "warm_start", "unlabelled")
 
@@ -98,6 +86,9 @@ class FitOptions(SearchOptions):
     )
     init: PathLike | None = option(
         "an earlier fit to update with these pictures. Its networks are kept, and trained on", _fit, "FIT", is_path=True
+    )
+    all_new: bool = option(
+        "declare that a fine-tuned --donor file has seen none of the pictures", units.boolean, default=False
     )
     drop_classes: bool = option("let an update forget classes that the pictures lack", units.boolean, default=False)
     teacher: str | None = option(
@@ -191,6 +182,11 @@ def inheriting(options: FitOptions, reading: DataOptions) -> tuple[FitOptions, D
     inherited.setdefault("teacher", FitRecord.load(earlier).wanted_teacher or "none")
     if options.profile:
         inherited.pop("latency_profile", None)
+    for name in {"channels", "depth", "no_data"} & reading.given().keys():
+        is_same = getattr(reading, name) == getattr(DataOptions.merged(stored), name)
+        require(
+            is_same, f"the earlier networks take the pixels that they were trained on. Leave out {reading.flag(name)}"
+        )
     stored.pop("labels", None)  # that file belongs to the earlier pictures
     return FitOptions.merged(inherited, options), DataOptions.merged(stored, reading)
 
@@ -231,8 +227,9 @@ def resumed_options(folder: Path, options: FitOptions, reading: DataOptions) -> 
     if "space" in stored and not is_built_in(stored["space"]):
         stored["space"] = space_document(load_space(stored["space"]))
     before = {options.flag(name): stored.get(name, _UNSTATED.get(name)) for name in options.declared()}
-    given = _plain(options, DataOptions()).items()
-    refuse_changes(folder, changes(before, {options.flag(name): v for name, v in given if name not in _MAY_CHANGE}))
+    given = _plain(options, DataOptions())
+    fixed = {options.flag(name): given[name] for name in given if name not in (*_MAY_CHANGE, *_CHECKED_BY_RECORD)}
+    refuse_changes(folder, changes(before, fixed))
     if options.profile or options.latency_profile:
         stored |= {"profile": None, "latency_profile": None}
     return FitOptions.merged(stored | options.given()), DataOptions.merged(stored, reading)

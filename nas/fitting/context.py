@@ -71,7 +71,7 @@ class FitContext:
 
     def _what_the_earlier_teacher_saw(self, record: FitRecord) -> tuple[KnownFeatures | None, EarlierTeacher | None]:
         """Deep pictures are normalised by each dataset's own statistics, so their features cannot be kept."""
-        teacher = earlier_teacher(self.folder)
+        teacher = earlier_teacher(self.folder) if record.is_update else None
         if teacher is None or teacher.record.spec.name != record.wanted_teacher or self.images.pixels.full_depth:
             return None, None
         if (known := KnownFeatures.read(teacher.folder / name for name in (TARGETS, FEATURES))) is None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nas.architecture.specs import with_input
+from nas.architecture.specs import is_weights_file, with_input
 from nas.architecture.value import Architecture
 from nas.common.errors import require
 from nas.common.files import replacing
@@ -22,7 +22,7 @@ from nas.device.selection import NO_FLOAT64, without_mps
 from nas.executors.pool import local_devices
 from nas.fitting.baseline.earlier_fit import copy_for_update, describe_update
 from nas.fitting.baseline.own_model import keep_what_it_has_seen, own_baseline, refuse_other_classes
-from nas.fitting.baseline.splits import split_for_baseline
+from nas.fitting.baseline.splits import with_splits_kept, with_users_held_out_only
 from nas.fitting.config import FitOptions, write_fit_config
 from nas.fitting.context import FitContext
 from nas.fitting.listing import has_onnx
@@ -33,6 +33,7 @@ from nas.pruning.groups import without_hidden_layer
 from nas.pruning.limits import refuse_unreachable
 from nas.runs.conditions import DEFAULT_BATCH_SIZE, Serving, Workload
 from nas.runs.data_record import DataSummary
+from nas.runs.fits.baseline import EARLIER
 from nas.runs.fits.record import TESTED, FitRecord
 from nas.runs.fits.result import FitResult
 from nas.runs.folders import changes, refuse_changes
@@ -44,6 +45,7 @@ from nas.timing.latency.timer import serving_here
 from nas.timing.network_timer import NetworkTimer
 from nas.timing.serving import ServingOptions
 from nas.training.initialisation import refuse_dropped_classes
+from nas.transfer.weights_file import read_weights_file
 
 _FINE_TUNING_BATCH_SIZE = 32  # on a CPU, where more and smaller steps cost no more
 
@@ -104,6 +106,8 @@ def _take_any_baseline(progress: FitProgress, options: FitOptions, catalog: Cata
         progress.update(**describe_update(earlier))
         copy_for_update(earlier, progress.record, progress.folder)
         return
+    if is_weights_file(options.donor) and not options.all_new and read_weights_file(Path(options.donor)).is_fine_tuned:
+        progress.record = replace(progress.record, fine_tuned_file=options.donor)
     baseline = own_baseline(options, catalog)
     if baseline is None:
         require(
@@ -124,8 +128,9 @@ def _take_any_baseline(progress: FitProgress, options: FitOptions, catalog: Cata
 def _shape(record: FitRecord, options: FitOptions, catalog: Catalog) -> Shape:
     if (baseline := record.baseline) is None:
         return catalog.survey.shape(options.resolution, RESOLUTIONS[-1], options.fit)
-    size = max((each.network.resolution for each in record.predecessors), default=baseline.network.resolution)
-    return Shape(size, options.fit or baseline.framing or "crop", baseline.network.input.shape[1:])
+    networks = [each.network for each in record.predecessors] or [baseline.network]
+    largest = max(networks, key=lambda network: network.resolution)
+    return Shape(largest.resolution, options.fit or baseline.framing or "crop", largest.input.shape[1:])
 
 
 def _read_pictures(
@@ -133,13 +138,16 @@ def _read_pictures(
 ) -> Dataset:
     earlier = record.data or record.baseline
     images = load(catalog, reading, None if record.finished else shape, pixels=earlier.pixels if earlier else None)
-    if record.baseline is None:
-        return images
-    if not record.is_update:
-        refuse_other_classes(record.baseline, images.classes)
-    elif not options.drop_classes:
-        refuse_dropped_classes(record.baseline.classes, images.classes)
-    return split_for_baseline(images, record.baseline, folder)
+    baseline = record.baseline
+    if baseline and not record.is_update:
+        refuse_other_classes(baseline, images.classes)
+    elif baseline and not options.drop_classes:
+        refuse_dropped_classes(baseline.classes, images.classes)
+    if record.fine_tuned_file:
+        return with_users_held_out_only(images, record.fine_tuned_file)
+    if baseline and not baseline.is_file:
+        return with_splits_kept(images, folder / EARLIER, baseline.pixels)
+    return images
 
 
 def _refuse_other_data(record: FitRecord, summary: DataSummary, target: LatencyProfile | None, folder: Path) -> None:

@@ -57,10 +57,13 @@ class _Start(NamedTuple):
 
 
 def fit_probe(fit: FitContext, record: FitRecord, name: str, network: ModelSpec, source: str, pictures: int) -> Outcome:
-    """`source` names the pretrained weights."""
+    """`source` names the weights. Of the user's own model the classifier is kept too, so nothing is fitted."""
     shutil.rmtree(folder := fit.folder_for(name), ignore_errors=True)
     values = read_recipe("finetune", _usual_keys(fit, record) | RecipeKeys(max_seconds=0, epochs=1))
-    setup, options = _set_up(fit, record, name, network, _start(fit, record, network, source), values)
+    start = _start(fit, record, network, source)
+    if record.is_update:  # labels may have been corrected, so the earlier classifier goes
+        start = start._replace(origins=replace(start.origins, known_classes=()))
+    setup, options = _set_up(fit, record, name, network, start, values)
     known = fit.known_features if source == record.wanted_teacher else None
     return run_training(replace(setup, most_probed=pictures, known_features=known), None, options, folder, resume=False)
 
@@ -86,7 +89,8 @@ def train(fit: FitContext, record: FitRecord, job: Train, targets: TeacherTarget
     if targets:
         follows_outputs = bool(record.unlabelled) or _teachers_errors(record, job) <= _CLEARLY_AHEAD
         targets = replace(targets, follows_outputs=follows_outputs)
-    return run_training(replace(setup, most_probed=PROBED_FOR_TRAINING), targets, options, folder, is_resumed)
+    setup = replace(setup, most_probed=PROBED_FOR_TRAINING, keeps_checkpoint=True)
+    return run_training(setup, targets, options, folder, is_resumed)
 
 
 def _set_up(
@@ -185,5 +189,6 @@ def _teachers_errors(record: FitRecord, job: Train) -> float:
     """As a share of the best other model's."""
     teacher = record.find(job.teacher)
     assert teacher is not None
-    best = max((model.accuracy for model in record.students if model is not teacher), default=0.0)
+    others = [model.accuracy for model in record.students if model is not teacher]
+    best = max([*others, *(each.accuracy for each in record.predecessors)], default=0.0)
     return (1.001 - teacher.accuracy) / (1.001 - best)

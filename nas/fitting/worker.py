@@ -23,6 +23,7 @@ from nas.fitting.runner import Result, can_go_on_without
 from nas.models.build import timm_spec
 from nas.runs.fits.jobs import Job, Load, Measure, Probe, Search, Teach, Train
 from nas.runs.fits.record import SUSPECTS, FitRecord, Suspect
+from nas.runs.model_record import CHECKPOINT
 from nas.runs.result import SearchResult
 from nas.search.config import SearchOptions
 from nas.search.launch import run_search
@@ -43,6 +44,7 @@ class FitWorker:
         return self._fit.estimates()
 
     def timing(self, record: FitRecord) -> dict[str, Any]:
+        """It also sets the limit that --speedup stands for, since that follows the baseline's latency."""
         measurements, networks = self._fit.measurements, self._fit.networks
         timer, factors = measurements.timer, measurements.correct_times()
         models = [measurements.with_latest_times(model, networks[model.name], factors) for model in record.models]
@@ -174,12 +176,13 @@ class FitWorker:
         if math.isinf(fit.measurements.step_ms(network)):
             raise UserError("a batch of it does not fit in memory")
         model = listed(fit, record, job.name, job.kind, outcome, teacher=job.teacher, seconds_for_int8=for_int8)
+        (fit.folder_for(job.name) / CHECKPOINT).unlink(missing_ok=True)
         same = (other for other in record.models if fit.networks[other.name] == network)
         if as_good := next((other for other in same if other.accuracy >= model.accuracy), None):
             log.info("%s is not kept: its %.1f%% adds nothing to %s", job.name, 100 * model.accuracy, as_good.name)
             shutil.rmtree(fit.folder_for(job.name))
             return Result()
         fit.networks[job.name] = network
-        if job.step == "size" and isinstance(network, Architecture):
+        if job.step in ("size", "update") and job.kind == "searched" and isinstance(network, Architecture):
             save_architecture(replace(network, donor=model.donor), fit.folder / "family" / f"{job.name}.json")
         return Result(model)

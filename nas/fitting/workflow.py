@@ -57,7 +57,7 @@ def run_fit(
         with progress.saving_time():
             done = run_jobs(progress, FitWorker(fit, progress.record))
     if not any(map(progress.record.is_within_limits, progress.record.models)):
-        progress.update(round=progress.record.round + 1)
+        progress.update(round=progress.record.round + 1)  # so that more time can go back to the earlier steps
         cause = "no model is within the limits. A larger --time goes on from here."
         raise UserError(
             " ".join([cause if progress.record.models else "no network could be trained.", *progress.record.notes])
@@ -67,8 +67,9 @@ def run_fit(
 
 
 def _has_something_to_keep(record: FitRecord, folder: Path) -> bool:
-    """One that stopped before that, as at a bad option, begins again."""
-    return bool(record.models or record.running) or any(folder.glob("*/run.json"))
+    """A fit that has nothing yet, as after a bad option, begins again. An update has its copy of the earlier fit."""
+    is_update_under_way = record.is_update and record.data is not None
+    return bool(record.models or record.running or is_update_under_way) or any(folder.glob("*/run.json"))
 
 
 def _new(data: DataSource, options: FitOptions, target: LatencyProfile | None, command: str) -> FitRecord:
@@ -125,15 +126,23 @@ def _donors(options: FitOptions, target: LatencyProfile | None) -> list[str]:
     return [str(covered)]
 
 
+def _refuse_other_start(record: FitRecord, options: FitOptions, folder: Path) -> None:
+    baseline = record.baseline
+    if baseline and not Path(baseline.source).exists():  # it has moved, and the fit has what it needs of it
+        return
+    if record.is_update:
+        before = {"--init": baseline and baseline.source}
+    else:
+        before = {"--donor": baseline.source if baseline else " and ".join(record.donors) or "none"}
+    given = {"--init": options.init, "--donor": options.donor}
+    refuse_changes(folder, changes(before, {flag: value for flag, value in given.items() if value}))
+
+
 def _resumed(record: FitRecord, options: FitOptions, folder: Path) -> FitRecord:
     """A finished fit that is given more time begins another round."""
-    if options.donor:
-        before = record.baseline.source if record.baseline else " and ".join(record.donors) or "none"
-        refuse_changes(folder, changes({"--donor": before}, {"--donor": options.donor}))
-    if (
-        not (record.finished or record.is_update) and record.donor and is_timm(record.donor)
-    ):  # before any picture is read
-        require_reachable(timm_spec(record.donor).timm_name)
+    _refuse_other_start(record, options, folder)
+    if not (record.finished or record.is_update):
+        _require_downloads([record.donor])  # before any picture is read
     if options.teacher:
         record = replace(record, wanted_teacher=None if is_none(options.teacher) else options.teacher)
     budget = options.time or record.budget_seconds

@@ -156,7 +156,7 @@ def fit_page(
     def row(model: FittedModel) -> dict[str, Any]:
         folder, record = result.folder / model.folder, models[model.name]
         return {
-            **{key: getattr(model, key) for key in ("name", "kind", "accuracy", "ignored")},
+            **{key: getattr(model, key) for key in ("name", "kind", "accuracy", "ignored", "is_teacher")},
             "front": model in result.front,
             "cost": result.cost(model),
             "margin": 1.96 * stdev(model.resampled),

@@ -116,7 +116,8 @@ def run_training(
         if novelty:
             novelty.save(folder / NOVELTY)
         _save(record, model, folder)
-        (folder / CHECKPOINT).unlink(missing_ok=True)
+        if not setup.keeps_checkpoint:
+            (folder / CHECKPOINT).unlink(missing_ok=True)
     return Outcome(record, scores, test, probe)
 
 

@@ -53,6 +53,7 @@ class TrainingSetup:
     deadline: float = math.inf  # a time.perf_counter() by which the last epoch must end
     most_probed: int | None = None  # training pictures. The default is enough for a fine-tune to start from
     most_held_out: int | None = None  # of the validation split, and of the test split
+    keeps_checkpoint: bool = False  # for a caller that has more to do before the model is safe
     known_features: KnownFeatures | None = None  # for a network that stays frozen
 
     def pruned_to(self, limits: Limits) -> "TrainingSetup":

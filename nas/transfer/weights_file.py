@@ -60,11 +60,15 @@ def read_weights_file(path: Path) -> WeightsFile:
         weights, stated = load_file(path), json.loads(config.read_bytes()) if config.exists() else {}
     outputs = len(next((weights[name] for name in _HEADS if name in weights), ()))
     name, _, tag = path.stem.partition(".")
-    if isinstance(stated, dict) and _has_these_shapes(timm, stated.get("architecture"), outputs, weights):
-        name = stated["architecture"]
+    said = str(stated.get("architecture", "")).partition(".") if isinstance(stated, dict) else ("", "", "")
+    if _has_these_shapes(timm, said[0], outputs, weights):
+        name, _, tag = said
     else:  # any config.json is another model's
-        stated, is_named = {}, _has_these_shapes(timm, name, outputs, weights)
-        require(is_named, f"{path} does not say which of timm's models it is. {_ADVICE}")
+        cause = (
+            f"does not have the tensors of an RGB {said[0]}" if said[0] else "does not say which of timm's models it is"
+        )
+        require(_has_these_shapes(timm, name, outputs, weights), f"{path} {cause}. {_ADVICE}")
+        stated = {}
     own = stated.get("pretrained_cfg", {})
     published = _published(timm, name, own.get("tag") or tag)
     if not {"mean", "std"} <= own.keys():

@@ -36,7 +36,7 @@ def describe_update(earlier: FitResult) -> dict[str, Any]:
             name=model.name,
             kind="finetuned" if model.kind == "baseline" else model.kind,
             network=_opened(earlier, model).record.spec,
-            donor=model.donor,
+            accuracy=model.accuracy,
             is_main=model is kept[0] or model.kind == "searched",
         )
         for model in kept

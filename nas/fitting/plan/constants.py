@@ -1,4 +1,7 @@
-"""Every tuned number in the plan, each with its reason. A share is of the time that is left when its step begins."""
+"""The plan's shares, sizes and thresholds, each with its reason.
+
+A share is of the time that is left when its step begins.
+"""
 
 # What a job takes besides its training steps
 FIXED_SECONDS = 1.5  # to build, save, export and time a small model

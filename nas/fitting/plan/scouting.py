@@ -81,7 +81,7 @@ def _largest_within_limits(state: State, donor: str) -> int | None:
     return next((size for size in sizes if state.should_be_within_limits(_network(state, donor, size))), None)
 
 
-def _probed_pictures(state: State) -> int:
+def probed_pictures(state: State) -> int:
     if state.estimates.on_gpu:
         return min(state.estimates.pictures, c.MOST_PROBED_ON_GPU)
     wanted = max(c.FEWEST_PROBED, round(c.PROBED_A_SECOND * state.record.budget_seconds))
@@ -90,7 +90,7 @@ def _probed_pictures(state: State) -> int:
 
 def _probe(state: State, donor: str, size: int) -> Probe:
     name, network = f"{short_name(donor)}-{size}-probe", _network(state, donor, size)
-    return Probe(step="scout", name=name, donor=donor, network=network, pictures=_probed_pictures(state))
+    return Probe(step="scout", name=name, donor=donor, network=network, pictures=probed_pictures(state))
 
 
 def _has_time(state: State, job: Probe) -> bool:
@@ -106,7 +106,7 @@ def _seconds_to_scout(state: State, is_within_limits: bool) -> float:
         return c.SCOUT_SHARE_AT_CHANCE * whole - spent
     if not is_within_limits:
         short = c.SHORT_SCOUT_SHARE_OVER_LIMITS
-    elif _probed_pictures(state) < state.estimates.pictures:
+    elif probed_pictures(state) < state.estimates.pictures:
         short = c.SHORT_SCOUT_SHARE_OF_SUBSET
     else:
         short = c.SHORT_SCOUT_SHARE
@@ -114,7 +114,7 @@ def _seconds_to_scout(state: State, is_within_limits: bool) -> float:
 
 
 def _probe_seconds(state: State, network: Architecture) -> float:
-    estimates, pictures = state.estimates, _probed_pictures(state) + state.estimates.held_out
+    estimates, pictures = state.estimates, probed_pictures(state) + state.estimates.held_out
 
     def expected(network: Architecture) -> float:
         return estimates.fixed_seconds + estimates.forward_seconds(network, pictures)

@@ -83,6 +83,8 @@ def _pass_over(state: State, pictures: int, name: str, step: Step) -> Teach:
 def _is_news(state: State, job: Teach) -> bool:
     """Whether it would see clearly more than an earlier round's teacher did."""
     earlier, model = state.record.teaching, state.record.find(state.teacher)
+    if model is not None and model.kind == "baseline" and any(each.is_teacher for each in state.record.models):
+        return False  # the user's own model has proved the better teacher
     if earlier is None or model is None or not model.is_teacher or job.network is None:
         return True
     seen = (earlier.pictures + earlier.unlabelled) * model.resolution**2
@@ -95,14 +97,14 @@ def stand_in_pass(state: State, step: Step) -> Teach | None:
     if not (record.wanted_teacher or estimates.unlabelled) or not record.students or state.past(step):
         return None
     best, earlier = record.best_of(record.students), record.find(state.teacher)
-    if (earlier and _is_good_teacher(state, earlier, best)) or state.seconds_left < 3 * estimates.fixed_seconds:
+    if (earlier and _keeps_teaching(state, earlier, best)) or state.seconds_left < 3 * estimates.fixed_seconds:
         return None
     each = estimates.forward_seconds(estimates.networks[best.name], 1)
     affordable = max(c.FEWEST_TAUGHT_BY_STAND_IN, int(c.STAND_IN_SHARE * state.seconds_left / each))
     return _pass_over(state, affordable, best.name, step)
 
 
-def _is_good_teacher(state: State, teacher: FittedModel, best: FittedModel) -> bool:
+def _keeps_teaching(state: State, teacher: FittedModel, best: FittedModel) -> bool:
     """A foundation model gives way only to a model of the user's own that is clearly better."""
     if not teacher.is_teacher:
         return teacher is best

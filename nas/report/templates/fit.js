@@ -79,14 +79,14 @@ function neighbours(model) {
 const describe = (model) => `${asText(model.name)}: ${percent(model.accuracy)}, ${Number(model.cost.toPrecision(3))} ms`;
 
 function label(model) {
-  const searched = neighbours(model).filter((other) => other.kind === "searched");
-  return searched[0] === model ? searched.map((other) => asText(other.name)).join(", ") : "";
+  const labelled = neighbours(model).filter((other) => other.kind === "searched" || other.is_teacher);
+  return labelled[0] === model ? labelled.map((other) => asText(other.name)).join(", ") : "";
 }
 
 function traceOf([kind, name, color, symbol]) {
   const some = shown().filter((model) => model.kind === kind), isRecommended = (model) => model.name === data.recommended;
   return {
-    ...points(some), name, mode: "markers+text", textposition: "top right", cliponaxis: false, showlegend: some.length > 0,
+    ...points(some), name, mode: "markers+text", textposition: "top left", cliponaxis: false, showlegend: some.length > 0,
     marker: {
       color, opacity: 1, line: { width: 2, color },
       size: some.map((model) => (isRecommended(model) ? 18 : 10)),

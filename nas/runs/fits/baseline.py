@@ -31,7 +31,7 @@ class Predecessor:
     name: str
     kind: Kind
     network: ModelSpec
-    donor: str | None
+    accuracy: float  # on the earlier validation split
     is_main: bool  # it is searched or recommended, so it gets its time first
 
 

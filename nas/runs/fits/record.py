@@ -107,7 +107,8 @@ class FitRecord(FolderRecord):
     references: list[str]
     wanted_teacher: str | None = None  # a timm name, or None for no teacher
     unlabelled: str | None = None
-    baseline: Baseline | None = None
+    baseline: Baseline | None = None  # with --init too, as well as with the user's own model
+    fine_tuned_file: str | None = None  # a --donor that may have trained on any picture that the user has not held out
     speedup: float | None = None  # over the baseline. It sets the objective's limit on latency
     predecessors: list[Predecessor] = field(default_factory=list, repr=False)  # with --init, in the order of need
     command: str = ""
@@ -158,7 +159,7 @@ class FitRecord(FolderRecord):
 
     @property
     def own_model(self) -> FittedModel | None:
-        """The user's, if it was given as --donor."""
+        """The user's, if it was given as --donor, once it has been scored."""
         return next((model for model in self.models if model.kind == "baseline"), None)
 
     @property

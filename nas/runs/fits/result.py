@@ -101,7 +101,7 @@ class FitResult(Tabular):
     def recommended(self) -> FittedModel:
         """The fastest that reaches --min-accuracy or, without one, that cannot be told from the most accurate.
 
-        A searched network gives way to a stock one of about its speed, unless it is clearly the more accurate.
+        A searched network gives way to a stock one of about its speed that is at least as accurate.
         """
         best, bar = self.most_accurate, (self.objective or self.record.objective).min_accuracy
         if self.record.has_few_pictures and not bar and any(model.left_out for model in self.eligible):
@@ -113,7 +113,7 @@ class FitResult(Tabular):
 
         fastest, *others = list(filter(is_good, self.eligible)) or [best]
         alike = (m for m in others if m.kind != "searched" and self.cost(m) <= _EQUAL_COST * self.cost(fastest))
-        return next((m for m in alike if fastest.kind == "searched" and self.gap(fastest, m).low <= 0), fastest)
+        return next((m for m in alike if fastest.kind == "searched" and m.accuracy >= fastest.accuracy), fastest)
 
     def gap(self, model: FittedModel, other: FittedModel | None = None) -> Interval:
         """Its accuracy minus another's, by default the most accurate's, with a 95% interval."""

@@ -34,6 +34,8 @@ def warnings(result: "FitResult") -> list[str]:
     waiting = [each.name for each in record.predecessors if each.is_main and not record.find(each.name)]
     if waiting and record.finished:
         found.append(f"There was no time to update {', '.join(waiting)}. A larger --time goes on with that.")
+    if record.unlabelled and record.finished and record.jobs and not record.teaching:
+        found.append("The unlabelled pictures were not used, since there was no teacher to label them.")
     if record.seconds > _OVERRUN * record.budget_seconds:
         found.append(f"It overran --time {duration(record.budget_seconds)}, and took {duration(record.seconds)}.")
     found += [f"Warning: {warning}." for warning in record.warnings]
