@@ -8,6 +8,8 @@ import numpy as np
 from PIL import Image
 
 root = Path(sys.argv[1] if len(sys.argv) > 1 else "photos")
+if root.exists():
+    sys.exit(f"{root} exists already, so nothing is added to it")
 demo = np.load(str(files("nas.data.demo") / "fashion-mnist.npz"))
 images, labels = (next(demo[key] for key in demo if word in key) for word in ("images", "labels"))
 for label, name in {1: "trousers", 7: "sneakers", 8: "bags", 9: "boots"}.items():

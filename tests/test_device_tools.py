@@ -75,7 +75,7 @@ def test_vela_puts_every_operator_on_the_npu(trained, pictures, input):
 
 @pytest.mark.parametrize("is_integer", [False, True])
 def test_mediapipe_gives_our_labels(trained, pictures, photos, is_integer):
-    api.export(trained, out="model.tflite", **({"input": "uint8", "data": pictures} if is_integer else {}))
+    api.export(trained, out="phone.tflite", **({"input": "uint8", "data": pictures} if is_integer else {}))
     for photo, label in list(zip(photos, labels(trained, photos), strict=True))[::4]:
         Image.open(photo).save("photo.jpg", quality=95)
         assert documented("android.md", "Try it on your computer first")["label"] == label

@@ -79,7 +79,7 @@ def test_evaluate_shows_drift(nas, trained, pictures, tmp_path):
     assert nas("evaluate", trained.folder, pictures)["unknown"] == trained.record.test.unknown < 0.3
     for file in write_classes(tmp_path / "dusk", 6, start=200).glob("*/*"):
         Image.open(file).point(lambda value: value // 4).save(file)
-    assert "It flags 100.0% of them as unknown" in nas.text("evaluate", trained.folder, "dusk")
+    assert "It flags 18 of them, or 100.0%, as unknown. So many" in nas.text("evaluate", trained.folder, "dusk")
 
 
 def test_predict_py_agrees_while_the_file_keeps_its_one_output(trained, frames):

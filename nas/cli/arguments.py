@@ -17,7 +17,9 @@ ARCH = Option(
     positional=1,
 )
 MODEL = Option(
-    "a model's or a fit's folder, FIT:NAME, or an exported .onnx, .tflite or .pte file", metavar="MODEL", positional=1
+    "a model's or a fit's folder, FIT:NAME, an exported .onnx, .tflite or .pte file, or timm's .safetensors",
+    metavar="MODEL",
+    positional=1,
 )
 READING, SERVING, DEVICE = DataOptions.declared(), ServingOptions.declared(), DeviceOptions.declared()
 _DATA = Option("a folder, a labels file, a Parquet or .npz file, a zip or tar, or `demo`", metavar="DATA", positional=1)

@@ -7,11 +7,13 @@ from nas.common import units
 from nas.common.files import to_plain
 from nas.common.options import Option
 from nas.common.progress import counted
+from nas.statistics.intervals import share_interval
 from nas.tasks import CLASSIFICATION, TASKS
 
 EXAMPLE = "nas evaluate model photos/"
 
 _MAX_MATRIX = 20
+_CLEARLY_MANY_UNKNOWN = 0.1  # twice the usual share, since the threshold was set on few pictures too
 
 
 ARGUMENTS = {
@@ -32,7 +34,7 @@ def execute(values: flags.Values) -> Output:
             f"Its {TASKS[found.task].metric} is {found.text(found.accuracy)}, on {pictures}:",
             table(("metric", "value"), ((name, f"{value:.4g}") for name, value in found.metrics.items())),
             table((TASKS[found.task].outputs, "score"), ((name, f"{a:.1%}") for name, a in found.per_class.items())),
-            _unknown_share(found.unknown),
+            _unknown_share(found.unknown, found.pictures),
         )
         return Output(to_plain(found), text)
     matrix = [[0] * len(classes) for _ in classes]
@@ -49,13 +51,15 @@ def execute(values: flags.Values) -> Output:
         f"top-5 {found.top5:.1%}, on {pictures}",
         f"Log loss {found.metrics['log_loss']:.3f}, calibration error {found.metrics['calibration_error']:.3f}",
         f"It never predicts {', '.join(found.ignored)}." if found.ignored else None,
-        _unknown_share(found.unknown),
+        _unknown_share(found.unknown, found.pictures),
         table(("class", "accuracy", *(f"as {place}" for place in columns)), rows),
     )
     return Output({**to_plain(found), "classes": classes, "confusion": matrix}, text)
 
 
-def _unknown_share(share: float | None) -> str | None:
+def _unknown_share(share: float | None, pictures: int) -> str | None:
     if share is None:
         return None
-    return f"It flags {share:.1%} of them as unknown. Far more than 5% means that the pictures have changed."
+    has_drifted = share_interval(share, pictures).low > _CLEARLY_MANY_UNKNOWN
+    meaning = "So many mean that the pictures have changed" if has_drifted else "About 5% is usual"
+    return f"It flags {round(share * pictures):,} of them, or {share:.1%}, as unknown. {meaning}."

@@ -51,7 +51,8 @@ def execute(values: flags.Values) -> Output:
         checked = "Its input and classes were read back, but it was not run, since Core ML runs only on macOS."
         return Output(done.as_json(), f"{text} {checked}")
     if done.ram_kb:
-        text += f" Every layer is in int8, and TFLite Micro needs an arena of at most {done.ram_kb:,.0f} kB."
+        text += f" It takes {values.get('input', 'int8')}, and every layer is in int8."
+        text += f" TFLite Micro needs an arena of at most {done.ram_kb:,.0f} kB."
     if done.ram_kb and done.quantization is None:
         return Output(done.as_json(), f"{text} These are the integers that the fit scored.")
     if (int8 := done.quantization) is None:

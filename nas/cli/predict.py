@@ -34,9 +34,11 @@ ARGUMENTS = {
 def execute(values: flags.Values) -> Output:
     found = api.predict(values.pop("model"), *values.pop("paths"), **values)
     if out := values.get("out"):
-        return Output(
-            to_plain(found), f"Wrote {counted(len(found.predictions), 'prediction')}, made on {found.device}, to {out}"
-        )
+        text = f"Wrote {counted(len(found.predictions), 'prediction')}, made on {found.device}, to {out}"
+        if found.predictions[0].unknown is not None:
+            unknown = sum(bool(each.unknown) for each in found.predictions)
+            text += f"\nUnknown pictures: {unknown:,}, or {unknown / len(found.predictions):.0%}. About 5% is usual"
+        return Output(to_plain(found), text)
     rows = [_cells(entry) for entry in found.predictions]
     words = [place for place, title in enumerate(rows[0]) if title != "probability"]
     # Each picture keeps to one line, for grep.

@@ -160,7 +160,7 @@ def announce(summary: DataSummary) -> None:
     log.info("Data: %s", summary.headline)
     if summary.near_copies:
         log.info(
-            "Near-copies and further frames of a clip, which are never scored against each other: %d",
+            "Near-copies and frames of clips, which stay in one split with their originals: %d",
             summary.near_copies,
         )
     for warning in summary.warnings:

@@ -114,8 +114,9 @@ class FitWorker:
         model = listed(self._fit, record, job.name, "baseline", outcome)
         require(
             record.beats_chance(model),
-            f"{job.donor} scores {model.accuracy:.1%} on held-out pictures, which is no better than guessing. Check "
-            "the order of its classes, its size and its normalisation in its config.json",
+            f"{job.donor} scores {model.accuracy:.1%} on {record.validation_pictures} held-out pictures, which is not "
+            f"clearly better than guessing ({record.chance:.1%}). If it should do better, check the order of its "
+            "classes, its size and its normalisation",
         )
         self._fit.networks[job.name] = outcome.record.spec
         return Result(model)

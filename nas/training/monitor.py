@@ -20,9 +20,10 @@ class Monitor:
         processes = f"; {record.processes} processes" if record.processes > 1 else ""
         log.info("Device: %s%s", record.conditions, processes)
         log.info(
-            "Training %s (%s parameters) for %s: %s, %d pictures an update, peak rate %.3g, %s",
+            "Training %s (%s parameters%s) for %s: %s, %d pictures an update, peak rate %.3g, %s",
             record.spec.name,
             count(record.params),
+            ", before pruning" if record.pruning else "",
             counted(recipe.epochs, "epoch"),
             recipe.optimizer,
             recipe.batch_size * recipe.accumulate * record.processes,

@@ -87,7 +87,10 @@ def _label_indices(
     if len(unknown):
         label = texts[unknown[0]]
         picture = catalog.pictures.name(pictures[unknown[0]])
+        advice = "Rename or remove it"
+        if owner == "the model":
+            advice += ", or teach it with `nas fit DATA --init FIT`"
         raise UserError(
-            f"the class {label!r} (of {picture}) is not in {owner}. Rename or remove it; " + allowed(label, names)[:400]
+            f"the class {label!r} (of {picture}) is not in {owner}. {advice}. " + allowed(label, names)[:400]
         )
     return labels.clip(0)

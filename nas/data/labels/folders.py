@@ -26,7 +26,7 @@ def read_folders(listing: Listing, options: DataOptions, known: Collection[str] 
     meaning = _interpret(set(folders.values()), options, known, doubts)
     require(
         bool(meaning),
-        f"the pictures in {listing.root} are not sorted into classes. Give each of at least two classes a folder, "
+        f"the pictures in {listing.root} are not sorted into two or more classes. Give each class a folder, "
         "or add a labels file (CSV) with a file column and a label column",
     )
     paths = [path for path in listing.pictures if folders[_parent(path)] in meaning]

@@ -30,7 +30,9 @@ def warnings(result: "FitResult") -> list[str]:
     if chosen.ignored:
         found.append(f"{chosen.name} is not fit for use on {', '.join(chosen.ignored[:5])}, which it never predicts.")
     if over := [m.name for m in record.students if m not in result.eligible and m.kind != "baseline"]:
-        found.append(f"Not considered, since they are not known to meet your limits: {', '.join(over)}.")
+        found.append(
+            f"Not considered, since they are over your limits or cannot be checked against them: {', '.join(over)}."
+        )
     waiting = [each.name for each in record.predecessors if each.is_main and not record.find(each.name)]
     if waiting and record.finished:
         found.append(f"There was no time to update {', '.join(waiting)}. A larger --time goes on with that.")
@@ -64,7 +66,8 @@ def _what_to_use(result: "FitResult") -> str:
         return f"{line}. {outcome} --min-accuracy {bar:.1%}."
     if record.has_few_pictures and chosen.left_out:
         score = f"{chosen.left_out.accuracy:.1%}"
-        return f"{line}. With so few pictures it was chosen by leaving each out in turn, where it has {score}."
+        few = counted(record.validation_pictures, "validation picture")
+        return f"{line}. {few} cannot choose, so the probes were cross-validated on all. This did best, with {score}."
     if chosen is not best:
         return f"{line}. The most accurate, {best.name} at {best.accuracy:.1%}, is within noise of it."
     return f"{line}."
@@ -124,11 +127,11 @@ def _outcome(gain: Interval) -> str:
 
 def _handicap(model: FittedModel, rival: FittedModel) -> str:
     if rival.kind == "probe":
-        return ", but that was not fine-tuned"
+        return ", but the second was not fine-tuned"
     if model.teacher and not rival.teacher:
-        return ", but that had no teacher"
+        return ", but the second had no teacher"
     if rival.seconds < _HASTY * model.seconds:
-        return f", but that trained for only {duration(rival.seconds)}"
+        return f", but the second trained for only {duration(rival.seconds)}"
     return ""
 
 
@@ -170,7 +173,7 @@ def _what_more_time_adds(result: "FitResult") -> str:
     if not record.finished:
         return "It has not finished. The same command resumes it."
     if record.is_update:
-        return "A larger --time trains these networks on. To search for others, run a fit without --init."
+        return "A larger --time trains these networks further. To search for others, run a fit without --init."
     if record.ending == "no gain":
         return f"More time had stopped paying, so it ended after {duration(record.seconds)}. Try more pictures."
     if not any(model.kind == "searched" for model in record.models):
