@@ -47,15 +47,28 @@ def test_the_measure_follows_the_mahalanobis_distance():
     means = np.stack([unit[labels == label].mean(0) for label in range(3)])
     covariance = EmpiricalCovariance(assume_centered=True).fit(unit - means[labels])
     expected = np.min([covariance.mahalanobis(others_unit - mean) for mean in means], axis=0)
-    assert np.corrcoef(np.log(fit_novelty(training, labels, validation)(others)), np.log(expected))[0, 1] > 0.95
+    assert (
+        np.corrcoef(np.log(fit_novelty(training, labels, validation, training[:1])(others)), np.log(expected))[0, 1]
+        > 0.95
+    )
 
 
 @pytest.mark.parametrize("validated_on", [3, 10, 20, 200])
 def test_about_one_usual_picture_in_twenty_is_flagged_however_few_set_the_threshold(validated_on):
     rng = np.random.default_rng(0)
     training, usual = clusters(rng, 90), clusters(rng, 500)[0]
-    measures = (fit_novelty(*training, clusters(rng, validated_on)[0]) for _ in range(60))
+    measures = (fit_novelty(*training, clusters(rng, validated_on)[0], usual[:3]) for _ in range(60))
     assert 0.02 < np.mean([measure(usual) > 1 for measure in measures]) < 0.09
+
+
+def test_a_failed_frame_is_flagged_although_it_lies_near_a_class_unless_usual_pictures_are_like_it():
+    rng = np.random.default_rng(0)
+    training, validation, usual = (rng.normal(1, 0.2, (count, 400)) for count in (800, 300, 500))
+    failed = 1 + rng.normal(0, 0.1, (1, 400))  # nearer to the centre than any usual picture is
+    measure = fit_novelty(training, np.zeros(800, int), validation, failed)
+    assert measure(failed + rng.normal(0, 0.02, (20, 400))).min() > 1 and np.mean(measure(usual) > 1) < 0.1
+    training[:40] = failed + rng.normal(0, 0.05, (40, 400))
+    assert fit_novelty(training, np.zeros(800, int), validation, failed)(failed) < 1
 
 
 def test_predict_flags_them_after_its_other_columns_and_is_unsure_of_them(nas, trained, frames):

@@ -2,6 +2,7 @@
 
 import math
 import time
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -25,6 +26,7 @@ from nas.data.splits import stratified_subset
 from nas.data.unlabelled import read_unlabelled
 from nas.device.runtime import Runtime, exact_runtime
 from nas.models.build import Classifier
+from nas.models.features import FeatureReader
 from nas.pruning.channel_pruning import ChannelPruning
 from nas.runs.model_record import (
     ARCHITECTURE,
@@ -37,7 +39,7 @@ from nas.runs.model_record import (
     ModelRecord,
 )
 from nas.training.checkpoint import load_tensors, save_tensors
-from nas.training.confidence.novelty import NOVELTY_PICTURES, NoveltyMeasure, fit_novelty
+from nas.training.confidence.novelty import NOVELTY_PICTURES, NoveltyMeasure, failed_frames, fit_novelty
 from nas.training.confidence.temperature import fit_temperature
 from nas.training.config import TrainOptions
 from nas.training.distributed.ranks import Ranks
@@ -45,7 +47,7 @@ from nas.training.initialisation import first_pictures, start_from_probe
 from nas.training.loop import Trainer
 from nas.training.monitor import Monitor
 from nas.training.pictures import training_pictures
-from nas.training.scoring import DivergedError, Scores, score
+from nas.training.scoring import DivergedError, Scores, infer, score
 from nas.training.setup import TrainingSetup, write_config
 from nas.training.step.batch_norm import adopt_batch_norm_statistics
 from nas.training.step.distillation import CachedTeacher, Teacher, TeacherTargets
@@ -204,11 +206,16 @@ def _novelty_measure(
         return None
     examples, runtime = sample.pictures.examples, setup.runtime
     if probe:
-        return fit_novelty(probe.features.cpu().numpy(), examples.labels, validation.features)
-    strata = setup.images.labels[setup.images.splits[TRAIN]][sample.rows]
-    examples = examples.part(stratified_subset(np.arange(len(strata)), strata, NOVELTY_PICTURES))
-    features = features_of(model, Batches(examples, runtime.device, resident=False), runtime, examples.shape.size)
-    return fit_novelty(features.cpu().numpy(), examples.labels, validation.features)
+        features = probe.features
+    else:
+        strata = setup.images.labels[setup.images.splits[TRAIN]][sample.rows]
+        examples = examples.part(stratified_subset(np.arange(len(strata)), strata, NOVELTY_PICTURES))
+        features = features_of(model, Batches(examples, runtime.device, resident=False), runtime, examples.shape.size)
+    with closing(FeatureReader(model)) as reader:
+        infer(model, failed_frames(setup.record.spec.input).to(runtime.device), runtime)
+        failed = reader.take()
+    assert failed is not None
+    return fit_novelty(features.cpu().numpy(), examples.labels, validation.features, failed.cpu().numpy())
 
 
 def _test_scores(setup: TrainingSetup, model: Classifier, novelty: NoveltyMeasure | None) -> Scores | None:

@@ -37,7 +37,9 @@ def add_novelty(model: Any, measure: NoveltyMeasure, factors: np.ndarray | None)
     along = linear(unit, measure.directions, np.zeros(directions, np.float32))
     discount = reduced("SUM", add("MUL", [along, along], [1, directions], types.MulOptionsT()))
     nearest = reduced("REDUCE_MIN", linear(unit, measure.centres, measure.offsets))
-    output = add("SUB", [nearest, discount], [1], types.SubOptionsT())
+    distance = add("SUB", [nearest, discount], [1], types.SubOptionsT())
+    alarm = reduced("REDUCE_MAX", linear(unit, measure.alarms, measure.alarm_offsets))
+    output = add("MAXIMUM", [distance, alarm], [1], types.MaximumMinimumOptionsT())
     graph.outputs = [*graph.outputs, output]
     model.signatureDefs[0].outputs.append(types.TensorMapT("output_1", output))
 

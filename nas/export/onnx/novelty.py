@@ -22,13 +22,16 @@ def novelty_graph(model: Any, measure: NoveltyMeasure, factors: np.ndarray | Non
     def squared_length(x: str) -> str:
         return add("ReduceSum", add("Mul", x, x), np.array([1], np.int64))
 
+    def reduced(operator: str, x: str) -> str:
+        if next(each.version for each in model.opset_import if not each.domain) >= 18:  # which made the axes an input
+            return add(operator, x, np.array([1], np.int64), keepdims=0)
+        return add(operator, x, axes=[1], keepdims=0)
+
     unit = add("Div", features, add("Sqrt", add("Max", squared_length(features), floats(1e-24))))
     to_classes = add("Gemm", unit, measure.centres, measure.offsets)
     distances = add("Sub", to_classes, squared_length(add("MatMul", unit, measure.directions)))
-    if next(each.version for each in model.opset_import if not each.domain) >= 18:  # which made the axes an input
-        add("ReduceMin", distances, np.array([1], np.int64), keepdims=0, name="novelty")
-    else:
-        add("ReduceMin", distances, axes=[1], keepdims=0, name="novelty")
+    alarms = add("Gemm", unit, measure.alarms, measure.alarm_offsets)
+    add("Max", reduced("ReduceMin", distances), reduced("ReduceMax", alarms), name="novelty")
     output = helper.make_tensor_value_info("novelty", graph.onnx.TensorProto.FLOAT, ["batch"])
     part = graph.onnx.GraphProto(node=graph.nodes, initializer=graph.constants, output=[output])
     return graph.onnx.ModelProto(graph=part).SerializeToString()
