@@ -64,19 +64,20 @@ def close_pairs(asked: np.ndarray, known: np.ndarray, most_apart: int, sortings:
     shape = (len(asked), most_apart + 1, len(known), ORIENTATIONS)
     for _ in range(sortings):
         bits = rng.permutation(64)[:32]
-        keys = _keys(known, bits)
-        order = np.argsort(keys, kind="stable")
-        query_keys = _keys(queries, bits)
+        # Both sides are sorted, so that memory is read in order.
+        known_order, known_keys = _sorted_by(known, bits)
+        query_order, query_keys = _sorted_by(queries, bits)
+        sorted_known, sorted_queries = known[known_order], queries[query_order]
         # Equal hashes would all meet the same few, so they are spread over the run of equals.
-        low, high = (_searched(keys[order], query_keys, side) for side in ("left", "right"))
-        places = low + np.arange(len(queries)) // ORIENTATIONS * (high - low) // len(asked)
+        low, high = np.searchsorted(known_keys, query_keys, "left"), np.searchsorted(known_keys, query_keys, "right")
+        places = low + query_order // ORIENTATIONS * (high - low) // len(asked)
         codes = [found]
         for offset in range(-window, window + 1):
-            others = order[(places + offset).clip(0, len(known) - 1)]
-            apart = np.bitwise_count(queries ^ known[others])
+            others = (places + offset).clip(0, len(known) - 1)
+            apart = np.bitwise_count(sorted_queries ^ sorted_known[others])
             near = np.flatnonzero(apart <= most_apart)
-            first, orientation = np.divmod(near, ORIENTATIONS)
-            codes.append(np.ravel_multi_index((first, apart[near], others[near], orientation), shape))
+            first, orientation = np.divmod(query_order[near], ORIENTATIONS)
+            codes.append(np.ravel_multi_index((first, apart[near], known_order[others[near]], orientation), shape))
         found = _closest(np.concatenate(codes), int(np.prod(shape[1:])))
     first, apart, second, orientation = np.unravel_index(found, shape)
     return Pairs(first, orientation, second, apart)
@@ -102,8 +103,8 @@ def _keys(hashes: np.ndarray, bits: np.ndarray) -> np.ndarray:
     return np.bitwise_or.reduce([tables[column, place] for place, column in enumerate(columns)])
 
 
-def _searched(ascending: np.ndarray, values: np.ndarray, side: str) -> np.ndarray:
-    """As np.searchsorted(), which is several times as fast on values that are in order."""
-    order, places = np.argsort(values), np.empty(len(values), np.int64)
-    places[order] = np.searchsorted(ascending, values[order], side)  # type: ignore[call-overload]
-    return places
+def _sorted_by(hashes: np.ndarray, bits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The order of the hashes by these bits, and their keys in that order. Equal keys keep their order."""
+    # Sorting each key with its place behind it is several times as fast as a stable argsort.
+    both = np.sort(_keys(hashes, bits).astype(np.uint64) << np.uint64(32) | np.arange(len(hashes), dtype=np.uint64))
+    return both.astype(np.uint32).astype(np.int64), (both >> np.uint64(32)).astype(np.uint32)

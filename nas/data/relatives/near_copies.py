@@ -10,7 +10,7 @@ from nas.data.relatives.agreement import agreement
 from nas.data.relatives.hashes import ORIENTATIONS, Pairs, close_pairs, oriented, perceptual_hashes, places_among_equals
 from nas.data.relatives.sets import connected, is_in_huge_set
 
-_SORTINGS, _WINDOW = 24, 3  # with these, 97% of the copies that are cropped by up to a tenth are found
+_SORTINGS, _WINDOW = 24, 3  # more of either finds more cropped copies, and takes longer
 _MOST_BITS_APART, _CANDIDATES = 16, 3  # of 64 bits; for each picture
 _ROUNDS = 4  # in which sets that have grown look further
 _AGREEMENTS = (0.85, 0.95, 0.99)  # a set that is too large to be copies must meet the next
