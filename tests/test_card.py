@@ -54,6 +54,7 @@ def test_bench(nas, card):
     assert_clean(card, nas.stderr)
 
 
+@pytest.mark.slow
 @SIZES
 def test_search(nas, card, photos, monkeypatch):
     monkeypatch.setattr("nas.training.proxies.pack_size._CHECKED_STEPS", 4)
@@ -92,6 +93,7 @@ def test_train_keeps_its_recipe_and_splits_a_batch_that_would_not_fit_at_the_las
     assert not card.faults and not card.failed_allocations
 
 
+@pytest.mark.slow
 @SIZES
 def test_fit(nas, card, photos, hub, monkeypatch):  # noqa: F811
     monkeypatch.setattr("nas.fitting.listing.find_spec", lambda _: None)  # the weights are made up

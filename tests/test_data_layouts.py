@@ -112,7 +112,7 @@ def test_a_class_that_training_lacks_and_a_lone_class_are_refused(nas, tmp_path)
     write_classes(tmp_path / "d" / "train")
     write_classes(tmp_path / "d" / "val", start=50).joinpath("red").rename(tmp_path / "d" / "val" / "reds")
     assert "'reds'" in nas.error("data", "d")
-    assert "two classes" in nas.error("data", write_classes(tmp_path / "one", classes=["red"]))
+    assert "two or more classes" in nas.error("data", write_classes(tmp_path / "one", classes=["red"]))
 
 
 @pytest.fixture

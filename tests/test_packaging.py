@@ -18,6 +18,7 @@ def python(*words, **options):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_a_wheel_built_from_the_sdist_searches_from_another_folder(tmp_path, pictures):
     source, site = tmp_path / "source", tmp_path / "site"
     source.mkdir()

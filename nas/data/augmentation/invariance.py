@@ -106,6 +106,8 @@ def _most_harmed(rise: Tensor, allowed: Tensor, is_odd: Tensor) -> int | None:
 
 def _sureness(rise: Tensor, allowed: Tensor) -> Tensor:
     """In standard errors, or 0 where the mean rise is allowed."""
+    if len(rise) < 2:  # there is no spread to judge it by
+        return rise.new_zeros(rise.shape[1])
     return (rise.mean(0) > allowed) * rise.mean(0) / (rise.std(0) + 1e-9) * len(rise) ** 0.5
 
 
